@@ -1,0 +1,35 @@
+// Package consensus is the interface between Rung and a Raft implementation.
+//
+// The host supplies the three things that every implementation needs: a
+// durable [Log], a [Transport] to the other members and the [StateMachine].
+// It also forwards proposals and read barriers to the leader, repeats the
+// proposals whose fate is unknown, and decides when to cut the log. A plug-in
+// supplies only a [Node]: elections, replication and commitment.
+//
+// # Starting
+//
+// There is no bootstrap call. A node always starts from its state machine's
+// [Position], which holds the configuration. The founders of a cluster start
+// from equal state machines at index 1 and term 1; a later member starts from
+// a copy of another member's state, whose configuration may not include it
+// yet. Before [Driver.Start] the host calls [Align], so the log always covers
+// the position.
+//
+// # What a node guarantees
+//
+//   - Agreement. Every state machine is given the same commands at the same
+//     indexes, in increasing order, each after its position. Indexes may
+//     have gaps.
+//   - Durability. A command is applied only once a majority of voters has
+//     synced it, and only once it is durable in the local log.
+//   - Fresh reads. See [Node.ReadIndex]. No clock is trusted for safety.
+//   - Catch-up. A member that needs entries which the leader has cut is sent a
+//     [Snapshot], streamed in bounded memory.
+//
+// # What the host guarantees
+//
+//   - The position is stored atomically with the effects of its entries.
+//   - [Node.Compact] is never asked to cut past the durable position.
+//   - An [ID] is never used again after its member is removed or loses its
+//     data.
+package consensus

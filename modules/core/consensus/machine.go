@@ -1,0 +1,93 @@
+package consensus
+
+import (
+	"io"
+	"slices"
+)
+
+// Role is a member's part in a configuration.
+type Role uint8
+
+// The roles, in the order in which a member gains them.
+const (
+	Absent Role = iota
+	Learner
+	Voter
+)
+
+// Configuration is Raft's own list of members. It is never modified in place.
+type Configuration struct {
+	// Index is the entry that set it.
+	Index Index
+	// Voters and Learners are sorted.
+	Voters, Learners []ID
+}
+
+// Role returns the part that id plays.
+func (c Configuration) Role(id ID) Role {
+	switch {
+	case slices.Contains(c.Voters, id):
+		return Voter
+	case slices.Contains(c.Learners, id):
+		return Learner
+	default:
+		return Absent
+	}
+}
+
+// Position is how far a state machine has come: the last entry that it was
+// given, and the configuration in force there.
+type Position struct {
+	Index         Index
+	Term          Term
+	Configuration Configuration
+}
+
+// Entry is a committed entry. One with neither a command nor a configuration
+// only advances the position.
+type Entry struct {
+	Index Index
+	Term  Term
+	// Command is what was proposed. It is never modified, and may be kept.
+	Command []byte
+	// Configuration, if not nil, takes effect at this entry.
+	Configuration *Configuration
+}
+
+// StateMachine is the replicated state. The node never runs two calls of
+// Apply or [Staged.Install] at once; it may call the rest from any goroutine
+// at any time.
+type StateMachine interface {
+	// Position is cheap, and never waits for Apply.
+	Position() Position
+
+	// Apply applies entries that follow the position. An error is fatal.
+	Apply(entries []Entry) error
+
+	// Snapshot captures the state at the present position, cheaply.
+	Snapshot() (Snapshot, error)
+
+	// Stage stores what another member's [Snapshot.WriteTo] wrote, beside the
+	// live state, which it leaves alone. The stream marks its own end: Stage
+	// does not wait for r to be closed. An error is not fatal.
+	Stage(r io.Reader) (Staged, error)
+}
+
+// Snapshot is a captured state. Its size is not known in advance.
+type Snapshot interface {
+	Position() Position
+	io.WriterTo
+	io.Closer
+}
+
+// Staged is a received snapshot. Exactly one of Install and Discard ends it.
+type Staged interface {
+	Position() Position
+
+	// Install durably and atomically replaces the live state. The node resets
+	// its log afterwards; [Align] mends a crash between the two. An error is
+	// fatal.
+	Install() error
+
+	Discard()
+}

@@ -1,0 +1,24 @@
+module github.com/rungkv/rung/modules/server/cmd/rung
+
+go 1.26
+
+require (
+	github.com/rungkv/rung/modules/backend-bbolt v0.0.0
+	github.com/rungkv/rung/modules/backend-pebble v0.0.0
+	github.com/rungkv/rung/modules/consensus-etcdraft v0.0.0
+	github.com/rungkv/rung/modules/consensus-hashiraft v0.0.0
+	github.com/rungkv/rung/modules/core v0.0.0
+	github.com/rungkv/rung/modules/server v0.0.0
+)
+
+replace github.com/rungkv/rung/modules/core => ../../../core
+
+replace github.com/rungkv/rung/modules/server => ../..
+
+replace github.com/rungkv/rung/modules/backend-bbolt => ../../../backend-bbolt
+
+replace github.com/rungkv/rung/modules/backend-pebble => ../../../backend-pebble
+
+replace github.com/rungkv/rung/modules/consensus-etcdraft => ../../../consensus-etcdraft
+
+replace github.com/rungkv/rung/modules/consensus-hashiraft => ../../../consensus-hashiraft
