@@ -22,3 +22,7 @@ replace github.com/rungkv/rung/modules/backend-pebble => ../../../backend-pebble
 replace github.com/rungkv/rung/modules/consensus-etcdraft => ../../../consensus-etcdraft
 
 replace github.com/rungkv/rung/modules/consensus-hashiraft => ../../../consensus-hashiraft
+
+// Pebble's error library asks for genproto from before its split, which would
+// make gRPC's imports ambiguous. Nothing uses it.
+exclude google.golang.org/genproto v0.0.0-20230410155749-daa745c078e1
