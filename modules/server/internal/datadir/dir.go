@@ -1,0 +1,269 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/coreos/go-semver/semver"
+
+	"github.com/rungkv/rung/modules/core/backend"
+)
+
+// Dir is a locked data directory. It is safe for concurrent use, and its
+// getters never wait for the disk. Every change is durable when it returns.
+type Dir struct {
+	path string
+	lock *os.File
+	// made lists the directories that opening had to make, outermost first.
+	made []string
+	// creating is set once this process has begun a first stamp.
+	creating bool
+
+	// writing is held across each change of the stamp.
+	writing sync.Mutex
+	// failed is set when a stamp may or may not have reached the disk. From
+	// then on nothing is written or deleted.
+	failed error
+
+	mu             sync.Mutex
+	record         record
+	stamped        bool
+	lastGeneration uint64
+}
+
+// Generation is a directory for one backend.
+type Generation struct {
+	number uint64
+	path   string
+}
+
+// Path is where the backend is opened.
+func (g Generation) Path() string { return g.path }
+
+// Path returns the directory as it was named to Open.
+func (d *Dir) Path() string { return d.path }
+
+// LogPath returns the existing directory of the Raft log.
+func (d *Dir) LogPath() string { return filepath.Join(d.path, logName) }
+
+// ScratchPath returns an existing directory for temporary files, which is
+// emptied at every start.
+func (d *Dir) ScratchPath() string { return filepath.Join(d.path, scratchName) }
+
+// Empty reports whether the directory still awaits Create.
+func (d *Dir) Empty() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return !d.stamped
+}
+
+// Stamp returns the current stamp.
+func (d *Dir) Stamp() Stamp { return d.current().Stamp }
+
+// StorageVersion returns the oldest release that may open the directory.
+func (d *Dir) StorageVersion() semver.Version { return d.current().Storage }
+
+// Boots returns the last boot count that was handed out.
+func (d *Dir) Boots() uint64 { return d.current().Boots }
+
+// Live returns the generation that holds the member's state.
+func (d *Dir) Live() Generation { return d.generation(d.current().Generation) }
+
+func (d *Dir) current() record {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.record
+}
+
+func (d *Dir) generation(n uint64) Generation {
+	return Generation{number: n, path: filepath.Join(d.path, generationName(n))}
+}
+
+// SetStorageVersion raises or lowers the storage version.
+func (d *Dir) SetStorageVersion(v semver.Version) error {
+	return d.update(func(r *record) error {
+		r.Storage = v
+		return nil
+	})
+}
+
+// NextBoot returns a boot count above every earlier one and above seen, the
+// highest that the replicated state remembers for this member.
+func (d *Dir) NextBoot(seen uint64) (uint64, error) {
+	var boot uint64
+	err := d.update(func(r *record) error {
+		boot = max(r.Boots, seen) + 1
+		r.Boots = boot
+		return nil
+	})
+	return boot, err
+}
+
+// NewGeneration makes an empty directory for a backend. It goes to Create, to
+// Switch or to Remove.
+func (d *Dir) NewGeneration() (Generation, error) {
+	d.mu.Lock()
+	d.lastGeneration++
+	gen := d.generation(d.lastGeneration)
+	d.mu.Unlock()
+	return gen, os.Mkdir(gen.path, dirMode)
+}
+
+// Create turns an empty directory into a member's. The backend in gen, and the
+// log if it was written, must be durable.
+func (d *Dir) Create(stamp Stamp, gen Generation) error {
+	d.writing.Lock()
+	defer d.writing.Unlock()
+	if !d.Empty() {
+		return fmt.Errorf("data directory %s is %w", d.path, ErrNotEmpty)
+	}
+	if err := syncDirs(gen.path, d.LogPath(), d.path); err != nil {
+		return err
+	}
+	return d.commit(record{Stamp: stamp, Generation: gen.number}, firstStampName)
+}
+
+// Switch makes gen, whose backend must be durable, the live generation, and
+// raises the storage version to at least that of its rows. It returns the
+// former generation, to be removed once its backend is closed.
+func (d *Dir) Switch(gen Generation, engine backend.Name, rows semver.Version) (former Generation, err error) {
+	err = d.update(func(r *record) error {
+		former = d.generation(r.Generation)
+		r.Generation, r.Backend = gen.number, engine
+		if r.Storage.LessThan(rows) {
+			r.Storage = rows
+		}
+		return syncDirs(gen.path, d.path)
+	})
+	return former, err
+}
+
+// Remove deletes a generation. It never deletes one that a restart could find
+// to be live.
+func (d *Dir) Remove(gen Generation) error {
+	d.writing.Lock()
+	failed := d.failed
+	d.writing.Unlock()
+	if failed != nil {
+		return failed
+	}
+	if gen.number == d.current().Generation {
+		return fmt.Errorf("%s is the live generation", gen.path)
+	}
+	return os.RemoveAll(gen.path)
+}
+
+func (d *Dir) update(change func(*record) error) error {
+	d.writing.Lock()
+	defer d.writing.Unlock()
+	if d.Empty() {
+		return noData(d.path)
+	}
+	next := d.current()
+	if err := change(&next); err != nil {
+		return err
+	}
+	if next == d.current() {
+		return d.failed
+	}
+	return d.commit(next, nextStampName)
+}
+
+// commit writes r under a temporary name and renames it over the stamp.
+func (d *Dir) commit(r record, temporary string) error {
+	if d.failed != nil {
+		return d.failed
+	}
+	content, err := r.encode()
+	if err != nil {
+		return err
+	}
+	temporary = filepath.Join(d.path, temporary)
+	if err := writeSynced(temporary, content); err != nil {
+		return fmt.Errorf("write the data directory's stamp: %w", err)
+	}
+	if err = os.Rename(temporary, filepath.Join(d.path, stampName)); err == nil {
+		err = syncDirs(d.path)
+	}
+	if err != nil {
+		d.failed = fmt.Errorf("replace the data directory's stamp: %w", err)
+		return d.failed
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.record, d.stamped = r, true
+	return nil
+}
+
+// Tidy deletes what interrupted work left behind, and readies the directory
+// for writing. Open and OpenNew have called it.
+func (d *Dir) Tidy() error {
+	if !d.Empty() {
+		if err := d.sweep(stampName, logName, filepath.Base(d.Live().path)); err != nil {
+			return err
+		}
+		return os.Mkdir(d.ScratchPath(), dirMode)
+	}
+	if err := writeSynced(filepath.Join(d.path, firstStampName), nil); err != nil {
+		return fmt.Errorf("write to the data directory: %w", err)
+	}
+	d.creating = true
+	if err := d.sweep(firstStampName); err != nil {
+		return err
+	}
+	return errors.Join(os.Mkdir(d.LogPath(), dirMode), os.Mkdir(d.ScratchPath(), dirMode))
+}
+
+// sweep durably deletes all that is Rung's, but for the names to keep.
+func (d *Dir) sweep(keep ...string) error {
+	entries, err := os.ReadDir(d.path)
+	if err != nil {
+		return err
+	}
+	// The stamp that makes these files stale may not be durable yet.
+	if err := syncDirs(d.path); err != nil {
+		return err
+	}
+	for _, e := range entries {
+		if owned(e.Name()) && !slices.Contains(keep, e.Name()) {
+			if err := os.RemoveAll(filepath.Join(d.path, e.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	return syncDirs(d.path)
+}
+
+// Close releases the lock. A directory that never reached Create is put back
+// as it was found. Backends and the log must have been closed.
+func (d *Dir) Close() error {
+	d.writing.Lock()
+	defer d.writing.Unlock()
+	if errors.Is(d.failed, os.ErrClosed) {
+		return nil
+	}
+	var err error
+	if d.Empty() && d.creating && d.failed == nil {
+		err = d.abandon()
+	}
+	d.failed = fmt.Errorf("data directory %s: %w", d.path, os.ErrClosed)
+	return errors.Join(err, d.unlock())
+}
+
+func (d *Dir) abandon() error {
+	if err := d.sweep(firstStampName); err != nil {
+		return err
+	}
+	if err := os.Remove(filepath.Join(d.path, firstStampName)); err != nil {
+		return err
+	}
+	for _, path := range slices.Backward(d.made) {
+		// This fails, rightly, if something else has been put there since.
+		_ = os.Remove(path)
+	}
+	return nil
+}

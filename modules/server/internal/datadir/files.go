@@ -1,0 +1,82 @@
+package datadir
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	stampName        = "stamp"
+	firstStampName   = "stamp.first"
+	nextStampName    = "stamp.next"
+	logName          = "log"
+	scratchName      = "scratch"
+	generationPrefix = "state-"
+
+	dirMode  = 0o700
+	fileMode = 0o600
+)
+
+func generationName(n uint64) string { return generationPrefix + strconv.FormatUint(n, 10) }
+
+// owned reports whether a name in the directory is one of Rung's.
+func owned(name string) bool {
+	switch name {
+	case stampName, firstStampName, nextStampName, logName, scratchName:
+		return true
+	}
+	n, err := strconv.ParseUint(strings.TrimPrefix(name, generationPrefix), 10, 64)
+	return err == nil && name == generationName(n)
+}
+
+func exists(elem ...string) bool {
+	_, err := os.Stat(filepath.Join(elem...))
+	return err == nil
+}
+
+// makeAll durably makes path and its parents, and returns those that were
+// missing, outermost first.
+func makeAll(path string) ([]string, error) {
+	var missing []string
+	for p := filepath.Clean(path); !exists(p) && p != filepath.Dir(p); p = filepath.Dir(p) {
+		missing = append(missing, p)
+	}
+	slices.Reverse(missing)
+	if err := os.MkdirAll(path, dirMode); err != nil {
+		return nil, err
+	}
+	for _, p := range missing {
+		if err := syncDirs(filepath.Dir(p)); err != nil {
+			return nil, err
+		}
+	}
+	return missing, nil
+}
+
+func writeSynced(path string, content []byte) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode)
+	if err != nil {
+		return err
+	}
+	if _, err = f.Write(content); err == nil {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+func syncDirs(paths ...string) error {
+	for _, path := range paths {
+		f, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(f.Sync(), f.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,83 @@
+package datadir
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/coreos/go-semver/semver"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+// Mark names the last offline migration of a cluster, as "round:target". It is
+// empty if there was none. Members whose marks differ must not exchange Raft
+// traffic, because a migration changes their state outside the log.
+type Mark string
+
+// Describe gives the mark in words, for the error that refuses a peer.
+func (m Mark) Describe() string {
+	round, target, ok := strings.Cut(string(m), ":")
+	if !ok {
+		return "never migrated offline"
+	}
+	return fmt.Sprintf("migrated offline to %s (round %s)", target, round)
+}
+
+func (m Mark) round() (uint64, error) {
+	if m == "" {
+		return 0, nil
+	}
+	text, _, ok := strings.Cut(string(m), ":")
+	round, err := strconv.ParseUint(text, 10, 64)
+	if !ok || err != nil {
+		return 0, fmt.Errorf("malformed migration mark %q", m)
+	}
+	return round, nil
+}
+
+// Migrating returns the target of an unfinished offline migration.
+func (d *Dir) Migrating() (target semver.Version, unfinished bool) {
+	if to := d.current().Migrating; to != nil {
+		return *to, true
+	}
+	return semver.Version{}, false
+}
+
+// BeginMigration durably bars servers from the directory until
+// FinishMigration.
+func (d *Dir) BeginMigration(target semver.Version) error {
+	return d.update(func(r *record) error {
+		r.Migrating = &target
+		if r.Storage.LessThan(target) {
+			r.Storage = target
+		}
+		return nil
+	})
+}
+
+// FinishMigration sets the storage version to the migration's target, marks
+// the directory and admits servers again, all at once. It takes the terms of
+// the last applied entry and of the last entry in the log.
+//
+// A new round begins only if the cluster has elected a leader since the last
+// mark. So members that reach one target by different steps, or that repeat
+// the command, get equal marks.
+func (d *Dir) FinishMigration(applied, last consensus.Term) error {
+	return d.update(func(r *record) error {
+		if r.Migrating == nil {
+			return fmt.Errorf("no migration of %s has begun", d.path)
+		}
+		round, err := r.Mark.round()
+		if err != nil {
+			return err
+		}
+		if round == 0 || applied > r.MarkedTerm {
+			round++
+		}
+		r.Mark = Mark(fmt.Sprintf("%d:%s", round, r.Migrating))
+		r.MarkedTerm = max(applied, last)
+		r.Storage, r.Migrating = *r.Migrating, nil
+		return nil
+	})
+}

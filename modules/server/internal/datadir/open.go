@@ -1,0 +1,229 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/coreos/go-semver/semver"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+// The reasons for which a directory is refused. Each is wrapped in an error
+// that gives the values and the way out.
+var (
+	ErrInUse     = errors.New("in use by another process")
+	ErrNoData    = errors.New("holds no Rung data")
+	ErrNotEmpty  = errors.New("not empty")
+	ErrEtcd      = errors.New("written by etcd")
+	ErrDamaged   = errors.New("damaged")
+	ErrTooNew    = errors.New("too new for this binary")
+	ErrTooOld    = errors.New("too old for this binary")
+	ErrEngine    = errors.New("belongs to another engine")
+	ErrMigrating = errors.New("in the middle of an offline migration")
+)
+
+// Wants is what a process requires of a directory.
+type Wants struct {
+	// Oldest and Newest bound the storage versions that the binary serves.
+	Oldest, Newest semver.Version
+	// Backend and Consensus are what the operator asked for by name. Empty
+	// accepts whatever the directory remembers.
+	Backend   backend.Name
+	Consensus consensus.Name
+}
+
+// Open locks path for a server, making the directory if need be. If it is
+// [Dir.Empty], the caller goes on to [Dir.Create].
+func Open(path string, wants Wants) (*Dir, error) {
+	return open(path, true, func(d *Dir) error {
+		if !d.Empty() {
+			if err := d.Check(wants); err != nil {
+				return err
+			}
+			if err := d.CheckSettled(); err != nil {
+				return err
+			}
+		}
+		return d.Tidy()
+	})
+}
+
+// OpenNew locks path for a restore. It must be missing or empty.
+func OpenNew(path string) (*Dir, error) {
+	return open(path, true, func(d *Dir) error {
+		entries, err := os.ReadDir(path)
+		if err != nil {
+			return err
+		}
+		for _, e := range entries {
+			if e.Name() != "lost+found" && (!d.Empty() || !owned(e.Name())) {
+				return fmt.Errorf("data directory %s is %w (it holds %s): restore into a new directory", path, ErrNotEmpty, e.Name())
+			}
+		}
+		return d.Tidy()
+	})
+}
+
+// OpenExisting locks a member's directory for an offline tool. It writes
+// nothing, and leaves [Dir.Check], [Dir.CheckSettled] and [Dir.Tidy] to the
+// caller.
+func OpenExisting(path string) (*Dir, error) {
+	return open(path, false, func(d *Dir) error {
+		if d.Empty() {
+			return noData(path)
+		}
+		return nil
+	})
+}
+
+// ReadStamp reads a directory's stamp without its lock, so it works while a
+// server runs.
+func ReadStamp(path string) (Stamp, error) {
+	r, found, err := readRecord(path)
+	if err == nil && !found {
+		err = noData(path)
+	}
+	return r.Stamp, err
+}
+
+func noData(path string) error {
+	return fmt.Errorf("data directory %s %w: check --data-dir", path, ErrNoData)
+}
+
+func open(path string, create bool, admit func(*Dir) error) (*Dir, error) {
+	d := &Dir{path: path}
+	var err error
+	if create {
+		if d.made, err = makeAll(path); err != nil {
+			return nil, fmt.Errorf("create data directory: %w", err)
+		}
+	}
+	if d.lock, err = lock(path); err != nil {
+		return nil, err
+	}
+	if d.record, d.stamped, err = readRecord(path); err == nil {
+		d.lastGeneration = d.record.Generation
+		err = admit(d)
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.unlock())
+	}
+	return d, nil
+}
+
+func lock(path string) (*os.File, error) {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("data directory %s does not exist, and so %w: check --data-dir", path, ErrNoData)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open data directory: %w", err)
+	}
+	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		_ = f.Close()
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			return nil, fmt.Errorf("data directory %s is %w: stop that process, or choose another --data-dir", path, ErrInUse)
+		}
+		return nil, fmt.Errorf("lock data directory %s: %w", path, err)
+	}
+	return f, nil
+}
+
+// unlock does not rely on Close, since a child that is being started holds a
+// copy of the descriptor for a moment.
+func (d *Dir) unlock() error {
+	return errors.Join(syscall.Flock(int(d.lock.Fd()), syscall.LOCK_UN), d.lock.Close())
+}
+
+func readRecord(path string) (r record, found bool, err error) {
+	file, err := os.ReadFile(filepath.Join(path, stampName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return record{}, false, checkUnstamped(path)
+	}
+	if err != nil {
+		return record{}, false, fmt.Errorf("read data directory: %w", err)
+	}
+	if r, err = decodeRecord(file); err != nil {
+		return record{}, false, fmt.Errorf("the stamp of data directory %s is %w (%w): %s", path, ErrDamaged, err, replaceAdvice)
+	}
+	return r, true, nil
+}
+
+const replaceAdvice = "remove this member from the cluster and add it again with an empty directory, or restore a backup"
+
+// checkUnstamped refuses a directory without a stamp that holds data anyway.
+func checkUnstamped(path string) error {
+	if exists(path, "member", "snap") || exists(path, "member", "wal") {
+		return fmt.Errorf("data directory %[1]s was %[2]w, and Rung has not changed it. To import it, take a backup with "+
+			"`etcdctl snapshot save backup.db` and run `rung snapshot restore backup.db --data-dir NEW`; if etcd was stopped cleanly, "+
+			"`rung snapshot restore %[3]s --skip-hash-check --data-dir NEW` also works",
+			path, ErrEtcd, filepath.Join(path, "member", "snap", "db"))
+	}
+	if exists(path, firstStampName) {
+		return nil
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("read data directory: %w", err)
+	}
+	for _, e := range entries {
+		if owned(e.Name()) {
+			return fmt.Errorf("data directory %s is %w: it holds %s but no stamp. If it never was Rung's, choose another --data-dir; otherwise %s",
+				path, ErrDamaged, e.Name(), replaceAdvice)
+		}
+	}
+	return nil
+}
+
+// Check reports whether a process with these wants may use the directory.
+func (d *Dir) Check(w Wants) error {
+	s := d.Stamp()
+	switch {
+	case w.Newest.LessThan(s.Storage):
+		return fmt.Errorf("data directory %[1]s is %[2]w: its storage version is %[3]s and this binary is release %[4]s. Nothing was changed. "+
+			"Start release %[3]s again, run `rungctl downgrade %[5]s` (or `etcdctl downgrade enable %[5]s`), and replace the binary once the "+
+			"storage version has fallen; or stop every member and run `rung migrate --data-dir %[1]s --target-version %[5]s` on each with the newer binary",
+			d.path, ErrTooNew, s.Storage, w.Newest, minor(w.Newest))
+	case s.Storage.LessThan(w.Oldest):
+		return fmt.Errorf("data directory %[1]s is %[2]w: its storage version is %[3]s and this binary, release %[4]s, serves nothing below %[5]s. "+
+			"Nothing was changed. First upgrade the cluster to %[6]s with a release that serves both, or stop every member and run "+
+			"`rung migrate --data-dir %[1]s --target-version %[6]s` on each with that release",
+			d.path, ErrTooOld, s.Storage, w.Newest, w.Oldest, minor(w.Oldest))
+	case w.Consensus != "" && w.Consensus != s.Consensus:
+		return fmt.Errorf("data directory %s %w: its consensus module is %s, not %s. Leave --consensus out; to change the module, "+
+			"back the cluster up and restore every member with `rung snapshot restore --consensus %[4]s`",
+			d.path, ErrEngine, s.Consensus, w.Consensus)
+	case w.Backend != "" && w.Backend != s.Backend:
+		return fmt.Errorf("data directory %s %w: its backend is %s, not %s. Leave --backend out, or convert the stopped member with "+
+			"`rung migrate --data-dir %[1]s --backend %[4]s`", d.path, ErrEngine, s.Backend, w.Backend)
+	}
+	for _, part := range []string{d.LogPath(), d.Live().Path()} {
+		if !exists(part) {
+			return fmt.Errorf("data directory %s is %w: %s is missing; %s", d.path, ErrDamaged, filepath.Base(part), replaceAdvice)
+		}
+	}
+	return nil
+}
+
+// CheckSettled refuses a directory whose offline migration was interrupted.
+func (d *Dir) CheckSettled() error {
+	if target, unfinished := d.Migrating(); unfinished {
+		return fmt.Errorf("data directory %[1]s is %[2]w: repeat `rung migrate --data-dir %[1]s --target-version %[3]s` to finish it",
+			d.path, ErrMigrating, minor(target))
+	}
+	return nil
+}
+
+// minor writes a release as an operator types it.
+func minor(v semver.Version) string {
+	if v.Patch != 0 {
+		return v.String()
+	}
+	return fmt.Sprintf("%d.%d", v.Major, v.Minor)
+}

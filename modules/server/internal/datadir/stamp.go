@@ -1,0 +1,76 @@
+package datadir
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/coreos/go-semver/semver"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+// Stamp is what a directory says about itself.
+type Stamp struct {
+	// Storage is the oldest release that may open the directory.
+	Storage   semver.Version `json:"storage_version"`
+	Backend   backend.Name   `json:"backend"`
+	Consensus consensus.Name `json:"consensus"`
+	ClusterID uint64         `json:"cluster_id"`
+	MemberID  consensus.ID   `json:"member_id"`
+	// Mark must be equal on every member. A joiner takes its cluster's.
+	Mark Mark `json:"mark,omitempty"`
+}
+
+// record is the content of the stamp file. A release ignores keys that it does
+// not know, so it can always report the storage version of a later one.
+type record struct {
+	Stamp
+	Generation uint64 `json:"generation"`
+	Boots      uint64 `json:"boots"`
+	// MarkedTerm is the last term in the log when the mark was made.
+	MarkedTerm consensus.Term `json:"marked_term,omitempty"`
+	// Migrating is the target of an unfinished offline migration.
+	Migrating *semver.Version `json:"migrating_to,omitempty"`
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func checksumLine(body []byte) []byte {
+	return fmt.Appendf(nil, "crc32c %08x\n", crc32.Checksum(body, castagnoli))
+}
+
+// encode gives one line of JSON and one with its checksum.
+func (r record) encode() ([]byte, error) {
+	if err := r.validate(); err != nil {
+		return nil, err
+	}
+	body, err := json.Marshal(r)
+	if err != nil {
+		return nil, err
+	}
+	return fmt.Appendf(nil, "%s\n%s", body, checksumLine(body)), nil
+}
+
+func decodeRecord(file []byte) (record, error) {
+	body, sum, _ := bytes.Cut(file, []byte("\n"))
+	if !bytes.Equal(sum, checksumLine(body)) {
+		return record{}, errors.New("its checksum does not match")
+	}
+	var r record
+	if err := json.Unmarshal(body, &r); err != nil {
+		return record{}, err
+	}
+	return r, r.validate()
+}
+
+func (r record) validate() error {
+	if r.Storage == (semver.Version{}) || r.Backend == "" || r.Consensus == "" || r.Generation == 0 {
+		return errors.New("the stamp lacks a storage version, an engine or a generation")
+	}
+	_, err := r.Mark.round()
+	return err
+}
