@@ -1,6 +1,7 @@
 package consensus
 
 import (
+	"fmt"
 	"io"
 	"slices"
 )
@@ -33,6 +34,43 @@ func (c Configuration) Role(id ID) Role {
 	default:
 		return Absent
 	}
+}
+
+// With returns the configuration in which id has the given role, leaving
+// Index to the caller. It fails with [ErrInvalid] for a step that
+// [Node.Reconfigure] does not allow.
+func (c Configuration) With(id ID, role Role) (Configuration, error) {
+	present := c.Role(id)
+	switch {
+	case id == 0 || role > Voter:
+		return c, fmt.Errorf("%w: member %v cannot have role %d", ErrInvalid, id, role)
+	case role == present:
+		return c, nil
+	case role == Voter && present == Absent:
+		return c, fmt.Errorf("%w: member %v must be a learner before it votes", ErrInvalid, id)
+	case role == Learner && present == Voter:
+		return c, fmt.Errorf("%w: voter %v cannot become a learner", ErrInvalid, id)
+	case present == Voter && len(c.Voters) == 1:
+		return c, fmt.Errorf("%w: member %v is the last voter", ErrInvalid, id)
+	}
+	c.Voters = withMember(c.Voters, id, role == Voter)
+	c.Learners = withMember(c.Learners, id, role == Learner)
+	return c, nil
+}
+
+// withMember returns a sorted copy of ids that holds id only if it is wanted.
+func withMember(ids []ID, id ID, wanted bool) []ID {
+	var result []ID
+	for _, other := range ids {
+		if other != id {
+			result = append(result, other)
+		}
+	}
+	if wanted {
+		result = append(result, id)
+	}
+	slices.Sort(result)
+	return result
 }
 
 // Position is how far a state machine has come: the last entry that it was

@@ -3,6 +3,7 @@ package consensus
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strconv"
 	"time"
@@ -32,7 +33,15 @@ var (
 	// ones are still in flight. It may be repeated.
 	ErrBusy = errors.New("consensus: busy")
 
-	// ErrStopped means that the node has stopped.
+	// ErrLeadershipLost means that the node stopped leading while it worked on
+	// the request, which may yet take effect.
+	ErrLeadershipLost = errors.New("consensus: leadership lost")
+
+	// ErrInvalid means that the request had no effect, and that repeating it
+	// is of no use.
+	ErrInvalid = errors.New("consensus: invalid request")
+
+	// ErrStopped means that the node has stopped or failed.
 	ErrStopped = errors.New("consensus: stopped")
 )
 
@@ -69,6 +78,22 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// Validate reports what keeps a node from starting with c.
+func (c Config) Validate() error {
+	switch {
+	case c.ID == 0:
+		return errors.New("consensus: the member ID is zero")
+	case c.Log == nil, c.Transport == nil, c.Machine == nil, c.OnLeader == nil, c.OnFailure == nil, c.Logger == nil:
+		return errors.New("consensus: every field of Config is required")
+	case c.Heartbeat < time.Millisecond || c.Election < 5*c.Heartbeat:
+		return fmt.Errorf("consensus: the heartbeat interval (%v) must be at least 1ms, and the election timeout (%v) at least five times that", c.Heartbeat, c.Election)
+	}
+	if at, held := c.Machine.Position().Index, c.Log.Bounds(); at < held.Base || at > held.Last {
+		return fmt.Errorf("consensus: the state is at index %d, outside the log's %d to %d: call Align first", at, held.Base, held.Last)
+	}
+	return nil
+}
+
 // Node is a running member. Its methods are safe for concurrent use.
 type Node interface {
 	// Propose offers a non-empty command to the leader's log and takes
@@ -87,14 +112,17 @@ type Node interface {
 	// machine has applied the change. Only the leader accepts it, one change
 	// at a time. A member goes from Absent to Learner to Voter, and from
 	// either to Absent; giving a member its present role does nothing, and
-	// removing the last voter is an error.
+	// what [Configuration.With] refuses is ErrInvalid. A leader that removes
+	// itself hands over to another voter.
 	Reconfigure(ctx context.Context, id ID, role Role) error
 
 	// Transfer hands the leadership to a voter and returns nil once that
-	// voter is known to lead.
+	// voter is known to lead. It gives up after about an election timeout, or
+	// when ctx ends; a node that still leads then takes proposals again.
 	Transfer(ctx context.Context, to ID) error
 
-	// Compact durably cuts the log's prefix through the given index.
+	// Compact durably cuts the log's prefix through the given index, which
+	// is at most the position's.
 	Compact(ctx context.Context, through Index) error
 
 	// Status is cheap enough to call for every request.

@@ -1,0 +1,131 @@
+package etcdraft
+
+import (
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+// occasion is the kind of input that raft is reacting to.
+//
+// Raft spreads a new commit index with empty appends, and acknowledges each.
+// Those acknowledgements say nothing new and would be a quarter of all
+// messages, so such an append is marked as a notice, and is not acknowledged.
+// To raft that is a lost message, which the next heartbeat makes good.
+type occasion uint8
+
+const (
+	ordinary occasion = iota
+	// afterAcknowledgement makes the empty appends that follow notices.
+	afterAcknowledgement
+	// afterNotice withholds the acknowledgement that follows.
+	afterNotice
+)
+
+// receive handles a message from another member.
+func (n *node) receive(from consensus.ID, data []byte) {
+	m, notice, err := decodeMessage(from, n.cfg.ID, data)
+	if err != nil {
+		n.cfg.Logger.Warn("dropped a raft message", "from", from, "error", err)
+		return
+	}
+	n.run(func() {
+		if m.GetType() == pb.MsgApp && len(n.writes) >= maxQueuedWrites {
+			return
+		}
+		n.step(m)
+		switch {
+		case notice:
+			n.dispatch(afterNotice)
+		case isAcknowledgement(m):
+			n.dispatch(afterAcknowledgement)
+		case m.GetType() == pb.MsgTimeoutNow:
+			n.summons = m
+		case m.GetType() == pb.MsgPreVote:
+			n.dispatch(ordinary)
+			n.greet(from)
+		}
+	})
+}
+
+func isAcknowledgement(m *pb.Message) bool {
+	return m.GetType() == pb.MsgAppResp && !m.GetReject()
+}
+
+// greet sends a leader's heartbeat out of turn. The reply resumes replication.
+func (n *node) greet(id consensus.ID) {
+	if n.leads() && n.configuration.Role(id) != consensus.Absent {
+		n.send(&pb.Message{Type: pb.MsgHeartbeat.Enum(), To: new(uint64(id)), Term: new(uint64(n.hard.Term))}, false)
+	}
+}
+
+func (n *node) send(m *pb.Message, notice bool) {
+	if !n.cfg.Transport.Send(consensus.ID(m.GetTo()), encodeMessage(m, notice)) {
+		n.raft.ReportUnreachable(m.GetTo())
+	}
+}
+
+// dispatch passes on all that raft has to say. The caller holds mu.
+func (n *node) dispatch(why occasion) {
+	for ; n.raft.HasReady(); why = ordinary {
+		ready := n.raft.Ready()
+		before := n.hard
+		n.observe(&ready)
+		voteChanged := n.hard.Term != before.Term || n.hard.Vote != before.Vote
+		for _, m := range ready.Messages {
+			switch m.GetType() {
+			case pb.MsgStorageAppend:
+				if voteChanged || needsWriter(m, why) {
+					n.queueWrite(m)
+				}
+			case pb.MsgStorageApply:
+				n.applies = append(n.applies, m)
+				wake(n.wakeApplier)
+			case pb.MsgSnap:
+				n.startSnapshot(consensus.ID(m.GetTo()), consensus.Term(m.GetTerm()))
+			default:
+				n.send(m, why == afterAcknowledgement && m.GetType() == pb.MsgApp && len(m.Entries) == 0)
+			}
+		}
+	}
+}
+
+// observe records the changes of state in ready.
+func (n *node) observe(ready *raft.Ready) {
+	now := *n.leadership.Load()
+	if !raft.IsEmptyHardState(ready.HardState) {
+		now.term = consensus.Term(ready.GetTerm())
+		n.hard = consensus.HardState{
+			Term:     now.term,
+			Vote:     consensus.ID(ready.GetVote()),
+			VoteTerm: now.term,
+			Commit:   consensus.Index(ready.GetCommit()),
+		}
+		n.commit.Store(ready.GetCommit())
+	}
+	if ready.SoftState != nil {
+		now.leader = consensus.ID(ready.Lead)
+	}
+	for _, state := range ready.ReadStates {
+		n.reads.confirm(state)
+	}
+	n.setLeadership(now)
+}
+
+// needsWriter reports whether a request to the log that changes neither term
+// nor vote has anything to write or release. A new commit index alone waits for
+// the next write, and within a term the report of stable entries repeats that
+// of the write which carried them.
+func needsWriter(m *pb.Message, why occasion) bool {
+	if len(m.Entries) > 0 || m.Snapshot != nil {
+		return true
+	}
+	for _, response := range m.Responses {
+		withheld := why == afterNotice && isAcknowledgement(response)
+		if !withheld && response.GetType() != pb.MsgStorageAppendResp {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,101 @@
+package etcdraft
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+	"go.etcd.io/raft/v3/tracker"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+// changeTypes gives the change that leads to each role.
+var changeTypes = []pb.ConfChangeType{
+	consensus.Absent:  pb.ConfChangeRemoveNode,
+	consensus.Learner: pb.ConfChangeAddLearnerNode,
+	consensus.Voter:   pb.ConfChangeAddNode,
+}
+
+// change is a committed change of configuration.
+type change struct {
+	step   *pb.ConfChange
+	result consensus.Configuration
+}
+
+// decodeChange reads an entry that changes the given configuration. Its leader
+// checked it against the same one, so a change that is not valid means damage.
+func decodeChange(e *pb.Entry, from consensus.Configuration) (change, error) {
+	if e.GetType() != pb.EntryConfChange {
+		return change{}, fmt.Errorf("unknown kind %d", e.GetType())
+	}
+	step := new(pb.ConfChange)
+	if err := proto.Unmarshal(e.Data, step); err != nil {
+		return change{}, err
+	}
+	role := slices.Index(changeTypes, step.GetType())
+	if role < 0 {
+		return change{}, fmt.Errorf("unknown change %v", step.GetType())
+	}
+	result, err := from.With(consensus.ID(step.GetNodeId()), consensus.Role(role))
+	result.Index = consensus.Index(e.GetIndex())
+	return change{step: step, result: result}, err
+}
+
+func (n *node) Reconfigure(ctx context.Context, id consensus.ID, role consensus.Role) error {
+	var proposedIn *leadership
+	return n.await(ctx, func() error {
+		if proposedIn != nil {
+			switch {
+			case n.configuration.Role(id) == role:
+				return nil
+			case n.leadership.Load() != proposedIn:
+				return consensus.ErrLeadershipLost
+			}
+			return errNotYet
+		}
+		// Raft silently blanks a change that follows an unapplied one, or
+		// that an unsettled leader is given.
+		switch {
+		case !n.leads():
+			return consensus.ErrNotLeader
+		case !n.settled():
+			return errNotYet
+		case n.reconfiguring:
+			return consensus.ErrBusy
+		}
+		if _, err := n.configuration.With(id, role); err != nil || n.configuration.Role(id) == role {
+			return err
+		}
+		if n.raft.ProposeConfChange(&pb.ConfChange{Type: changeTypes[role].Enum(), NodeId: new(uint64(id))}) != nil {
+			return n.refusal()
+		}
+		n.reconfiguring, proposedIn = true, n.leadership.Load()
+		return errNotYet
+	})
+}
+
+// adopt makes raft use a configuration that the state machine has applied.
+func (n *node) adopt(c change) {
+	if n.leads() && c.result.Role(n.cfg.ID) == consensus.Absent {
+		n.summonSuccessor()
+	}
+	n.raft.ApplyConfChange(c.step)
+	n.configuration, n.reconfiguring = c.result, false
+	n.greet(consensus.ID(c.step.GetNodeId()))
+}
+
+// summonSuccessor asks the voter with the longest log to stand, so that a
+// leader's removal does not cost an election timeout.
+func (n *node) summonSuccessor() {
+	var successor, longest uint64
+	n.raft.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
+		if id != uint64(n.cfg.ID) && !progress.IsLearner && progress.Match >= longest {
+			successor, longest = id, progress.Match
+		}
+	})
+	n.send(&pb.Message{Type: pb.MsgTimeoutNow.Enum(), To: &successor, Term: new(uint64(n.hard.Term))}, false)
+}

@@ -1,0 +1,254 @@
+package etcdraft
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+type leadership struct {
+	leader consensus.ID
+	term   consensus.Term
+}
+
+type node struct {
+	cfg consensus.Config
+
+	// ctx ends when the node stops or fails. It is cancelled under mu.
+	ctx         context.Context
+	cancel      context.CancelFunc
+	workers     sync.WaitGroup
+	stopServing func()
+	stopOnce    sync.Once
+
+	wakeWriter, wakeApplier chan struct{}
+
+	// leadership and commit are written under mu, and read without it.
+	leadership atomic.Pointer[leadership]
+	commit     atomic.Uint64
+
+	// machineMu keeps Apply and Install apart. It is never held with mu.
+	machineMu sync.Mutex
+	// receiving is set while a snapshot is on its way in.
+	receiving atomic.Bool
+
+	mu     sync.Mutex
+	raft   *raft.RawNode
+	failed bool
+	// hard is raft's newest hard state. It is true of the log once every
+	// queued write has been made.
+	hard    consensus.HardState
+	writes  []write
+	applies []*pb.Message
+	// applied, appliedTerm and configuration are what raft has been told of
+	// the state machine.
+	applied       consensus.Index
+	appliedTerm   consensus.Term
+	configuration consensus.Configuration
+	// restored is the index of the last snapshot that raft accepted.
+	restored consensus.Index
+	// offered is the snapshot that raft is deciding on.
+	offered *incoming
+	sending map[consensus.ID]bool
+	reads   reads
+	// reconfiguring is set while this leader's change is unapplied.
+	reconfiguring bool
+	// summons is a leader's request to stand, kept while raft may refuse it.
+	summons *pb.Message
+	// changed, if not nil, is closed when a condition of await may have changed.
+	changed chan struct{}
+}
+
+// do runs input on the raft state machine, and dispatches the outcome.
+func (n *node) do(input func() error) (err error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.ctx.Err() != nil {
+		return consensus.ErrStopped
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			n.failLocked(panicError(cause))
+			err = consensus.ErrStopped
+		}
+	}()
+	err = input()
+	n.dispatch(ordinary)
+	return err
+}
+
+// run is do for an input that has no result, and does not matter once the node
+// has stopped.
+func (n *node) run(input func()) {
+	_ = n.do(func() error {
+		input()
+		return nil
+	})
+}
+
+// step gives raft a message. Raft refuses only replies from members that it
+// does not know, which is as good as losing them.
+func (n *node) step(m *pb.Message) { _ = n.raft.Step(m) }
+
+// errNotYet makes await try again.
+var errNotYet = errors.New("etcdraft: not yet")
+
+// await repeats attempt, as an input of do, until it returns something other
+// than errNotYet.
+func (n *node) await(ctx context.Context, attempt func() error) error {
+	for {
+		var changed chan struct{}
+		err := n.do(func() error {
+			err := attempt()
+			if errors.Is(err, errNotYet) {
+				if n.changed == nil {
+					n.changed = make(chan struct{})
+				}
+				changed = n.changed
+			}
+			return err
+		})
+		if !errors.Is(err, errNotYet) {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (n *node) announceChange() {
+	if n.changed != nil {
+		close(n.changed)
+		n.changed = nil
+	}
+}
+
+func wake(worker chan<- struct{}) {
+	select {
+	case worker <- struct{}{}:
+	default:
+	}
+}
+
+func (n *node) leads() bool { return n.leadership.Load().leader == n.cfg.ID }
+
+// settled reports whether an entry of the present term has been applied. Until
+// then a leader knows neither the commit index nor the configuration.
+func (n *node) settled() bool { return n.appliedTerm == n.hard.Term }
+
+func (n *node) setLeadership(now leadership) {
+	if now == *n.leadership.Load() {
+		return
+	}
+	n.leadership.Store(new(now))
+	n.reconfiguring = false
+	if n.ctx.Err() == nil {
+		n.reads.fail(consensus.ErrNotLeader)
+	}
+	n.announceChange()
+	n.cfg.OnLeader(now.leader, now.term)
+}
+
+func (n *node) Status() consensus.Status {
+	now := n.leadership.Load()
+	return consensus.Status{Leader: now.leader, Term: now.term, Commit: consensus.Index(n.commit.Load())}
+}
+
+func (n *node) Propose(command []byte) error {
+	if len(command) == 0 {
+		return fmt.Errorf("%w: the command is empty", consensus.ErrInvalid)
+	}
+	return n.do(func() error {
+		switch {
+		case !n.leads():
+			return consensus.ErrNotLeader
+		case len(n.writes) >= maxQueuedWrites:
+			return consensus.ErrBusy
+		case n.raft.Propose(command) != nil:
+			return n.refusal()
+		}
+		return nil
+	})
+}
+
+// refusal says why raft dropped a leader's proposal.
+func (n *node) refusal() error {
+	if n.raft.BasicStatus().LeadTransferee != raft.None {
+		return consensus.ErrNotLeader
+	}
+	return consensus.ErrBusy
+}
+
+func (n *node) Compact(ctx context.Context, through consensus.Index) error {
+	if at := n.cfg.Machine.Position().Index; through > at {
+		return fmt.Errorf("%w: cannot cut the log through %d with the state at %d", consensus.ErrInvalid, through, at)
+	}
+	// Raft reads entries until it hears that they have been applied.
+	err := n.await(ctx, func() error {
+		if n.applied < through {
+			return errNotYet
+		}
+		return nil
+	})
+	if err == nil {
+		err = n.do(func() error {
+			n.workers.Add(1)
+			return nil
+		})
+	}
+	if err != nil {
+		return err
+	}
+	defer n.workers.Done()
+	if err := n.cfg.Log.Compact(through); err != nil {
+		err = fmt.Errorf("etcdraft: cut the log through %d: %w", through, err)
+		n.fail(err)
+		return err
+	}
+	return nil
+}
+
+func (n *node) fail(err error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.failLocked(err)
+}
+
+func (n *node) failLocked(err error) {
+	if n.failed {
+		return
+	}
+	n.failed = true
+	n.halt()
+	n.cfg.OnFailure(err)
+}
+
+// halt ends all work. The caller holds mu.
+func (n *node) halt() {
+	n.cancel()
+	n.reads.fail(consensus.ErrStopped)
+	n.setLeadership(leadership{term: n.leadership.Load().term})
+	n.announceChange()
+}
+
+func (n *node) Stop() (err error) {
+	n.stopOnce.Do(func() {
+		n.mu.Lock()
+		n.halt()
+		n.mu.Unlock()
+		n.stopServing()
+		n.workers.Wait()
+		err = n.closeWrites()
+	})
+	return err
+}

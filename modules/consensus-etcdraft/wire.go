@@ -1,0 +1,148 @@
+package etcdraft
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+// A message is a sequence of unsigned varints and of byte strings, each after
+// its length:
+//
+//	type flags term logTerm index commit rejectHint context count entry...
+//	entry: term kind data
+//
+// The entries' indexes follow the message's. The transport names the sender.
+const (
+	flagReject = 1 << iota
+	flagNotice
+)
+
+const (
+	maxHeaderBytes      = 9 * binary.MaxVarintLen64
+	maxEntryHeaderBytes = 3 * binary.MaxVarintLen64
+	minEntryBytes       = 3
+	// readContextBytes is the size of the counter in raft's heartbeats.
+	readContextBytes = 8
+)
+
+var errMalformed = errors.New("malformed message")
+
+func encodeMessage(m *pb.Message, notice bool) []byte {
+	size := maxHeaderBytes + len(m.Context)
+	for _, e := range m.Entries {
+		size += maxEntryHeaderBytes + len(e.Data)
+	}
+	var flags uint64
+	if m.GetReject() {
+		flags |= flagReject
+	}
+	if notice {
+		flags |= flagNotice
+	}
+	b := make([]byte, 0, size)
+	for _, number := range [...]uint64{uint64(m.GetType()), flags, m.GetTerm(), m.GetLogTerm(), m.GetIndex(), m.GetCommit(), m.GetRejectHint()} {
+		b = binary.AppendUvarint(b, number)
+	}
+	b = appendBytes(b, m.Context)
+	b = binary.AppendUvarint(b, uint64(len(m.Entries)))
+	for _, e := range m.Entries {
+		b = binary.AppendUvarint(b, e.GetTerm())
+		b = binary.AppendUvarint(b, uint64(e.GetType()))
+		b = appendBytes(b, e.Data)
+	}
+	return b
+}
+
+func appendBytes(b, data []byte) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(data))), data...)
+}
+
+// decodeMessage returns a message whose entries share data's memory.
+func decodeMessage(from, to consensus.ID, data []byte) (m *pb.Message, notice bool, err error) {
+	// One allocation holds the message and all that its fields point to.
+	c := &struct {
+		message                                      pb.Message
+		from, to, term, logTerm, index, commit, hint uint64
+		kind                                         pb.MessageType
+		reject                                       bool
+	}{from: uint64(from), to: uint64(to)}
+	d := decoder{rest: data}
+	c.kind = pb.MessageType(d.number())
+	flags := d.number()
+	c.reject = flags&flagReject != 0
+	c.term, c.logTerm, c.index, c.commit, c.hint = d.number(), d.number(), d.number(), d.number(), d.number()
+
+	m = &c.message
+	m.Type, m.From, m.To, m.Term, m.Reject = &c.kind, &c.from, &c.to, &c.term, &c.reject
+	m.LogTerm, m.Index, m.Commit, m.RejectHint = &c.logTerm, &c.index, &c.commit, &c.hint
+	m.Context = d.bytes()
+	count := d.number()
+	if count > uint64(len(d.rest)/minEntryBytes) {
+		return nil, false, errMalformed
+	}
+	m.Entries = newEntries(int(count))
+	for i, e := range m.Entries {
+		setEntry(e, consensus.Record{
+			Index: consensus.Index(c.index + 1 + uint64(i)),
+			Term:  consensus.Term(d.number()),
+			Kind:  consensus.Kind(d.number()),
+			Data:  d.bytes(),
+		})
+	}
+	if d.broken || len(d.rest) > 0 {
+		return nil, false, errMalformed
+	}
+	return m, flags&flagNotice != 0, checkMessage(m)
+}
+
+// checkMessage refuses what no member sends, as raft trusts its input.
+func checkMessage(m *pb.Message) error {
+	if m.GetTerm() == 0 { // Raft would take it for a local message.
+		return errMalformed
+	}
+	switch m.GetType() {
+	case pb.MsgHeartbeat, pb.MsgHeartbeatResp:
+		if size := len(m.Context); size != 0 && size != readContextBytes {
+			return errMalformed
+		}
+	case pb.MsgApp, pb.MsgAppResp, pb.MsgVote, pb.MsgVoteResp, pb.MsgPreVote, pb.MsgPreVoteResp, pb.MsgTimeoutNow:
+	default:
+		return fmt.Errorf("unexpected message %v", m.GetType())
+	}
+	return nil
+}
+
+// decoder reads fields until its input is broken, and zeros from then on.
+type decoder struct {
+	rest   []byte
+	broken bool
+}
+
+func (d *decoder) number() uint64 {
+	number, size := binary.Uvarint(d.rest)
+	if size <= 0 {
+		*d = decoder{broken: true}
+		return 0
+	}
+	d.rest = d.rest[size:]
+	return number
+}
+
+func (d *decoder) bytes() []byte {
+	size := d.number()
+	if size > uint64(len(d.rest)) {
+		*d = decoder{broken: true}
+		return nil
+	}
+	if size == 0 {
+		return nil
+	}
+	data := d.rest[:size:size]
+	d.rest = d.rest[size:]
+	return data
+}
