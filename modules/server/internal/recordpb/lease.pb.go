@@ -21,16 +21,97 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Lease is a row of the lease table.
+type Lease struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    int64                  `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The granted time in seconds.
+	Ttl int64 `protobuf:"varint,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// Random at the grant, and raised by every restart. An expiry or a
+	// checkpoint that names another serial is out of date.
+	Serial uint64 `protobuf:"fixed64,3,opt,name=serial,proto3" json:"serial,omitempty"`
+	// The milliseconds left at the last checkpoint; zero for the full time.
+	TimeLeft      int64 `protobuf:"varint,4,opt,name=time_left,json=timeLeft,proto3" json:"time_left,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lease) Reset() {
+	*x = Lease{}
+	mi := &file_recordpb_lease_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lease) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lease) ProtoMessage() {}
+
+func (x *Lease) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_lease_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lease.ProtoReflect.Descriptor instead.
+func (*Lease) Descriptor() ([]byte, []int) {
+	return file_recordpb_lease_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Lease) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Lease) GetTtl() int64 {
+	if x != nil {
+		return x.Ttl
+	}
+	return 0
+}
+
+func (x *Lease) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Lease) GetTimeLeft() int64 {
+	if x != nil {
+		return x.TimeLeft
+	}
+	return 0
+}
+
 // LeaseCommand changes the set of leases.
 type LeaseCommand struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Op:
+	//
+	//	*LeaseCommand_Grant
+	//	*LeaseCommand_Revoke
+	//	*LeaseCommand_Expiry
+	//	*LeaseCommand_Restart
+	//	*LeaseCommand_Checkpoint
+	Op            isLeaseCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LeaseCommand) Reset() {
 	*x = LeaseCommand{}
-	mi := &file_recordpb_lease_proto_msgTypes[0]
+	mi := &file_recordpb_lease_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42,7 +123,7 @@ func (x *LeaseCommand) String() string {
 func (*LeaseCommand) ProtoMessage() {}
 
 func (x *LeaseCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_lease_proto_msgTypes[0]
+	mi := &file_recordpb_lease_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -55,15 +136,512 @@ func (x *LeaseCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseCommand.ProtoReflect.Descriptor instead.
 func (*LeaseCommand) Descriptor() ([]byte, []int) {
-	return file_recordpb_lease_proto_rawDescGZIP(), []int{0}
+	return file_recordpb_lease_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *LeaseCommand) GetOp() isLeaseCommand_Op {
+	if x != nil {
+		return x.Op
+	}
+	return nil
+}
+
+func (x *LeaseCommand) GetGrant() *LeaseGrant {
+	if x != nil {
+		if x, ok := x.Op.(*LeaseCommand_Grant); ok {
+			return x.Grant
+		}
+	}
+	return nil
+}
+
+func (x *LeaseCommand) GetRevoke() *LeaseRevoke {
+	if x != nil {
+		if x, ok := x.Op.(*LeaseCommand_Revoke); ok {
+			return x.Revoke
+		}
+	}
+	return nil
+}
+
+func (x *LeaseCommand) GetExpiry() *LeaseExpiry {
+	if x != nil {
+		if x, ok := x.Op.(*LeaseCommand_Expiry); ok {
+			return x.Expiry
+		}
+	}
+	return nil
+}
+
+func (x *LeaseCommand) GetRestart() *LeaseRestart {
+	if x != nil {
+		if x, ok := x.Op.(*LeaseCommand_Restart); ok {
+			return x.Restart
+		}
+	}
+	return nil
+}
+
+func (x *LeaseCommand) GetCheckpoint() *LeaseCheckpoint {
+	if x != nil {
+		if x, ok := x.Op.(*LeaseCommand_Checkpoint); ok {
+			return x.Checkpoint
+		}
+	}
+	return nil
+}
+
+type isLeaseCommand_Op interface {
+	isLeaseCommand_Op()
+}
+
+type LeaseCommand_Grant struct {
+	Grant *LeaseGrant `protobuf:"bytes,1,opt,name=grant,proto3,oneof"`
+}
+
+type LeaseCommand_Revoke struct {
+	Revoke *LeaseRevoke `protobuf:"bytes,2,opt,name=revoke,proto3,oneof"`
+}
+
+type LeaseCommand_Expiry struct {
+	Expiry *LeaseExpiry `protobuf:"bytes,3,opt,name=expiry,proto3,oneof"`
+}
+
+type LeaseCommand_Restart struct {
+	Restart *LeaseRestart `protobuf:"bytes,4,opt,name=restart,proto3,oneof"`
+}
+
+type LeaseCommand_Checkpoint struct {
+	Checkpoint *LeaseCheckpoint `protobuf:"bytes,5,opt,name=checkpoint,proto3,oneof"`
+}
+
+func (*LeaseCommand_Grant) isLeaseCommand_Op() {}
+
+func (*LeaseCommand_Revoke) isLeaseCommand_Op() {}
+
+func (*LeaseCommand_Expiry) isLeaseCommand_Op() {}
+
+func (*LeaseCommand_Restart) isLeaseCommand_Op() {}
+
+func (*LeaseCommand_Checkpoint) isLeaseCommand_Op() {}
+
+// LeaseGrant creates a lease.
+type LeaseGrant struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            int64                  `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	Ttl           int64                  `protobuf:"varint,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	Serial        uint64                 `protobuf:"fixed64,3,opt,name=serial,proto3" json:"serial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseGrant) Reset() {
+	*x = LeaseGrant{}
+	mi := &file_recordpb_lease_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseGrant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseGrant) ProtoMessage() {}
+
+func (x *LeaseGrant) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_lease_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseGrant.ProtoReflect.Descriptor instead.
+func (*LeaseGrant) Descriptor() ([]byte, []int) {
+	return file_recordpb_lease_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *LeaseGrant) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *LeaseGrant) GetTtl() int64 {
+	if x != nil {
+		return x.Ttl
+	}
+	return 0
+}
+
+func (x *LeaseGrant) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+// LeaseRevoke deletes a lease and its keys at a client's request.
+type LeaseRevoke struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            int64                  `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseRevoke) Reset() {
+	*x = LeaseRevoke{}
+	mi := &file_recordpb_lease_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseRevoke) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseRevoke) ProtoMessage() {}
+
+func (x *LeaseRevoke) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_lease_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseRevoke.ProtoReflect.Descriptor instead.
+func (*LeaseRevoke) Descriptor() ([]byte, []int) {
+	return file_recordpb_lease_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *LeaseRevoke) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+// LeaseExpiry deletes leases whose time has run out, and their keys.
+type LeaseExpiry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The term of the leader that decided. It holds in no other.
+	Term          uint64          `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	Leases        []*ExpiredLease `protobuf:"bytes,2,rep,name=leases,proto3" json:"leases,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseExpiry) Reset() {
+	*x = LeaseExpiry{}
+	mi := &file_recordpb_lease_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseExpiry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseExpiry) ProtoMessage() {}
+
+func (x *LeaseExpiry) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_lease_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseExpiry.ProtoReflect.Descriptor instead.
+func (*LeaseExpiry) Descriptor() ([]byte, []int) {
+	return file_recordpb_lease_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *LeaseExpiry) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *LeaseExpiry) GetLeases() []*ExpiredLease {
+	if x != nil {
+		return x.Leases
+	}
+	return nil
+}
+
+// ExpiredLease is one lease of an expiry.
+type ExpiredLease struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            int64                  `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	Serial        uint64                 `protobuf:"fixed64,2,opt,name=serial,proto3" json:"serial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExpiredLease) Reset() {
+	*x = ExpiredLease{}
+	mi := &file_recordpb_lease_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExpiredLease) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExpiredLease) ProtoMessage() {}
+
+func (x *ExpiredLease) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_lease_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExpiredLease.ProtoReflect.Descriptor instead.
+func (*ExpiredLease) Descriptor() ([]byte, []int) {
+	return file_recordpb_lease_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ExpiredLease) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *ExpiredLease) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+// LeaseRestart gives leases their full time again, and voids the checkpoints
+// that are stored or still on their way. Every release has it, so that a
+// downgrade never makes a renewal fail.
+type LeaseRestart struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ids           []int64                `protobuf:"fixed64,1,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseRestart) Reset() {
+	*x = LeaseRestart{}
+	mi := &file_recordpb_lease_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseRestart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseRestart) ProtoMessage() {}
+
+func (x *LeaseRestart) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_lease_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseRestart.ProtoReflect.Descriptor instead.
+func (*LeaseRestart) Descriptor() ([]byte, []int) {
+	return file_recordpb_lease_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *LeaseRestart) GetIds() []int64 {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+// LeaseCheckpoint records how much time leases have left.
+type LeaseCheckpoint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The term of the leader that decided. It holds in no other.
+	Term          uint64               `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	Leases        []*CheckpointedLease `protobuf:"bytes,2,rep,name=leases,proto3" json:"leases,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseCheckpoint) Reset() {
+	*x = LeaseCheckpoint{}
+	mi := &file_recordpb_lease_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseCheckpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseCheckpoint) ProtoMessage() {}
+
+func (x *LeaseCheckpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_lease_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseCheckpoint.ProtoReflect.Descriptor instead.
+func (*LeaseCheckpoint) Descriptor() ([]byte, []int) {
+	return file_recordpb_lease_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *LeaseCheckpoint) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *LeaseCheckpoint) GetLeases() []*CheckpointedLease {
+	if x != nil {
+		return x.Leases
+	}
+	return nil
+}
+
+// CheckpointedLease is one lease of a checkpoint.
+type CheckpointedLease struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     int64                  `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	Serial uint64                 `protobuf:"fixed64,2,opt,name=serial,proto3" json:"serial,omitempty"`
+	// In milliseconds.
+	TimeLeft      int64 `protobuf:"varint,3,opt,name=time_left,json=timeLeft,proto3" json:"time_left,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckpointedLease) Reset() {
+	*x = CheckpointedLease{}
+	mi := &file_recordpb_lease_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckpointedLease) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckpointedLease) ProtoMessage() {}
+
+func (x *CheckpointedLease) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_lease_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckpointedLease.ProtoReflect.Descriptor instead.
+func (*CheckpointedLease) Descriptor() ([]byte, []int) {
+	return file_recordpb_lease_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *CheckpointedLease) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *CheckpointedLease) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *CheckpointedLease) GetTimeLeft() int64 {
+	if x != nil {
+		return x.TimeLeft
+	}
+	return 0
 }
 
 var File_recordpb_lease_proto protoreflect.FileDescriptor
 
 const file_recordpb_lease_proto_rawDesc = "" +
 	"\n" +
-	"\x14recordpb/lease.proto\x12\vrung.record\"\x0e\n" +
-	"\fLeaseCommandB9Z7github.com/rungkv/rung/modules/server/internal/recordpbb\x06proto3"
+	"\x14recordpb/lease.proto\x12\vrung.record\x1a\x14recordpb/since.proto\"\x8a\x01\n" +
+	"\x05Lease\x12\x19\n" +
+	"\x02id\x18\x01 \x01(\x10B\t\xa2\x9f\x19\x053.4.0R\x02id\x12\x1b\n" +
+	"\x03ttl\x18\x02 \x01(\x03B\t\xa2\x9f\x19\x053.4.0R\x03ttl\x12!\n" +
+	"\x06serial\x18\x03 \x01(\x06B\t\xa2\x9f\x19\x053.4.0R\x06serial\x12&\n" +
+	"\ttime_left\x18\x04 \x01(\x03B\t\xa2\x9f\x19\x053.5.0R\btimeLeft\"\xdb\x02\n" +
+	"\fLeaseCommand\x12:\n" +
+	"\x05grant\x18\x01 \x01(\v2\x17.rung.record.LeaseGrantB\t\xa2\x9f\x19\x053.4.0H\x00R\x05grant\x12=\n" +
+	"\x06revoke\x18\x02 \x01(\v2\x18.rung.record.LeaseRevokeB\t\xa2\x9f\x19\x053.4.0H\x00R\x06revoke\x12=\n" +
+	"\x06expiry\x18\x03 \x01(\v2\x18.rung.record.LeaseExpiryB\t\xa2\x9f\x19\x053.4.0H\x00R\x06expiry\x12@\n" +
+	"\arestart\x18\x04 \x01(\v2\x19.rung.record.LeaseRestartB\t\xa2\x9f\x19\x053.4.0H\x00R\arestart\x12I\n" +
+	"\n" +
+	"checkpoint\x18\x05 \x01(\v2\x1c.rung.record.LeaseCheckpointB\t\xa2\x9f\x19\x053.5.0H\x00R\n" +
+	"checkpointB\x04\n" +
+	"\x02op\"g\n" +
+	"\n" +
+	"LeaseGrant\x12\x19\n" +
+	"\x02id\x18\x01 \x01(\x10B\t\xa2\x9f\x19\x053.4.0R\x02id\x12\x1b\n" +
+	"\x03ttl\x18\x02 \x01(\x03B\t\xa2\x9f\x19\x053.4.0R\x03ttl\x12!\n" +
+	"\x06serial\x18\x03 \x01(\x06B\t\xa2\x9f\x19\x053.4.0R\x06serial\"(\n" +
+	"\vLeaseRevoke\x12\x19\n" +
+	"\x02id\x18\x01 \x01(\x10B\t\xa2\x9f\x19\x053.4.0R\x02id\"j\n" +
+	"\vLeaseExpiry\x12\x1d\n" +
+	"\x04term\x18\x01 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\x04term\x12<\n" +
+	"\x06leases\x18\x02 \x03(\v2\x19.rung.record.ExpiredLeaseB\t\xa2\x9f\x19\x053.4.0R\x06leases\"L\n" +
+	"\fExpiredLease\x12\x19\n" +
+	"\x02id\x18\x01 \x01(\x10B\t\xa2\x9f\x19\x053.4.0R\x02id\x12!\n" +
+	"\x06serial\x18\x02 \x01(\x06B\t\xa2\x9f\x19\x053.4.0R\x06serial\"+\n" +
+	"\fLeaseRestart\x12\x1b\n" +
+	"\x03ids\x18\x01 \x03(\x10B\t\xa2\x9f\x19\x053.4.0R\x03ids\"s\n" +
+	"\x0fLeaseCheckpoint\x12\x1d\n" +
+	"\x04term\x18\x01 \x01(\x04B\t\xa2\x9f\x19\x053.5.0R\x04term\x12A\n" +
+	"\x06leases\x18\x02 \x03(\v2\x1e.rung.record.CheckpointedLeaseB\t\xa2\x9f\x19\x053.5.0R\x06leases\"y\n" +
+	"\x11CheckpointedLease\x12\x19\n" +
+	"\x02id\x18\x01 \x01(\x10B\t\xa2\x9f\x19\x053.5.0R\x02id\x12!\n" +
+	"\x06serial\x18\x02 \x01(\x06B\t\xa2\x9f\x19\x053.5.0R\x06serial\x12&\n" +
+	"\ttime_left\x18\x03 \x01(\x03B\t\xa2\x9f\x19\x053.5.0R\btimeLeftB9Z7github.com/rungkv/rung/modules/server/internal/recordpbb\x06proto3"
 
 var (
 	file_recordpb_lease_proto_rawDescOnce sync.Once
@@ -77,16 +655,31 @@ func file_recordpb_lease_proto_rawDescGZIP() []byte {
 	return file_recordpb_lease_proto_rawDescData
 }
 
-var file_recordpb_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_recordpb_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_recordpb_lease_proto_goTypes = []any{
-	(*LeaseCommand)(nil), // 0: rung.record.LeaseCommand
+	(*Lease)(nil),             // 0: rung.record.Lease
+	(*LeaseCommand)(nil),      // 1: rung.record.LeaseCommand
+	(*LeaseGrant)(nil),        // 2: rung.record.LeaseGrant
+	(*LeaseRevoke)(nil),       // 3: rung.record.LeaseRevoke
+	(*LeaseExpiry)(nil),       // 4: rung.record.LeaseExpiry
+	(*ExpiredLease)(nil),      // 5: rung.record.ExpiredLease
+	(*LeaseRestart)(nil),      // 6: rung.record.LeaseRestart
+	(*LeaseCheckpoint)(nil),   // 7: rung.record.LeaseCheckpoint
+	(*CheckpointedLease)(nil), // 8: rung.record.CheckpointedLease
 }
 var file_recordpb_lease_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	2, // 0: rung.record.LeaseCommand.grant:type_name -> rung.record.LeaseGrant
+	3, // 1: rung.record.LeaseCommand.revoke:type_name -> rung.record.LeaseRevoke
+	4, // 2: rung.record.LeaseCommand.expiry:type_name -> rung.record.LeaseExpiry
+	6, // 3: rung.record.LeaseCommand.restart:type_name -> rung.record.LeaseRestart
+	7, // 4: rung.record.LeaseCommand.checkpoint:type_name -> rung.record.LeaseCheckpoint
+	5, // 5: rung.record.LeaseExpiry.leases:type_name -> rung.record.ExpiredLease
+	8, // 6: rung.record.LeaseCheckpoint.leases:type_name -> rung.record.CheckpointedLease
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_recordpb_lease_proto_init() }
@@ -94,13 +687,21 @@ func file_recordpb_lease_proto_init() {
 	if File_recordpb_lease_proto != nil {
 		return
 	}
+	file_recordpb_since_proto_init()
+	file_recordpb_lease_proto_msgTypes[1].OneofWrappers = []any{
+		(*LeaseCommand_Grant)(nil),
+		(*LeaseCommand_Revoke)(nil),
+		(*LeaseCommand_Expiry)(nil),
+		(*LeaseCommand_Restart)(nil),
+		(*LeaseCommand_Checkpoint)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_recordpb_lease_proto_rawDesc), len(file_recordpb_lease_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   1,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
