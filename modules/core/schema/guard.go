@@ -4,9 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/coreos/go-semver/semver"
-
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/version"
 )
 
 // ErrUndeclared is returned for a write to a table that the schema does not
@@ -17,14 +16,14 @@ var ErrUndeclared = errors.New("schema: undeclared table")
 // put rows in one that is newer than the version in force. That version may
 // change during the batch, and is asked for only when a table is newer than
 // the first release.
-func (s *Schema) Guard(b backend.Batch, inForce func() semver.Version) backend.Batch {
+func (s *Schema) Guard(b backend.Batch, inForce func() version.Version) backend.Batch {
 	return &guard{Batch: b, schema: s, inForce: inForce}
 }
 
 type guard struct {
 	backend.Batch
 	schema  *Schema
-	inForce func() semver.Version
+	inForce func() version.Version
 }
 
 func (g *guard) Put(table backend.Table, key, value []byte) error {
@@ -33,7 +32,7 @@ func (g *guard) Put(table backend.Table, key, value []byte) error {
 		return fmt.Errorf("%w %d", ErrUndeclared, table)
 	}
 	if t.Since != g.schema.base {
-		if at := g.inForce(); at.LessThan(t.Since) {
+		if at := g.inForce(); at.Less(t.Since) {
 			return fmt.Errorf("%w: %s came in %s, and the version in force is %s", ErrUndeclared, t.Name, t.Since, at)
 		}
 	}

@@ -4,9 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/coreos/go-semver/semver"
-
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/version"
 )
 
 // Action is what a step does to the rows that it changes.
@@ -22,8 +21,8 @@ const (
 // Step is one pass over one table.
 type Step struct {
 	// Release is the one whose change the step makes or undoes.
-	Release semver.Version `json:"release"`
-	Action  Action         `json:"action"`
+	Release version.Version `json:"release"`
+	Action  Action          `json:"action"`
 	// Subject is "table" or "table.field".
 	Subject string `json:"subject"`
 
@@ -38,7 +37,7 @@ func (s Step) String() string {
 
 // Plan is the way from one storage version to another.
 type Plan struct {
-	From, To semver.Version
+	From, To version.Version
 	// Steps is empty when rows of From are valid in To.
 	Steps []Step
 
@@ -46,14 +45,14 @@ type Plan struct {
 }
 
 // Plan returns the steps between two versions, over any number of releases.
-func (s *Schema) Plan(from, to semver.Version) (Plan, error) {
-	for _, v := range []semver.Version{from, to} {
-		if v.LessThan(s.base) {
+func (s *Schema) Plan(from, to version.Version) (Plan, error) {
+	for _, v := range []version.Version{from, to} {
+		if v.Less(s.base) {
 			return Plan{}, fmt.Errorf("schema: version %s is older than the first release, %s", v, s.base)
 		}
 	}
 	p := Plan{From: from, To: to, cursors: s.cursors}
-	down := to.LessThan(from)
+	down := to.Less(from)
 	for _, t := range s.tables {
 		if down {
 			p.Steps = append(p.Steps, t.stepsDown(from, to)...)
@@ -69,9 +68,9 @@ func (s *Schema) Plan(from, to semver.Version) (Plan, error) {
 }
 
 // within reports whether low < v <= high.
-func within(v, low, high semver.Version) bool { return low.LessThan(v) && !high.LessThan(v) }
+func within(v, low, high version.Version) bool { return low.Less(v) && !high.Less(v) }
 
-func (t Table) stepsUp(from, to semver.Version) []Step {
+func (t Table) stepsUp(from, to version.Version) []Step {
 	var steps []Step
 	for _, f := range t.Fields {
 		if f.Up != nil && within(f.Since, from, to) {
@@ -81,7 +80,7 @@ func (t Table) stepsUp(from, to semver.Version) []Step {
 	return steps
 }
 
-func (t Table) stepsDown(from, to semver.Version) []Step {
+func (t Table) stepsDown(from, to version.Version) []Step {
 	if within(t.Since, to, from) {
 		return []Step{{Release: t.Since, Action: DropTable, Subject: t.Name, table: t.ID}}
 	}

@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/coreos/go-semver/semver"
-
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/version"
 )
 
 // Rewrite converts one row's value. It is pure and idempotent, does not modify
@@ -18,7 +17,7 @@ type Rewrite func(key, value []byte) (rewritten []byte, changed bool, err error)
 type Field struct {
 	Name string
 	// Since is the release that introduced the field.
-	Since semver.Version
+	Since version.Version
 	// Up adds the field to an older row. Nil means that older rows are valid
 	// as they are.
 	Up Rewrite
@@ -35,7 +34,7 @@ type Table struct {
 	Name string
 	// Holds says in a few words what the rows are.
 	Holds string
-	Since semver.Version
+	Since version.Version
 	// Local tables belong to one member, and are not replicated.
 	Local  bool
 	Fields []Field
@@ -47,7 +46,7 @@ type Schema struct {
 	byID    [1 << 8]*Table
 	cursors backend.Table
 	// base is the oldest release that has any table.
-	base semver.Version
+	base version.Version
 }
 
 // New checks a declaration. Runs keep their cursor in the table cursors, which
@@ -64,18 +63,18 @@ func New(cursors backend.Table, tables ...Table) (*Schema, error) {
 			return nil, fmt.Errorf("schema: table %d is declared twice", t.ID)
 		}
 		s.byID[t.ID] = t
-		if i == 0 || t.Since.LessThan(s.base) {
+		if i == 0 || t.Since.Less(s.base) {
 			s.base = t.Since
 		}
 	}
-	if t := s.byID[cursors]; t == nil || !t.Local || !t.Since.Equal(s.base) {
+	if t := s.byID[cursors]; t == nil || !t.Local || t.Since != s.base {
 		return nil, fmt.Errorf("schema: the cursors' table %d must be declared, local, and in the first release", cursors)
 	}
 	return s, nil
 }
 
 func (t *Table) validate() error {
-	if t.Name == "" || t.Since == (semver.Version{}) {
+	if t.Name == "" || t.Since.IsZero() {
 		return errors.New("it needs a name and a release")
 	}
 	for i, f := range t.Fields {
@@ -84,9 +83,9 @@ func (t *Table) validate() error {
 			return errors.New("a field has no name")
 		case slices.ContainsFunc(t.Fields[:i], func(g Field) bool { return g.Name == f.Name }):
 			return fmt.Errorf("field %q is declared twice", f.Name)
-		case f.Since.LessThan(t.Since):
+		case f.Since.Less(t.Since):
 			return fmt.Errorf("field %q needs a release no older than its table's, %s", f.Name, t.Since)
-		case t.Since.LessThan(f.Since) && f.Down == nil:
+		case t.Since.Less(f.Since) && f.Down == nil:
 			return fmt.Errorf("field %q came in %s and has no way down", f.Name, f.Since)
 		}
 	}
@@ -106,20 +105,20 @@ func (s *Schema) Tables() []Table { return cloneTables(s.tables) }
 
 // Replicated returns the tables that members share at a version, in order of
 // number.
-func (s *Schema) Replicated(at semver.Version) []Table {
-	return slices.DeleteFunc(s.Tables(), func(t Table) bool { return t.Local || at.LessThan(t.Since) })
+func (s *Schema) Replicated(at version.Version) []Table {
+	return slices.DeleteFunc(s.Tables(), func(t Table) bool { return t.Local || at.Less(t.Since) })
 }
 
 // Lower returns the rewrite that brings a row of any release down to a
 // version, or nil if the table has not changed since then.
-func (s *Schema) Lower(table backend.Table, to semver.Version) Rewrite {
+func (s *Schema) Lower(table backend.Table, to version.Version) Rewrite {
 	t := s.byID[table]
 	if t == nil {
 		return nil
 	}
 	var downs []Rewrite
 	for _, f := range slices.Backward(oldestFirst(t.Fields)) {
-		if to.LessThan(f.Since) && f.Down != nil {
+		if to.Less(f.Since) && f.Down != nil {
 			downs = append(downs, f.Down)
 		}
 	}

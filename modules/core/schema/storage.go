@@ -3,17 +3,16 @@ package schema
 import (
 	"context"
 
-	"github.com/coreos/go-semver/semver"
-
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/version"
 )
 
 // Versioned is storage that carries a storage version: the oldest release that
 // can read all of it. The version is recorded, never guessed from content.
 type Versioned interface {
-	StorageVersion() semver.Version
+	StorageVersion() version.Version
 	// SetStorageVersion returns once the version is durable.
-	SetStorageVersion(semver.Version) error
+	SetStorageVersion(version.Version) error
 }
 
 // Finish advances the run to its end on a backend that nothing else writes,
@@ -48,7 +47,7 @@ func (r Run) Finish(ctx context.Context, be backend.Backend, committed func(Prog
 // order that is safe under a crash: first on the way up, last on the way down.
 // After an interruption the same run must be repeated.
 func Migrate(ctx context.Context, run Run, be backend.Backend, stamp Versioned) error {
-	if stamp.StorageVersion().LessThan(run.Plan.To) {
+	if stamp.StorageVersion().Less(run.Plan.To) {
 		if err := stamp.SetStorageVersion(run.Plan.To); err != nil {
 			return err
 		}

@@ -8,9 +8,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/coreos/go-semver/semver"
-
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/version"
 )
 
 // Dir is a locked data directory. It is safe for concurrent use, and its
@@ -65,7 +64,7 @@ func (d *Dir) Empty() bool {
 func (d *Dir) Stamp() Stamp { return d.current().Stamp }
 
 // StorageVersion returns the oldest release that may open the directory.
-func (d *Dir) StorageVersion() semver.Version { return d.current().Storage }
+func (d *Dir) StorageVersion() version.Version { return d.current().Storage }
 
 // Boots returns the last boot count that was handed out.
 func (d *Dir) Boots() uint64 { return d.current().Boots }
@@ -84,7 +83,7 @@ func (d *Dir) generation(n uint64) Generation {
 }
 
 // SetStorageVersion raises or lowers the storage version.
-func (d *Dir) SetStorageVersion(v semver.Version) error {
+func (d *Dir) SetStorageVersion(v version.Version) error {
 	return d.update(func(r *record) error {
 		r.Storage = v
 		return nil
@@ -130,11 +129,11 @@ func (d *Dir) Create(stamp Stamp, gen Generation) error {
 // Switch makes gen, whose backend must be durable, the live generation, and
 // raises the storage version to at least that of its rows. It returns the
 // former generation, to be removed once its backend is closed.
-func (d *Dir) Switch(gen Generation, engine backend.Name, rows semver.Version) (former Generation, err error) {
+func (d *Dir) Switch(gen Generation, engine backend.Name, rows version.Version) (former Generation, err error) {
 	err = d.update(func(r *record) error {
 		former = d.generation(r.Generation)
 		r.Generation, r.Backend = gen.number, engine
-		if r.Storage.LessThan(rows) {
+		if r.Storage.Less(rows) {
 			r.Storage = rows
 		}
 		return syncDirs(gen.path, d.path)

@@ -5,9 +5,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/coreos/go-semver/semver"
-
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/version"
 )
 
 // Mark names the last offline migration of a cluster, as "round:target". It is
@@ -37,19 +36,17 @@ func (m Mark) round() (uint64, error) {
 }
 
 // Migrating returns the target of an unfinished offline migration.
-func (d *Dir) Migrating() (target semver.Version, unfinished bool) {
-	if to := d.current().Migrating; to != nil {
-		return *to, true
-	}
-	return semver.Version{}, false
+func (d *Dir) Migrating() (target version.Version, unfinished bool) {
+	target = d.current().Migrating
+	return target, !target.IsZero()
 }
 
 // BeginMigration durably bars servers from the directory until
 // FinishMigration.
-func (d *Dir) BeginMigration(target semver.Version) error {
+func (d *Dir) BeginMigration(target version.Version) error {
 	return d.update(func(r *record) error {
-		r.Migrating = &target
-		if r.Storage.LessThan(target) {
+		r.Migrating = target
+		if r.Storage.Less(target) {
 			r.Storage = target
 		}
 		return nil
@@ -65,7 +62,7 @@ func (d *Dir) BeginMigration(target semver.Version) error {
 // the command, get equal marks.
 func (d *Dir) FinishMigration(applied, last consensus.Term) error {
 	return d.update(func(r *record) error {
-		if r.Migrating == nil {
+		if r.Migrating.IsZero() {
 			return fmt.Errorf("no migration of %s has begun", d.path)
 		}
 		round, err := r.Mark.round()
@@ -77,7 +74,7 @@ func (d *Dir) FinishMigration(applied, last consensus.Term) error {
 		}
 		r.Mark = Mark(fmt.Sprintf("%d:%s", round, r.Migrating))
 		r.MarkedTerm = max(applied, last)
-		r.Storage, r.Migrating = *r.Migrating, nil
+		r.Storage, r.Migrating = r.Migrating, version.Version{}
 		return nil
 	})
 }

@@ -6,12 +6,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
-
-	"github.com/coreos/go-semver/semver"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/version"
 )
 
 // The reasons for which a directory is refused. Each is wrapped in an error
@@ -30,8 +30,8 @@ var (
 
 // Wants is what a process requires of a directory.
 type Wants struct {
-	// Oldest and Newest bound the storage versions that the binary serves.
-	Oldest, Newest semver.Version
+	// Range holds the storage versions that the binary serves.
+	version.Range
 	// Backend and Consensus are what the operator asked for by name. Empty
 	// accepts whatever the directory remembers.
 	Backend   backend.Name
@@ -185,12 +185,12 @@ func checkUnstamped(path string) error {
 func (d *Dir) Check(w Wants) error {
 	s := d.Stamp()
 	switch {
-	case w.Newest.LessThan(s.Storage):
+	case w.Newest.Less(s.Storage):
 		return fmt.Errorf("data directory %[1]s is %[2]w: its storage version is %[3]s and this binary is release %[4]s. Nothing was changed. "+
 			"Start release %[3]s again, run `rungctl downgrade %[5]s` (or `etcdctl downgrade enable %[5]s`), and replace the binary once the "+
 			"storage version has fallen; or stop every member and run `rung migrate --data-dir %[1]s --target-version %[5]s` on each with the newer binary",
 			d.path, ErrTooNew, s.Storage, w.Newest, minor(w.Newest))
-	case s.Storage.LessThan(w.Oldest):
+	case s.Storage.Less(w.Oldest):
 		return fmt.Errorf("data directory %[1]s is %[2]w: its storage version is %[3]s and this binary, release %[4]s, serves nothing below %[5]s. "+
 			"Nothing was changed. First upgrade the cluster to %[6]s with a release that serves both, or stop every member and run "+
 			"`rung migrate --data-dir %[1]s --target-version %[6]s` on each with that release",
@@ -221,9 +221,6 @@ func (d *Dir) CheckSettled() error {
 }
 
 // minor writes a release as an operator types it.
-func minor(v semver.Version) string {
-	if v.Patch != 0 {
-		return v.String()
-	}
-	return fmt.Sprintf("%d.%d", v.Major, v.Minor)
+func minor(v version.Version) string {
+	return strings.TrimSuffix(v.String(), ".0")
 }

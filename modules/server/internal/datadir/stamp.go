@@ -7,20 +7,19 @@ import (
 	"fmt"
 	"hash/crc32"
 
-	"github.com/coreos/go-semver/semver"
-
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/version"
 )
 
 // Stamp is what a directory says about itself.
 type Stamp struct {
 	// Storage is the oldest release that may open the directory.
-	Storage   semver.Version `json:"storage_version"`
-	Backend   backend.Name   `json:"backend"`
-	Consensus consensus.Name `json:"consensus"`
-	ClusterID uint64         `json:"cluster_id"`
-	MemberID  consensus.ID   `json:"member_id"`
+	Storage   version.Version `json:"storage_version"`
+	Backend   backend.Name    `json:"backend"`
+	Consensus consensus.Name  `json:"consensus"`
+	ClusterID uint64          `json:"cluster_id"`
+	MemberID  consensus.ID    `json:"member_id"`
 	// Mark must be equal on every member. A joiner takes its cluster's.
 	Mark Mark `json:"mark,omitempty"`
 }
@@ -34,7 +33,7 @@ type record struct {
 	// MarkedTerm is the last term in the log when the mark was made.
 	MarkedTerm consensus.Term `json:"marked_term,omitempty"`
 	// Migrating is the target of an unfinished offline migration.
-	Migrating *semver.Version `json:"migrating_to,omitempty"`
+	Migrating version.Version `json:"migrating_to,omitzero"`
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -68,7 +67,7 @@ func decodeRecord(file []byte) (record, error) {
 }
 
 func (r record) validate() error {
-	if r.Storage == (semver.Version{}) || r.Backend == "" || r.Consensus == "" || r.Generation == 0 {
+	if r.Storage.IsZero() || r.Backend == "" || r.Consensus == "" || r.Generation == 0 {
 		return errors.New("the stamp lacks a storage version, an engine or a generation")
 	}
 	_, err := r.Mark.round()
