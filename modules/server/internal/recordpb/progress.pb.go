@@ -114,8 +114,9 @@ type Session struct {
 	Boot   uint64                 `protobuf:"varint,2,opt,name=boot,proto3" json:"boot,omitempty"`
 	// Every lower sequence is applied or abandoned.
 	Floor uint64 `protobuf:"varint,3,opt,name=floor,proto3" json:"floor,omitempty"`
-	// The applied sequences above the floor, ascending.
-	Applied       []uint64 `protobuf:"varint,4,rep,packed,name=applied,proto3" json:"applied,omitempty"`
+	// The applied sequences from the floor on, as ascending pairs: the first of
+	// a run, and the one after its last.
+	Runs          []uint64 `protobuf:"varint,4,rep,packed,name=runs,proto3" json:"runs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -171,9 +172,9 @@ func (x *Session) GetFloor() uint64 {
 	return 0
 }
 
-func (x *Session) GetApplied() []uint64 {
+func (x *Session) GetRuns() []uint64 {
 	if x != nil {
-		return x.Applied
+		return x.Runs
 	}
 	return nil
 }
@@ -189,12 +190,12 @@ const file_recordpb_progress_proto_rawDesc = "" +
 	"\x13configuration_index\x18\x03 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\x12configurationIndex\x12!\n" +
 	"\x06voters\x18\x04 \x03(\x06B\t\xa2\x9f\x19\x053.4.0R\x06voters\x12%\n" +
 	"\blearners\x18\x05 \x03(\x06B\t\xa2\x9f\x19\x053.4.0R\blearners\x12;\n" +
-	"\bsessions\x18\x06 \x03(\v2\x14.rung.record.SessionB\t\xa2\x9f\x19\x053.4.0R\bsessions\"\x91\x01\n" +
+	"\bsessions\x18\x06 \x03(\v2\x14.rung.record.SessionB\t\xa2\x9f\x19\x053.4.0R\bsessions\"\x8b\x01\n" +
 	"\aSession\x12!\n" +
 	"\x06member\x18\x01 \x01(\x06B\t\xa2\x9f\x19\x053.4.0R\x06member\x12\x1d\n" +
 	"\x04boot\x18\x02 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\x04boot\x12\x1f\n" +
-	"\x05floor\x18\x03 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\x05floor\x12#\n" +
-	"\aapplied\x18\x04 \x03(\x04B\t\xa2\x9f\x19\x053.4.0R\aappliedB9Z7github.com/rungkv/rung/modules/server/internal/recordpbb\x06proto3"
+	"\x05floor\x18\x03 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\x05floor\x12\x1d\n" +
+	"\x04runs\x18\x04 \x03(\x04B\t\xa2\x9f\x19\x053.4.0R\x04runsB9Z7github.com/rungkv/rung/modules/server/internal/recordpbb\x06proto3"
 
 var (
 	file_recordpb_progress_proto_rawDescOnce sync.Once

@@ -1,0 +1,183 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"sync"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+// maxCalls bounds the calls that one member has running here.
+const maxCalls = 8192
+
+// ServeHTTP accepts a link or a stream, and returns when it ends.
+func (n *Network) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	other, err := parseHello(r.Header.Get(helloHeader))
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	switch err := n.admit(other, r.Header.Get(targetHeader)); {
+	case errors.Is(err, ErrRemoved):
+		http.Error(w, err.Error(), http.StatusGone)
+		return
+	case err != nil:
+		http.Error(w, err.Error(), http.StatusConflict)
+		return
+	}
+
+	var service *service
+	if name := r.Header.Get(streamHeader); name != "" {
+		channel, _ := strconv.ParseUint(name, 10, 8)
+		if service = n.enter(Channel(channel)); service != nil {
+			defer service.leave()
+		}
+		if service == nil || service.Stream == nil {
+			http.Error(w, errNoHandler.Error(), http.StatusServiceUnavailable)
+			return
+		}
+	}
+	ctx, done, ok := n.track(other)
+	if !ok {
+		http.Error(w, "the member is stopping", http.StatusServiceUnavailable)
+		return
+	}
+	defer done()
+
+	conn, err := n.upgrade(w)
+	if err != nil {
+		return
+	}
+	defer func() { _ = conn.Close() }()
+	if service == nil {
+		n.serveLink(ctx, other.Member, conn)
+		return
+	}
+	conn.stall = streamStall
+	for _, reason := range []context.Context{ctx, service.ctx} {
+		defer context.AfterFunc(reason, func() { _ = conn.Close() })()
+	}
+	service.Stream(other.Member, conn)
+}
+
+func (n *Network) admit(other Hello, target string) error {
+	self := n.cfg.Self
+	if err := self.disagreement(other); err != nil {
+		return err
+	}
+	if n.cfg.Removed(other.Member) {
+		return ErrRemoved
+	}
+	if target != self.Member.String() || other.Member == self.Member {
+		return fmt.Errorf("this address belongs to member %s, not %q", self.Member, target)
+	}
+	return nil
+}
+
+func (n *Network) upgrade(w http.ResponseWriter) (*wire, error) {
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusHTTPVersionNotSupported)
+		return nil, err
+	}
+	upgraded := &wire{conn: conn, early: buffered.Reader, stall: linkStall}
+	_, err = fmt.Fprintf(upgraded, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n%s: %s\r\n\r\n",
+		protocol, helloHeader, n.hello)
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return upgraded, nil
+}
+
+// caller is the receiving end of another member's link.
+type caller struct {
+	network *Network
+	from    consensus.ID
+	out     *outbox
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	cancels map[callID]context.CancelFunc
+}
+
+func (n *Network) serveLink(ctx context.Context, from consensus.ID, conn *wire) {
+	c := &caller{network: n, from: from, out: newOutbox(), cancels: map[callID]context.CancelFunc{}}
+	_ = exchange(ctx, conn, c.out, c.receive) // the dialling side reports why a link ended
+	c.mu.Lock()
+	for _, cancel := range c.cancels {
+		cancel()
+	}
+	c.mu.Unlock()
+	c.running.Wait()
+}
+
+func (c *caller) receive(f frame) {
+	switch f.kind {
+	case kindMessage:
+		if s := c.network.enter(f.channel); s != nil {
+			if s.Message != nil {
+				s.Message(c.from, f.payload)
+			}
+			s.leave()
+		}
+	case kindCall:
+		if err := c.start(f); err != nil {
+			c.reply(f.call, nil, err)
+		}
+	case kindCancel:
+		c.finish(f.call)
+	case kindPing:
+		c.out.put(frame{kind: kindPong, payload: f.payload})
+	case kindReply, kindFailure, kindPong: // these travel the other way
+	}
+}
+
+func (c *caller) start(call frame) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.cancels) >= maxCalls {
+		return errors.New("too many calls are running")
+	}
+	s := c.network.enter(call.channel)
+	if s == nil {
+		return errNoHandler
+	}
+	if s.Call == nil {
+		s.leave()
+		return errNoHandler
+	}
+	ctx, cancel := context.WithCancel(s.ctx)
+	c.cancels[call.call] = cancel
+	c.running.Go(func() {
+		defer s.leave()
+		defer c.finish(call.call)
+		answer, err := s.Call(ctx, c.from, call.payload)
+		c.reply(call.call, answer, err)
+	})
+	return nil
+}
+
+func (c *caller) finish(id callID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if cancel := c.cancels[id]; cancel != nil {
+		cancel()
+		delete(c.cancels, id)
+	}
+}
+
+func (c *caller) reply(id callID, answer []byte, err error) {
+	if err == nil && len(answer) > consensus.MaxMessageSize {
+		err = fmt.Errorf("a reply of %d bytes exceeds the limit of %d", len(answer), consensus.MaxMessageSize)
+	}
+	if err != nil {
+		c.out.put(frame{kind: kindFailure, call: id, payload: []byte(err.Error())})
+		return
+	}
+	c.out.put(frame{kind: kindReply, call: id, payload: answer})
+}

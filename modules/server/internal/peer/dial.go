@@ -1,0 +1,114 @@
+package peer
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+// Route is where [Network.ServeHTTP] must be mounted on the peer port.
+const Route = "/rung/peer"
+
+const (
+	protocol     = "rung-peer"
+	helloHeader  = "Rung-Hello"
+	targetHeader = "Rung-Target"
+	// streamHeader names the channel of a stream; a link has none.
+	streamHeader = "Rung-Stream"
+
+	dialTimeout    = 3 * time.Second
+	maxRefusalSize = 4 << 10
+)
+
+// refusalError is a member's reason for turning a connection down.
+type refusalError string
+
+func (r refusalError) Error() string { return string(r) }
+
+// dial connects to a member at the first of its URLs that answers. A zero
+// channel asks for a link, any other for a stream.
+func (n *Network) dial(ctx context.Context, to consensus.ID, urls []string, stream Channel) (*wire, error) {
+	failures := []error{}
+	for _, address := range urls {
+		w, err := n.dialURL(ctx, to, address, stream)
+		if err == nil {
+			return w, nil
+		}
+		failures = append(failures, fmt.Errorf("%s: %w", address, err))
+	}
+	if len(failures) == 0 {
+		return nil, errors.New("no peer URL is known")
+	}
+	return nil, errors.Join(failures...)
+}
+
+func (n *Network) dialURL(ctx context.Context, to consensus.ID, address string, stream Channel) (*wire, error) {
+	target, err := url.Parse(address)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	conn, err := n.cfg.Dial(ctx, target)
+	if err != nil {
+		return nil, err
+	}
+
+	w := &wire{conn: conn, early: bufio.NewReader(conn), stall: linkStall}
+	header := http.Header{
+		"Connection": {"Upgrade"},
+		"Upgrade":    {protocol},
+		helloHeader:  {n.hello},
+		targetHeader: {to.String()},
+	}
+	if stream != 0 {
+		header.Set(streamHeader, strconv.Itoa(int(stream)))
+		w.stall = streamStall
+	}
+	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	err = n.handshake(w, &http.Request{Method: http.MethodGet, URL: &url.URL{Host: target.Host, Path: Route}, Header: header})
+	if !keep() {
+		return nil, ctx.Err()
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+func (n *Network) handshake(w *wire, request *http.Request) error {
+	if err := request.Write(w.conn); err != nil {
+		return err
+	}
+	response, err := http.ReadResponse(w.early, request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+
+	switch response.StatusCode {
+	case http.StatusSwitchingProtocols:
+		other, err := parseHello(response.Header.Get(helloHeader))
+		if err != nil {
+			return err
+		}
+		return n.cfg.Self.disagreement(other)
+	case http.StatusGone:
+		return ErrRemoved
+	}
+	reason, _ := io.ReadAll(io.LimitReader(response.Body, maxRefusalSize))
+	if response.StatusCode == http.StatusConflict {
+		return refusalError(strings.TrimSpace(string(reason)))
+	}
+	return fmt.Errorf("answered %s: %s", response.Status, strings.TrimSpace(string(reason)))
+}

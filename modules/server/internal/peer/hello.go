@@ -1,0 +1,66 @@
+package peer
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/coreos/go-semver/semver"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+// ErrRemoved is another member's word that this one is no longer in the cluster.
+var ErrRemoved = errors.New("this member has been removed from the cluster")
+
+// Hello is how a member introduces itself on every connection.
+type Hello struct {
+	Cluster   uint64         `json:"cluster,string"`
+	Member    consensus.ID   `json:"member,string"`
+	URLs      []string       `json:"urls"`
+	Consensus consensus.Name `json:"consensus"`
+
+	// Oldest and Newest are the cluster versions that its binary can serve.
+	Oldest semver.Version `json:"oldest"`
+	Newest semver.Version `json:"newest"`
+	// Strict is --version-skew=none.
+	Strict bool `json:"strict,omitempty"`
+
+	// Mark describes the offline migrations that its data has been through.
+	Mark string `json:"mark,omitempty"`
+}
+
+func parseHello(text string) (Hello, error) {
+	var h Hello
+	if err := json.Unmarshal([]byte(text), &h); err != nil {
+		return Hello{}, fmt.Errorf("the other side is not a Rung member: %w", err)
+	}
+	if h.Member == 0 {
+		return Hello{}, errors.New("the other side is not a Rung member: it gave no member ID")
+	}
+	return h, nil
+}
+
+// disagreement says why two members must not exchange Raft traffic, if so. It
+// is symmetric, and ignores the cluster version, which either may remember
+// from long ago.
+func (h Hello) disagreement(other Hello) error {
+	switch {
+	case h.Cluster != other.Cluster:
+		return fmt.Errorf("cluster ID mismatch: member %s belongs to cluster %x and member %s to %x; check --initial-cluster and --initial-cluster-token",
+			h.Member, h.Cluster, other.Member, other.Cluster)
+	case h.Consensus != other.Consensus:
+		return fmt.Errorf("member %s uses consensus module %q and member %s uses %q; a cluster has one, which is changed by backup and restore",
+			h.Member, h.Consensus, other.Member, other.Consensus)
+	case h.Mark != other.Mark:
+		return fmt.Errorf("members %s and %s have been through different offline migrations (%q and %q); stop the cluster and run the same \"rung migrate\" on every member",
+			h.Member, other.Member, h.Mark, other.Mark)
+	case h.Newest.LessThan(other.Oldest) || other.Newest.LessThan(h.Oldest):
+		return fmt.Errorf("member %s serves versions %s to %s and member %s serves %s to %s; go through a release that overlaps both",
+			h.Member, h.Oldest, h.Newest, other.Member, other.Oldest, other.Newest)
+	case (h.Strict || other.Strict) && !h.Newest.Equal(other.Newest):
+		return fmt.Errorf("member %s runs %s and member %s runs %s, and --version-skew=none forbids a mixed cluster",
+			h.Member, h.Newest, other.Member, other.Newest)
+	}
+	return nil
+}

@@ -1,0 +1,61 @@
+package proposer
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+// retryPause is the wait after a refusal from a leader that is on its way out,
+// or not yet in. News of another leader cuts it short.
+const retryPause = 5 * time.Millisecond
+
+// Reign is one leader's term, as far as this member knows.
+type Reign struct {
+	// Leader is zero while none is known.
+	Leader consensus.ID
+	Term   consensus.Term
+	// Context ends with the reign.
+	Context context.Context
+}
+
+// Leadership follows who leads. The zero value knows no leader.
+type Leadership struct {
+	mu    sync.Mutex
+	reign Reign
+	end   context.CancelFunc
+}
+
+// OnLeader ends the present reign and starts another.
+func (l *Leadership) OnLeader(leader consensus.ID, term consensus.Term) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.begin(leader, term)
+}
+
+// Reign returns the present reign.
+func (l *Leadership) Reign() Reign {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.end == nil {
+		l.begin(0, 0)
+	}
+	return l.reign
+}
+
+func (l *Leadership) begin(leader consensus.ID, term consensus.Term) {
+	if l.end != nil {
+		l.end()
+	}
+	l.reign = Reign{Leader: leader, Term: term}
+	l.reign.Context, l.end = context.WithCancel(context.Background())
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
