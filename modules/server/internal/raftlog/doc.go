@@ -1,0 +1,45 @@
+// Package raftlog is the durable [consensus.Log] that every consensus module
+// uses.
+//
+// Writes change memory only. Sync gathers all that has changed into one group
+// and makes it durable with one write and one fdatasync. The file is filled
+// with zeros ahead of the groups, so that most syncs change no file metadata
+// and need no journal commit. Memory holds the unsynced records, a bounded
+// tail of recent ones, and one index entry for about every 64 KiB on disk.
+//
+// The caller keeps other processes out of the directory.
+//
+// # Format
+//
+// A log is a directory of segments, named by a rising sequence number as in
+// 0000000000000001.seg. A segment appears by rename, with its header synced.
+// Fixed-size integers are little-endian, and checksums are CRC-32C.
+//
+//	segment = header group* zero*
+//	header  = "RUNGLOG1" sequence:8 previous:8 salt:4 checksum:4
+//	group   = length:8 payloadChecksum:4 headChecksum:4 payload padding
+//	payload = term vote voteTerm commit base baseTerm from record*
+//	record  = term kind:1 length data
+//
+// The unsized fields are uvarints. Previous is where the groups of the segment
+// before end. The head checksum also covers the salt and the group's offset, so
+// stored data cannot pass for a group. Padding is 2 to 17 bytes of 0xA5 that
+// end on a multiple of 16, so a head never straddles two sectors.
+//
+// There is one kind of group. It sets the hard state and the base, and replaces
+// every record from the index "from" on with its own. So appending, truncating,
+// compacting and resetting are all atomic. A segment is deleted only after a
+// synced group has made it, and all before it, unnecessary.
+//
+// # Recovery
+//
+// Open checks every group. A group is written only once the one before it is
+// durable, so a crash can tear only the last, and it does so by leaving sectors
+// unwritten, which read as zeros. A bad group is therefore dropped as torn only
+// if no group follows it and a part of it is blank or missing. Anything else is
+// [ErrCorrupt].
+//
+// Close adds an empty group to vouch for the last real one. After a crash,
+// damage to the very last group passes for a tear only if that group also holds
+// a whole sector of zeros.
+package raftlog

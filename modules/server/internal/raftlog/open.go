@@ -1,0 +1,164 @@
+package raftlog
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+// Options adjusts how a log is opened. The zero value is valid.
+type Options struct {
+	// ReadOnly opens an existing directory without changing a byte of it.
+	// Writes return [ErrReadOnly].
+	ReadOnly bool
+
+	// OnSync, if set, is told how long each group took to write and sync. It
+	// must not call the log.
+	OnSync func(time.Duration)
+
+	// Tests lower these to reach the disk and the next segment sooner.
+	segmentSize, tailSize int64
+}
+
+// Open checks and opens the log in dir. Unless read-only, it creates dir and an
+// empty log if there is none, and removes a torn tail.
+func Open(dir string, opts Options) (*Log, error) {
+	opts.segmentSize = cmp.Or(opts.segmentSize, defaultSegmentSize)
+	opts.tailSize = cmp.Or(opts.tailSize, defaultTailSize)
+	l := &Log{dir: dir, opts: opts}
+	if err := l.open(); err != nil {
+		return nil, fmt.Errorf("open the Raft log: %w", explain(dir, err))
+	}
+	return l, nil
+}
+
+func (l *Log) open() error {
+	if !l.opts.ReadOnly {
+		if err := os.MkdirAll(l.dir, 0o700); err != nil {
+			return err
+		}
+	}
+	found, err := listSegments(l.dir)
+	if err != nil {
+		return err
+	}
+	r := recovery{dir: l.dir}
+	if err := r.replay(found); err != nil {
+		return err
+	}
+	l.state = r.state
+	l.stored, l.taken = l.last, l.last
+	switch {
+	case l.opts.ReadOnly:
+		l.refusal = ErrReadOnly
+	case len(found) > 0:
+		l.active, err = resumeSegment(l.dir, r.header, r.end)
+	default:
+		if err = syncPath(filepath.Dir(filepath.Clean(l.dir))); err == nil {
+			l.active, err = createSegment(l.dir, 1, 0)
+		}
+	}
+	return err
+}
+
+// recovery rebuilds a log's state from its segments.
+type recovery struct {
+	state
+	dir    string
+	header header // of the segment last read
+	end    int64  // where its groups end
+	groups int
+}
+
+func (r *recovery) replay(found []sequence) error {
+	var data []byte
+	for i, seq := range found {
+		var err error
+		if data, err = readInto(data, segmentPath(r.dir, seq)); err != nil {
+			return err
+		}
+		if err := r.replaySegment(seq, data); err != nil {
+			return err
+		}
+		if i == len(found)-1 && r.groups == 0 && seq != 1 {
+			return corrupt(r.dir, errors.New("its earlier segments are missing"))
+		}
+	}
+	if held := r.extents.list; r.last > r.base && (len(held) == 0 || held[0].first != r.base+1) {
+		return corrupt(r.dir, fmt.Errorf("the segment that holds index %d is missing", r.base+1))
+	}
+	return nil
+}
+
+func (r *recovery) replaySegment(seq sequence, data []byte) error {
+	path := segmentPath(r.dir, seq)
+	h, err := decodeHeader(data)
+	switch {
+	case err != nil:
+		return corrupt(path, err)
+	case h.sequence != seq:
+		return corrupt(path, fmt.Errorf("it was written as segment %x", uint64(h.sequence)))
+	case r.end == 0 || seq != r.header.sequence+1:
+		// What precedes a gap is left over from an interrupted deletion, or
+		// else the final check finds records missing.
+		r.state, r.groups = state{}, 0
+	case h.previous != r.end:
+		return corrupt(segmentPath(r.dir, seq-1), fmt.Errorf("it ends at offset %d instead of %d", r.end, h.previous))
+	}
+	r.header, r.end = h, headerSize
+	var g group
+	for r.end < int64(len(data)) {
+		size, err := g.decode(data[r.end:], h.salt, r.end)
+		if err != nil {
+			if !errors.Is(err, errFields) && torn(data[r.end:], h.salt, r.end) {
+				return nil
+			}
+			return corrupt(path, fmt.Errorf("at offset %d %w", r.end, err))
+		}
+		r.apply(&g, span{seq, h.salt, r.end, r.end + int64(size)})
+		r.end += int64(size)
+	}
+	return nil
+}
+
+func (r *recovery) apply(g *group, at span) {
+	if g.from > r.last+1 {
+		// The records in between were cut, or were in a deleted segment.
+		r.state = state{}
+	}
+	r.dropAfter(g.from - 1)
+	for _, record := range g.records {
+		r.terms.add(record)
+	}
+	if len(g.records) > 0 {
+		r.extents.add(extent{at, g.from, g.last()})
+	}
+	r.hard, r.last = g.hard, g.last()
+	r.dropThrough(g.base, g.baseTerm)
+	r.groups++
+}
+
+// readInto reads a file, reusing buf.
+func readInto(buf []byte, path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }() // nothing was written
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	size := int(info.Size())
+	if size > cap(buf) {
+		// Segments differ a little in size; leave room for the next.
+		buf = slices.Grow([]byte(nil), size+size/8)
+	}
+	_, err = io.ReadFull(f, buf[:size])
+	return buf[:size], err
+}

@@ -1,0 +1,158 @@
+package raftlog
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+const (
+	segmentSuffix = ".seg"
+	// draftName is a segment until its header is durable.
+	draftName = "segment.new"
+
+	// defaultSegmentSize is the size past which a segment takes no more groups.
+	defaultSegmentSize = 16 << 20
+
+	// Zeros are written ahead in steps as large as the file, within these
+	// limits, so that a small log stays small.
+	minZeroStep = 64 << 10
+	maxZeroStep = 1 << 20
+
+	// bulkGroup is the size from which writing a group's space twice costs
+	// more than the journal commit that it saves.
+	bulkGroup = 128 << 10
+)
+
+var zeros [minZeroStep]byte
+
+func segmentPath(dir string, seq sequence) string {
+	return filepath.Join(dir, fmt.Sprintf("%016x%s", uint64(seq), segmentSuffix))
+}
+
+// listSegments returns the segments in dir, oldest first.
+func listSegments(dir string) ([]sequence, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	var found []sequence
+	for _, e := range entries {
+		digits, ok := strings.CutSuffix(e.Name(), segmentSuffix)
+		if n, err := strconv.ParseUint(digits, 16, 64); ok && len(digits) == 16 && err == nil {
+			found = append(found, sequence(n))
+		}
+	}
+	return found, nil
+}
+
+// removeSegments deletes the segments before floor.
+func removeSegments(dir string, floor sequence) error {
+	found, err := listSegments(dir)
+	if err != nil {
+		return err
+	}
+	for _, seq := range found {
+		if seq >= floor {
+			break
+		}
+		if err := os.Remove(segmentPath(dir, seq)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// device is what a segment is written to. Tests make it stall or fail.
+type device interface {
+	io.WriterAt
+	io.Closer
+	SyncData() error
+}
+
+type dataFile struct{ *os.File }
+
+// segment is the file that takes new groups.
+type segment struct {
+	header
+	device device
+	end    int64 // where the groups end
+	size   int64 // where the zeros after them end
+}
+
+// createSegment durably adds an empty segment to dir.
+func createSegment(dir string, seq sequence, previous int64) (*segment, error) {
+	h := header{sequence: seq, previous: previous, salt: salt(rand.Uint32())}
+	draft := filepath.Join(dir, draftName)
+	if err := os.WriteFile(draft, h.encode(), 0o600); err != nil {
+		return nil, err
+	}
+	if err := syncPath(draft); err != nil {
+		return nil, err
+	}
+	if err := os.Rename(draft, segmentPath(dir, seq)); err != nil {
+		return nil, err
+	}
+	if err := syncPath(dir); err != nil {
+		return nil, err
+	}
+	f, err := os.OpenFile(segmentPath(dir, seq), os.O_WRONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	return &segment{header: h, device: dataFile{f}, end: headerSize, size: headerSize}, nil
+}
+
+// resumeSegment opens the last segment for writing. It cuts off whatever
+// follows the groups, and syncs those: a killed process may have left them in
+// the page cache only.
+func resumeSegment(dir string, h header, end int64) (*segment, error) {
+	f, err := os.OpenFile(segmentPath(dir, h.sequence), os.O_WRONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(f.Truncate(end), f.Sync(), syncPath(dir)); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return &segment{header: h, device: dataFile{f}, end: end, size: end}, nil
+}
+
+// write durably adds an encoded group.
+func (s *segment) write(encoded []byte) error {
+	if _, err := s.device.WriteAt(encoded, s.end); err != nil {
+		return err
+	}
+	s.end += int64(len(encoded))
+	if s.end > s.size {
+		s.size = s.end
+		if len(encoded) < bulkGroup {
+			if err := s.zeroAhead(); err != nil {
+				return err
+			}
+		}
+	}
+	return s.device.SyncData()
+}
+
+func (s *segment) zeroAhead() error {
+	for goal := s.size + min(s.size, maxZeroStep); s.size < goal; s.size += minZeroStep {
+		if _, err := s.device.WriteAt(zeros[:], s.size); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func syncPath(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
