@@ -1,0 +1,131 @@
+package pebble
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/rungkv/rung/modules/core/backend"
+)
+
+const (
+	// format is pinned: Open raises a directory to it for good, so a higher one
+	// would lock out every earlier release of Rung.
+	format = pebble.FormatValueSeparation
+
+	// memoryBudget covers the block cache and the memtables. Without cgo both
+	// are on the Go heap, where the collector's headroom doubles them.
+	memoryBudget = 48 << 20
+
+	// memtableSize also bounds how much of the Raft log is applied again after
+	// a crash.
+	memtableSize = 8 << 20
+)
+
+// Driver opens Pebble backends.
+type Driver struct{}
+
+// Name returns "pebble".
+func (Driver) Name() backend.Name { return "pebble" }
+
+// Open implements [backend.Driver].
+func (Driver) Open(dir string, opts backend.Options) (backend.Backend, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, fmt.Errorf("open the pebble backend: %w", err)
+	}
+	var files vfs.FS = lockingFS{FS: vfs.Default, shared: opts.ReadOnly}
+	if opts.ReadOnly && len(entries) == 0 {
+		// Pebble cannot read a database that it has not created.
+		files, opts.ReadOnly = vfs.NewMem(), false
+	}
+	s, err := open(files, dir, opts)
+	if err != nil {
+		return nil, fmt.Errorf("open the pebble backend in %s: %w", dir, err)
+	}
+	return s, nil
+}
+
+func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
+	if opts.Logger == nil {
+		opts.Logger = slog.New(slog.DiscardHandler)
+	}
+	s := &store{health: newHealth(dir, opts.Logger)}
+	o := &pebble.Options{
+		FS:                 files,
+		ReadOnly:           opts.ReadOnly,
+		FormatMajorVersion: format,
+		DisableWAL:         true,
+		Logger:             logger{opts.Logger},
+		EventListener:      s.health.listener(),
+
+		CacheSize:                   memoryBudget,
+		MemTableSize:                memtableSize,
+		MemTableStopWritesThreshold: 3,
+		L0StopWritesThreshold:       24,
+		MaxManifestFileSize:         1 << 20, // Open reads all of it
+	}
+	for level := range o.Levels {
+		o.Levels[level] = pebble.LevelOptions{
+			// The server compresses the values that gain from it.
+			Compression:    func() *sstable.CompressionProfile { return sstable.NoCompression },
+			FilterPolicy:   bloom.FilterPolicy(10),
+			IndexBlockSize: 32 << 10,
+		}
+		o.TargetFileSizes[level] = memtableSize
+	}
+	o.Experimental.SpanPolicyFunc = splitByTable
+	var err error
+	s.db, err = pebble.Open(dir, o)
+	return s, err
+}
+
+// splitByTable keeps each file within one table. Otherwise every flush would
+// span all the tables and be merged with all of them; this way the files of a
+// table that only grows at its end overlap nothing, and are never rewritten.
+func splitByTable(first []byte) (pebble.SpanPolicy, []byte, error) {
+	if len(first) == 0 {
+		return pebble.SpanPolicy{}, tableEnd(nil, 0), nil
+	}
+	return pebble.SpanPolicy{}, tableEnd(nil, backend.Table(first[0])), nil
+}
+
+// lockingFS locks the directory itself. Pebble's own lock creates or truncates a
+// file, even to read.
+type lockingFS struct {
+	vfs.FS
+	shared bool
+}
+
+func (l lockingFS) Lock(name string) (io.Closer, error) {
+	dir, err := os.Open(filepath.Dir(name))
+	if err != nil {
+		return nil, err
+	}
+	mode := syscall.LOCK_EX
+	if l.shared {
+		mode = syscall.LOCK_SH
+	}
+	if err := syscall.Flock(int(dir.Fd()), mode|syscall.LOCK_NB); err != nil {
+		_ = dir.Close() // the lock's error matters more
+		return nil, fmt.Errorf("cannot lock the directory; stop the process that uses it: %w", err)
+	}
+	return directoryLock{dir}, nil
+}
+
+type directoryLock struct{ dir *os.File }
+
+// Close unlocks explicitly, as a child process that is being started shares the
+// descriptor.
+func (l directoryLock) Close() error {
+	_ = syscall.Flock(int(l.dir.Fd()), syscall.LOCK_UN) // closing unlocks too
+	return l.dir.Close()
+}

@@ -1,0 +1,125 @@
+package pebble
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/rungkv/rung/modules/core/backend"
+)
+
+// store is an open backend.
+type store struct {
+	db     *pebble.DB
+	health *health
+
+	// commits rises before and after each commit, so it is odd during one.
+	commits atomic.Uint64
+	synced  atomic.Uint64 // a value of commits that is durable
+
+	mu     sync.Mutex
+	latest *state // the last state that was viewed, if no commit has begun since
+}
+
+func (s *store) View() (backend.View, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.latest != nil {
+		return s.latest.share(), nil
+	}
+	commits := s.commits.Load()
+	anchor, err := s.db.NewIter(nil)
+	if err != nil {
+		return nil, err
+	}
+	st := &state{store: s, commits: commits, anchor: anchor}
+	if commits%2 == 0 {
+		s.latest = st.share()
+	}
+	return st.share(), nil
+}
+
+// retire counts the start of a commit, which outdates the latest state.
+func (s *store) retire() error {
+	s.mu.Lock()
+	s.commits.Add(1)
+	old := s.latest
+	s.latest = nil
+	s.mu.Unlock()
+	if old == nil {
+		return nil
+	}
+	return old.Close()
+}
+
+// refresh moves the views of the latest state onto the present memtables and
+// files. An idle server holds such a view, which would keep replaced ones alive.
+func (s *store) refresh() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.latest == nil {
+		return nil
+	}
+	anchor, err := s.db.NewIter(nil)
+	if err != nil {
+		return err
+	}
+	return s.latest.swap(anchor).Close()
+}
+
+func (s *store) Batch() (backend.Batch, error) {
+	return &batch{store: s, writes: s.db.NewIndexedBatch()}, nil
+}
+
+func (s *store) Sync() error {
+	commits := s.commits.Load() &^ 1
+	if err := s.health.err(); err != nil || commits == s.synced.Load() {
+		return err
+	}
+	flushed, err := s.db.AsyncFlush()
+	if err != nil {
+		return err
+	}
+	select {
+	case <-flushed:
+		s.synced.Store(commits)
+		return s.refresh()
+	case <-s.health.failed:
+		return s.health.cause
+	}
+}
+
+func (s *store) Size() backend.Size {
+	if err := s.refresh(); err != nil {
+		s.health.fail(err)
+	}
+	m := s.db.Metrics()
+	// Obsolete files are already queued for deletion; zombies wait for a view.
+	allocated := int64(m.DiskSpaceUsage() - m.Table.Local.ObsoleteSize)
+	deleted := min(m.Table.Garbage.PointDeletionsBytesEstimate, m.Table.Local.LiveSize)
+	waste := int64(deleted+m.Table.Local.ZombieSize) + m.Compact.InProgressBytes
+	return backend.Size{Allocated: allocated, InUse: allocated - waste}
+}
+
+func (s *store) Defragment(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := s.Sync(); err != nil {
+		return err
+	}
+	// In parallel mode Pebble takes the files in independent runs, between which
+	// the compactions that new writes need have their turn.
+	if err := s.db.Compact(ctx, []byte{0}, tableEnd(nil, math.MaxUint8), true); err != nil {
+		return err
+	}
+	return s.refresh()
+}
+
+func (s *store) Close() error {
+	return errors.Join(s.Sync(), s.retire(), s.db.Close())
+}
