@@ -43,10 +43,10 @@ type Wants struct {
 func Open(path string, wants Wants) (*Dir, error) {
 	return open(path, true, func(d *Dir) error {
 		if !d.Empty() {
-			if err := d.Check(wants); err != nil {
+			if err := d.CheckSettled(); err != nil {
 				return err
 			}
-			if err := d.CheckSettled(); err != nil {
+			if err := d.Check(wants); err != nil {
 				return err
 			}
 		}

@@ -1,0 +1,120 @@
+package migration
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/schema"
+	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/failpoint"
+)
+
+// A batch holds the write lock for about as long as a large transaction.
+var onlineLimit = schema.Volume{Rows: 512, Bytes: 512 << 10}
+
+// maxPause keeps a slow disk or a busy lock from stretching the pauses too.
+const maxPause = 20 * time.Millisecond
+
+// Host is the running state machine.
+type Host interface {
+	// View returns the committed state.
+	View() (backend.View, error)
+	// Update runs a function under the write lock, and commits its batch.
+	Update(func(backend.Batch) error) error
+}
+
+// Runner migrates a member's data while it serves.
+type Runner struct {
+	host Host
+
+	mu       sync.Mutex
+	progress schema.Progress
+}
+
+// NewRunner returns an idle runner.
+func NewRunner(host Host) *Runner { return &Runner{host: host} }
+
+// Progress reports on the run in progress. It is the zero value, which is
+// Done, between runs.
+func (r *Runner) Progress() schema.Progress {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.progress
+}
+
+func (r *Runner) report(p schema.Progress) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.progress = p
+}
+
+// Run brings the data from one storage version to another, and returns once
+// every batch is committed; the caller syncs. It continues an interrupted run
+// with the same arguments. The attempt is the index of the entry that called
+// for the migration: see [schema.Run]. Calls must not overlap.
+//
+// The cursor is read from each batch, so a snapshot that replaces the state
+// meanwhile only makes the run start again.
+func (r *Runner) Run(ctx context.Context, from, to version.Version, attempt uint64) error {
+	plan, err := Schema().Plan(from, to)
+	if err != nil {
+		return err
+	}
+	run := schema.Run{Plan: plan, Attempt: attempt, Limit: onlineLimit}
+	r.report(schema.Progress{Steps: len(plan.Steps)})
+	defer r.report(schema.Progress{})
+
+	p, err := r.survey(ctx, run)
+	if err != nil {
+		return err
+	}
+	for total := p.Total; !p.Done(); {
+		began := time.Now()
+		err := r.host.Update(func(b backend.Batch) (err error) {
+			p, err = run.Advance(b)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		p.Total = max(total, p.Scanned)
+		r.report(p)
+		failpoint.Reach("migration-batch")
+		// Requests get the lock for at least half of the time.
+		if err := pause(ctx, min(time.Since(began), maxPause)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Runner) survey(ctx context.Context, run schema.Run) (schema.Progress, error) {
+	view, err := r.host.View()
+	if err != nil {
+		return schema.Progress{}, err
+	}
+	p, err := run.Survey(ctx, view)
+	return p, errors.Join(err, view.Close())
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// Estimate measures a migration, and changes nothing.
+func Estimate(ctx context.Context, r backend.Reader, from, to version.Version) (schema.Estimate, error) {
+	plan, err := Schema().Plan(from, to)
+	if err != nil {
+		return schema.Estimate{}, err
+	}
+	return plan.Estimate(ctx, r)
+}
