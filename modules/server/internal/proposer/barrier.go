@@ -118,6 +118,7 @@ func (b *Barrier) Run(ctx context.Context, node Indexer) {
 			select {
 			case <-time.After(retryPause):
 			case <-reign.Context.Done():
+			case <-ctx.Done():
 			}
 		}
 	}

@@ -17,6 +17,8 @@ type Reign struct {
 	// Leader is zero while none is known.
 	Leader consensus.ID
 	Term   consensus.Term
+	// Vacant is the time since which no leader has been known, if none is.
+	Vacant time.Time
 	// Context ends with the reign.
 	Context context.Context
 }
@@ -49,7 +51,11 @@ func (l *Leadership) begin(leader consensus.ID, term consensus.Term) {
 	if l.end != nil {
 		l.end()
 	}
-	l.reign = Reign{Leader: leader, Term: term}
+	vacant := l.reign.Vacant
+	if l.end == nil || l.reign.Leader != 0 {
+		vacant = time.Now()
+	}
+	l.reign = Reign{Leader: leader, Term: term, Vacant: vacant}
 	l.reign.Context, l.end = context.WithCancel(context.Background())
 }
 
