@@ -1,0 +1,118 @@
+package bbolt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sort"
+
+	"github.com/rungkv/rung/modules/core/backend"
+)
+
+// rewriteStep is how many bytes are copied between two write-outs.
+const rewriteStep = 4 << 20
+
+// rewrite copies the rows to a new file, in steps between which write-outs go
+// on. The copy equals the live file for all keys before next: each step extends
+// it from the live file, and each write-out is repeated on the part copied.
+//
+// The store's disk mutex guards it.
+type rewrite struct {
+	to   *file
+	next row
+	err  error
+}
+
+// follow repeats a write-out.
+func (r *rewrite) follow(rows []*row) {
+	if r.err == nil {
+		copied := sort.Search(len(rows), func(i int) bool { return !rows[i].less(&r.next) })
+		r.err = r.to.write(rows[:copied])
+	}
+}
+
+// step copies some more rows, and reports whether they were the last.
+func (r *rewrite) step(from *base) (done bool, err error) {
+	if r.err != nil {
+		return false, r.err
+	}
+	defer catch(&err)
+	var rows []*row
+	size, start := 0, r.next.key
+	for t := int(r.next.table); t < len(from.buckets); t, start = t+1, nil {
+		if from.buckets[t] == nil {
+			continue
+		}
+		c := from.buckets[t].Cursor()
+		for key, value := c.Seek(start); key != nil; key, value = c.Next() {
+			if size >= rewriteStep {
+				r.next = *newRow(backend.Table(t), key, nil)
+				return false, r.to.write(rows)
+			}
+			copied := &row{table: backend.Table(t), key: key, value: value}
+			rows, size = append(rows, copied), size+copied.size()
+		}
+	}
+	return true, r.to.write(rows)
+}
+
+// Defragment replaces the file with a compact copy. Older views keep the replaced
+// file, and its space, until they are closed.
+func (s *store) Defragment(ctx context.Context) error {
+	select {
+	case s.defragmenting <- struct{}{}:
+		defer func() { <-s.defragmenting }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if err := s.Sync(); err != nil {
+		return err
+	}
+	draft, err := createDraft(s.dir, s.Size().Allocated)
+	if err == nil {
+		err = errors.Join(s.rewriteTo(ctx, draft), draft.release())
+	}
+	if err = errors.Join(err, removeDraft(s.dir)); err != nil {
+		return fmt.Errorf("defragment the bbolt backend in %s: %w", s.dir, explain(err))
+	}
+	return nil
+}
+
+func (s *store) rewriteTo(ctx context.Context, draft *file) error {
+	r := &rewrite{to: draft}
+	for {
+		if over, err := s.advance(ctx, r); over {
+			return err
+		}
+	}
+}
+
+// advance takes one step of r, and switches to its file after the last.
+func (s *store) advance(ctx context.Context, r *rewrite) (over bool, err error) {
+	s.disk.Lock()
+	defer s.disk.Unlock()
+	s.rewrite = nil
+
+	s.mu.Lock()
+	from, failure := s.latest.base, s.failure
+	s.mu.Unlock()
+	if err := errors.Join(failure, ctx.Err()); err != nil {
+		return true, err
+	}
+	done, err := r.step(from)
+	if err != nil {
+		return true, err
+	}
+	if !done {
+		s.rewrite = r
+		return false, nil
+	}
+	if err = publishDraft(s.dir); err == nil {
+		err = s.rebase(r.to)
+	}
+	if err != nil {
+		// It is unknown which file a restart would find.
+		return true, s.fail(err)
+	}
+	return true, nil
+}

@@ -1,0 +1,98 @@
+package bbolt
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/rungkv/rung/modules/core/backend"
+)
+
+const (
+	fileName = "data.db"
+	// draftName is a new file until it is complete and durable.
+	draftName = "data.db.new"
+)
+
+// Driver opens bbolt backends.
+type Driver struct{}
+
+// Name returns "bbolt".
+func (Driver) Name() backend.Name { return "bbolt" }
+
+// Open implements [backend.Driver].
+func (Driver) Open(dir string, opts backend.Options) (backend.Backend, error) {
+	if opts.Logger == nil {
+		opts.Logger = slog.New(slog.DiscardHandler)
+	}
+	b, err := openBase(dir, opts.ReadOnly)
+	if err != nil {
+		return nil, fmt.Errorf("open the bbolt backend in %s: %w", dir, explain(err))
+	}
+	return newStore(dir, b, opts), nil
+}
+
+func openBase(dir string, readOnly bool) (*base, error) {
+	if _, err := os.Stat(dir); err != nil {
+		return nil, err
+	}
+	var f *file
+	path := filepath.Join(dir, fileName)
+	info, err := os.Stat(path)
+	switch {
+	case err == nil && info.Size() == 0:
+		// bbolt would take it for a new file.
+		return nil, corrupt(fileName + " is empty")
+	case err == nil:
+		if f, err = openFile(path, info.Size(), readOnly); err == nil && !readOnly {
+			err = removeDraft(dir)
+		}
+	case !errors.Is(err, fs.ErrNotExist):
+	case readOnly:
+		return emptyBase(), nil
+	default:
+		// A crash while bbolt creates a file can leave it unreadable.
+		if f, err = createDraft(dir, 0); err == nil {
+			err = publishDraft(dir)
+		}
+	}
+	if f == nil {
+		return nil, err
+	}
+	// On success the base keeps the file open.
+	defer func() { _ = f.release() }()
+	if err != nil {
+		return nil, err
+	}
+	return f.begin()
+}
+
+// createDraft starts an empty file that is expected to reach the given size.
+func createDraft(dir string, size int64) (*file, error) {
+	if err := removeDraft(dir); err != nil {
+		return nil, err
+	}
+	return openFile(filepath.Join(dir, draftName), size, false)
+}
+
+func removeDraft(dir string) error {
+	if err := os.Remove(filepath.Join(dir, draftName)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// publishDraft durably makes the draft the backend's file.
+func publishDraft(dir string) error {
+	if err := os.Rename(filepath.Join(dir, draftName), filepath.Join(dir, fileName)); err != nil {
+		return err
+	}
+	d, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.Sync(), d.Close())
+}

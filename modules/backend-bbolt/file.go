@@ -1,0 +1,194 @@
+package bbolt
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rungkv/rung/modules/core/backend"
+)
+
+const (
+	// mapHeadroom is the least by which a file can grow while it is open.
+	mapHeadroom = 64 << 30
+	growthStep  = 1 << 20
+
+	// How full a page is left when it splits: nearly full where rows only
+	// arrive at the end, and with room to spare where they arrive anywhere.
+	appendFill = 0.97
+	insertFill = 0.6
+)
+
+// file is an open bbolt file. It closes when its last user releases it.
+type file struct {
+	db    *bolt.DB
+	os    *os.File // the database's own handle, which follows a rename
+	users atomic.Int32
+}
+
+// openFile opens a file of about the given size, with one user.
+func openFile(path string, size int64, readOnly bool) (_ *file, err error) {
+	f := new(file)
+	defer func() {
+		if err != nil && f.os != nil {
+			_ = f.os.Close() // bbolt has done so, unless it panicked
+		}
+	}()
+	defer catch(&err)
+	// Reading past the end of a truncated file is a fault.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+
+	mapSize := int(min(2*size+mapHeadroom, math.MaxInt/2))
+	f.db, err = bolt.Open(path, 0o600, &bolt.Options{
+		ReadOnly:        readOnly,
+		Timeout:         100 * time.Millisecond,
+		InitialMmapSize: mapSize,
+		MaxSize:         mapSize - growthStep,
+		FreelistType:    bolt.FreelistMapType,
+		PreLoadFreelist: true,
+		OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
+			f.os, err = os.OpenFile(name, flag, mode)
+			return f.os, err
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	f.db.AllocSize = growthStep
+	f.users.Store(1)
+	return f, nil
+}
+
+func (f *file) release() error {
+	if f.users.Add(-1) > 0 {
+		return nil
+	}
+	return f.db.Close()
+}
+
+// write applies rows, which are in order, in one synced transaction.
+func (f *file) write(rows []*row) (err error) {
+	if len(rows) == 0 {
+		return nil
+	}
+	defer catch(&err)
+	return f.db.Update(func(tx *bolt.Tx) error {
+		for rest := rows; len(rest) > 0; {
+			n := 1
+			for n < len(rest) && rest[n].table == rest[0].table {
+				n++
+			}
+			if err := writeTable(tx, rest[:n]); err != nil {
+				return err
+			}
+			rest = rest[n:]
+		}
+		return nil
+	})
+}
+
+func writeTable(tx *bolt.Tx, rows []*row) error {
+	bucket, err := tx.CreateBucketIfNotExists([]byte{byte(rows[0].table)})
+	if err != nil {
+		return err
+	}
+	last, _ := bucket.Cursor().Last()
+	appended, inserted := 0, 0
+	for _, r := range rows {
+		switch {
+		case r.deleted:
+			err = bucket.Delete(r.key)
+		case bytes.Compare(r.key, last) > 0:
+			appended++
+			err = bucket.Put(r.key, r.value)
+		default:
+			inserted++
+			err = bucket.Put(r.key, r.value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	bucket.FillPercent = insertFill
+	if appended > inserted {
+		bucket.FillPercent = appendFill
+	}
+	return nil
+}
+
+// base is a read transaction, which ends when its last user releases it. Its
+// users share it: reading changes nothing in it but atomic counters.
+type base struct {
+	file    *file // nil in the base of an empty, read-only directory
+	tx      *bolt.Tx
+	buckets [math.MaxUint8 + 1]*bolt.Bucket // nil for a table never written
+	size    backend.Size
+	users   atomic.Int32
+}
+
+func emptyBase() *base { return new(base).share() }
+
+// begin returns the file's present content, with one user.
+func (f *file) begin() (*base, error) {
+	tx, err := f.db.Begin(false)
+	if err != nil {
+		return nil, err
+	}
+	f.users.Add(1)
+	b := &base{file: f, tx: tx}
+	b.share()
+	if err := b.survey(); err != nil {
+		return nil, errors.Join(err, b.release())
+	}
+	return b, nil
+}
+
+// survey finds the base's size and buckets.
+func (b *base) survey() (err error) {
+	defer catch(&err)
+	info, err := b.file.os.Stat()
+	if err != nil {
+		return err
+	}
+	if info.Size() < b.tx.Size() {
+		return corrupt(fmt.Sprintf("it has %d of its %d bytes", info.Size(), b.tx.Size()))
+	}
+	stats := b.file.db.Stats()
+	free := int64(stats.FreePageN+stats.PendingPageN) * int64(b.file.db.Info().PageSize)
+	b.size = backend.Size{Allocated: info.Size(), InUse: b.tx.Size() - free}
+	return b.tx.ForEach(func(name []byte, bucket *bolt.Bucket) error {
+		if len(name) != 1 {
+			return corrupt(fmt.Sprintf("bucket %q is not a table", name))
+		}
+		b.buckets[name[0]] = bucket
+		return nil
+	})
+}
+
+func (b *base) share() *base {
+	b.users.Add(1)
+	return b
+}
+
+func (b *base) release() error {
+	if b.users.Add(-1) > 0 || b.file == nil {
+		return nil
+	}
+	return errors.Join(b.tx.Rollback(), b.file.release())
+}
+
+func (b *base) get(t backend.Table, key []byte) (value []byte, found bool, err error) {
+	if b.buckets[t] == nil {
+		return nil, false, nil
+	}
+	defer catch(&err)
+	value = b.buckets[t].Get(key)
+	return bytes.Clone(value), value != nil, nil
+}
