@@ -9,34 +9,34 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/coreos/go-semver/semver"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
 )
 
 // first is the release that every binary and every cluster can express.
-var first = sync.OnceValue(func() semver.Version {
+var first = sync.OnceValue(func() version.Version {
 	return Since(new(recordpb.Entry).ProtoReflect().Descriptor().Fields().Get(0))
 })
 
 // Since returns the release that introduced a field of package recordpb. It
 // panics if the field does not say, which a test rules out.
-func Since(field protoreflect.FieldDescriptor) semver.Version {
+func Since(field protoreflect.FieldDescriptor) version.Version {
 	text, _ := proto.GetExtension(field.Options(), recordpb.E_Since).(string)
-	v, err := semver.NewVersion(text)
+	v, err := version.Parse(text)
 	if err != nil {
 		panic(fmt.Sprintf("field %s has no valid \"since\" option: %v", field.FullName(), err))
 	}
-	return *v
+	return v
 }
 
 // laterField is a field that came after the first release, or that leads to
 // one that did.
 type laterField struct {
 	field protoreflect.FieldDescriptor
-	since semver.Version
+	since version.Version
 	below []laterField
 }
 
@@ -53,7 +53,7 @@ func prune(message protoreflect.MessageDescriptor) (later []laterField) {
 		if inner := f.field.Message(); inner != nil && inner.ParentFile().Package() == message.ParentFile().Package() {
 			f.below = prune(inner)
 		}
-		if first().LessThan(f.since) || len(f.below) > 0 {
+		if first().Less(f.since) || len(f.below) > 0 {
 			later = append(later, f)
 		}
 	}
@@ -61,18 +61,18 @@ func prune(message protoreflect.MessageDescriptor) (later []laterField) {
 }
 
 // Needs returns the lowest release that can express c.
-func Needs(c *recordpb.Command) semver.Version {
+func Needs(c *recordpb.Command) version.Version {
 	needs := first()
 	raise(&needs, c.ProtoReflect(), laterFields())
 	return needs
 }
 
-func raise(needs *semver.Version, m protoreflect.Message, later []laterField) {
+func raise(needs *version.Version, m protoreflect.Message, later []laterField) {
 	for _, f := range later {
 		if !m.Has(f.field) {
 			continue
 		}
-		if needs.LessThan(f.since) {
+		if needs.Less(f.since) {
 			*needs = f.since
 		}
 		switch {

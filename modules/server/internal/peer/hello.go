@@ -5,9 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/coreos/go-semver/semver"
-
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/version"
 )
 
 // ErrRemoved is another member's word that this one is no longer in the cluster.
@@ -20,9 +19,8 @@ type Hello struct {
 	URLs      []string       `json:"urls"`
 	Consensus consensus.Name `json:"consensus"`
 
-	// Oldest and Newest are the cluster versions that its binary can serve.
-	Oldest semver.Version `json:"oldest"`
-	Newest semver.Version `json:"newest"`
+	// Range holds the cluster versions that its binary can serve.
+	version.Range
 	// Strict is --version-skew=none.
 	Strict bool `json:"strict,omitempty"`
 
@@ -55,10 +53,10 @@ func (h Hello) disagreement(other Hello) error {
 	case h.Mark != other.Mark:
 		return fmt.Errorf("members %s and %s have been through different offline migrations (%q and %q); stop the cluster and run the same \"rung migrate\" on every member",
 			h.Member, other.Member, h.Mark, other.Mark)
-	case h.Newest.LessThan(other.Oldest) || other.Newest.LessThan(h.Oldest):
-		return fmt.Errorf("member %s serves versions %s to %s and member %s serves %s to %s; go through a release that overlaps both",
-			h.Member, h.Oldest, h.Newest, other.Member, other.Oldest, other.Newest)
-	case (h.Strict || other.Strict) && !h.Newest.Equal(other.Newest):
+	case !h.Overlaps(other.Range):
+		return fmt.Errorf("member %s serves versions %s and member %s serves %s; go through a release that overlaps both",
+			h.Member, h.Range, other.Member, other.Range)
+	case (h.Strict || other.Strict) && h.Newest != other.Newest:
 		return fmt.Errorf("member %s runs %s and member %s runs %s, and --version-skew=none forbids a mixed cluster",
 			h.Member, h.Newest, other.Member, other.Newest)
 	}

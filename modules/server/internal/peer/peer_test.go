@@ -14,13 +14,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coreos/go-semver/semver"
-
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/version"
 )
 
 func hello(id consensus.ID) Hello {
-	return Hello{Cluster: 7, Member: id, Consensus: "raft", Oldest: *semver.New("3.4.0"), Newest: *semver.New("3.6.0")}
+	return Hello{Cluster: 7, Member: id, Consensus: "raft", Range: version.Range{Oldest: version.MustParse("3.4.0"), Newest: version.MustParse("3.6.0")}}
 }
 
 type testMember struct {
@@ -168,12 +167,12 @@ func TestARemovedMemberIsTold(t *testing.T) {
 
 func TestWhoMayConnect(t *testing.T) {
 	for refusal, change := range map[string]func(*Hello){
-		"":                    func(h *Hello) { h.Oldest, h.Newest = *semver.New("3.6.0"), *semver.New("3.7.0") },
+		"":                    func(h *Hello) { h.Oldest, h.Newest = version.MustParse("3.6.0"), version.MustParse("3.7.0") },
 		"cluster ID mismatch": func(h *Hello) { h.Cluster++ },
 		"backup and restore":  func(h *Hello) { h.Consensus = "other" },
 		"rung migrate":        func(h *Hello) { h.Mark = "once" },
-		"overlaps both":       func(h *Hello) { h.Oldest, h.Newest = *semver.New("3.7.0"), *semver.New("3.7.0") },
-		"--version-skew=none": func(h *Hello) { h.Strict, h.Newest = true, *semver.New("3.5.0") },
+		"overlaps both":       func(h *Hello) { h.Oldest, h.Newest = version.MustParse("3.7.0"), version.MustParse("3.7.0") },
+		"--version-skew=none": func(h *Hello) { h.Strict, h.Newest = true, version.MustParse("3.5.0") },
 		"belongs to member 3": func(h *Hello) { h.Member = 3 },
 	} {
 		other := hello(2)

@@ -6,12 +6,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/coreos/go-semver/semver"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/command"
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
 )
@@ -24,7 +24,7 @@ type Config struct {
 	Leadership *Leadership
 	// Transport carries entries to the leader. An empty message is its refusal.
 	Transport      consensus.Transport
-	ClusterVersion func() semver.Version
+	ClusterVersion func() version.Version
 
 	// Resend is how long an entry may go unanswered under one leader before it
 	// is presumed lost, and Timeout how long a command may wait in all.

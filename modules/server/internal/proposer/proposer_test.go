@@ -8,11 +8,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/coreos/go-semver/semver"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/command"
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
 )
@@ -61,7 +61,9 @@ func (w *wiretap) expect(want ...sent) {
 	for len(w.entries) > 0 {
 		got = append(got, <-w.entries)
 	}
-	same := func(a, b sent) bool { return a.to == b.to && a.floor == b.floor && slices.Equal(a.sequences, b.sequences) }
+	same := func(a, b sent) bool {
+		return a.to == b.to && a.floor == b.floor && slices.Equal(a.sequences, b.sequences)
+	}
 	if !slices.EqualFunc(got, want, same) {
 		w.t.Fatalf("sent %v, want %v", got, want)
 	}
@@ -72,7 +74,7 @@ func start(t *testing.T) (*Proposer, *Leadership, *wiretap) {
 	leadership := new(Leadership)
 	p := New(Config{
 		Self: self, Boot: 1, Leadership: leadership, Transport: w, Resend: resend, Timeout: timeout,
-		ClusterVersion: func() semver.Version { return semver.Version{Major: 3, Minor: 4} },
+		ClusterVersion: func() version.Version { return version.MustParse("3.4") },
 	})
 	go p.Run(t.Context(), w)
 	return p, leadership, w
