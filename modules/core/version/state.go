@@ -8,7 +8,8 @@ import (
 )
 
 // State is the replicated state of the negotiation. It is never modified: a
-// transition returns a new one, or the old one with an error.
+// transition takes the index of its log entry and returns a new state, or the
+// old one with an error.
 type State struct {
 	// Cluster decides which features are on. It is zero until the first
 	// leader has set it.
@@ -19,13 +20,16 @@ type State struct {
 	Downgrading bool
 	// Raise is the open raise, if any.
 	Raise Raise
+	// LastRaise is the newest name given to a raise.
+	LastRaise consensus.Index
 	// Members is sorted by ID.
 	Members []Member
 }
 
 // Raise is an attempt to lift the cluster version. The zero value means none.
 type Raise struct {
-	// Name is the index of the entry that opened it.
+	// Name is the index of the entry that opened it. One entry may carry many
+	// transitions, so a name that is taken gives way to the next number.
 	Name   consensus.Index
 	Target Version
 }

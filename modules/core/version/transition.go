@@ -18,11 +18,6 @@ var (
 	ErrDowngrading  = errors.New("a downgrade to another release is in progress")
 )
 
-// Every transition takes the index of the log entry that carries it. An entry
-// may carry several, and so open two raises with one name and target. The host
-// therefore passes an index that is unique to the transition or, equivalently,
-// never lets a member act on a state from the middle of an entry.
-
 // Initialize sets the first cluster version. Later calls change nothing.
 func (s State) Initialize(at consensus.Index, v Version) State {
 	if s.Cluster.IsZero() {
@@ -175,7 +170,8 @@ func (s State) settle(at consensus.Index) State {
 		s = s.abandon()
 	case s.Raise.Target != target:
 		s = s.abandon()
-		s.Raise = Raise{Name: at, Target: target}
+		s.LastRaise = max(at, s.LastRaise+1)
+		s.Raise = Raise{Name: s.LastRaise, Target: target}
 	case s.all(func(m Member) bool { return m.Promised }):
 		s = s.abandon()
 		s.Cluster = target

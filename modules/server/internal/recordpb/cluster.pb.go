@@ -21,9 +21,30 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// ClusterCommand changes the members or the cluster's version.
+// ClusterCommand changes the members or the cluster's version. Versions are
+// text, such as "3.6.0", so that any release can read those of any other.
 type ClusterCommand struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The member that the command is about, if it is about one.
+	Member uint64 `protobuf:"fixed64,1,opt,name=member,proto3" json:"member,omitempty"`
+	// The proposer's Cluster.generation. A step of the negotiation from before
+	// an offline migration has no effect after it.
+	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Types that are valid to be assigned to Op:
+	//
+	//	*ClusterCommand_Add
+	//	*ClusterCommand_Remove
+	//	*ClusterCommand_Update
+	//	*ClusterCommand_Promote
+	//	*ClusterCommand_Join
+	//	*ClusterCommand_Announce
+	//	*ClusterCommand_Initialize
+	//	*ClusterCommand_Promise
+	//	*ClusterCommand_Hold
+	//	*ClusterCommand_Downgrade
+	//	*ClusterCommand_Migrated
+	//	*ClusterCommand_Cancel
+	Op            isClusterCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -58,12 +79,943 @@ func (*ClusterCommand) Descriptor() ([]byte, []int) {
 	return file_recordpb_cluster_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *ClusterCommand) GetMember() uint64 {
+	if x != nil {
+		return x.Member
+	}
+	return 0
+}
+
+func (x *ClusterCommand) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *ClusterCommand) GetOp() isClusterCommand_Op {
+	if x != nil {
+		return x.Op
+	}
+	return nil
+}
+
+func (x *ClusterCommand) GetAdd() *MemberAdd {
+	if x != nil {
+		if x, ok := x.Op.(*ClusterCommand_Add); ok {
+			return x.Add
+		}
+	}
+	return nil
+}
+
+func (x *ClusterCommand) GetRemove() *MemberRemove {
+	if x != nil {
+		if x, ok := x.Op.(*ClusterCommand_Remove); ok {
+			return x.Remove
+		}
+	}
+	return nil
+}
+
+func (x *ClusterCommand) GetUpdate() *MemberUpdate {
+	if x != nil {
+		if x, ok := x.Op.(*ClusterCommand_Update); ok {
+			return x.Update
+		}
+	}
+	return nil
+}
+
+func (x *ClusterCommand) GetPromote() *MemberPromote {
+	if x != nil {
+		if x, ok := x.Op.(*ClusterCommand_Promote); ok {
+			return x.Promote
+		}
+	}
+	return nil
+}
+
+func (x *ClusterCommand) GetJoin() *VersionRange {
+	if x != nil {
+		if x, ok := x.Op.(*ClusterCommand_Join); ok {
+			return x.Join
+		}
+	}
+	return nil
+}
+
+func (x *ClusterCommand) GetAnnounce() *MemberAnnounce {
+	if x != nil {
+		if x, ok := x.Op.(*ClusterCommand_Announce); ok {
+			return x.Announce
+		}
+	}
+	return nil
+}
+
+func (x *ClusterCommand) GetInitialize() string {
+	if x != nil {
+		if x, ok := x.Op.(*ClusterCommand_Initialize); ok {
+			return x.Initialize
+		}
+	}
+	return ""
+}
+
+func (x *ClusterCommand) GetPromise() *VersionStep {
+	if x != nil {
+		if x, ok := x.Op.(*ClusterCommand_Promise); ok {
+			return x.Promise
+		}
+	}
+	return nil
+}
+
+func (x *ClusterCommand) GetHold() bool {
+	if x != nil {
+		if x, ok := x.Op.(*ClusterCommand_Hold); ok {
+			return x.Hold
+		}
+	}
+	return false
+}
+
+func (x *ClusterCommand) GetDowngrade() string {
+	if x != nil {
+		if x, ok := x.Op.(*ClusterCommand_Downgrade); ok {
+			return x.Downgrade
+		}
+	}
+	return ""
+}
+
+func (x *ClusterCommand) GetMigrated() *VersionStep {
+	if x != nil {
+		if x, ok := x.Op.(*ClusterCommand_Migrated); ok {
+			return x.Migrated
+		}
+	}
+	return nil
+}
+
+func (x *ClusterCommand) GetCancel() *DowngradeCancel {
+	if x != nil {
+		if x, ok := x.Op.(*ClusterCommand_Cancel); ok {
+			return x.Cancel
+		}
+	}
+	return nil
+}
+
+type isClusterCommand_Op interface {
+	isClusterCommand_Op()
+}
+
+type ClusterCommand_Add struct {
+	Add *MemberAdd `protobuf:"bytes,3,opt,name=add,proto3,oneof"`
+}
+
+type ClusterCommand_Remove struct {
+	Remove *MemberRemove `protobuf:"bytes,4,opt,name=remove,proto3,oneof"`
+}
+
+type ClusterCommand_Update struct {
+	Update *MemberUpdate `protobuf:"bytes,5,opt,name=update,proto3,oneof"`
+}
+
+type ClusterCommand_Promote struct {
+	Promote *MemberPromote `protobuf:"bytes,6,opt,name=promote,proto3,oneof"`
+}
+
+type ClusterCommand_Join struct {
+	// The range of a member that asks for its first snapshot.
+	Join *VersionRange `protobuf:"bytes,7,opt,name=join,proto3,oneof"`
+}
+
+type ClusterCommand_Announce struct {
+	Announce *MemberAnnounce `protobuf:"bytes,8,opt,name=announce,proto3,oneof"`
+}
+
+type ClusterCommand_Initialize struct {
+	// The first cluster version.
+	Initialize string `protobuf:"bytes,9,opt,name=initialize,proto3,oneof"`
+}
+
+type ClusterCommand_Promise struct {
+	// Names a raise.
+	Promise *VersionStep `protobuf:"bytes,10,opt,name=promise,proto3,oneof"`
+}
+
+type ClusterCommand_Hold struct {
+	// True holds the cluster version, and false finalizes.
+	Hold bool `protobuf:"varint,11,opt,name=hold,proto3,oneof"`
+}
+
+type ClusterCommand_Downgrade struct {
+	// The target of a downgrade.
+	Downgrade string `protobuf:"bytes,12,opt,name=downgrade,proto3,oneof"`
+}
+
+type ClusterCommand_Migrated struct {
+	// Names the downgrade that the member has completed.
+	Migrated *VersionStep `protobuf:"bytes,13,opt,name=migrated,proto3,oneof"`
+}
+
+type ClusterCommand_Cancel struct {
+	Cancel *DowngradeCancel `protobuf:"bytes,14,opt,name=cancel,proto3,oneof"`
+}
+
+func (*ClusterCommand_Add) isClusterCommand_Op() {}
+
+func (*ClusterCommand_Remove) isClusterCommand_Op() {}
+
+func (*ClusterCommand_Update) isClusterCommand_Op() {}
+
+func (*ClusterCommand_Promote) isClusterCommand_Op() {}
+
+func (*ClusterCommand_Join) isClusterCommand_Op() {}
+
+func (*ClusterCommand_Announce) isClusterCommand_Op() {}
+
+func (*ClusterCommand_Initialize) isClusterCommand_Op() {}
+
+func (*ClusterCommand_Promise) isClusterCommand_Op() {}
+
+func (*ClusterCommand_Hold) isClusterCommand_Op() {}
+
+func (*ClusterCommand_Downgrade) isClusterCommand_Op() {}
+
+func (*ClusterCommand_Migrated) isClusterCommand_Op() {}
+
+func (*ClusterCommand_Cancel) isClusterCommand_Op() {}
+
+// MemberAdd adds a member under a new ID.
+type MemberAdd struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	PeerUrls []string               `protobuf:"bytes,1,rep,name=peer_urls,json=peerUrls,proto3" json:"peer_urls,omitempty"`
+	Learner  bool                   `protobuf:"varint,2,opt,name=learner,proto3" json:"learner,omitempty"`
+	// The proposer's limit on the number of learners.
+	MaxLearners   uint32 `protobuf:"varint,3,opt,name=max_learners,json=maxLearners,proto3" json:"max_learners,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemberAdd) Reset() {
+	*x = MemberAdd{}
+	mi := &file_recordpb_cluster_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemberAdd) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemberAdd) ProtoMessage() {}
+
+func (x *MemberAdd) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_cluster_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemberAdd.ProtoReflect.Descriptor instead.
+func (*MemberAdd) Descriptor() ([]byte, []int) {
+	return file_recordpb_cluster_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *MemberAdd) GetPeerUrls() []string {
+	if x != nil {
+		return x.PeerUrls
+	}
+	return nil
+}
+
+func (x *MemberAdd) GetLearner() bool {
+	if x != nil {
+		return x.Learner
+	}
+	return false
+}
+
+func (x *MemberAdd) GetMaxLearners() uint32 {
+	if x != nil {
+		return x.MaxLearners
+	}
+	return 0
+}
+
+// MemberRemove removes a member for good.
+type MemberRemove struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemberRemove) Reset() {
+	*x = MemberRemove{}
+	mi := &file_recordpb_cluster_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemberRemove) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemberRemove) ProtoMessage() {}
+
+func (x *MemberRemove) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_cluster_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemberRemove.ProtoReflect.Descriptor instead.
+func (*MemberRemove) Descriptor() ([]byte, []int) {
+	return file_recordpb_cluster_proto_rawDescGZIP(), []int{2}
+}
+
+// MemberUpdate replaces a member's peer URLs.
+type MemberUpdate struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	PeerUrls      []string               `protobuf:"bytes,1,rep,name=peer_urls,json=peerUrls,proto3" json:"peer_urls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemberUpdate) Reset() {
+	*x = MemberUpdate{}
+	mi := &file_recordpb_cluster_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemberUpdate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemberUpdate) ProtoMessage() {}
+
+func (x *MemberUpdate) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_cluster_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemberUpdate.ProtoReflect.Descriptor instead.
+func (*MemberUpdate) Descriptor() ([]byte, []int) {
+	return file_recordpb_cluster_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *MemberUpdate) GetPeerUrls() []string {
+	if x != nil {
+		return x.PeerUrls
+	}
+	return nil
+}
+
+// MemberPromote turns a learner into a voter.
+type MemberPromote struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemberPromote) Reset() {
+	*x = MemberPromote{}
+	mi := &file_recordpb_cluster_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemberPromote) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemberPromote) ProtoMessage() {}
+
+func (x *MemberPromote) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_cluster_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemberPromote.ProtoReflect.Descriptor instead.
+func (*MemberPromote) Descriptor() ([]byte, []int) {
+	return file_recordpb_cluster_proto_rawDescGZIP(), []int{4}
+}
+
+// MemberAnnounce is what a member says of itself at each start.
+type MemberAnnounce struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Range         *VersionRange          `protobuf:"bytes,1,opt,name=range,proto3" json:"range,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	ClientUrls    []string               `protobuf:"bytes,3,rep,name=client_urls,json=clientUrls,proto3" json:"client_urls,omitempty"`
+	Backend       string                 `protobuf:"bytes,4,opt,name=backend,proto3" json:"backend,omitempty"`
+	Consensus     string                 `protobuf:"bytes,5,opt,name=consensus,proto3" json:"consensus,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemberAnnounce) Reset() {
+	*x = MemberAnnounce{}
+	mi := &file_recordpb_cluster_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemberAnnounce) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemberAnnounce) ProtoMessage() {}
+
+func (x *MemberAnnounce) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_cluster_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemberAnnounce.ProtoReflect.Descriptor instead.
+func (*MemberAnnounce) Descriptor() ([]byte, []int) {
+	return file_recordpb_cluster_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *MemberAnnounce) GetRange() *VersionRange {
+	if x != nil {
+		return x.Range
+	}
+	return nil
+}
+
+func (x *MemberAnnounce) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *MemberAnnounce) GetClientUrls() []string {
+	if x != nil {
+		return x.ClientUrls
+	}
+	return nil
+}
+
+func (x *MemberAnnounce) GetBackend() string {
+	if x != nil {
+		return x.Backend
+	}
+	return ""
+}
+
+func (x *MemberAnnounce) GetConsensus() string {
+	if x != nil {
+		return x.Consensus
+	}
+	return ""
+}
+
+// DowngradeCancel ends a downgrade.
+type DowngradeCancel struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DowngradeCancel) Reset() {
+	*x = DowngradeCancel{}
+	mi := &file_recordpb_cluster_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DowngradeCancel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DowngradeCancel) ProtoMessage() {}
+
+func (x *DowngradeCancel) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_cluster_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DowngradeCancel.ProtoReflect.Descriptor instead.
+func (*DowngradeCancel) Descriptor() ([]byte, []int) {
+	return file_recordpb_cluster_proto_rawDescGZIP(), []int{6}
+}
+
+// VersionRange is the cluster versions that a binary serves.
+type VersionRange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Oldest        string                 `protobuf:"bytes,1,opt,name=oldest,proto3" json:"oldest,omitempty"`
+	Newest        string                 `protobuf:"bytes,2,opt,name=newest,proto3" json:"newest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VersionRange) Reset() {
+	*x = VersionRange{}
+	mi := &file_recordpb_cluster_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VersionRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VersionRange) ProtoMessage() {}
+
+func (x *VersionRange) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_cluster_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VersionRange.ProtoReflect.Descriptor instead.
+func (*VersionRange) Descriptor() ([]byte, []int) {
+	return file_recordpb_cluster_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *VersionRange) GetOldest() string {
+	if x != nil {
+		return x.Oldest
+	}
+	return ""
+}
+
+func (x *VersionRange) GetNewest() string {
+	if x != nil {
+		return x.Newest
+	}
+	return ""
+}
+
+// VersionStep is a raise or a downgrade: its entry and its target.
+type VersionStep struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Index         uint64                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	Target        string                 `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VersionStep) Reset() {
+	*x = VersionStep{}
+	mi := &file_recordpb_cluster_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VersionStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VersionStep) ProtoMessage() {}
+
+func (x *VersionStep) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_cluster_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VersionStep.ProtoReflect.Descriptor instead.
+func (*VersionStep) Descriptor() ([]byte, []int) {
+	return file_recordpb_cluster_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *VersionStep) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *VersionStep) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+// Cluster is the stored membership and version state.
+type Cluster struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Sorted by ID.
+	Members []*ClusterMember `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	// Ascending.
+	Removed []uint64 `protobuf:"fixed64,3,rep,packed,name=removed,proto3" json:"removed,omitempty"`
+	// Empty until the first leader has set it.
+	Version     string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
+	Held        bool   `protobuf:"varint,5,opt,name=held,proto3" json:"held,omitempty"`
+	Downgrading bool   `protobuf:"varint,6,opt,name=downgrading,proto3" json:"downgrading,omitempty"`
+	// Absent unless a raise is open.
+	Raise     *VersionStep `protobuf:"bytes,7,opt,name=raise,proto3" json:"raise,omitempty"`
+	LastRaise uint64       `protobuf:"varint,8,opt,name=last_raise,json=lastRaise,proto3" json:"last_raise,omitempty"`
+	// Counts offline migrations.
+	Generation    uint64 `protobuf:"varint,9,opt,name=generation,proto3" json:"generation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cluster) Reset() {
+	*x = Cluster{}
+	mi := &file_recordpb_cluster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cluster) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cluster) ProtoMessage() {}
+
+func (x *Cluster) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_cluster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
+func (*Cluster) Descriptor() ([]byte, []int) {
+	return file_recordpb_cluster_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Cluster) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Cluster) GetMembers() []*ClusterMember {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *Cluster) GetRemoved() []uint64 {
+	if x != nil {
+		return x.Removed
+	}
+	return nil
+}
+
+func (x *Cluster) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Cluster) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
+func (x *Cluster) GetDowngrading() bool {
+	if x != nil {
+		return x.Downgrading
+	}
+	return false
+}
+
+func (x *Cluster) GetRaise() *VersionStep {
+	if x != nil {
+		return x.Raise
+	}
+	return nil
+}
+
+func (x *Cluster) GetLastRaise() uint64 {
+	if x != nil {
+		return x.LastRaise
+	}
+	return 0
+}
+
+func (x *Cluster) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+// ClusterMember is one member as it is stored.
+type ClusterMember struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Id         uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name       string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	PeerUrls   []string               `protobuf:"bytes,3,rep,name=peer_urls,json=peerUrls,proto3" json:"peer_urls,omitempty"`
+	ClientUrls []string               `protobuf:"bytes,4,rep,name=client_urls,json=clientUrls,proto3" json:"client_urls,omitempty"`
+	Learner    bool                   `protobuf:"varint,5,opt,name=learner,proto3" json:"learner,omitempty"`
+	// It has announced itself at least once.
+	Started   bool   `protobuf:"varint,6,opt,name=started,proto3" json:"started,omitempty"`
+	Backend   string `protobuf:"bytes,7,opt,name=backend,proto3" json:"backend,omitempty"`
+	Consensus string `protobuf:"bytes,8,opt,name=consensus,proto3" json:"consensus,omitempty"`
+	// Absent while unknown.
+	Range         *VersionRange `protobuf:"bytes,9,opt,name=range,proto3" json:"range,omitempty"`
+	Waiting       bool          `protobuf:"varint,10,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	Promised      bool          `protobuf:"varint,11,opt,name=promised,proto3" json:"promised,omitempty"`
+	Migrating     uint64        `protobuf:"varint,12,opt,name=migrating,proto3" json:"migrating,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterMember) Reset() {
+	*x = ClusterMember{}
+	mi := &file_recordpb_cluster_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterMember) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterMember) ProtoMessage() {}
+
+func (x *ClusterMember) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_cluster_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterMember.ProtoReflect.Descriptor instead.
+func (*ClusterMember) Descriptor() ([]byte, []int) {
+	return file_recordpb_cluster_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ClusterMember) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *ClusterMember) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ClusterMember) GetPeerUrls() []string {
+	if x != nil {
+		return x.PeerUrls
+	}
+	return nil
+}
+
+func (x *ClusterMember) GetClientUrls() []string {
+	if x != nil {
+		return x.ClientUrls
+	}
+	return nil
+}
+
+func (x *ClusterMember) GetLearner() bool {
+	if x != nil {
+		return x.Learner
+	}
+	return false
+}
+
+func (x *ClusterMember) GetStarted() bool {
+	if x != nil {
+		return x.Started
+	}
+	return false
+}
+
+func (x *ClusterMember) GetBackend() string {
+	if x != nil {
+		return x.Backend
+	}
+	return ""
+}
+
+func (x *ClusterMember) GetConsensus() string {
+	if x != nil {
+		return x.Consensus
+	}
+	return ""
+}
+
+func (x *ClusterMember) GetRange() *VersionRange {
+	if x != nil {
+		return x.Range
+	}
+	return nil
+}
+
+func (x *ClusterMember) GetWaiting() bool {
+	if x != nil {
+		return x.Waiting
+	}
+	return false
+}
+
+func (x *ClusterMember) GetPromised() bool {
+	if x != nil {
+		return x.Promised
+	}
+	return false
+}
+
+func (x *ClusterMember) GetMigrating() uint64 {
+	if x != nil {
+		return x.Migrating
+	}
+	return 0
+}
+
 var File_recordpb_cluster_proto protoreflect.FileDescriptor
 
 const file_recordpb_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x16recordpb/cluster.proto\x12\vrung.record\"\x10\n" +
-	"\x0eClusterCommandB9Z7github.com/rungkv/rung/modules/server/internal/recordpbb\x06proto3"
+	"\x16recordpb/cluster.proto\x12\vrung.record\x1a\x14recordpb/since.proto\"\xa0\x06\n" +
+	"\x0eClusterCommand\x12!\n" +
+	"\x06member\x18\x01 \x01(\x06B\t\xa2\x9f\x19\x053.4.0R\x06member\x12)\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\n" +
+	"generation\x125\n" +
+	"\x03add\x18\x03 \x01(\v2\x16.rung.record.MemberAddB\t\xa2\x9f\x19\x053.4.0H\x00R\x03add\x12>\n" +
+	"\x06remove\x18\x04 \x01(\v2\x19.rung.record.MemberRemoveB\t\xa2\x9f\x19\x053.4.0H\x00R\x06remove\x12>\n" +
+	"\x06update\x18\x05 \x01(\v2\x19.rung.record.MemberUpdateB\t\xa2\x9f\x19\x053.4.0H\x00R\x06update\x12A\n" +
+	"\apromote\x18\x06 \x01(\v2\x1a.rung.record.MemberPromoteB\t\xa2\x9f\x19\x053.4.0H\x00R\apromote\x12:\n" +
+	"\x04join\x18\a \x01(\v2\x19.rung.record.VersionRangeB\t\xa2\x9f\x19\x053.4.0H\x00R\x04join\x12D\n" +
+	"\bannounce\x18\b \x01(\v2\x1b.rung.record.MemberAnnounceB\t\xa2\x9f\x19\x053.4.0H\x00R\bannounce\x12+\n" +
+	"\n" +
+	"initialize\x18\t \x01(\tB\t\xa2\x9f\x19\x053.4.0H\x00R\n" +
+	"initialize\x12?\n" +
+	"\apromise\x18\n" +
+	" \x01(\v2\x18.rung.record.VersionStepB\t\xa2\x9f\x19\x053.4.0H\x00R\apromise\x12\x1f\n" +
+	"\x04hold\x18\v \x01(\bB\t\xa2\x9f\x19\x053.4.0H\x00R\x04hold\x12)\n" +
+	"\tdowngrade\x18\f \x01(\tB\t\xa2\x9f\x19\x053.4.0H\x00R\tdowngrade\x12A\n" +
+	"\bmigrated\x18\r \x01(\v2\x18.rung.record.VersionStepB\t\xa2\x9f\x19\x053.4.0H\x00R\bmigrated\x12A\n" +
+	"\x06cancel\x18\x0e \x01(\v2\x1c.rung.record.DowngradeCancelB\t\xa2\x9f\x19\x053.4.0H\x00R\x06cancelB\x04\n" +
+	"\x02op\"\x86\x01\n" +
+	"\tMemberAdd\x12&\n" +
+	"\tpeer_urls\x18\x01 \x03(\tB\t\xa2\x9f\x19\x053.4.0R\bpeerUrls\x12#\n" +
+	"\alearner\x18\x02 \x01(\bB\t\xa2\x9f\x19\x053.4.0R\alearner\x12,\n" +
+	"\fmax_learners\x18\x03 \x01(\rB\t\xa2\x9f\x19\x053.4.0R\vmaxLearners\"\x0e\n" +
+	"\fMemberRemove\"6\n" +
+	"\fMemberUpdate\x12&\n" +
+	"\tpeer_urls\x18\x01 \x03(\tB\t\xa2\x9f\x19\x053.4.0R\bpeerUrls\"\x0f\n" +
+	"\rMemberPromote\"\xe5\x01\n" +
+	"\x0eMemberAnnounce\x12:\n" +
+	"\x05range\x18\x01 \x01(\v2\x19.rung.record.VersionRangeB\t\xa2\x9f\x19\x053.4.0R\x05range\x12\x1d\n" +
+	"\x04name\x18\x02 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\x04name\x12*\n" +
+	"\vclient_urls\x18\x03 \x03(\tB\t\xa2\x9f\x19\x053.4.0R\n" +
+	"clientUrls\x12#\n" +
+	"\abackend\x18\x04 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\abackend\x12'\n" +
+	"\tconsensus\x18\x05 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\tconsensus\"\x11\n" +
+	"\x0fDowngradeCancel\"T\n" +
+	"\fVersionRange\x12!\n" +
+	"\x06oldest\x18\x01 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\x06oldest\x12!\n" +
+	"\x06newest\x18\x02 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\x06newest\"Q\n" +
+	"\vVersionStep\x12\x1f\n" +
+	"\x05index\x18\x01 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\x05index\x12!\n" +
+	"\x06target\x18\x02 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\x06target\"\x8b\x03\n" +
+	"\aCluster\x12\x19\n" +
+	"\x02id\x18\x01 \x01(\x06B\t\xa2\x9f\x19\x053.4.0R\x02id\x12?\n" +
+	"\amembers\x18\x02 \x03(\v2\x1a.rung.record.ClusterMemberB\t\xa2\x9f\x19\x053.4.0R\amembers\x12#\n" +
+	"\aremoved\x18\x03 \x03(\x06B\t\xa2\x9f\x19\x053.4.0R\aremoved\x12#\n" +
+	"\aversion\x18\x04 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\aversion\x12\x1d\n" +
+	"\x04held\x18\x05 \x01(\bB\t\xa2\x9f\x19\x053.4.0R\x04held\x12+\n" +
+	"\vdowngrading\x18\x06 \x01(\bB\t\xa2\x9f\x19\x053.4.0R\vdowngrading\x129\n" +
+	"\x05raise\x18\a \x01(\v2\x18.rung.record.VersionStepB\t\xa2\x9f\x19\x053.4.0R\x05raise\x12(\n" +
+	"\n" +
+	"last_raise\x18\b \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\tlastRaise\x12)\n" +
+	"\n" +
+	"generation\x18\t \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\n" +
+	"generation\"\xe6\x03\n" +
+	"\rClusterMember\x12\x19\n" +
+	"\x02id\x18\x01 \x01(\x06B\t\xa2\x9f\x19\x053.4.0R\x02id\x12\x1d\n" +
+	"\x04name\x18\x02 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\x04name\x12&\n" +
+	"\tpeer_urls\x18\x03 \x03(\tB\t\xa2\x9f\x19\x053.4.0R\bpeerUrls\x12*\n" +
+	"\vclient_urls\x18\x04 \x03(\tB\t\xa2\x9f\x19\x053.4.0R\n" +
+	"clientUrls\x12#\n" +
+	"\alearner\x18\x05 \x01(\bB\t\xa2\x9f\x19\x053.4.0R\alearner\x12#\n" +
+	"\astarted\x18\x06 \x01(\bB\t\xa2\x9f\x19\x053.4.0R\astarted\x12#\n" +
+	"\abackend\x18\a \x01(\tB\t\xa2\x9f\x19\x053.4.0R\abackend\x12'\n" +
+	"\tconsensus\x18\b \x01(\tB\t\xa2\x9f\x19\x053.4.0R\tconsensus\x12:\n" +
+	"\x05range\x18\t \x01(\v2\x19.rung.record.VersionRangeB\t\xa2\x9f\x19\x053.4.0R\x05range\x12#\n" +
+	"\awaiting\x18\n" +
+	" \x01(\bB\t\xa2\x9f\x19\x053.4.0R\awaiting\x12%\n" +
+	"\bpromised\x18\v \x01(\bB\t\xa2\x9f\x19\x053.4.0R\bpromised\x12'\n" +
+	"\tmigrating\x18\f \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\tmigratingB9Z7github.com/rungkv/rung/modules/server/internal/recordpbb\x06proto3"
 
 var (
 	file_recordpb_cluster_proto_rawDescOnce sync.Once
@@ -77,16 +1029,39 @@ func file_recordpb_cluster_proto_rawDescGZIP() []byte {
 	return file_recordpb_cluster_proto_rawDescData
 }
 
-var file_recordpb_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_recordpb_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_recordpb_cluster_proto_goTypes = []any{
-	(*ClusterCommand)(nil), // 0: rung.record.ClusterCommand
+	(*ClusterCommand)(nil),  // 0: rung.record.ClusterCommand
+	(*MemberAdd)(nil),       // 1: rung.record.MemberAdd
+	(*MemberRemove)(nil),    // 2: rung.record.MemberRemove
+	(*MemberUpdate)(nil),    // 3: rung.record.MemberUpdate
+	(*MemberPromote)(nil),   // 4: rung.record.MemberPromote
+	(*MemberAnnounce)(nil),  // 5: rung.record.MemberAnnounce
+	(*DowngradeCancel)(nil), // 6: rung.record.DowngradeCancel
+	(*VersionRange)(nil),    // 7: rung.record.VersionRange
+	(*VersionStep)(nil),     // 8: rung.record.VersionStep
+	(*Cluster)(nil),         // 9: rung.record.Cluster
+	(*ClusterMember)(nil),   // 10: rung.record.ClusterMember
 }
 var file_recordpb_cluster_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	1,  // 0: rung.record.ClusterCommand.add:type_name -> rung.record.MemberAdd
+	2,  // 1: rung.record.ClusterCommand.remove:type_name -> rung.record.MemberRemove
+	3,  // 2: rung.record.ClusterCommand.update:type_name -> rung.record.MemberUpdate
+	4,  // 3: rung.record.ClusterCommand.promote:type_name -> rung.record.MemberPromote
+	7,  // 4: rung.record.ClusterCommand.join:type_name -> rung.record.VersionRange
+	5,  // 5: rung.record.ClusterCommand.announce:type_name -> rung.record.MemberAnnounce
+	8,  // 6: rung.record.ClusterCommand.promise:type_name -> rung.record.VersionStep
+	8,  // 7: rung.record.ClusterCommand.migrated:type_name -> rung.record.VersionStep
+	6,  // 8: rung.record.ClusterCommand.cancel:type_name -> rung.record.DowngradeCancel
+	7,  // 9: rung.record.MemberAnnounce.range:type_name -> rung.record.VersionRange
+	10, // 10: rung.record.Cluster.members:type_name -> rung.record.ClusterMember
+	8,  // 11: rung.record.Cluster.raise:type_name -> rung.record.VersionStep
+	7,  // 12: rung.record.ClusterMember.range:type_name -> rung.record.VersionRange
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_recordpb_cluster_proto_init() }
@@ -94,13 +1069,28 @@ func file_recordpb_cluster_proto_init() {
 	if File_recordpb_cluster_proto != nil {
 		return
 	}
+	file_recordpb_since_proto_init()
+	file_recordpb_cluster_proto_msgTypes[0].OneofWrappers = []any{
+		(*ClusterCommand_Add)(nil),
+		(*ClusterCommand_Remove)(nil),
+		(*ClusterCommand_Update)(nil),
+		(*ClusterCommand_Promote)(nil),
+		(*ClusterCommand_Join)(nil),
+		(*ClusterCommand_Announce)(nil),
+		(*ClusterCommand_Initialize)(nil),
+		(*ClusterCommand_Promise)(nil),
+		(*ClusterCommand_Hold)(nil),
+		(*ClusterCommand_Downgrade)(nil),
+		(*ClusterCommand_Migrated)(nil),
+		(*ClusterCommand_Cancel)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_recordpb_cluster_proto_rawDesc), len(file_recordpb_cluster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   1,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
