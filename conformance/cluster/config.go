@@ -1,0 +1,93 @@
+package cluster
+
+import (
+	"strconv"
+	"time"
+)
+
+// Config describes a new cluster.
+type Config struct {
+	// Dir receives data, logs and certificates. The caller removes it.
+	Dir string
+	// Members are the founders.
+	Members []Settings
+	// Flags are given to every member, before its own.
+	Flags []string
+	// Heartbeat is Raft's heartbeat interval; the election timeout is ten
+	// times as long. Zero leaves the server's defaults.
+	Heartbeat time.Duration
+	// TLS puts mutual TLS on the client and peer ports.
+	TLS bool
+	// Auth makes Start create the user [RootUser] and enable authentication.
+	Auth bool
+	// Proxies sends peer traffic through proxies, which [Cluster.Block] needs.
+	Proxies bool
+}
+
+// Settings say how one member is started.
+type Settings struct {
+	// Name defaults to m1, m2 and so on.
+	Name   string
+	Binary Binary
+	// Backend and Consensus are left to the server if empty, as etcd needs.
+	Backend   string
+	Consensus string
+	// Flags come last, so they override any that the harness sets.
+	Flags []string
+	// Env holds extra variables, as NAME=value.
+	Env []string
+}
+
+// The credentials of a cluster with [Config.Auth].
+const (
+	RootUser     = "root"
+	RootPassword = "conformance"
+)
+
+// IdentityFlags returns the flags that place the member in its cluster. Both
+// the server and "snapshot restore" take them.
+func (m *Member) IdentityFlags() []string {
+	return []string{
+		"--name=" + m.Name,
+		"--data-dir=" + m.DataDir(),
+		"--initial-advertise-peer-urls=" + m.PeerURL(),
+		"--initial-cluster=" + m.initialCluster,
+		"--initial-cluster-token=" + m.cluster.token,
+	}
+}
+
+// Args returns the member's whole command line, without the program.
+func (m *Member) Args() []string {
+	c := m.cluster
+	args := append(m.IdentityFlags(),
+		"--initial-cluster-state="+m.initialState,
+		"--listen-peer-urls="+c.url(m.peerPort),
+		"--listen-client-urls="+m.ClientURL(),
+		"--advertise-client-urls="+m.ClientURL(),
+	)
+	if m.Backend != "" {
+		args = append(args, "--backend="+m.Backend)
+	}
+	if m.Consensus != "" {
+		args = append(args, "--consensus="+m.Consensus)
+	}
+	if heartbeat := c.config.Heartbeat.Milliseconds(); heartbeat > 0 {
+		args = append(args,
+			"--heartbeat-interval="+strconv.FormatInt(heartbeat, 10),
+			"--election-timeout="+strconv.FormatInt(10*heartbeat, 10))
+	}
+	if c.config.TLS {
+		for _, side := range []string{"--", "--peer-"} {
+			args = append(args,
+				side+"cert-file="+c.serverKeys.CertFile,
+				side+"key-file="+c.serverKeys.KeyFile,
+				side+"trusted-ca-file="+c.authority.CertFile,
+				side+"client-cert-auth=true")
+		}
+	}
+	if c.config.Auth {
+		args = append(args, "--bcrypt-cost=4")
+	}
+	args = append(args, c.config.Flags...)
+	return append(args, m.Flags...)
+}

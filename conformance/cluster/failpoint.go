@@ -1,0 +1,90 @@
+package cluster
+
+import (
+	"errors"
+	"os"
+	"syscall"
+)
+
+// Step names a point at which a server built with the "failpoints" tag can be
+// made to kill itself.
+type Step string
+
+// The steps of a raise of the cluster version.
+const (
+	RaiseOpened    Step = "raise-opened"
+	RaiseStamped   Step = "raise-stamped"
+	RaisePromised  Step = "raise-promised"
+	RaiseCommitted Step = "raise-committed"
+)
+
+// The steps of a downgrade.
+const (
+	DowngradeEnabled  Step = "downgrade-enabled"
+	MigrationBatch    Step = "migration-batch"
+	DowngradeMigrated Step = "downgrade-migrated"
+	DowngradeLogCut   Step = "downgrade-log-cut"
+	DowngradeStamped  Step = "downgrade-stamped"
+)
+
+// Steps of a running member's other work on its data.
+const (
+	CompactionBatch   Step = "compaction-batch"
+	SnapshotStaged    Step = "snapshot-staged"
+	SnapshotInstalled Step = "snapshot-installed"
+)
+
+// Steps of the offline commands.
+const (
+	OfflineBatch    Step = "offline-batch"
+	OfflineMarked   Step = "offline-marked"
+	ConvertBatch    Step = "convert-batch"
+	ConvertSwitched Step = "convert-switched"
+	RestoreBatch    Step = "restore-batch"
+)
+
+func (m *Member) failpointFile() string { return m.file(".failpoint") }
+
+// Arm makes the member, or its next offline command, die of SIGKILL when it
+// next reaches the step. That death is not a fault. The member need not be
+// running yet.
+func (m *Member) Arm(step Step) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.excuseTripLocked()
+	m.armed = true
+	return os.WriteFile(m.failpointFile(), []byte(step), 0o600)
+}
+
+// Disarm withdraws a step that has not been reached.
+func (m *Member) Disarm() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	err := os.Remove(m.failpointFile())
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	m.armed = false
+	return err
+}
+
+// Tripped reports whether the armed step has been reached. It is false again
+// once the member is started or armed.
+func (m *Member) Tripped() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.trippedLocked()
+}
+
+// The process removes the file just before it kills itself.
+func (m *Member) trippedLocked() bool {
+	_, err := os.Stat(m.failpointFile())
+	return m.armed && errors.Is(err, os.ErrNotExist)
+}
+
+// excuseTripLocked remembers a death at a failpoint before its evidence goes.
+func (m *Member) excuseTripLocked() {
+	if p := m.process; p != nil && p.Exited() && p.exit.Signal == syscall.SIGKILL && m.trippedLocked() {
+		m.mayExit = true
+	}
+}

@@ -1,0 +1,167 @@
+package load
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Kind is what an operation does.
+type Kind string
+
+// The kinds of operation. Append writes a key that nothing else ever writes.
+// The others contend for a few shared keys, the registers.
+const (
+	Append Kind = "append"
+	Put    Kind = "put"
+	Swap   Kind = "swap"
+	Delete Kind = "delete"
+	Get    Kind = "get"
+)
+
+// Outcome is what the client learned about an operation.
+type Outcome string
+
+const (
+	// Acknowledged operations took effect, once.
+	Acknowledged Outcome = "acknowledged"
+	// Failed operations certainly had no effect.
+	Failed Outcome = "failed"
+	// Unknown operations may take effect, once, at any time after their call.
+	Unknown Outcome = "unknown"
+)
+
+// Operation is one request and its answer. No two operations write the same
+// value, and the empty value stands for an absent key.
+type Operation struct {
+	Client int
+	Kind   Kind
+	Key    string
+	// Value is what an Append, Put or Swap writes.
+	Value string `json:",omitempty"`
+	// Expect is the value that a Swap requires.
+	Expect string `json:",omitempty"`
+	// Call and Return count from the start of the load.
+	Call, Return time.Duration
+	Outcome      Outcome
+	Error        string `json:",omitempty"`
+	// Seen is the value that an acknowledged Get, Swap or Delete found.
+	Seen string `json:",omitempty"`
+	// Revision is from the header of the answer.
+	Revision int64 `json:",omitempty"`
+}
+
+// Latency returns how long the client waited.
+func (o Operation) Latency() time.Duration { return o.Return - o.Call }
+
+// Wrote reports whether the operation is known to have made a new revision.
+func (o Operation) Wrote() bool {
+	switch {
+	case o.Outcome != Acknowledged || o.Kind == Get:
+		return false
+	case o.Kind == Swap:
+		return o.Seen == o.Expect
+	case o.Kind == Delete:
+		return o.Seen != ""
+	default:
+		return true
+	}
+}
+
+// String describes the operation in one line.
+func (o Operation) String() string {
+	text := fmt.Sprintf("client %d: %s %s", o.Client, o.Kind, o.Key)
+	if o.Value != "" {
+		text += fmt.Sprintf(" = %.24q", o.Value)
+	}
+	text += fmt.Sprintf(" at %v for %v: %s", o.Call.Round(time.Microsecond), o.Latency().Round(time.Microsecond), o.Outcome)
+	if o.Outcome != Acknowledged {
+		return text + ": " + o.Error
+	}
+	return text + fmt.Sprintf(" at revision %d", o.Revision)
+}
+
+// Record is a key at one revision: a row of the store or a watch event. A
+// deletion has no value and version 0.
+type Record struct {
+	Key      string
+	Value    string `json:",omitempty"`
+	Revision int64
+	Version  int64
+}
+
+// Watch is what one watcher received, in order of arrival. It was owed every
+// event from revision From to revision Through. A watcher that is cancelled by
+// a compaction goes on as a new Watch.
+type Watch struct {
+	Watcher       int
+	From, Through int64
+	Events        []Record
+	// Error says why the watch ended early, other than for a compaction.
+	Error string `json:",omitempty"`
+}
+
+// Lease is a lease with one key that the load kept alive throughout.
+type Lease struct {
+	ID  int64
+	Key string
+	// Renewals counts the answers to keep-alives.
+	Renewals int
+	// Alive says that the server still knew the lease at the end.
+	Alive bool
+}
+
+// History is all that the clients saw.
+type History struct {
+	// Operations are in order of return.
+	Operations []Operation
+	Watches    []Watch
+	Leases     []Lease
+	// Final holds the load's keys after the last operation.
+	Final []Record
+}
+
+// Summary counts a history's operations.
+type Summary struct {
+	Acknowledged, Failed, Unknown int
+	// Writes counts the acknowledged operations that made a revision.
+	Writes int
+	// The latencies cover every outcome.
+	Median, P99, Slowest time.Duration
+}
+
+// Summary counts the operations and ranks their latencies.
+func (h *History) Summary() Summary {
+	var s Summary
+	latencies := make([]time.Duration, len(h.Operations))
+	for i, op := range h.Operations {
+		latencies[i] = op.Latency()
+		s.count(op)
+	}
+	if n := len(latencies); n > 0 {
+		slices.Sort(latencies)
+		s.Median, s.P99, s.Slowest = latencies[n/2], latencies[n*99/100], latencies[n-1]
+	}
+	return s
+}
+
+func (s *Summary) count(op Operation) {
+	switch op.Outcome {
+	case Acknowledged:
+		s.Acknowledged++
+	case Failed:
+		s.Failed++
+	case Unknown:
+		s.Unknown++
+	}
+	if op.Wrote() {
+		s.Writes++
+	}
+}
+
+// String gives the summary in one line.
+func (s Summary) String() string {
+	const unit = 100 * time.Microsecond
+	return fmt.Sprintf("%d requests acknowledged (%d writes), %d failed, %d unknown; median %v, 99th percentile %v, slowest %v",
+		s.Acknowledged, s.Writes, s.Failed, s.Unknown, s.Median.Round(unit), s.P99.Round(unit), s.Slowest.Round(unit))
+}

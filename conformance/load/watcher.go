@@ -1,0 +1,69 @@
+package load
+
+import (
+	"context"
+	"slices"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// watcher follows all the load's keys on a stream of its own.
+type watcher struct {
+	load *Load
+	id   int
+	// watches is guarded by the load's mutex. The last is the current one, and
+	// its Through is the newest revision that the server has reported.
+	watches []Watch
+}
+
+func (w *watcher) current() *Watch { return &w.watches[len(w.watches)-1] }
+
+func (w *watcher) run(ctx context.Context) {
+	stream := clientv3.NewWatcher(w.load.client)
+	defer func() { _ = stream.Close() }()
+	for from := w.current().From; from != 0; {
+		from = w.follow(ctx, stream, from)
+	}
+}
+
+// follow records one watch. It returns the revision at which to go on after a
+// compaction, or 0.
+func (w *watcher) follow(ctx context.Context, stream clientv3.Watcher, from int64) int64 {
+	l := w.load
+	reason := "the watch channel was closed"
+	for reply := range stream.Watch(ctx, l.config.Prefix, clientv3.WithPrefix(), clientv3.WithRev(from)) {
+		if next := reply.CompactRevision; next != 0 {
+			l.update(func() { w.watches = append(w.watches, Watch{Watcher: w.id, From: next, Through: next - 1}) })
+			return next
+		}
+		if err := reply.Err(); err != nil {
+			reason = err.Error()
+			break
+		}
+		l.update(func() {
+			watch := w.current()
+			for _, event := range reply.Events {
+				watch.Events = append(watch.Events, l.recordOf(event.Kv))
+				watch.Through = max(watch.Through, event.Kv.ModRevision)
+			}
+		})
+	}
+	if ctx.Err() == nil {
+		l.update(func() { w.current().Error = reason })
+	}
+	return 0
+}
+
+func (l *Load) watchersReached(revision int64) bool {
+	return !slices.ContainsFunc(l.watchers, func(w *watcher) bool {
+		return w.current().Through < revision && w.current().Error == ""
+	})
+}
+
+// owed returns the watches, of which the last is owed everything through end.
+func (w *watcher) owed(end int64) []Watch {
+	watches := slices.Clone(w.watches)
+	last := &watches[len(watches)-1]
+	last.Through = max(last.Through, end)
+	return watches
+}
