@@ -13,9 +13,6 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
 )
 
-// DefaultCheckpointInterval is etcd's.
-const DefaultCheckpointInterval = 5 * time.Minute
-
 // The leader proposes at most roundSize expiries and checkpoints, then pauses,
 // so that many leases ending together do not crowd out clients' writes.
 const (
@@ -35,7 +32,7 @@ type Barrier interface {
 	Wait(ctx context.Context) error
 }
 
-// KeeperConfig is what a [Keeper] needs. Only CheckpointInterval is optional.
+// KeeperConfig is what a [Keeper] needs. Every field is required.
 type KeeperConfig struct {
 	ID       consensus.ID
 	Table    *Table
@@ -53,7 +50,7 @@ type KeeperConfig struct {
 	// Checkpoints reports whether the cluster version has lease checkpoints.
 	Checkpoints func() bool
 	// CheckpointInterval is how long a lease goes unrenewed before its time
-	// left is recorded.
+	// left is recorded. Zero switches checkpoints off.
 	CheckpointInterval time.Duration
 
 	Logger *slog.Logger
@@ -74,9 +71,6 @@ type Keeper struct {
 
 // NewKeeper returns a keeper, which does nothing until it is run.
 func NewKeeper(cfg KeeperConfig) *Keeper {
-	if cfg.CheckpointInterval <= 0 {
-		cfg.CheckpointInterval = DefaultCheckpointInterval
-	}
 	k := &Keeper{cfg: cfg, table: cfg.Table, wake: make(chan struct{}, 1)}
 	k.reign, k.endReign = context.WithCancel(context.Background())
 	return k

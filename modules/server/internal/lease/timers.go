@@ -72,7 +72,7 @@ func (ts *timers) extend(t *timer, full time.Duration, now time.Time) {
 }
 
 func (ts *timers) nextDue(t *timer, now time.Time) time.Time {
-	if checkpoint := now.Add(ts.interval); checkpoint.Before(t.deadline) {
+	if checkpoint := now.Add(ts.interval); ts.interval > 0 && checkpoint.Before(t.deadline) {
 		return checkpoint
 	}
 	return t.deadline

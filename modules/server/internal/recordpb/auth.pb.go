@@ -7,6 +7,8 @@
 package recordpb
 
 import (
+	authpb "go.etcd.io/etcd/api/v3/authpb"
+	etcdserverpb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -23,8 +25,10 @@ const (
 
 // Caller is the authenticated client behind a command.
 type Caller struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	User          string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	User  string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	// The auth revision at which the user logged in; zero for a certificate.
+	Revision      uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -66,16 +70,350 @@ func (x *Caller) GetUser() string {
 	return ""
 }
 
-// AuthCommand changes users, roles or whether they are enforced.
+func (x *Caller) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+// AuthRow is a row of the auth table.
+type AuthRow struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Row:
+	//
+	//	*AuthRow_Settings
+	//	*AuthRow_User
+	//	*AuthRow_Role
+	//	*AuthRow_Token
+	Row           isAuthRow_Row `protobuf_oneof:"row"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AuthRow) Reset() {
+	*x = AuthRow{}
+	mi := &file_recordpb_auth_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AuthRow) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AuthRow) ProtoMessage() {}
+
+func (x *AuthRow) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_auth_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AuthRow.ProtoReflect.Descriptor instead.
+func (*AuthRow) Descriptor() ([]byte, []int) {
+	return file_recordpb_auth_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *AuthRow) GetRow() isAuthRow_Row {
+	if x != nil {
+		return x.Row
+	}
+	return nil
+}
+
+func (x *AuthRow) GetSettings() *AuthSettings {
+	if x != nil {
+		if x, ok := x.Row.(*AuthRow_Settings); ok {
+			return x.Settings
+		}
+	}
+	return nil
+}
+
+func (x *AuthRow) GetUser() *AuthUser {
+	if x != nil {
+		if x, ok := x.Row.(*AuthRow_User); ok {
+			return x.User
+		}
+	}
+	return nil
+}
+
+func (x *AuthRow) GetRole() *authpb.Role {
+	if x != nil {
+		if x, ok := x.Row.(*AuthRow_Role); ok {
+			return x.Role
+		}
+	}
+	return nil
+}
+
+func (x *AuthRow) GetToken() *TokenExtension {
+	if x != nil {
+		if x, ok := x.Row.(*AuthRow_Token); ok {
+			return x.Token
+		}
+	}
+	return nil
+}
+
+type isAuthRow_Row interface {
+	isAuthRow_Row()
+}
+
+type AuthRow_Settings struct {
+	Settings *AuthSettings `protobuf:"bytes,1,opt,name=settings,proto3,oneof"`
+}
+
+type AuthRow_User struct {
+	User *AuthUser `protobuf:"bytes,2,opt,name=user,proto3,oneof"`
+}
+
+type AuthRow_Role struct {
+	Role *authpb.Role `protobuf:"bytes,3,opt,name=role,proto3,oneof"`
+}
+
+type AuthRow_Token struct {
+	Token *TokenExtension `protobuf:"bytes,4,opt,name=token,proto3,oneof"`
+}
+
+func (*AuthRow_Settings) isAuthRow_Row() {}
+
+func (*AuthRow_User) isAuthRow_Row() {}
+
+func (*AuthRow_Role) isAuthRow_Row() {}
+
+func (*AuthRow_Token) isAuthRow_Row() {}
+
+// AuthSettings is the state that belongs to no user or role.
+type AuthSettings struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Enabled  bool                   `protobuf:"varint,1,opt,name=enabled,proto3" json:"enabled,omitempty"`
+	Revision uint64                 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Signs simple tokens. Empty until the first login after auth is enabled.
+	Secret        []byte `protobuf:"bytes,3,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AuthSettings) Reset() {
+	*x = AuthSettings{}
+	mi := &file_recordpb_auth_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AuthSettings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AuthSettings) ProtoMessage() {}
+
+func (x *AuthSettings) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_auth_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AuthSettings.ProtoReflect.Descriptor instead.
+func (*AuthSettings) Descriptor() ([]byte, []int) {
+	return file_recordpb_auth_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *AuthSettings) GetEnabled() bool {
+	if x != nil {
+		return x.Enabled
+	}
+	return false
+}
+
+func (x *AuthSettings) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *AuthSettings) GetSecret() []byte {
+	if x != nil {
+		return x.Secret
+	}
+	return nil
+}
+
+// AuthUser is a user.
+type AuthUser struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Name         string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	PasswordHash []byte                 `protobuf:"bytes,2,opt,name=password_hash,json=passwordHash,proto3" json:"password_hash,omitempty"`
+	NoPassword   bool                   `protobuf:"varint,3,opt,name=no_password,json=noPassword,proto3" json:"no_password,omitempty"`
+	// Sorted.
+	Roles []string `protobuf:"bytes,4,rep,name=roles,proto3" json:"roles,omitempty"`
+	// The auth revision that set the password. Earlier logins are void.
+	PasswordRevision uint64 `protobuf:"varint,5,opt,name=password_revision,json=passwordRevision,proto3" json:"password_revision,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *AuthUser) Reset() {
+	*x = AuthUser{}
+	mi := &file_recordpb_auth_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AuthUser) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AuthUser) ProtoMessage() {}
+
+func (x *AuthUser) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_auth_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AuthUser.ProtoReflect.Descriptor instead.
+func (*AuthUser) Descriptor() ([]byte, []int) {
+	return file_recordpb_auth_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *AuthUser) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AuthUser) GetPasswordHash() []byte {
+	if x != nil {
+		return x.PasswordHash
+	}
+	return nil
+}
+
+func (x *AuthUser) GetNoPassword() bool {
+	if x != nil {
+		return x.NoPassword
+	}
+	return false
+}
+
+func (x *AuthUser) GetRoles() []string {
+	if x != nil {
+		return x.Roles
+	}
+	return nil
+}
+
+func (x *AuthUser) GetPasswordRevision() uint64 {
+	if x != nil {
+		return x.PasswordRevision
+	}
+	return 0
+}
+
+// TokenExtension keeps a simple token valid past the time written in it.
+type TokenExtension struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	// In milliseconds since 1970.
+	Until         int64 `protobuf:"varint,2,opt,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TokenExtension) Reset() {
+	*x = TokenExtension{}
+	mi := &file_recordpb_auth_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TokenExtension) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TokenExtension) ProtoMessage() {}
+
+func (x *TokenExtension) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_auth_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TokenExtension.ProtoReflect.Descriptor instead.
+func (*TokenExtension) Descriptor() ([]byte, []int) {
+	return file_recordpb_auth_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *TokenExtension) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *TokenExtension) GetUntil() int64 {
+	if x != nil {
+		return x.Until
+	}
+	return 0
+}
+
+// AuthCommand changes users, roles or whether they are enforced. It holds
+// passwords only as hashes.
 type AuthCommand struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Op:
+	//
+	//	*AuthCommand_Enable
+	//	*AuthCommand_Disable
+	//	*AuthCommand_UserAdd
+	//	*AuthCommand_UserDelete
+	//	*AuthCommand_UserChangePassword
+	//	*AuthCommand_UserGrantRole
+	//	*AuthCommand_UserRevokeRole
+	//	*AuthCommand_RoleAdd
+	//	*AuthCommand_RoleDelete
+	//	*AuthCommand_RoleGrantPermission
+	//	*AuthCommand_RoleRevokePermission
+	//	*AuthCommand_OfferSecret
+	//	*AuthCommand_ExtendTokens
+	Op            isAuthCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AuthCommand) Reset() {
 	*x = AuthCommand{}
-	mi := &file_recordpb_auth_proto_msgTypes[1]
+	mi := &file_recordpb_auth_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -87,7 +425,7 @@ func (x *AuthCommand) String() string {
 func (*AuthCommand) ProtoMessage() {}
 
 func (x *AuthCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_auth_proto_msgTypes[1]
+	mi := &file_recordpb_auth_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -100,17 +438,321 @@ func (x *AuthCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthCommand.ProtoReflect.Descriptor instead.
 func (*AuthCommand) Descriptor() ([]byte, []int) {
-	return file_recordpb_auth_proto_rawDescGZIP(), []int{1}
+	return file_recordpb_auth_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *AuthCommand) GetOp() isAuthCommand_Op {
+	if x != nil {
+		return x.Op
+	}
+	return nil
+}
+
+func (x *AuthCommand) GetEnable() *etcdserverpb.AuthEnableRequest {
+	if x != nil {
+		if x, ok := x.Op.(*AuthCommand_Enable); ok {
+			return x.Enable
+		}
+	}
+	return nil
+}
+
+func (x *AuthCommand) GetDisable() *etcdserverpb.AuthDisableRequest {
+	if x != nil {
+		if x, ok := x.Op.(*AuthCommand_Disable); ok {
+			return x.Disable
+		}
+	}
+	return nil
+}
+
+func (x *AuthCommand) GetUserAdd() *etcdserverpb.AuthUserAddRequest {
+	if x != nil {
+		if x, ok := x.Op.(*AuthCommand_UserAdd); ok {
+			return x.UserAdd
+		}
+	}
+	return nil
+}
+
+func (x *AuthCommand) GetUserDelete() *etcdserverpb.AuthUserDeleteRequest {
+	if x != nil {
+		if x, ok := x.Op.(*AuthCommand_UserDelete); ok {
+			return x.UserDelete
+		}
+	}
+	return nil
+}
+
+func (x *AuthCommand) GetUserChangePassword() *etcdserverpb.AuthUserChangePasswordRequest {
+	if x != nil {
+		if x, ok := x.Op.(*AuthCommand_UserChangePassword); ok {
+			return x.UserChangePassword
+		}
+	}
+	return nil
+}
+
+func (x *AuthCommand) GetUserGrantRole() *etcdserverpb.AuthUserGrantRoleRequest {
+	if x != nil {
+		if x, ok := x.Op.(*AuthCommand_UserGrantRole); ok {
+			return x.UserGrantRole
+		}
+	}
+	return nil
+}
+
+func (x *AuthCommand) GetUserRevokeRole() *etcdserverpb.AuthUserRevokeRoleRequest {
+	if x != nil {
+		if x, ok := x.Op.(*AuthCommand_UserRevokeRole); ok {
+			return x.UserRevokeRole
+		}
+	}
+	return nil
+}
+
+func (x *AuthCommand) GetRoleAdd() *etcdserverpb.AuthRoleAddRequest {
+	if x != nil {
+		if x, ok := x.Op.(*AuthCommand_RoleAdd); ok {
+			return x.RoleAdd
+		}
+	}
+	return nil
+}
+
+func (x *AuthCommand) GetRoleDelete() *etcdserverpb.AuthRoleDeleteRequest {
+	if x != nil {
+		if x, ok := x.Op.(*AuthCommand_RoleDelete); ok {
+			return x.RoleDelete
+		}
+	}
+	return nil
+}
+
+func (x *AuthCommand) GetRoleGrantPermission() *etcdserverpb.AuthRoleGrantPermissionRequest {
+	if x != nil {
+		if x, ok := x.Op.(*AuthCommand_RoleGrantPermission); ok {
+			return x.RoleGrantPermission
+		}
+	}
+	return nil
+}
+
+func (x *AuthCommand) GetRoleRevokePermission() *etcdserverpb.AuthRoleRevokePermissionRequest {
+	if x != nil {
+		if x, ok := x.Op.(*AuthCommand_RoleRevokePermission); ok {
+			return x.RoleRevokePermission
+		}
+	}
+	return nil
+}
+
+func (x *AuthCommand) GetOfferSecret() []byte {
+	if x != nil {
+		if x, ok := x.Op.(*AuthCommand_OfferSecret); ok {
+			return x.OfferSecret
+		}
+	}
+	return nil
+}
+
+func (x *AuthCommand) GetExtendTokens() *ExtendTokens {
+	if x != nil {
+		if x, ok := x.Op.(*AuthCommand_ExtendTokens); ok {
+			return x.ExtendTokens
+		}
+	}
+	return nil
+}
+
+type isAuthCommand_Op interface {
+	isAuthCommand_Op()
+}
+
+type AuthCommand_Enable struct {
+	Enable *etcdserverpb.AuthEnableRequest `protobuf:"bytes,1,opt,name=enable,proto3,oneof"`
+}
+
+type AuthCommand_Disable struct {
+	Disable *etcdserverpb.AuthDisableRequest `protobuf:"bytes,2,opt,name=disable,proto3,oneof"`
+}
+
+type AuthCommand_UserAdd struct {
+	UserAdd *etcdserverpb.AuthUserAddRequest `protobuf:"bytes,3,opt,name=user_add,json=userAdd,proto3,oneof"`
+}
+
+type AuthCommand_UserDelete struct {
+	UserDelete *etcdserverpb.AuthUserDeleteRequest `protobuf:"bytes,4,opt,name=user_delete,json=userDelete,proto3,oneof"`
+}
+
+type AuthCommand_UserChangePassword struct {
+	UserChangePassword *etcdserverpb.AuthUserChangePasswordRequest `protobuf:"bytes,5,opt,name=user_change_password,json=userChangePassword,proto3,oneof"`
+}
+
+type AuthCommand_UserGrantRole struct {
+	UserGrantRole *etcdserverpb.AuthUserGrantRoleRequest `protobuf:"bytes,6,opt,name=user_grant_role,json=userGrantRole,proto3,oneof"`
+}
+
+type AuthCommand_UserRevokeRole struct {
+	UserRevokeRole *etcdserverpb.AuthUserRevokeRoleRequest `protobuf:"bytes,7,opt,name=user_revoke_role,json=userRevokeRole,proto3,oneof"`
+}
+
+type AuthCommand_RoleAdd struct {
+	RoleAdd *etcdserverpb.AuthRoleAddRequest `protobuf:"bytes,8,opt,name=role_add,json=roleAdd,proto3,oneof"`
+}
+
+type AuthCommand_RoleDelete struct {
+	RoleDelete *etcdserverpb.AuthRoleDeleteRequest `protobuf:"bytes,9,opt,name=role_delete,json=roleDelete,proto3,oneof"`
+}
+
+type AuthCommand_RoleGrantPermission struct {
+	RoleGrantPermission *etcdserverpb.AuthRoleGrantPermissionRequest `protobuf:"bytes,10,opt,name=role_grant_permission,json=roleGrantPermission,proto3,oneof"`
+}
+
+type AuthCommand_RoleRevokePermission struct {
+	RoleRevokePermission *etcdserverpb.AuthRoleRevokePermissionRequest `protobuf:"bytes,11,opt,name=role_revoke_permission,json=roleRevokePermission,proto3,oneof"`
+}
+
+type AuthCommand_OfferSecret struct {
+	// Becomes the secret of simple tokens, unless there is one.
+	OfferSecret []byte `protobuf:"bytes,12,opt,name=offer_secret,json=offerSecret,proto3,oneof"`
+}
+
+type AuthCommand_ExtendTokens struct {
+	ExtendTokens *ExtendTokens `protobuf:"bytes,13,opt,name=extend_tokens,json=extendTokens,proto3,oneof"`
+}
+
+func (*AuthCommand_Enable) isAuthCommand_Op() {}
+
+func (*AuthCommand_Disable) isAuthCommand_Op() {}
+
+func (*AuthCommand_UserAdd) isAuthCommand_Op() {}
+
+func (*AuthCommand_UserDelete) isAuthCommand_Op() {}
+
+func (*AuthCommand_UserChangePassword) isAuthCommand_Op() {}
+
+func (*AuthCommand_UserGrantRole) isAuthCommand_Op() {}
+
+func (*AuthCommand_UserRevokeRole) isAuthCommand_Op() {}
+
+func (*AuthCommand_RoleAdd) isAuthCommand_Op() {}
+
+func (*AuthCommand_RoleDelete) isAuthCommand_Op() {}
+
+func (*AuthCommand_RoleGrantPermission) isAuthCommand_Op() {}
+
+func (*AuthCommand_RoleRevokePermission) isAuthCommand_Op() {}
+
+func (*AuthCommand_OfferSecret) isAuthCommand_Op() {}
+
+func (*AuthCommand_ExtendTokens) isAuthCommand_Op() {}
+
+// ExtendTokens records the simple tokens that a member has seen in use.
+type ExtendTokens struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Tokens []*TokenExtension      `protobuf:"bytes,1,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	// Extensions that ended before this time are dropped. In milliseconds since 1970.
+	DropBefore    int64 `protobuf:"varint,2,opt,name=drop_before,json=dropBefore,proto3" json:"drop_before,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExtendTokens) Reset() {
+	*x = ExtendTokens{}
+	mi := &file_recordpb_auth_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExtendTokens) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExtendTokens) ProtoMessage() {}
+
+func (x *ExtendTokens) ProtoReflect() protoreflect.Message {
+	mi := &file_recordpb_auth_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExtendTokens.ProtoReflect.Descriptor instead.
+func (*ExtendTokens) Descriptor() ([]byte, []int) {
+	return file_recordpb_auth_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ExtendTokens) GetTokens() []*TokenExtension {
+	if x != nil {
+		return x.Tokens
+	}
+	return nil
+}
+
+func (x *ExtendTokens) GetDropBefore() int64 {
+	if x != nil {
+		return x.DropBefore
+	}
+	return 0
 }
 
 var File_recordpb_auth_proto protoreflect.FileDescriptor
 
 const file_recordpb_auth_proto_rawDesc = "" +
 	"\n" +
-	"\x13recordpb/auth.proto\x12\vrung.record\x1a\x14recordpb/since.proto\"'\n" +
+	"\x13recordpb/auth.proto\x12\vrung.record\x1a\n" +
+	"auth.proto\x1a\trpc.proto\x1a\x14recordpb/since.proto\"N\n" +
 	"\x06Caller\x12\x1d\n" +
-	"\x04user\x18\x01 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\x04user\"\r\n" +
-	"\vAuthCommandB9Z7github.com/rungkv/rung/modules/server/internal/recordpbb\x06proto3"
+	"\x04user\x18\x01 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\x04user\x12%\n" +
+	"\brevision\x18\x02 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\brevision\"\xfb\x01\n" +
+	"\aAuthRow\x12B\n" +
+	"\bsettings\x18\x01 \x01(\v2\x19.rung.record.AuthSettingsB\t\xa2\x9f\x19\x053.4.0H\x00R\bsettings\x126\n" +
+	"\x04user\x18\x02 \x01(\v2\x15.rung.record.AuthUserB\t\xa2\x9f\x19\x053.4.0H\x00R\x04user\x12-\n" +
+	"\x04role\x18\x03 \x01(\v2\f.authpb.RoleB\t\xa2\x9f\x19\x053.4.0H\x00R\x04role\x12>\n" +
+	"\x05token\x18\x04 \x01(\v2\x1b.rung.record.TokenExtensionB\t\xa2\x9f\x19\x053.4.0H\x00R\x05tokenB\x05\n" +
+	"\x03row\"}\n" +
+	"\fAuthSettings\x12#\n" +
+	"\aenabled\x18\x01 \x01(\bB\t\xa2\x9f\x19\x053.4.0R\aenabled\x12%\n" +
+	"\brevision\x18\x02 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\brevision\x12!\n" +
+	"\x06secret\x18\x03 \x01(\fB\t\xa2\x9f\x19\x053.4.0R\x06secret\"\xde\x01\n" +
+	"\bAuthUser\x12\x1d\n" +
+	"\x04name\x18\x01 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\x04name\x12.\n" +
+	"\rpassword_hash\x18\x02 \x01(\fB\t\xa2\x9f\x19\x053.4.0R\fpasswordHash\x12*\n" +
+	"\vno_password\x18\x03 \x01(\bB\t\xa2\x9f\x19\x053.4.0R\n" +
+	"noPassword\x12\x1f\n" +
+	"\x05roles\x18\x04 \x03(\tB\t\xa2\x9f\x19\x053.4.0R\x05roles\x126\n" +
+	"\x11password_revision\x18\x05 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\x10passwordRevision\"L\n" +
+	"\x0eTokenExtension\x12\x19\n" +
+	"\x02id\x18\x01 \x01(\x06B\t\xa2\x9f\x19\x053.4.0R\x02id\x12\x1f\n" +
+	"\x05until\x18\x02 \x01(\x03B\t\xa2\x9f\x19\x053.4.0R\x05until\"\xe3\b\n" +
+	"\vAuthCommand\x12D\n" +
+	"\x06enable\x18\x01 \x01(\v2\x1f.etcdserverpb.AuthEnableRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\x06enable\x12G\n" +
+	"\adisable\x18\x02 \x01(\v2 .etcdserverpb.AuthDisableRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\adisable\x12H\n" +
+	"\buser_add\x18\x03 \x01(\v2 .etcdserverpb.AuthUserAddRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\auserAdd\x12Q\n" +
+	"\vuser_delete\x18\x04 \x01(\v2#.etcdserverpb.AuthUserDeleteRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\n" +
+	"userDelete\x12j\n" +
+	"\x14user_change_password\x18\x05 \x01(\v2+.etcdserverpb.AuthUserChangePasswordRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\x12userChangePassword\x12[\n" +
+	"\x0fuser_grant_role\x18\x06 \x01(\v2&.etcdserverpb.AuthUserGrantRoleRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\ruserGrantRole\x12^\n" +
+	"\x10user_revoke_role\x18\a \x01(\v2'.etcdserverpb.AuthUserRevokeRoleRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\x0euserRevokeRole\x12H\n" +
+	"\brole_add\x18\b \x01(\v2 .etcdserverpb.AuthRoleAddRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\aroleAdd\x12Q\n" +
+	"\vrole_delete\x18\t \x01(\v2#.etcdserverpb.AuthRoleDeleteRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\n" +
+	"roleDelete\x12m\n" +
+	"\x15role_grant_permission\x18\n" +
+	" \x01(\v2,.etcdserverpb.AuthRoleGrantPermissionRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\x13roleGrantPermission\x12p\n" +
+	"\x16role_revoke_permission\x18\v \x01(\v2-.etcdserverpb.AuthRoleRevokePermissionRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\x14roleRevokePermission\x12.\n" +
+	"\foffer_secret\x18\f \x01(\fB\t\xa2\x9f\x19\x053.4.0H\x00R\vofferSecret\x12K\n" +
+	"\rextend_tokens\x18\r \x01(\v2\x19.rung.record.ExtendTokensB\t\xa2\x9f\x19\x053.4.0H\x00R\fextendTokensB\x04\n" +
+	"\x02op\"z\n" +
+	"\fExtendTokens\x12>\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x1b.rung.record.TokenExtensionB\t\xa2\x9f\x19\x053.4.0R\x06tokens\x12*\n" +
+	"\vdrop_before\x18\x02 \x01(\x03B\t\xa2\x9f\x19\x053.4.0R\n" +
+	"dropBeforeB9Z7github.com/rungkv/rung/modules/server/internal/recordpbb\x06proto3"
 
 var (
 	file_recordpb_auth_proto_rawDescOnce sync.Once
@@ -124,17 +766,51 @@ func file_recordpb_auth_proto_rawDescGZIP() []byte {
 	return file_recordpb_auth_proto_rawDescData
 }
 
-var file_recordpb_auth_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_recordpb_auth_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_recordpb_auth_proto_goTypes = []any{
-	(*Caller)(nil),      // 0: rung.record.Caller
-	(*AuthCommand)(nil), // 1: rung.record.AuthCommand
+	(*Caller)(nil),                                       // 0: rung.record.Caller
+	(*AuthRow)(nil),                                      // 1: rung.record.AuthRow
+	(*AuthSettings)(nil),                                 // 2: rung.record.AuthSettings
+	(*AuthUser)(nil),                                     // 3: rung.record.AuthUser
+	(*TokenExtension)(nil),                               // 4: rung.record.TokenExtension
+	(*AuthCommand)(nil),                                  // 5: rung.record.AuthCommand
+	(*ExtendTokens)(nil),                                 // 6: rung.record.ExtendTokens
+	(*authpb.Role)(nil),                                  // 7: authpb.Role
+	(*etcdserverpb.AuthEnableRequest)(nil),               // 8: etcdserverpb.AuthEnableRequest
+	(*etcdserverpb.AuthDisableRequest)(nil),              // 9: etcdserverpb.AuthDisableRequest
+	(*etcdserverpb.AuthUserAddRequest)(nil),              // 10: etcdserverpb.AuthUserAddRequest
+	(*etcdserverpb.AuthUserDeleteRequest)(nil),           // 11: etcdserverpb.AuthUserDeleteRequest
+	(*etcdserverpb.AuthUserChangePasswordRequest)(nil),   // 12: etcdserverpb.AuthUserChangePasswordRequest
+	(*etcdserverpb.AuthUserGrantRoleRequest)(nil),        // 13: etcdserverpb.AuthUserGrantRoleRequest
+	(*etcdserverpb.AuthUserRevokeRoleRequest)(nil),       // 14: etcdserverpb.AuthUserRevokeRoleRequest
+	(*etcdserverpb.AuthRoleAddRequest)(nil),              // 15: etcdserverpb.AuthRoleAddRequest
+	(*etcdserverpb.AuthRoleDeleteRequest)(nil),           // 16: etcdserverpb.AuthRoleDeleteRequest
+	(*etcdserverpb.AuthRoleGrantPermissionRequest)(nil),  // 17: etcdserverpb.AuthRoleGrantPermissionRequest
+	(*etcdserverpb.AuthRoleRevokePermissionRequest)(nil), // 18: etcdserverpb.AuthRoleRevokePermissionRequest
 }
 var file_recordpb_auth_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	2,  // 0: rung.record.AuthRow.settings:type_name -> rung.record.AuthSettings
+	3,  // 1: rung.record.AuthRow.user:type_name -> rung.record.AuthUser
+	7,  // 2: rung.record.AuthRow.role:type_name -> authpb.Role
+	4,  // 3: rung.record.AuthRow.token:type_name -> rung.record.TokenExtension
+	8,  // 4: rung.record.AuthCommand.enable:type_name -> etcdserverpb.AuthEnableRequest
+	9,  // 5: rung.record.AuthCommand.disable:type_name -> etcdserverpb.AuthDisableRequest
+	10, // 6: rung.record.AuthCommand.user_add:type_name -> etcdserverpb.AuthUserAddRequest
+	11, // 7: rung.record.AuthCommand.user_delete:type_name -> etcdserverpb.AuthUserDeleteRequest
+	12, // 8: rung.record.AuthCommand.user_change_password:type_name -> etcdserverpb.AuthUserChangePasswordRequest
+	13, // 9: rung.record.AuthCommand.user_grant_role:type_name -> etcdserverpb.AuthUserGrantRoleRequest
+	14, // 10: rung.record.AuthCommand.user_revoke_role:type_name -> etcdserverpb.AuthUserRevokeRoleRequest
+	15, // 11: rung.record.AuthCommand.role_add:type_name -> etcdserverpb.AuthRoleAddRequest
+	16, // 12: rung.record.AuthCommand.role_delete:type_name -> etcdserverpb.AuthRoleDeleteRequest
+	17, // 13: rung.record.AuthCommand.role_grant_permission:type_name -> etcdserverpb.AuthRoleGrantPermissionRequest
+	18, // 14: rung.record.AuthCommand.role_revoke_permission:type_name -> etcdserverpb.AuthRoleRevokePermissionRequest
+	6,  // 15: rung.record.AuthCommand.extend_tokens:type_name -> rung.record.ExtendTokens
+	4,  // 16: rung.record.ExtendTokens.tokens:type_name -> rung.record.TokenExtension
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_recordpb_auth_proto_init() }
@@ -143,13 +819,34 @@ func file_recordpb_auth_proto_init() {
 		return
 	}
 	file_recordpb_since_proto_init()
+	file_recordpb_auth_proto_msgTypes[1].OneofWrappers = []any{
+		(*AuthRow_Settings)(nil),
+		(*AuthRow_User)(nil),
+		(*AuthRow_Role)(nil),
+		(*AuthRow_Token)(nil),
+	}
+	file_recordpb_auth_proto_msgTypes[5].OneofWrappers = []any{
+		(*AuthCommand_Enable)(nil),
+		(*AuthCommand_Disable)(nil),
+		(*AuthCommand_UserAdd)(nil),
+		(*AuthCommand_UserDelete)(nil),
+		(*AuthCommand_UserChangePassword)(nil),
+		(*AuthCommand_UserGrantRole)(nil),
+		(*AuthCommand_UserRevokeRole)(nil),
+		(*AuthCommand_RoleAdd)(nil),
+		(*AuthCommand_RoleDelete)(nil),
+		(*AuthCommand_RoleGrantPermission)(nil),
+		(*AuthCommand_RoleRevokePermission)(nil),
+		(*AuthCommand_OfferSecret)(nil),
+		(*AuthCommand_ExtendTokens)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_recordpb_auth_proto_rawDesc), len(file_recordpb_auth_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
