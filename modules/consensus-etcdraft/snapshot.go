@@ -63,6 +63,9 @@ func (n *node) sendSnapshot(to consensus.ID, term consensus.Term) (err error) {
 	if err != nil {
 		return err
 	}
+	if n.Status().Term != term { // The state may hold what a later leader committed.
+		return errors.Join(consensus.ErrLeadershipLost, snapshot.Close())
+	}
 	n.cfg.Logger.Info("sending a snapshot", "to", to, "index", snapshot.Position().Index)
 	if err = binary.Write(stream, binary.BigEndian, term); err == nil {
 		_, err = snapshot.WriteTo(stream)

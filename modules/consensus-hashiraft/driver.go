@@ -1,0 +1,75 @@
+// Package hashiraft runs Rung's consensus on github.com/hashicorp/raft.
+//
+// The library elects, replicates and commits. Its stores and its transport are
+// views of the host's, and make up for what it lacks:
+//
+//   - Storing entries does not sync them, so a leader's disk works while it
+//     replicates. A follower syncs before it acknowledges, and a commit index
+//     is applied, read or passed on only as far as the local log is durable.
+//   - Followers are told of each commit at once, and never of one beyond the
+//     entries that they are known to share with the leader.
+//   - A read is confirmed by a fresh round to the voters. VerifyLeader counts
+//     learners and old replies, and is not used.
+//   - The transport waits for an unreachable member instead of failing, so the
+//     library's back-off of up to ten seconds never starts.
+//   - The library takes no snapshots and installs none. The host cuts the log.
+//     A follower stages the leader's snapshot, stops the library, installs it
+//     and starts the library afresh, which leaves no stale cache behind.
+//   - The node hands over the leadership itself, as the library's transfer can
+//     stay in progress for ever.
+//   - Heartbeats take the main loop like any request: the fast path races it.
+//
+// No call waits on one of the library's futures, which shutdown can abandon.
+//
+// A record's kind is the library's log type. The wire format is this package's
+// own.
+package hashiraft
+
+import (
+	"context"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+const (
+	// maxUnapplied and maxUnappliedBytes bound the proposals that a leader has
+	// in flight. The library's queues hold as many, so they never block it.
+	maxUnapplied      = 128
+	maxUnappliedBytes = 64 << 20
+	// maxAppendBytes bounds the entries in one request, beyond the first.
+	maxAppendBytes = 4 << 20
+	// maxQueuedRequests bounds the requests that wait for the main loop.
+	maxQueuedRequests = 64
+)
+
+// Driver starts nodes that run HashiCorp's raft library.
+type Driver struct{}
+
+// Name returns "hashiraft".
+func (Driver) Name() consensus.Name { return "hashiraft" }
+
+// Start runs a node until it is stopped.
+func (Driver) Start(cfg consensus.Config) (consensus.Node, error) {
+	if err := cfg.Validate(); err != nil {
+		return nil, err
+	}
+	n := &node{
+		cfg:        cfg,
+		elected:    make(chan struct{}, 1),
+		wakeSyncer: make(chan struct{}, 1),
+	}
+	n.ctx, n.cancel = context.WithCancel(context.Background())
+	n.leadership.Store(&leadership{term: cfg.Log.HardState().Term})
+	if err := n.startEngine(); err != nil {
+		n.cancel()
+		return nil, err
+	}
+	n.stopServing = cfg.Transport.Serve(consensus.Handler{
+		Message: n.receiveMessage,
+		Call:    n.receiveCall,
+		Stream:  n.receiveSnapshot,
+	})
+	n.workers.Go(n.runSyncer)
+	n.workers.Go(n.supervise)
+	return n, nil
+}

@@ -1,0 +1,120 @@
+package hashiraft
+
+import (
+	"context"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+func header(from consensus.ID) raft.RPCHeader {
+	name := []byte(serverID(from))
+	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: name, Addr: name}
+}
+
+func (n *node) receiveMessage(from consensus.ID, data []byte) {
+	s, err := decodeSignal(data)
+	if err != nil {
+		n.cfg.Logger.Warn("dropped a raft message", "from", from, "error", err)
+		return
+	}
+	if n.ctx.Err() != nil || s.term < n.term() {
+		return
+	}
+	switch s.kind {
+	case kindCommit:
+		n.engine.Load().tell(&raft.AppendEntriesRequest{RPCHeader: header(from), Term: uint64(s.term), LeaderCommitIndex: s.value})
+	case kindSummons:
+		// The library would obey anyone, in any term.
+		if *n.leadership.Load() == (leadership{leader: from, term: s.term}) {
+			n.engine.Load().tell(&raft.TimeoutNowRequest{RPCHeader: header(from)})
+		}
+	case kindQuery:
+		n.send(from, signal{kind: kindConfirmation, term: s.term, value: s.value})
+	case kindConfirmation:
+		n.recordConfirmation(from, s)
+	}
+}
+
+func (n *node) receiveCall(_ context.Context, from consensus.ID, data []byte) ([]byte, error) {
+	var answer reply
+	var err error
+	if len(data) > 0 && kind(data[0]) == kindAppend {
+		answer, err = n.answerAppend(from, data)
+	} else {
+		answer, err = n.answerVote(from, data)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return answer.encode(), nil
+}
+
+func (n *node) answerAppend(from consensus.ID, data []byte) (reply, error) {
+	request, err := decodeAppendRequest(data)
+	if err != nil {
+		return reply{}, err
+	}
+	e, at := n.engine.Load(), n.cfg.Machine.Position()
+	request.skipApplied(at)
+	answer, err := e.ask(&raft.AppendEntriesRequest{
+		RPCHeader:         header(from),
+		Term:              request.term,
+		PrevLogEntry:      request.previous,
+		PrevLogTerm:       request.previousTerm,
+		Entries:           request.entries,
+		LeaderCommitIndex: request.commit,
+	})
+	switch {
+	case err != nil:
+	case answer.ok:
+		err = e.log.flush(request.end())
+	case answer.last >= request.previous:
+		// The logs diverge. The leader would step back one entry at a time.
+		answer.last = uint64(at.Index)
+	}
+	return answer, err
+}
+
+// skipApplied drops the part of a request that the state machine has passed.
+// That is committed, so it matches, but the log may no longer show it.
+func (r *appendRequest) skipApplied(at consensus.Position) {
+	switch applied := uint64(at.Index); {
+	case r.previous >= applied:
+	case r.end() > at.Index:
+		r.entries = r.entries[applied-r.previous:]
+		r.previous, r.previousTerm = applied, uint64(at.Term)
+	default:
+		r.previous, r.previousTerm, r.entries = 0, 0, nil
+	}
+}
+
+func (n *node) answerVote(from consensus.ID, data []byte) (reply, error) {
+	request, err := decodeVoteRequest(data)
+	if err != nil {
+		return reply{}, err
+	}
+	if request.kind != kindPreVote {
+		return n.engine.Load().ask(&raft.RequestVoteRequest{
+			RPCHeader:          header(from),
+			Term:               request.term,
+			LastLogIndex:       request.last,
+			LastLogTerm:        request.lastTerm,
+			LeadershipTransfer: request.kind == kindSummonedVote,
+		})
+	}
+	answer, err := n.engine.Load().ask(&raft.RequestPreVoteRequest{
+		RPCHeader:    header(from),
+		Term:         request.term,
+		LastLogIndex: request.last,
+		LastLogTerm:  request.lastTerm,
+	})
+	if answer.ok {
+		n.mu.Lock()
+		n.yieldUntil = time.Now().Add(n.cfg.Heartbeat)
+		n.mu.Unlock()
+	}
+	return answer, err
+}

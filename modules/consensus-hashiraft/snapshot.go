@@ -1,0 +1,202 @@
+package hashiraft
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+// A snapshot's stream carries the leader's term in eight bytes and then the
+// state machine's own stream. The follower answers with one byte once it holds
+// all that the snapshot does, and closes the stream without one if it cannot.
+const snapshotReceipt = 1
+
+// snapshotStore shows the library one snapshot: the state machine as it is.
+// The library starts from its position, and asks for it to be sent.
+type snapshotStore struct{ machine consensus.StateMachine }
+
+// ticket stands in for a snapshot's data between the store and the transport.
+type ticket struct{ meta *raft.SnapshotMeta }
+
+func (ticket) Read([]byte) (int, error) { return 0, io.EOF }
+func (ticket) Close() error             { return nil }
+
+func (s snapshotStore) describe() *raft.SnapshotMeta {
+	at := s.machine.Position()
+	return &raft.SnapshotMeta{
+		Version:       raft.SnapshotVersionMax,
+		ID:            "state",
+		Index:         uint64(at.Index),
+		Term:          uint64(at.Term),
+		Configuration: toRaftConfiguration(at.Configuration),
+		// The library takes a configuration at index zero for none.
+		ConfigurationIndex: uint64(max(at.Configuration.Index, 1)),
+	}
+}
+
+func (s snapshotStore) List() ([]*raft.SnapshotMeta, error) {
+	return []*raft.SnapshotMeta{s.describe()}, nil
+}
+
+func (s snapshotStore) Open(string) (*raft.SnapshotMeta, io.ReadCloser, error) {
+	meta := s.describe()
+	return meta, ticket{meta}, nil
+}
+
+func (snapshotStore) Create(raft.SnapshotVersion, uint64, uint64, raft.Configuration, uint64, raft.Transport) (raft.SnapshotSink, error) {
+	return nil, errNoSnapshots
+}
+
+// InstallSnapshot returns only once the follower has a snapshot, or is no
+// longer this node's follower in the request's term.
+func (t *transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, request *raft.InstallSnapshotRequest, response *raft.InstallSnapshotResponse, data io.Reader) error {
+	n, to := t.n, memberID(id)
+	for pause := n.cfg.Heartbeat / 5; ; {
+		f, err := n.prepareAppend(to, &appendRequest{term: request.Term})
+		if err != nil {
+			return err
+		}
+		if f == nil {
+			return errRemoved
+		}
+		sent, err := n.sendSnapshot(t.ctx, to, consensus.Term(request.Term))
+		if err == nil {
+			// The library resumes after the index in its description, which
+			// may be long out of date.
+			if asked, ok := data.(ticket); ok {
+				asked.meta.Index = uint64(sent)
+			}
+			n.acknowledge(to, f, sent, 0)
+			response.Term, response.Success = request.Term, true
+			return nil
+		}
+		if !errors.Is(err, consensus.ErrUnreachable) && t.ctx.Err() == nil {
+			n.cfg.Logger.Warn("could not send a snapshot; will try again", "to", to, "error", err)
+			pause = min(2*pause, n.cfg.Election)
+		}
+		if !sleep(t.ctx, pause) {
+			return consensus.ErrStopped
+		}
+	}
+}
+
+// sendSnapshot sends the present state, and returns its index.
+func (n *node) sendSnapshot(ctx context.Context, to consensus.ID, term consensus.Term) (consensus.Index, error) {
+	stream, err := n.cfg.Transport.Stream(ctx, to)
+	if err != nil {
+		return 0, err
+	}
+	closeStream := func() { _ = stream.Close() } // The receipt, not this, tells of success.
+	defer closeStream()
+	defer context.AfterFunc(ctx, closeStream)()
+
+	snapshot, err := n.cfg.Machine.Snapshot()
+	if err != nil {
+		return 0, err
+	}
+	if !n.leadsIn(term) { // The state may hold what a later leader committed.
+		return 0, errors.Join(consensus.ErrLeadershipLost, snapshot.Close())
+	}
+	index := snapshot.Position().Index
+	n.cfg.Logger.Info("sending a snapshot", "to", to, "index", index)
+	if err = binary.Write(stream, binary.BigEndian, term); err == nil {
+		_, err = snapshot.WriteTo(stream)
+	}
+	if err := errors.Join(err, snapshot.Close()); err != nil {
+		return 0, err
+	}
+	if _, err := io.ReadFull(stream, make([]byte, 1)); err != nil {
+		return 0, fmt.Errorf("no receipt: %w", err)
+	}
+	return index, nil
+}
+
+func (n *node) receiveSnapshot(from consensus.ID, stream io.ReadWriter) {
+	if !n.receiving.CompareAndSwap(false, true) {
+		return
+	}
+	err := n.acceptSnapshot(from, stream)
+	n.receiving.Store(false)
+	if err == nil {
+		_, err = stream.Write([]byte{snapshotReceipt})
+	}
+	if err != nil && n.ctx.Err() == nil {
+		n.cfg.Logger.Warn("could not receive a snapshot", "from", from, "error", err)
+	}
+}
+
+func (n *node) acceptSnapshot(from consensus.ID, stream io.Reader) error {
+	var term uint64
+	if err := binary.Read(stream, binary.BigEndian, &term); err != nil {
+		return err
+	}
+	if err := n.follow(from, term); err != nil {
+		return err
+	}
+	staged, err := n.cfg.Machine.Stage(stream)
+	if err != nil {
+		return err
+	}
+	if err := n.install(staged); err != nil {
+		return err
+	}
+	return n.follow(from, term)
+}
+
+// follow gives the library a leader's heartbeat, and fails if its term is over.
+func (n *node) follow(leader consensus.ID, term uint64) error {
+	answer, err := n.engine.Load().ask(&raft.AppendEntriesRequest{RPCHeader: header(leader), Term: term})
+	if err == nil && !answer.ok {
+		return fmt.Errorf("its term %d is over", term)
+	}
+	return err
+}
+
+// install replaces the state and the log with a snapshot, between two runs of
+// the library. A log that holds the snapshot's last entry stays, as this node
+// may have acknowledged what follows it.
+func (n *node) install(staged consensus.Staged) error {
+	n.engineMu.Lock()
+	defer n.engineMu.Unlock()
+	if n.ctx.Err() != nil {
+		staged.Discard()
+		return consensus.ErrStopped
+	}
+	n.engine.Load().stop()
+	err := n.replaceState(staged)
+	if err == nil {
+		err = n.startEngine()
+	}
+	if err != nil {
+		return n.fail(err)
+	}
+	return nil
+}
+
+func (n *node) replaceState(staged consensus.Staged) error {
+	at := staged.Position()
+	if at.Index <= n.cfg.Machine.Position().Index {
+		staged.Discard()
+		return nil
+	}
+	// The position must never be ahead of a log that is kept.
+	err := n.cfg.Log.Sync()
+	if err != nil {
+		staged.Discard()
+		return fmt.Errorf("sync the log: %w", err)
+	}
+	if err = staged.Install(); err == nil {
+		err = consensus.Align(n.cfg.Log, at)
+	}
+	if err != nil {
+		return fmt.Errorf("install the snapshot at %d: %w", at.Index, err)
+	}
+	n.cfg.Logger.Info("installed a snapshot", "index", at.Index)
+	return nil
+}

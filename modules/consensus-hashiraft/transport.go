@@ -1,0 +1,173 @@
+package hashiraft
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+var (
+	errRemoved    = errors.New("hashiraft: the member was removed")
+	errForeignLog = errors.New("hashiraft: the member's log shares no entry with this cluster's")
+)
+
+// transport carries one engine's requests. A member's address is its ID.
+type transport struct {
+	n        *node
+	ctx      context.Context
+	requests chan raft.RPC
+}
+
+var _ raft.WithPreVote = (*transport)(nil)
+
+func (t *transport) Consumer() <-chan raft.RPC { return t.requests }
+
+func (t *transport) LocalAddr() raft.ServerAddress { return raft.ServerAddress(serverID(t.n.cfg.ID)) }
+
+func (*transport) EncodePeer(_ raft.ServerID, address raft.ServerAddress) []byte {
+	return []byte(address)
+}
+
+func (*transport) DecodePeer(address []byte) raft.ServerAddress { return raft.ServerAddress(address) }
+
+// SetHeartbeatHandler declines the fast path, which can make logs diverge.
+func (*transport) SetHeartbeatHandler(func(raft.RPC)) {}
+
+// AppendEntriesPipeline declines: with one request in flight, the entries that
+// gather meanwhile share the follower's next sync.
+func (*transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.AppendPipeline, error) {
+	return nil, raft.ErrPipelineReplicationNotSupported
+}
+
+// AppendEntries returns only with the follower's answer, or once it is no
+// longer this node's follower in the request's term.
+func (t *transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+	*response = raft.AppendEntriesResponse{Term: request.Term, NoRetryBackoff: true}
+	if slices.ContainsFunc(request.Entries, isPlaceholder) {
+		if request.PrevLogEntry == 0 {
+			return errForeignLog
+		}
+		// The entry was cut. A rejection sends the library on to a snapshot.
+		return nil
+	}
+	part := appendRequest{term: request.Term, previous: request.PrevLogEntry, previousTerm: request.PrevLogTerm}
+	for rest := request.Entries; ; {
+		count := fitting(rest)
+		part.entries, rest = rest[:count], rest[count:]
+		answer, err := t.deliver(memberID(id), part)
+		if err != nil {
+			return err
+		}
+		if !answer.ok || len(rest) == 0 {
+			response.Term, response.LastLog, response.Success = answer.term, answer.last, answer.ok
+			return nil
+		}
+		part.previous, part.previousTerm = uint64(part.end()), part.entries[count-1].Term
+	}
+}
+
+// fitting returns how many of the entries go into one request.
+func fitting(entries []*raft.Log) int {
+	size := 0
+	for i, e := range entries {
+		if size += len(e.Data); size > maxAppendBytes && i > 0 {
+			return i
+		}
+	}
+	return len(entries)
+}
+
+// deliver repeats a request until it is answered.
+func (t *transport) deliver(to consensus.ID, request appendRequest) (reply, error) {
+	n, timeout := t.n, t.n.cfg.Election
+	for {
+		f, err := n.prepareAppend(to, &request)
+		if err != nil {
+			return reply{}, err
+		}
+		ctx, cancel := context.WithTimeout(t.ctx, timeout)
+		answer, err := n.call(ctx, to, request.encode())
+		if ctx.Err() != nil { // The link or the member's disk may just be slow.
+			timeout = min(2*timeout, 16*n.cfg.Election)
+		}
+		cancel()
+		switch {
+		case err == nil:
+			if answer.ok {
+				n.acknowledge(to, f, request.end(), consensus.Index(request.commit))
+			}
+			return answer, nil
+		case f == nil:
+			return reply{}, errRemoved
+		case !sleep(t.ctx, n.cfg.Heartbeat/5):
+			return reply{}, consensus.ErrStopped
+		}
+	}
+}
+
+// prepareAppend fills in the commit index. The library's followers would apply
+// up to it even a stale tail that the request does not reach. It returns no
+// follower for a member that is being sent the entry that removes it.
+func (n *node) prepareAppend(to consensus.ID, request *appendRequest) (*follower, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	// A replicator outlives its term, and may have read a later leader's entries.
+	if !n.leadsIn(consensus.Term(request.term)) {
+		return nil, consensus.ErrNotLeader
+	}
+	shared, f := request.end(), n.reign.followers[to]
+	if f != nil {
+		shared = max(shared, f.match)
+	}
+	request.commit = uint64(min(n.commit(), shared))
+	return f, nil
+}
+
+// acknowledge records that a follower's durable log matches through an index,
+// and the commit index that it was told on the way.
+func (n *node) acknowledge(id consensus.ID, f *follower, match, told consensus.Index) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if f == nil || f != n.reign.followers[id] || match <= f.match || !n.leads() {
+		return
+	}
+	f.match, f.told = match, max(f.told, told)
+	n.tellCommit(id, f, n.commit())
+	if n.reign.transferring {
+		n.announceChange()
+	}
+}
+
+// spreadCommit tells the followers of a new commit index, which the library
+// leaves to the next append.
+func (n *node) spreadCommit() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for id, f := range n.reign.followers {
+		n.tellCommit(id, f, n.commit())
+	}
+}
+
+func (n *node) tellCommit(id consensus.ID, f *follower, commit consensus.Index) {
+	if commit = min(commit, f.match); commit > f.told {
+		f.told = commit
+		n.send(id, signal{kind: kindCommit, term: n.term(), value: uint64(commit)})
+	}
+}
+
+func (n *node) send(to consensus.ID, s signal) { n.cfg.Transport.Send(to, s.encode()) }
+
+func (n *node) call(ctx context.Context, to consensus.ID, request []byte) (reply, error) {
+	if err := ctx.Err(); err != nil {
+		return reply{}, err
+	}
+	data, err := n.cfg.Transport.Call(ctx, to, request)
+	if err != nil {
+		return reply{}, err
+	}
+	return decodeReply(data)
+}
