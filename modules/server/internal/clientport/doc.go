@@ -1,0 +1,18 @@
+// Package clientport serves gRPC and HTTP on the same URLs, and stops without
+// failing a request.
+//
+// Each connection is sorted once, on its own goroutine and under a deadline:
+// after any TLS handshake, one that opens with the HTTP/2 preface belongs to the
+// grpc.Server from then on, and any other to net/http. gRPC has to own its
+// connections, since only then does a stop send GOAWAY. So HTTP is HTTP/1.1
+// only, which ALPN prefers whenever a client offers it; gRPC clients offer just
+// h2.
+//
+// A gRPC client sends no call until it has the server's SETTINGS frame. Two
+// things rest on that:
+//
+//   - Until [Port.Admit], gRPC connections wait unanswered. Balancers see them as
+//     connecting, send calls elsewhere, and have no back-off to sit out later.
+//   - A connection that [Port.Drain] closes before gRPC has answered it carries
+//     no call. One that gRPC has answered gets GOAWAY.
+package clientport

@@ -1,0 +1,60 @@
+package config
+
+import (
+	"slices"
+	"strings"
+)
+
+// spellingsUnder returns the names directly under prefix, in order.
+func (l *loader) spellingsUnder(prefix string) []string {
+	var names []string
+	for spelling := range l.spellings {
+		if name, ok := strings.CutPrefix(spelling, prefix); ok && !strings.Contains(name, ".") {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+var dropSeparators = strings.NewReplacer("-", "", "_", "", " ", "")
+
+// suggest returns " (did you mean X?)" for the closest name, if one is close.
+func suggest(typed string, names []string, prefix string) string {
+	const longestName = 80
+	if len(typed) > longestName {
+		return ""
+	}
+	typed = dropSeparators.Replace(strings.ToLower(typed))
+	best, bestDistance := "", min(2+len(typed)/6, (len(typed)+2)/2)+1
+	for _, name := range names {
+		if distance := editDistance(typed, dropSeparators.Replace(strings.ToLower(name))); distance < bestDistance {
+			best, bestDistance = name, distance
+		}
+	}
+	if best == "" {
+		return ""
+	}
+	return " (did you mean " + prefix + best + "?)"
+}
+
+// editDistance is Levenshtein's, over bytes.
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			replace := diagonal
+			if a[i] != b[j] {
+				replace++
+			}
+			diagonal = row[j+1]
+			row[j+1] = min(replace, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,185 @@
+// Package gateway serves etcd's API as JSON over HTTP/1.1, by calling a
+// grpc.Server through a connection in memory.
+//
+// That connection carries no TLS identity, so a request is authorised only by its
+// token: the gateway lends nobody a certificate's common name, neither the
+// caller's nor the member's.
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"go.etcd.io/etcd/api/v3/etcdserverpb/gw"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/test/bufconn"
+)
+
+const (
+	prefix     = "/v3/"
+	betaPrefix = "/v3beta/"
+	pipeSize   = 256 << 10
+	// admissionWait is how long a request waits for Admit. Its client, unlike a
+	// gRPC balancer, tries no other member until it has an answer.
+	admissionWait = time.Second
+)
+
+var errStarting = status.Error(codes.Unavailable, "etcdserver: the member is catching up; try another")
+
+// Routes adds the routes of one service. Generated RegisterXHandler functions
+// have this type.
+type Routes func(ctx context.Context, mux *runtime.ServeMux, conn *grpc.ClientConn) error
+
+// Options describes a gateway.
+type Options struct {
+	// MaxRequestBytes is --max-request-bytes. The limit on JSON follows from it.
+	MaxRequestBytes int
+	// V3Beta serves every route under /v3beta/ too.
+	V3Beta bool
+	// Routes are added to those of etcdserverpb.
+	Routes []Routes
+}
+
+// A Gateway translates JSON requests. Its owner must call Close.
+type Gateway struct {
+	mux          *runtime.ServeMux
+	pipe         *bufconn.Listener
+	conn         *grpc.ClientConn
+	messageLimit int64
+	v3beta       bool
+	admitted     chan struct{}
+
+	mu      sync.Mutex
+	server  *grpc.Server
+	serving sync.WaitGroup
+}
+
+// New returns a gateway that answers Unavailable until [Gateway.Admit].
+func New(options Options) (*Gateway, error) {
+	g := &Gateway{
+		pipe: bufconn.Listen(pipeSize),
+		// Base64 and field names make JSON larger than the message. The server
+		// applies the exact limit.
+		messageLimit: 2*int64(options.MaxRequestBytes) + 1<<20,
+		v3beta:       options.V3Beta,
+		admitted:     make(chan struct{}),
+		mux: runtime.NewServeMux(
+			runtime.WithMarshalerOption(runtime.MIMEWildcard, newCodec()),
+			runtime.WithErrorHandler(writeError),
+			runtime.WithStreamErrorHandler(streamError),
+			runtime.WithDisablePathLengthFallback(),
+		),
+	}
+	var err error
+	g.conn, err = grpc.NewClient("passthrough:///gateway",
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return g.pipe.DialContext(ctx) }),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+	)
+	if err != nil {
+		return nil, fmt.Errorf("set up the JSON gateway: %w", err)
+	}
+	for _, add := range slices.Concat([]Routes{
+		gw.RegisterKVHandler, gw.RegisterWatchHandler, gw.RegisterLeaseHandler,
+		gw.RegisterClusterHandler, gw.RegisterMaintenanceHandler, gw.RegisterAuthHandler,
+	}, options.Routes) {
+		if err := add(context.Background(), g.mux, g.conn); err != nil {
+			return nil, errors.Join(fmt.Errorf("add routes to the JSON gateway: %w", err), g.Close())
+		}
+	}
+	return g, nil
+}
+
+// Register adds the gateway's paths to mux.
+func (g *Gateway) Register(mux *http.ServeMux) {
+	mux.HandleFunc(prefix, g.serve)
+	if g.v3beta {
+		mux.HandleFunc(betaPrefix, g.serve)
+	}
+}
+
+// Admit starts to pass requests to server, which the gateway stops. It must not
+// be the client port's server, because HTTP requests in flight still need it
+// while that one drains. Only the first call counts.
+func (g *Gateway) Admit(server *grpc.Server) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.server != nil {
+		return
+	}
+	g.server = server
+	// The pipe fails only by being closed, so Serve's error says nothing.
+	g.serving.Go(func() { _ = server.Serve(g.pipe) })
+	close(g.admitted)
+}
+
+// Close cancels every call. Drain the client port first.
+func (g *Gateway) Close() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	err := errors.Join(g.conn.Close(), g.pipe.Close())
+	if g.server != nil {
+		g.server.GracefulStop() // with its one connection gone, it only awaits handlers
+	}
+	g.serving.Wait()
+	return err
+}
+
+func (g *Gateway) serve(w http.ResponseWriter, original *http.Request) {
+	ctx, fail := context.WithCancelCause(original.Context())
+	defer fail(nil)
+	r := original.Clone(ctx)
+	if rest, ok := strings.CutPrefix(r.URL.Path, betaPrefix); ok {
+		r.URL.Path, r.URL.RawPath = prefix+rest, ""
+	}
+	passToken(r.Header)
+
+	body, err := openBody(w, r, g.messageLimit, fail)
+	if err == nil {
+		defer body.release()
+		err = g.awaitAdmission(ctx)
+	}
+	if err != nil {
+		writeError(ctx, g.mux, nil, w, r, err)
+		return
+	}
+	r.Body = body
+	g.mux.ServeHTTP(w, r)
+}
+
+// passToken turns "Authorization: [Bearer] TOKEN" into the metadata that etcd's
+// gRPC clients send.
+func passToken(header http.Header) {
+	token := header.Get("Authorization")
+	if token == "" {
+		return
+	}
+	header.Del("Authorization")
+	if scheme, rest, ok := strings.Cut(token, " "); ok && strings.EqualFold(scheme, "Bearer") {
+		token = strings.TrimSpace(rest)
+	}
+	header.Add(runtime.MetadataHeaderPrefix+rpctypes.TokenFieldNameGRPC, token)
+}
+
+func (g *Gateway) awaitAdmission(ctx context.Context) error {
+	select {
+	case <-g.admitted:
+		return nil
+	case <-ctx.Done():
+	case <-time.After(admissionWait):
+	}
+	return errStarting
+}
