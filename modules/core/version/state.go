@@ -40,8 +40,8 @@ func (r Raise) Open() bool { return r.Name != 0 }
 // Member is what the negotiation knows of one member.
 type Member struct {
 	ID consensus.ID
-	// Range is what it last announced. While that is unknown, it counts as
-	// supporting only the cluster version.
+	// Range is what it last announced. While that is unknown, the cluster
+	// version does not rise.
 	Range Range
 	// Waiting marks a joiner that is too new for the cluster. It holds no
 	// data, so nothing waits for it.
@@ -50,6 +50,13 @@ type Member struct {
 	Promised bool
 	// Migrating is the index of a downgrade that it has yet to complete.
 	Migrating consensus.Index
+}
+
+// Excludes reports whether the member's binary rules out a downgrade to target.
+// An unknown range does not: it may be that of a joiner which was turned away
+// as too old, and needs that very downgrade.
+func (m Member) Excludes(target Version) bool {
+	return !m.Waiting && !m.Range.IsZero() && !m.Range.Contains(target)
 }
 
 // Found returns the state of a new cluster.
@@ -86,7 +93,7 @@ func (s State) Ceiling() Version {
 
 // Migrating reports whether some member has yet to complete a downgrade.
 func (s State) Migrating() bool {
-	return slices.ContainsFunc(s.Members, func(m Member) bool { return m.Migrating != 0 })
+	return !s.all(func(m Member) bool { return m.Migrating == 0 })
 }
 
 // Mixed reports whether members have announced different releases.

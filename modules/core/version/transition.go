@@ -48,7 +48,7 @@ func (s State) Remove(at consensus.Index, id consensus.ID) (State, error) {
 // is too old is refused. One that is too new is marked [Member.Waiting], which
 // lets the cluster rise to meet it, and must join again.
 func (s State) Join(at consensus.Index, id consensus.ID, r Range) (State, error) {
-	_, found := s.Member(id)
+	m, found := s.Member(id)
 	switch {
 	case !found:
 		return s, ErrNoMember
@@ -57,7 +57,8 @@ func (s State) Join(at consensus.Index, id consensus.ID, r Range) (State, error)
 	case !r.Valid() || r.Newest.Less(s.Cluster):
 		return s, ErrOutOfRange
 	}
-	return s.with(Member{ID: id, Range: r, Waiting: s.Cluster.Less(r.Oldest)}).settle(at), nil
+	m.Range, m.Waiting = r, s.Cluster.Less(r.Oldest)
+	return s.with(m).settle(at), nil
 }
 
 // Announce records the range of the binary that a member runs.
@@ -109,7 +110,7 @@ func (s State) CheckDowngrade(target Version) error {
 		return fmt.Errorf("%w: %s is not below the cluster version %s", ErrBadTarget, target, s.Cluster)
 	}
 	for _, m := range s.Members {
-		if !m.Waiting && !m.Range.Contains(target) {
+		if m.Excludes(target) {
 			return fmt.Errorf("%w: the range of member %s is %s", ErrBadTarget, m.ID, m.Range)
 		}
 	}
@@ -123,11 +124,7 @@ func (s State) Downgrade(at consensus.Index, target Version) (State, error) {
 		return s, err
 	}
 	s.Cluster, s.Downgrading = target, true
-	return s.withEach(func(m *Member) {
-		if !m.Waiting {
-			m.Migrating = at
-		}
-	}).settle(at), nil
+	return s.withEach(func(m *Member) { m.Migrating = at }).settle(at), nil
 }
 
 // Migrated records that a member has completed the downgrade of the given

@@ -74,12 +74,12 @@ func (s *State) remove(at consensus.Index, id consensus.ID) (err error) {
 	if !found {
 		return rpctypes.ErrGRPCMemberNotFound
 	}
+	place, _ := slices.BinarySearchFunc(s.Removed, id, compareID)
+	s.Removed = slices.Insert(slices.Clone(s.Removed), place, Member{ID: id, PeerURLs: s.Members[i].PeerURLs})
 	s.Members = slices.Delete(slices.Clone(s.Members), i, i+1)
 	if len(s.Voters()) == 0 {
 		return rpctypes.ErrGRPCMemberNotEnoughStarted
 	}
-	s.Removed = append(slices.Clone(s.Removed), id)
-	slices.Sort(s.Removed)
 	s.Version, err = s.Version.Remove(at, id)
 	return Refusal(err)
 }

@@ -37,8 +37,8 @@ func Read(r backend.Reader) (*State, error) {
 			LastRaise:   consensus.Index(row.LastRaise),
 		},
 	}
-	for _, id := range row.Removed {
-		s.Removed = append(s.Removed, consensus.ID(id))
+	for _, m := range row.Removed {
+		s.Removed = append(s.Removed, Member{ID: consensus.ID(m.Id), PeerURLs: m.PeerUrls})
 	}
 	for _, m := range row.Members {
 		id := consensus.ID(m.Id)
@@ -68,8 +68,8 @@ func write(b backend.Batch, s *State) error {
 	if raise := s.Version.Raise; raise.Open() {
 		row.Raise = encodeStep(raise.Name, raise.Target)
 	}
-	for _, id := range s.Removed {
-		row.Removed = append(row.Removed, uint64(id))
+	for _, m := range s.Removed {
+		row.Removed = append(row.Removed, &recordpb.ClusterMember{Id: uint64(m.ID), PeerUrls: m.PeerURLs})
 	}
 	for i, m := range s.Members {
 		v := s.Version.Members[i]

@@ -27,8 +27,8 @@ type State struct {
 	ClusterID uint64
 	// Members is sorted by ID.
 	Members []Member
-	// Removed is ascending.
-	Removed []consensus.ID
+	// Removed is sorted by ID, and keeps only that and the peer URLs.
+	Removed []Member
 	Version version.State
 	// Generation counts offline migrations.
 	Generation uint64
@@ -84,8 +84,15 @@ func (s *State) At(peerURLs []string) (Member, bool) {
 
 // IsRemoved reports whether id was once a member and is no longer.
 func (s *State) IsRemoved(id consensus.ID) bool {
-	_, found := slices.BinarySearch(s.Removed, id)
+	_, found := slices.BinarySearchFunc(s.Removed, id, compareID)
 	return found
+}
+
+// Gone reports whether a removed member has left Raft's configuration too.
+// Until then it must keep running and stay connected: its vote may be needed
+// to commit its own removal.
+func (s *State) Gone(id consensus.ID, raft consensus.Configuration) bool {
+	return s.IsRemoved(id) && raft.Role(id) == consensus.Absent
 }
 
 // Voters returns the IDs of the members that are not learners, ascending.
@@ -99,11 +106,13 @@ func (s *State) Voters() []consensus.ID {
 	return voters
 }
 
-// PeerURLs returns every member's peer URLs.
-func (s *State) PeerURLs() map[consensus.ID][]string {
+// PeerURLs returns the addresses of all that are not [State.Gone].
+func (s *State) PeerURLs(raft consensus.Configuration) map[consensus.ID][]string {
 	urls := make(map[consensus.ID][]string, len(s.Members))
-	for _, m := range s.Members {
-		urls[m.ID] = m.PeerURLs
+	for _, m := range slices.Concat(s.Members, s.Removed) {
+		if !s.Gone(m.ID, raft) {
+			urls[m.ID] = m.PeerURLs
+		}
 	}
 	return urls
 }
@@ -133,8 +142,10 @@ func (s *State) find(match func(Member) bool) (Member, bool) {
 }
 
 func (s *State) search(id consensus.ID) (int, bool) {
-	return slices.BinarySearchFunc(s.Members, id, func(m Member, id consensus.ID) int { return cmp.Compare(m.ID, id) })
+	return slices.BinarySearchFunc(s.Members, id, compareID)
 }
+
+func compareID(m Member, id consensus.ID) int { return cmp.Compare(m.ID, id) }
 
 // put adds or replaces a member in a state that is not yet published.
 func (s *State) put(m Member) {

@@ -697,8 +697,8 @@ type Cluster struct {
 	Id    uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Sorted by ID.
 	Members []*ClusterMember `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
-	// Ascending.
-	Removed []uint64 `protobuf:"fixed64,3,rep,packed,name=removed,proto3" json:"removed,omitempty"`
+	// Sorted by ID. Only the ID and the peer URLs are kept.
+	Removed []*ClusterMember `protobuf:"bytes,3,rep,name=removed,proto3" json:"removed,omitempty"`
 	// Empty until the first leader has set it.
 	Version     string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
 	Held        bool   `protobuf:"varint,5,opt,name=held,proto3" json:"held,omitempty"`
@@ -756,7 +756,7 @@ func (x *Cluster) GetMembers() []*ClusterMember {
 	return nil
 }
 
-func (x *Cluster) GetRemoved() []uint64 {
+func (x *Cluster) GetRemoved() []*ClusterMember {
 	if x != nil {
 		return x.Removed
 	}
@@ -987,11 +987,11 @@ const file_recordpb_cluster_proto_rawDesc = "" +
 	"\x06newest\x18\x02 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\x06newest\"Q\n" +
 	"\vVersionStep\x12\x1f\n" +
 	"\x05index\x18\x01 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\x05index\x12!\n" +
-	"\x06target\x18\x02 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\x06target\"\x8b\x03\n" +
+	"\x06target\x18\x02 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\x06target\"\xa7\x03\n" +
 	"\aCluster\x12\x19\n" +
 	"\x02id\x18\x01 \x01(\x06B\t\xa2\x9f\x19\x053.4.0R\x02id\x12?\n" +
-	"\amembers\x18\x02 \x03(\v2\x1a.rung.record.ClusterMemberB\t\xa2\x9f\x19\x053.4.0R\amembers\x12#\n" +
-	"\aremoved\x18\x03 \x03(\x06B\t\xa2\x9f\x19\x053.4.0R\aremoved\x12#\n" +
+	"\amembers\x18\x02 \x03(\v2\x1a.rung.record.ClusterMemberB\t\xa2\x9f\x19\x053.4.0R\amembers\x12?\n" +
+	"\aremoved\x18\x03 \x03(\v2\x1a.rung.record.ClusterMemberB\t\xa2\x9f\x19\x053.4.0R\aremoved\x12#\n" +
 	"\aversion\x18\x04 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\aversion\x12\x1d\n" +
 	"\x04held\x18\x05 \x01(\bB\t\xa2\x9f\x19\x053.4.0R\x04held\x12+\n" +
 	"\vdowngrading\x18\x06 \x01(\bB\t\xa2\x9f\x19\x053.4.0R\vdowngrading\x129\n" +
@@ -1055,13 +1055,14 @@ var file_recordpb_cluster_proto_depIdxs = []int32{
 	6,  // 8: rung.record.ClusterCommand.cancel:type_name -> rung.record.DowngradeCancel
 	7,  // 9: rung.record.MemberAnnounce.range:type_name -> rung.record.VersionRange
 	10, // 10: rung.record.Cluster.members:type_name -> rung.record.ClusterMember
-	8,  // 11: rung.record.Cluster.raise:type_name -> rung.record.VersionStep
-	7,  // 12: rung.record.ClusterMember.range:type_name -> rung.record.VersionRange
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	10, // 11: rung.record.Cluster.removed:type_name -> rung.record.ClusterMember
+	8,  // 12: rung.record.Cluster.raise:type_name -> rung.record.VersionStep
+	7,  // 13: rung.record.ClusterMember.range:type_name -> rung.record.VersionRange
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_recordpb_cluster_proto_init() }
