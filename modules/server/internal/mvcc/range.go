@@ -1,0 +1,265 @@
+package mvcc
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"math"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// Range answers req from the newest published state. The response's bytes are
+// shared and must not be modified.
+func (s *Store) Range(ctx context.Context, req *pb.RangeRequest) (*pb.RangeResponse, error) {
+	v, err := s.acquire()
+	if err != nil {
+		return nil, err
+	}
+	defer v.release()
+	return v.answerRange(ctx, req)
+}
+
+func (r *reader) header() *pb.ResponseHeader { return &pb.ResponseHeader{Revision: r.Revision} }
+
+func (r *reader) answerRange(ctx context.Context, req *pb.RangeRequest) (*pb.RangeResponse, error) {
+	revision, err := r.resolve(req.Revision)
+	if err != nil {
+		return nil, err
+	}
+	resp := &pb.RangeResponse{Header: r.header()}
+	switch {
+	case len(req.RangeEnd) == 0:
+		err = r.answerKey(req, revision, resp)
+	case req.CountOnly:
+		resp.Count, err = r.count(ctx, NewSpan(req.Key, req.RangeEnd), revision)
+	default:
+		err = r.answerList(ctx, req, revision, resp)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return resp, nil
+}
+
+func (r *reader) answerKey(req *pb.RangeRequest, revision int64, resp *pb.RangeResponse) error {
+	it, err := r.get(req.Key, revision, !req.CountOnly && !req.KeysOnly)
+	if err != nil || !it.live() {
+		return err
+	}
+	resp.Count = 1
+	if !req.CountOnly && passesFilters(req, it.meta) {
+		resp.Kvs = present(req, []item{it})
+	}
+	return nil
+}
+
+func (r *reader) answerList(ctx context.Context, req *pb.RangeRequest, revision int64, resp *pb.RangeResponse) error {
+	span, wanted := NewSpan(req.Key, req.RangeEnd), candidates(req)
+	list := itemList{items: make([]item, 0, min(wanted, initialListSize(req)))}
+	err := r.scan(ctx, span, revision, func(key []byte, m meta) (bool, error) {
+		resp.Count++
+		if passesFilters(req, m) {
+			list.add(key, m)
+		}
+		return int64(len(list.items)) < wanted, nil
+	})
+	if err != nil {
+		return err
+	}
+	items := list.items
+	if int64(len(items)) == wanted {
+		rest, err := r.count(ctx, Span{keyAfter(items[len(items)-1].key), span.End}, revision)
+		if err != nil {
+			return err
+		}
+		resp.Count += rest
+	}
+
+	byValue := req.SortTarget == pb.RangeRequest_VALUE
+	if byValue {
+		if err := r.readValues(ctx, items); err != nil {
+			return err
+		}
+	}
+	sortItems(req, items)
+	if req.Limit > 0 && int64(len(items)) > req.Limit {
+		items, resp.More = items[:req.Limit], true
+	}
+	if !byValue && !req.KeysOnly {
+		if err := r.readValues(ctx, items); err != nil {
+			return err
+		}
+	}
+	resp.Kvs = present(req, items)
+	return nil
+}
+
+func initialListSize(req *pb.RangeRequest) int64 {
+	if req.Limit > 0 {
+		return min(req.Limit, 1024) + 1
+	}
+	return 8
+}
+
+// candidates returns how many keys, taken in key order, decide the response.
+// Like etcd, a request with a sort target but no order and no filter sorts
+// only the first limit+1.
+func candidates(req *pb.RangeRequest) int64 {
+	inKeyOrder := req.SortTarget == pb.RangeRequest_KEY && req.SortOrder != pb.RangeRequest_DESCEND
+	sortsPrefix := req.SortOrder == pb.RangeRequest_NONE && !hasFilters(req)
+	if req.Limit > 0 && req.Limit < math.MaxInt64 && (inKeyOrder || sortsPrefix) {
+		return req.Limit + 1
+	}
+	return math.MaxInt64
+}
+
+func hasFilters(req *pb.RangeRequest) bool {
+	return req.MinModRevision|req.MaxModRevision|req.MinCreateRevision|req.MaxCreateRevision != 0
+}
+
+func passesFilters(req *pb.RangeRequest, m meta) bool {
+	within := func(n, low, high int64) bool { return n >= low && (high == 0 || n <= high) }
+	return within(m.at.revision, req.MinModRevision, req.MaxModRevision) &&
+		within(m.created, req.MinCreateRevision, req.MaxCreateRevision)
+}
+
+// sortItems orders items, which are in key order, as req asks.
+func sortItems(req *pb.RangeRequest, items []item) {
+	descending := req.SortOrder == pb.RangeRequest_DESCEND
+	var ascending func(a, b item) int
+	switch req.SortTarget {
+	case pb.RangeRequest_VERSION:
+		ascending = func(a, b item) int { return cmp.Compare(a.version, b.version) }
+	case pb.RangeRequest_CREATE:
+		ascending = func(a, b item) int { return cmp.Compare(a.created, b.created) }
+	case pb.RangeRequest_MOD:
+		ascending = func(a, b item) int { return cmp.Compare(a.at.revision, b.at.revision) }
+	case pb.RangeRequest_VALUE:
+		ascending = func(a, b item) int { return bytes.Compare(a.value, b.value) }
+	default:
+		if descending {
+			slices.Reverse(items)
+		}
+		return
+	}
+	if descending {
+		slices.SortFunc(items, func(a, b item) int { return ascending(b, a) })
+	} else {
+		slices.SortFunc(items, ascending)
+	}
+}
+
+func keyValues(items []item) []*mvccpb.KeyValue {
+	kvs, slab := make([]*mvccpb.KeyValue, len(items)), make([]mvccpb.KeyValue, len(items))
+	for i := range items {
+		kvs[i] = items[i].fill(&slab[i])
+	}
+	return kvs
+}
+
+// present converts items for a response. Like etcd 3.7, keys_only leaves out
+// the lease as well, unless the keys are sorted by value.
+func present(req *pb.RangeRequest, items []item) []*mvccpb.KeyValue {
+	kvs := keyValues(items)
+	if req.KeysOnly {
+		for _, kv := range kvs {
+			kv.Value = nil
+			if req.SortTarget != pb.RangeRequest_VALUE {
+				kv.Lease = 0
+			}
+		}
+	}
+	return kvs
+}
+
+// streamChunkBytes is the size at which a chunk of a range stream is sent.
+const streamChunkBytes = 1 << 20
+
+// RangeStream answers req in chunks, all at one revision. Only the last chunk
+// has Header, More and Count. No view is held while send runs, so a stream
+// that falls behind a compaction fails as compacted.
+func (s *Store) RangeStream(ctx context.Context, req *pb.RangeRequest, send func(*pb.RangeResponse) error) error {
+	switch {
+	case req.SortOrder != pb.RangeRequest_NONE && (req.SortOrder != pb.RangeRequest_ASCEND || req.SortTarget != pb.RangeRequest_KEY):
+		return status.Error(codes.Unimplemented, "RangeStream does not support custom sort orders")
+	case hasFilters(req):
+		return status.Error(codes.Unimplemented, "RangeStream does not support revision filters")
+	case req.CountOnly || len(req.RangeEnd) == 0:
+		resp, err := s.Range(ctx, req)
+		if err != nil {
+			return err
+		}
+		return send(resp)
+	}
+	stream := rangeStream{req: req, rest: NewSpan(req.Key, req.RangeEnd), revision: req.Revision}
+	for {
+		v, err := s.acquire()
+		if err != nil {
+			return err
+		}
+		chunk, err := stream.next(ctx, &v.reader)
+		v.release()
+		if err != nil {
+			return err
+		}
+		last := chunk.Header != nil
+		if err := send(chunk); err != nil || last {
+			return err
+		}
+	}
+}
+
+// rangeStream is the position of a [Store.RangeStream] call.
+type rangeStream struct {
+	req      *pb.RangeRequest
+	header   *pb.ResponseHeader
+	revision int64
+	rest     Span
+	sent     int64
+}
+
+func (s *rangeStream) next(ctx context.Context, r *reader) (chunk *pb.RangeResponse, err error) {
+	if s.revision, err = r.resolve(s.revision); err != nil {
+		return nil, err
+	}
+	if s.header == nil {
+		s.header = r.header()
+	}
+	atLimit := func() bool { return s.req.Limit > 0 && s.sent == s.req.Limit }
+	var list itemList
+	size, more := 0, false
+	err = r.scan(ctx, s.rest, s.revision, func(key []byte, m meta) (bool, error) {
+		if more = size >= streamChunkBytes || atLimit(); more {
+			s.rest.Start = bytes.Clone(key)
+			return false, nil
+		}
+		list.add(key, m)
+		s.sent++
+		size += len(key) + rowOverhead
+		if !s.req.KeysOnly {
+			size += m.size
+		}
+		return true, nil
+	})
+	if err == nil && !s.req.KeysOnly {
+		err = r.readValues(ctx, list.items)
+	}
+	if err != nil {
+		return nil, err
+	}
+	chunk = &pb.RangeResponse{Kvs: present(s.req, list.items)}
+	if more && !atLimit() {
+		return chunk, nil
+	}
+	chunk.Header, chunk.More = s.header, more
+	if more {
+		chunk.Count, err = r.count(ctx, s.rest, s.revision)
+	}
+	chunk.Count += s.sent
+	return chunk, err
+}

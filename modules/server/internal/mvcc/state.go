@@ -1,0 +1,87 @@
+package mvcc
+
+import (
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/server/internal/layout"
+)
+
+// NeverCompacted is the compaction revision of a store that has all its history.
+const NeverCompacted = -1
+
+// Summary is the store's state in a few numbers.
+type Summary struct {
+	// Revision is that of the last change. An empty store is at 1.
+	Revision int64
+	// CompactRevision is the oldest readable revision, or [NeverCompacted].
+	CompactRevision int64
+	// Keys counts the keys that exist.
+	Keys int64
+	// LogicalBytes measures the stored history, uncompressed, for the quota.
+	// It falls as physical compaction proceeds.
+	LogicalBytes int64
+}
+
+// state is the one row of the Store table.
+type state struct {
+	Summary
+	// swept is the newest compaction that is physically complete.
+	swept int64
+	// sweepFrom is the revision at which physical compaction resumes.
+	sweepFrom int64
+}
+
+var (
+	stateKey   = []byte("state")
+	emptyState = state{Summary: Summary{Revision: 1, CompactRevision: NeverCompacted}, swept: NeverCompacted}
+)
+
+// ReadSummary reads the summary of the store that r holds.
+func ReadSummary(r backend.Reader) (Summary, error) {
+	s, err := readState(r)
+	return s.Summary, err
+}
+
+func readState(r backend.Reader) (state, error) {
+	value, found, err := r.Get(layout.Store, stateKey)
+	if err != nil || !found {
+		return emptyState, err
+	}
+	f := fields{rest: value}
+	s := state{
+		Summary: Summary{Revision: f.int(), CompactRevision: f.int() - 1, Keys: f.int(), LogicalBytes: f.int()},
+		swept:   f.int() - 1, sweepFrom: f.int(),
+	}
+	if f.bad {
+		return emptyState, corruptf("the store's state row %x is malformed", value)
+	}
+	return s, nil
+}
+
+func (s *state) append(b []byte) []byte {
+	for _, n := range [...]int64{s.Revision, s.CompactRevision + 1, s.Keys, s.LogicalBytes, s.swept + 1, s.sweepFrom} {
+		b = appendInt(b, n)
+	}
+	return b
+}
+
+// readable checks that the store can be read at revision.
+func (s *state) readable(revision int64) error {
+	switch {
+	case revision > s.Revision:
+		return rpctypes.ErrGRPCFutureRev
+	case revision < s.CompactRevision:
+		return rpctypes.ErrGRPCCompacted
+	}
+	return nil
+}
+
+// resolve returns the revision that a request means: its own, or the current
+// one if it names none.
+func (s *state) resolve(requested int64) (int64, error) {
+	if requested <= 0 {
+		return s.Revision, nil
+	}
+	return requested, s.readable(requested)
+}

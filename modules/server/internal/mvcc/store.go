@@ -1,0 +1,149 @@
+package mvcc
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/rungkv/rung/modules/core/backend"
+)
+
+// Store is the multi-version key-value store. Reads are safe for concurrent
+// use. The caller serializes Load, Close and the life of each [Writer].
+type Store struct {
+	current  atomic.Pointer[view]
+	observer atomic.Pointer[func(Update)]
+
+	// spare is the last Writer's working memory.
+	spare scratch
+
+	mu sync.Mutex
+	// compaction is closed and replaced when a compaction is ordered or
+	// completed, and when the backend changes.
+	compaction chan struct{}
+}
+
+// attachment is the store's use of one backend.
+type attachment struct {
+	backend backend.Backend
+	// holds counts open views. The newest view is open until it is replaced.
+	holds    atomic.Int64
+	released chan struct{}
+}
+
+// view is a published state. It stays open while the store or a read holds it.
+type view struct {
+	reader
+	from  *attachment
+	open  backend.View
+	holds atomic.Int64
+}
+
+// New returns a store that refuses reads until [Store.Load] is called.
+func New() *Store {
+	s := &Store{compaction: make(chan struct{})}
+	unloaded := &view{reader: reader{state: emptyState}, from: &attachment{released: make(chan struct{})}}
+	close(unloaded.from.released)
+	s.current.Store(unloaded)
+	return s
+}
+
+// Load replaces the store's state with that of b, in constant time. Reads in
+// progress finish on the former backend; see [Store.Released].
+func (s *Store) Load(b backend.Backend) error {
+	open, err := b.View()
+	if err != nil {
+		return err
+	}
+	loaded, err := readState(open)
+	if err != nil {
+		_ = open.Close() // the first failure is the one to report
+		return err
+	}
+	from := &attachment{backend: b, released: make(chan struct{})}
+	s.publish(from, open, reader{state: loaded, cache: newCache(), counts: new(countMemo)})
+	s.signalCompaction()
+	s.notify(Update{Revision: loaded.Revision, Reloaded: true})
+	return nil
+}
+
+// Released returns a channel for the backend that is loaded now. It is closed
+// once a later Load or Close has let go of that backend and its last read has
+// ended; the backend may then be closed.
+func (s *Store) Released() <-chan struct{} { return s.current.Load().from.released }
+
+// Close refuses further reads, and waits for those of the loaded backend to
+// end. It does not close the backend.
+func (s *Store) Close() {
+	last := s.current.Load()
+	s.replace(&view{reader: reader{state: last.state}, from: last.from})
+	s.signalCompaction()
+	<-last.from.released
+}
+
+// Summary describes the newest published state.
+func (s *Store) Summary() Summary { return s.current.Load().Summary }
+
+// Revision returns the newest published revision.
+func (s *Store) Revision() int64 { return s.current.Load().Revision }
+
+// CompactRevision returns the oldest readable revision, or [NeverCompacted].
+func (s *Store) CompactRevision() int64 { return s.current.Load().CompactRevision }
+
+// LogicalBytes returns the size that counts towards the quota.
+func (s *Store) LogicalBytes() int64 { return s.current.Load().LogicalBytes }
+
+// KeyCount returns the number of keys that exist.
+func (s *Store) KeyCount() int64 { return s.current.Load().Keys }
+
+func (s *Store) publish(from *attachment, open backend.View, r reader) {
+	r.src = open
+	v := &view{reader: r, from: from, open: open}
+	v.holds.Store(1)
+	from.holds.Add(1)
+	s.replace(v)
+}
+
+func (s *Store) replace(v *view) {
+	if old := s.current.Swap(v); old.open != nil {
+		old.release()
+	}
+}
+
+// acquire returns the newest view, which the caller must release.
+func (s *Store) acquire() (*view, error) {
+	for {
+		v := s.current.Load()
+		if v.open == nil {
+			return nil, rpctypes.ErrGRPCStopped
+		}
+		// A view without holds has been replaced and must not be revived.
+		if n := v.holds.Load(); n > 0 && v.holds.CompareAndSwap(n, n+1) {
+			return v, nil
+		}
+	}
+}
+
+func (v *view) release() {
+	if v.holds.Add(-1) > 0 {
+		return
+	}
+	_ = v.open.Close() // nothing was written, and a failed engine fails the next batch
+	if v.from.holds.Add(-1) == 0 {
+		close(v.from.released)
+	}
+}
+
+func (s *Store) compactionSignal() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.compaction
+}
+
+func (s *Store) signalCompaction() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.compaction)
+	s.compaction = make(chan struct{})
+}

@@ -1,0 +1,286 @@
+package mvcc
+
+import (
+	"context"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/server/internal/layout"
+)
+
+// Options is what a [Writer] needs to know about one command.
+type Options struct {
+	// Compress allows new values to be stored compressed.
+	Compress bool
+	// Unanswered says that nobody waits for the response, which may then be
+	// incomplete. The command's effects and refusals are the same.
+	Unanswered bool
+	// LeaseExists reports whether a key may be attached to a lease. If it is
+	// nil, no lease exists.
+	LeaseExists func(id int64) bool
+}
+
+// Writer applies commands to one batch; each command that changes a key makes
+// one revision. The caller then calls Flush, commits the batch and calls
+// Publish. Until Publish the store is unchanged, so a Writer may be dropped
+// together with its batch.
+//
+// A gRPC status error is a refusal that wrote nothing. After any other error
+// the batch must be discarded. The store keeps the keys and values of requests
+// and shares those of responses, so neither may be modified.
+type Writer struct {
+	reader
+	scratch
+	store *Store
+	base  *view
+	batch backend.Batch
+
+	// sub counts the changes of the command in progress.
+	sub    uint32
+	events []Event
+}
+
+// scratch is memory that one Writer hands on to the next.
+type scratch struct {
+	compressor
+	buf       []byte
+	rowKey    []byte
+	uncounted []keyTally
+	heads     map[string]*head
+}
+
+// maxSpareHeads keeps one huge batch from pinning its memory.
+const maxSpareHeads = 4096
+
+// Writer starts writing to b, a new batch of the loaded backend.
+func (s *Store) Writer(b backend.Batch) *Writer {
+	base := s.current.Load()
+	w := newWriter(b, base.state, base.cache, s.spare)
+	w.store, w.base, s.spare = s, base, scratch{}
+	return w
+}
+
+func newWriter(b backend.Batch, from state, c *cache, spare scratch) *Writer {
+	if spare.heads == nil {
+		spare.heads = map[string]*head{}
+	}
+	return &Writer{reader: reader{state: from, src: b, cache: c, changed: spare.heads}, scratch: spare, batch: b}
+}
+
+// Revision returns the revision that the commands so far have reached.
+func (w *Writer) Revision() int64 { return w.state.Revision }
+
+// Flush writes what the Writer has held back. Call it last before the commit.
+func (w *Writer) Flush() error {
+	if err := w.settleCounts(); err != nil {
+		return err
+	}
+	if w.base != nil && w.state == w.base.state {
+		return nil
+	}
+	w.buf = w.state.append(w.buf[:0])
+	return w.batch.Put(layout.Store, stateKey, w.buf)
+}
+
+// Publish shows the committed batch to readers, and then to the observer. It
+// ends the Writer. Even without changes it renews the store's view, which lets
+// the engine free what other writes have replaced.
+func (w *Writer) Publish() error {
+	s, base := w.store, w.base
+	open, err := base.from.backend.View()
+	if err != nil {
+		return err
+	}
+	next := base.reader
+	next.state = w.state
+	if len(w.changed) > 0 {
+		next.generation = w.cache.update(w.changed)
+	}
+	s.publish(base.from, open, next)
+	if w.CompactRevision != base.CompactRevision || w.swept != base.swept {
+		s.signalCompaction()
+	}
+	if len(w.events) > 0 {
+		s.notify(Update{Revision: w.Revision(), Events: w.events})
+	}
+	if len(w.heads) <= maxSpareHeads {
+		clear(w.heads)
+		s.spare = w.scratch
+	}
+	return nil
+}
+
+// Put applies req.
+func (w *Writer) Put(req *pb.PutRequest, opts Options) (*pb.PutResponse, error) {
+	if err := w.checkPut(req, opts); err != nil {
+		return nil, err
+	}
+	w.sub = 0
+	return w.put(req, opts)
+}
+
+// DeleteRange applies req.
+func (w *Writer) DeleteRange(req *pb.DeleteRangeRequest, opts Options) (*pb.DeleteRangeResponse, error) {
+	w.sub = 0
+	return w.deleteRange(req, opts)
+}
+
+// Compact makes the revisions below req's unreadable at once.
+// [Store.RunCompaction] removes their rows later.
+func (w *Writer) Compact(req *pb.CompactionRequest) (*pb.CompactionResponse, error) {
+	switch {
+	case req.Revision <= w.CompactRevision:
+		return nil, rpctypes.ErrGRPCCompacted
+	case req.Revision > w.Revision():
+		return nil, rpctypes.ErrGRPCFutureRev
+	}
+	w.CompactRevision = req.Revision
+	return &pb.CompactionResponse{Header: w.header()}, nil
+}
+
+func (r *reader) checkPut(req *pb.PutRequest, opts Options) error {
+	if len(req.Key) == 0 {
+		return rpctypes.ErrGRPCEmptyKey
+	}
+	if req.Lease != 0 && (opts.LeaseExists == nil || !opts.LeaseExists(req.Lease)) {
+		return rpctypes.ErrGRPCLeaseNotFound
+	}
+	if !req.IgnoreValue && !req.IgnoreLease {
+		return nil
+	}
+	h, err := r.head(req.Key)
+	if err == nil && !h.live() {
+		return rpctypes.ErrGRPCKeyNotFound
+	}
+	return err
+}
+
+func (w *Writer) put(req *pb.PutRequest, opts Options) (*pb.PutResponse, error) {
+	wantPrev := req.PrevKv && !opts.Unanswered
+	old, err := w.head(req.Key)
+	if err == nil && (wantPrev || req.IgnoreValue) {
+		old, err = w.withValue(old)
+	}
+	if err != nil {
+		return nil, err
+	}
+	it := item{meta: meta{at: w.nextLink(), version: old.version + 1, created: old.created, lease: req.Lease}, key: req.Key, value: req.Value}
+	if !old.live() {
+		it.created = it.at.revision
+	}
+	if req.IgnoreValue {
+		it.value = old.value
+	}
+	if req.IgnoreLease {
+		it.lease = old.lease
+	}
+	it.size = len(it.value)
+	if err := w.change(old, it, opts.Compress); err != nil {
+		return nil, err
+	}
+	resp := &pb.PutResponse{Header: w.header()}
+	if wantPrev && old.live() {
+		resp.PrevKv = old.keyValue()
+	}
+	return resp, nil
+}
+
+func (w *Writer) deleteRange(req *pb.DeleteRangeRequest, opts Options) (*pb.DeleteRangeResponse, error) {
+	keys := [][]byte{req.Key}
+	if len(req.RangeEnd) > 0 {
+		keys = nil
+		err := w.scan(context.Background(), NewSpan(req.Key, req.RangeEnd), w.Revision(), func(key []byte, _ meta) (bool, error) {
+			keys = append(keys, append([]byte(nil), key...))
+			return true, nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	resp := new(pb.DeleteRangeResponse)
+	wantPrev := req.PrevKv && !opts.Unanswered
+	for _, key := range keys {
+		old, err := w.deleteKey(key, wantPrev)
+		if err != nil {
+			return nil, err
+		}
+		if old.live() {
+			resp.Deleted++
+			if wantPrev {
+				resp.PrevKvs = append(resp.PrevKvs, old.keyValue())
+			}
+		}
+	}
+	resp.Header = w.header()
+	return resp, nil
+}
+
+// deleteKey deletes key if it exists, and returns its former head.
+func (w *Writer) deleteKey(key []byte, needValue bool) (*head, error) {
+	old, err := w.head(key)
+	if err == nil && needValue {
+		old, err = w.withValue(old)
+	}
+	if err != nil || !old.live() {
+		return old, err
+	}
+	return old, w.change(old, item{meta: meta{at: w.nextLink()}, key: key}, false)
+}
+
+// nextLink names the next change. A command's first change opens its revision.
+func (w *Writer) nextLink() link {
+	if w.sub == 0 {
+		w.state.Revision++
+	}
+	w.sub++
+	return link{w.Revision(), w.sub - 1}
+}
+
+// change records in every table that the key whose head is old becomes it.
+func (w *Writer) change(old *head, it item, compress bool) error {
+	h := old.successor(it)
+	r := row{meta: it.meta, prev: old.at, skip: h.skip(), key: it.key, payload: it.value}
+	if old.live() {
+		r.flags |= flagReplaces
+	}
+	if compress {
+		if block, pays := w.compress(it.value); pays {
+			r.flags, r.payload = r.flags|flagCompressed, block
+		}
+	}
+	w.rowKey, w.buf = it.at.appendKey(w.rowKey[:0]), r.append(w.buf[:0])
+	if err := w.batch.Put(layout.History, w.rowKey, w.buf); err != nil {
+		return err
+	}
+	name := indexKey(it.key)
+	w.buf = h.append(w.buf[:0])
+	if err := w.batch.Put(layout.Keys, name, w.buf); err != nil {
+		return err
+	}
+	if err := w.moveLease(name, old.lease, it.lease); err != nil {
+		return err
+	}
+
+	t := tally{live: oneIf(h.live()) - oneIf(old.live()), rows: oneIf(!old.stored()), changed: it.at.revision}
+	if t.live != 0 || t.rows != 0 {
+		w.uncounted = append(w.uncounted, keyTally{it.key, t})
+	}
+	w.Keys += t.live
+	w.LogicalBytes += r.logicalBytes()
+	w.changed[string(it.key)] = h
+	event := Event{now: &h.item}
+	if old.live() {
+		event.before = &old.item
+	}
+	w.events = append(w.events, event)
+	return nil
+}
+
+func oneIf(b bool) int64 {
+	if b {
+		return 1
+	}
+	return 0
+}
