@@ -1,0 +1,55 @@
+package watch
+
+import (
+	"sync"
+
+	"github.com/rungkv/rung/modules/server/internal/mvcc"
+)
+
+const inboxBytes = 32 << 20
+
+// signal wakes one goroutine. Raising it never blocks.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// inbox carries the store's updates to the hub without blocking the writer.
+type inbox struct {
+	filled signal
+
+	mu      sync.Mutex
+	updates []mvcc.Update
+	bytes   int
+}
+
+// post adds u. An inbox that is full forgets its events, as if the store had
+// been reloaded, and watchers read them from history.
+func (in *inbox) post(u mvcc.Update) {
+	size := 0
+	for _, e := range u.Events {
+		size += e.Size()
+	}
+	in.mu.Lock()
+	if u.Reloaded || in.bytes > inboxBytes {
+		in.updates, in.bytes = []mvcc.Update{{Revision: u.Revision, Reloaded: true}}, 0
+	} else {
+		in.updates, in.bytes = append(in.updates, u), in.bytes+size
+	}
+	in.mu.Unlock()
+	in.filled.raise()
+}
+
+func (in *inbox) take() []mvcc.Update {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	updates := in.updates
+	in.updates, in.bytes = nil, 0
+	return updates
+}
