@@ -1,0 +1,70 @@
+// Package backendsuite is the contract of [backend.Driver], as Ginkgo specs. An
+// engine that passes it can serve Rung. One test runs all of it:
+//
+//	func TestContract(t *testing.T) {
+//		backendsuite.Run(t, mybackend.Driver{})
+//	}
+//
+// The crash specs start the test binary again, run only the calling test in it,
+// and kill it. That shows what survives the death of a process. It cannot show
+// that Sync reaches the disk and not just the kernel's cache.
+package backendsuite
+
+import (
+	"context"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/onsi/ginkgo/v2"
+	"github.com/onsi/gomega"
+
+	"github.com/rungkv/rung/modules/core/backend"
+)
+
+// specTimeout turns a deadlock into a failure.
+const specTimeout = 3 * time.Minute
+
+// spec is one clause of the contract.
+type spec struct {
+	name string
+	run  func(*trial)
+}
+
+// contract lists every spec under its topic.
+var contract = []struct {
+	topic string
+	specs []spec
+}{
+	{"rows", rowSpecs},
+	{"cursors", cursorSpecs},
+	{"batches and views", isolationSpecs},
+	{"files", fileSpecs},
+	{"crashes", crashSpecs},
+}
+
+// Run checks each driver against the contract. Their names must differ. It runs
+// a Ginkgo suite, so a test binary may call it only once, from a top-level test.
+// Random specs follow -ginkgo.seed.
+func Run(t *testing.T, drivers ...backend.Driver) {
+	t.Helper()
+	serveAsVictim(drivers)
+	for _, driver := range drivers {
+		for _, part := range contract {
+			ginkgo.Describe(string(driver.Name())+" "+part.topic+":", ginkgo.Label(string(driver.Name())), func() {
+				for _, s := range part.specs {
+					ginkgo.It(s.name, func(ctx context.Context) {
+						s.run(&trial{
+							Gomega: gomega.NewGomega(ginkgo.Fail),
+							ctx:    ctx, test: t.Name(), driver: driver,
+							dir:     ginkgo.GinkgoT().TempDir(),
+							random:  rand.New(rand.NewPCG(uint64(ginkgo.GinkgoRandomSeed()), 0)),
+							cleanUp: func(f func()) { ginkgo.DeferCleanup(f) },
+						})
+					}, ginkgo.SpecTimeout(specTimeout))
+				}
+			})
+		}
+	}
+	ginkgo.RunSpecs(t, "Backend contract")
+}
