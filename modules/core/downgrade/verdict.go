@@ -2,6 +2,7 @@ package downgrade
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/schema"
@@ -63,6 +64,11 @@ type Verdict struct {
 
 // Clear reports whether nothing blocks the downgrade.
 func (v Verdict) Clear() bool { return len(v.Blockers) == 0 }
+
+// Waive drops the blockers of a cause that the operator accepts.
+func (v *Verdict) Waive(cause Cause) {
+	v.Blockers = slices.DeleteFunc(v.Blockers, func(b Blocker) bool { return b.Cause == cause })
+}
 
 // Judge weighs the findings for a downgrade from state s.
 func Judge(c version.Catalogue, s version.State, target version.Version, findings []Finding) Verdict {

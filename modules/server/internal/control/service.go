@@ -109,7 +109,7 @@ func (s *Service) Downgrade(ctx context.Context, r admin.DowngradeRequest) (*dow
 		return nil, err
 	}
 	if r.IgnoreUnreachable {
-		verdict.Blockers = slices.DeleteFunc(verdict.Blockers, func(b downgrade.Blocker) bool { return b.Cause == downgrade.Unreachable })
+		verdict.Waive(downgrade.Unreachable)
 	}
 	return verdict, s.enable(ctx, state, verdict)
 }
