@@ -32,10 +32,7 @@ func (e *event) encode(store *mvcc.Store, withPrevious bool) ([]byte, error) {
 		enc = &e.withPrevious
 	}
 	enc.once.Do(func() {
-		msg := &mvccpb.Event{Kv: e.KeyValue()}
-		if e.Deleted() {
-			msg.Type = mvccpb.Event_DELETE
-		}
+		msg := message(e.Event)
 		if withPrevious {
 			if msg.PrevKv, enc.err = store.Previous(e.Event); enc.err != nil {
 				return
@@ -47,4 +44,12 @@ func (e *event) encode(store *mvcc.Store, withPrevious bool) ([]byte, error) {
 		enc.field, enc.err = proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(field, msg)
 	})
 	return enc.field, enc.err
+}
+
+func message(e mvcc.Event) *mvccpb.Event {
+	msg := &mvccpb.Event{Kv: e.KeyValue()}
+	if e.Deleted() {
+		msg.Type = mvccpb.Event_DELETE
+	}
+	return msg
 }
