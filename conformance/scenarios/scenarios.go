@@ -78,6 +78,7 @@ func Register(subject Subject) {
 		ginkgo.Describe("versions:", s.versionSpecs)
 		ginkgo.Describe("planned stops:", s.plannedSpecs)
 		ginkgo.Describe("recovery:", s.recoverySpecs)
+		ginkgo.Describe("rollout:", s.rolloutSpecs)
 		ginkgo.Describe("earlier build:", s.earlierBuildSpecs)
 	})
 }

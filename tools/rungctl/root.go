@@ -28,6 +28,8 @@ func newRoot() *cobra.Command {
 		newHold(flags),
 		newFinalize(flags),
 		newDowngrade(flags),
+		newRollout(flags),
+		newDemo(),
 		newVersion(),
 	)
 	return root

@@ -1,0 +1,78 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/rungkv/rung/modules/core/downgrade"
+	"github.com/rungkv/rung/tools/rungctl/internal/display"
+)
+
+// prepare does all that a dry run does: health, preflight, backup and plan.
+func (r *run) prepare(ctx context.Context, p plan) error {
+	s, err := r.await(ctx, func(s state) error { return s.healthyExcept(p.stopped) })
+	if err != nil {
+		return fmt.Errorf("the cluster is not healthy: %w; see `rungctl status`", err)
+	}
+	if err := r.checkAlarms(ctx); err != nil {
+		return err
+	}
+	if voters := s.voters(); voters < 3 && len(p.replace) > 0 {
+		r.progress.printf("Warning: with fewer than three voters (this cluster has %d), it is unavailable while a member restarts.", voters)
+	}
+	if p.downgrade {
+		if err := r.preflight(ctx); err != nil {
+			return err
+		}
+	}
+	if r.BackupDir != "" {
+		r.progress.printf("Saving a backup")
+		path, err := saveBackup(ctx, r.client, r.BackupDir)
+		if err != nil {
+			return fmt.Errorf("saving a backup in %s: %w", r.BackupDir, err)
+		}
+		r.progress.printf("    %s", path)
+	}
+	r.progress.printf("Plan:")
+	for i, step := range p.steps() {
+		r.progress.printf("    %d. %s", i+1, step)
+	}
+	return nil
+}
+
+func (r *run) checkAlarms(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, r.RequestTimeout)
+	defer cancel()
+	reply, err := r.client.AlarmList(ctx)
+	if err != nil {
+		return fmt.Errorf("listing the alarms: %w", err)
+	}
+	if len(reply.Alarms) > 0 {
+		alarm := reply.Alarms[0]
+		return fmt.Errorf("member %x has raised the alarm %s; resolve it, then run `etcdctl alarm disarm`", alarm.MemberID, alarm.Alarm)
+	}
+	return nil
+}
+
+// preflight has no time limit, as every member reads all its data.
+func (r *run) preflight(ctx context.Context) error {
+	r.progress.printf("Running the preflight for %s", r.Target.Series())
+	verdict, err := r.admin.Preflight(ctx, r.Target.Series())
+	if err != nil {
+		return fmt.Errorf("the preflight for %s: %w", r.Target.Series(), err)
+	}
+	for line := range strings.Lines(display.Verdict(verdict)) {
+		r.progress.printf("    %s", printable(strings.TrimSuffix(line, "\n")))
+	}
+	return blockers(verdict)
+}
+
+func blockers(verdict *downgrade.Verdict) error {
+	var found []error
+	for _, blocker := range verdict.Blockers {
+		found = append(found, errors.New("the downgrade is blocked: "+printable(blocker.Message)))
+	}
+	return errors.Join(found...)
+}
