@@ -19,6 +19,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/command"
 	"github.com/rungkv/rung/modules/server/internal/layout"
 	"github.com/rungkv/rung/modules/server/internal/lease"
+	"github.com/rungkv/rung/modules/server/internal/mvcc"
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
@@ -42,20 +43,57 @@ func tables() []schema.Table {
 			Holds:  "The applied position, and which proposals have taken effect",
 			Fields: protoFields(new(recordpb.Progress), nil),
 		},
-		{ID: layout.Cluster, Name: "cluster", Since: base},
-		{ID: layout.Alarms, Name: "alarms", Since: base},
+		{
+			ID: layout.Cluster, Name: "cluster", Since: base,
+			Holds:  "The members, and the state of the version negotiation",
+			Fields: protoFields(new(recordpb.Cluster), nil),
+		},
+		{
+			ID: layout.Alarms, Name: "alarms", Since: base,
+			Holds:  "Raised alarms",
+			Fields: plainFields(base, "member", "type"),
+		},
 		{
 			ID: layout.Leases, Name: "leases", Since: base,
-			Holds:  "Leases, by ID",
+			Holds:  "Leases",
 			Fields: protoFields(new(recordpb.Lease), drops{"time_left": ofValue(lease.DropTimeLeft)}),
 		},
-		{ID: layout.Auth, Name: "auth", Since: base},
-		{ID: layout.Store, Name: "store", Since: base},
-		{ID: layout.Keys, Name: "keys", Since: base},
-		{ID: layout.History, Name: "history", Since: base},
-		{ID: layout.Counts, Name: "counts", Since: base},
-		{ID: layout.LeaseKeys, Name: "lease_keys", Since: base},
-		{ID: layout.Hashes, Name: "hashes", Since: since(release.CompactionHashes), Local: true},
+		{
+			ID: layout.Auth, Name: "auth", Since: base,
+			Holds:  "Auth settings, users, roles and extended tokens",
+			Fields: protoFields(new(recordpb.AuthRow), nil),
+		},
+		{
+			ID: layout.Store, Name: "store", Since: base,
+			Holds:  "The key-value store's revisions and totals",
+			Fields: plainFields(base, "revision", "compacted", "keys", "bytes", "swept", "resume"),
+		},
+		{
+			ID: layout.Keys, Name: "keys", Since: base,
+			Holds:  "Each key's newest change",
+			Fields: plainFields(base, "index_key", "link", "meta", "depth", "trail"),
+		},
+		{
+			ID: layout.History, Name: "history", Since: base,
+			Holds: "Every uncompacted change, with its value",
+			Fields: append(plainFields(base, "revision", "sub", "flags", "meta", "prev", "skip", "key", "payload"),
+				schema.Field{Name: "compressed_payload", Since: since(release.CompressedValues), Down: ofValue(mvcc.Decompress)}),
+		},
+		{
+			ID: layout.Counts, Name: "counts", Since: base,
+			Holds:  "The number of keys in each stretch of the index",
+			Fields: plainFields(base, "end", "live", "rows", "changed", "start"),
+		},
+		{
+			ID: layout.LeaseKeys, Name: "lease_keys", Since: base,
+			Holds:  "The keys attached to each lease",
+			Fields: plainFields(base, "lease", "index_key"),
+		},
+		{
+			ID: layout.Hashes, Name: "hashes", Since: since(release.CompactionHashes), Local: true,
+			Holds:  "The hashes recorded at compactions",
+			Fields: plainFields(since(release.CompactionHashes), "revision", "hash"),
+		},
 		{
 			ID: layout.Migration, Name: "migration", Since: base, Local: true,
 			Holds:  "The cursor of the last migration",
@@ -91,7 +129,7 @@ func protoFields(row proto.Message, down drops) []schema.Field {
 		for i := range m.Fields().Len() {
 			f := m.Fields().Get(i)
 			name := prefix + string(f.Name())
-			fields = append(fields, schema.Field{Name: name, Since: version.MustParse(command.Since(f).String()), Down: down[name], Lossy: down[name] != nil})
+			fields = append(fields, schema.Field{Name: name, Since: command.Since(f), Down: down[name], Lossy: down[name] != nil})
 			if inner := f.Message(); inner != nil && inner.ParentFile().Package() == m.ParentFile().Package() {
 				walk(inner, name+".")
 			}
