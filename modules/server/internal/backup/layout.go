@@ -1,0 +1,109 @@
+package backup
+
+import (
+	"encoding/binary"
+	"math"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/rungkv/rung/modules/core/version"
+)
+
+// The buckets and keys of etcd's layout that a backup fills.
+const (
+	keyBucket   = "key"
+	leaseBucket = "lease"
+	metaBucket  = "meta"
+	authBucket  = "auth"
+	userBucket  = "authUsers"
+	roleBucket  = "authRoles"
+
+	scheduledCompactionKey = "scheduledCompactRev"
+	finishedCompactionKey  = "finishedCompactRev"
+	storageVersionKey      = "storageVersion"
+	authEnabledKey         = "authEnabled"
+	authRevisionKey        = "authRevision"
+)
+
+var allBuckets = []string{
+	"alarm", authBucket, roleBucket, userBucket, "cluster", keyBucket, leaseBucket, "members", "members_removed", metaBucket,
+}
+
+// These are versions of etcd's layout, and owe nothing to the catalogue: every
+// release of Rung reads and writes the same files.
+var (
+	// writtenLayout is the oldest stamp that exists. etcd 3.5 ignores it.
+	writtenLayout = version.MustParse("3.6.0")
+	newestLayout  = version.MustParse("3.7.0")
+)
+
+// maxRevision leaves a restored store room to count on.
+const maxRevision = math.MaxInt64 / 2
+
+// revision is the key of a row of history: the main and the sub revision in 8
+// big-endian bytes each with "_" between them, and then "t" for a deletion.
+type revision struct {
+	main, sub int64
+	deleted   bool
+}
+
+const revisionSize = 17
+
+func (r revision) encode() []byte {
+	key := make([]byte, 0, revisionSize+1)
+	key = append(binary.BigEndian.AppendUint64(key, uint64(r.main)), '_')
+	key = binary.BigEndian.AppendUint64(key, uint64(r.sub))
+	if r.deleted {
+		key = append(key, 't')
+	}
+	return key
+}
+
+func decodeRevision(key []byte) (revision, error) {
+	deleted := len(key) == revisionSize+1 && key[revisionSize] == 't'
+	if len(key) != revisionSize && !deleted || key[8] != '_' {
+		return revision{}, damagedf("%x is not a revision", key)
+	}
+	main, sub := binary.BigEndian.Uint64(key), binary.BigEndian.Uint64(key[9:])
+	if main > maxRevision || sub > maxRevision {
+		return revision{}, damagedf("revision %d_%d is out of range", main, sub)
+	}
+	return revision{main: int64(main), sub: int64(sub), deleted: deleted}, nil
+}
+
+// The fields of etcd's lease row. Its message is not in the API module. A third
+// field, the time left, is neither written nor read: a restored lease starts
+// with its full TTL, which is never too early.
+const (
+	leaseIDField  protowire.Number = 1
+	leaseTTLField protowire.Number = 2
+)
+
+func encodeLease(id, ttl int64) (key, value []byte) {
+	value = protowire.AppendVarint(protowire.AppendTag(value, leaseIDField, protowire.VarintType), uint64(id))
+	value = protowire.AppendVarint(protowire.AppendTag(value, leaseTTLField, protowire.VarintType), uint64(ttl))
+	return binary.BigEndian.AppendUint64(nil, uint64(id)), value
+}
+
+func decodeLease(key, value []byte) (id, ttl int64, err error) {
+	for len(value) > 0 {
+		field, kind, size := protowire.ConsumeField(value)
+		if size < 0 {
+			return 0, 0, damagedf("lease %x cannot be decoded", key)
+		}
+		_, _, tagSize := protowire.ConsumeTag(value)
+		n, _ := protowire.ConsumeVarint(value[tagSize:])
+		switch {
+		case kind != protowire.VarintType:
+		case field == leaseIDField:
+			id = int64(n)
+		case field == leaseTTLField:
+			ttl = int64(n)
+		}
+		value = value[size:]
+	}
+	if len(key) != 8 || int64(binary.BigEndian.Uint64(key)) != id {
+		return 0, 0, damagedf("lease %x is stored under %x", id, key)
+	}
+	return id, ttl, nil
+}
