@@ -6,7 +6,11 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/mvcc"
 )
 
-const inboxBytes = 32 << 20
+const (
+	inboxBytes = 32 << 20
+	// updateBytes is the cost of an update beside its events.
+	updateBytes = 64
+)
 
 // signal wakes one goroutine. Raising it never blocks.
 type signal chan struct{}
@@ -32,12 +36,12 @@ type inbox struct {
 // post adds u. An inbox that is full forgets its events, as if the store had
 // been reloaded, and watchers read them from history.
 func (in *inbox) post(u mvcc.Update) {
-	size := 0
+	size := updateBytes
 	for _, e := range u.Events {
 		size += e.Size()
 	}
 	in.mu.Lock()
-	if u.Reloaded || in.bytes > inboxBytes {
+	if in.bytes > inboxBytes {
 		in.updates, in.bytes = []mvcc.Update{{Revision: u.Revision, Reloaded: true}}, 0
 	} else {
 		in.updates, in.bytes = append(in.updates, u), in.bytes+size
