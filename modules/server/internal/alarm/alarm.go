@@ -19,6 +19,7 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/recordpb"
 )
 
 const keySize = 9
@@ -108,4 +109,11 @@ func (s *Store) Apply(b backend.Batch, r *pb.AlarmRequest) (*pb.AlarmResponse, e
 	}
 	s.raised.Store(&raised)
 	return &pb.AlarmResponse{Alarms: []*pb.AlarmMember{a.message()}}, err
+}
+
+// Raise is the command that raises an alarm about a member.
+func Raise(member consensus.ID, t pb.AlarmType) *recordpb.Command {
+	return &recordpb.Command{Op: &recordpb.Command_Alarm{
+		Alarm: &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, MemberID: uint64(member), Alarm: t},
+	}}
 }

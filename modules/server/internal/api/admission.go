@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/proposer"
 )
 
@@ -39,7 +41,7 @@ type Admission struct {
 
 // Unary is a grpc.UnaryServerInterceptor.
 func (a *Admission) Unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	if a.IsLearner() && !learnerAnswers(request) {
+	if a.IsLearner() && !learnerAnswers(info.FullMethod, request) {
 		return nil, rpctypes.ErrGRPCNotSupportedForLearner
 	}
 	if err := a.awaitLeader(ctx); err != nil {
@@ -81,14 +83,9 @@ func (a *Admission) Stream(service any, stream grpc.ServerStream, info *grpc.Str
 	return handler(service, boundedStream{stream, ctx})
 }
 
-func learnerAnswers(request any) bool {
-	switch r := request.(type) {
-	case *pb.StatusRequest:
-		return true
-	case *pb.RangeRequest:
-		return r.Serializable
-	}
-	return false
+func learnerAnswers(method string, request any) bool {
+	read, _ := request.(*pb.RangeRequest)
+	return read.GetSerializable() || method == pb.Maintenance_Status_FullMethodName || strings.HasPrefix(method, "/"+admin.ServiceName+"/")
 }
 
 func requiresLeader(ctx context.Context) bool {

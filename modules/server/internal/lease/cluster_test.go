@@ -63,7 +63,7 @@ func newCluster(t *testing.T, interval time.Duration) *cluster {
 			Logger: slog.New(slog.DiscardHandler),
 		})
 		m.Service = NewService(ServiceConfig{
-			Keeper: keeper, MinTTL: 2, Permissions: c,
+			Keeper: keeper, Proposer: keeper.cfg.Proposer, MinTTL: 2, Permissions: c,
 			Keys:        func(int64) ([][]byte, error) { return [][]byte{[]byte("key")}, nil },
 			RequireUser: func(context.Context) (*recordpb.Caller, error) { return nil, nil },
 			Header:      func() *pb.ResponseHeader { return &pb.ResponseHeader{} },

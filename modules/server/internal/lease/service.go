@@ -29,8 +29,10 @@ type Permissions interface {
 
 // ServiceConfig is what a [Service] needs. Every field is required.
 type ServiceConfig struct {
-	// Keeper also supplies the table, the proposer and the barrier.
+	// Keeper also supplies the table and the barrier.
 	Keeper *Keeper
+	// Proposer takes the commands of clients.
+	Proposer Proposer
 	// MinTTL is the shortest lease in seconds; see [MinTTL].
 	MinTTL int64
 	Keys   Keys
@@ -156,7 +158,7 @@ func (s *Service) readableKeys(ctx context.Context, caller *recordpb.Caller, id 
 }
 
 func (s *Service) propose(ctx context.Context, caller *recordpb.Caller, cmd *recordpb.LeaseCommand) error {
-	_, err := s.keeper.cfg.Proposer.Propose(ctx, &recordpb.Command{Caller: caller, Op: &recordpb.Command_Lease{Lease: cmd}})
+	_, err := s.cfg.Proposer.Propose(ctx, &recordpb.Command{Caller: caller, Op: &recordpb.Command_Lease{Lease: cmd}})
 	return err
 }
 

@@ -21,7 +21,6 @@ const (
 	Leases
 	Reports
 	Hashes
-	Handover
 )
 
 var errNoHandler = errors.New("the member is not serving this channel")

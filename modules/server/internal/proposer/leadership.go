@@ -47,6 +47,22 @@ func (l *Leadership) Reign() Reign {
 	return l.reign
 }
 
+// Follow calls each function with the present reign, and again after every
+// change, until ctx ends. It may skip a reign that is already over.
+func (l *Leadership) Follow(ctx context.Context, followers ...func(consensus.ID, consensus.Term)) {
+	for {
+		reign := l.Reign()
+		for _, tell := range followers {
+			tell(reign.Leader, reign.Term)
+		}
+		select {
+		case <-reign.Context.Done():
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
 func (l *Leadership) begin(leader consensus.ID, term consensus.Term) {
 	if l.end != nil {
 		l.end()

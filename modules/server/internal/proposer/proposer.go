@@ -3,7 +3,6 @@ package proposer
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -29,6 +28,9 @@ type Config struct {
 	// Resend is how long an entry may go unanswered under one leader before it
 	// is presumed lost, and Timeout how long a command may wait in all.
 	Resend, Timeout time.Duration
+
+	// OnGivenUp is called for each command that gets no result from apply.
+	OnGivenUp func()
 }
 
 // Log is the part of a consensus node that takes proposals.
@@ -41,7 +43,6 @@ type Proposer struct {
 	cfg     Config
 	wake    chan struct{}
 	refused chan struct{}
-	failed  atomic.Uint64
 
 	mu      sync.Mutex
 	queue   queue
@@ -71,7 +72,7 @@ func (p *Proposer) Propose(ctx context.Context, c *recordpb.Command) (proto.Mess
 	}
 	r := &request{envelope: envelope, arrived: time.Now(), done: make(chan Outcome, 1)}
 	if err := p.enqueue(r); err != nil {
-		p.failed.Add(1)
+		p.cfg.OnGivenUp()
 		return nil, err
 	}
 
@@ -79,7 +80,7 @@ func (p *Proposer) Propose(ctx context.Context, c *recordpb.Command) (proto.Mess
 	select {
 	case outcome = <-r.done:
 	case <-ctx.Done():
-		p.failed.Add(1)
+		p.cfg.OnGivenUp()
 		p.Resolve([]Outcome{{Sequence: Sequence(envelope.Sequence), Err: status.FromContextError(ctx.Err()).Err()}})
 		outcome = <-r.done
 	}
@@ -117,9 +118,6 @@ func (p *Proposer) Pending() int {
 	defer p.mu.Unlock()
 	return len(p.queue.pending)
 }
-
-// Failed returns the number of commands that got no result from apply.
-func (p *Proposer) Failed() uint64 { return p.failed.Load() }
 
 // Run sends commands to the leader, and takes those of other members while
 // this one leads, until ctx ends. Commands then unresolved fail.
@@ -201,7 +199,9 @@ func (p *Proposer) expire(arrivedBefore time.Time, err error) {
 	defer p.mu.Unlock()
 	waiting := len(p.queue.pending)
 	p.queue.fail(arrivedBefore, err)
-	p.failed.Add(uint64(waiting - len(p.queue.pending)))
+	for range waiting - len(p.queue.pending) {
+		p.cfg.OnGivenUp()
+	}
 }
 
 func (p *Proposer) stop() {

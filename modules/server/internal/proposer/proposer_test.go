@@ -73,7 +73,7 @@ func start(t *testing.T) (*Proposer, *Leadership, *wiretap) {
 	w := &wiretap{t: t, entries: make(chan sent, 100)}
 	leadership := new(Leadership)
 	p := New(Config{
-		Self: self, Boot: 1, Leadership: leadership, Transport: w, Resend: resend, Timeout: timeout,
+		Self: self, Boot: 1, Leadership: leadership, Transport: w, Resend: resend, Timeout: timeout, OnGivenUp: func() {},
 		ClusterVersion: func() version.Version { return version.MustParse("3.4") },
 	})
 	go p.Run(t.Context(), w)

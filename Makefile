@@ -1,0 +1,99 @@
+# Run "make help" for the list of targets.
+
+BACKEND   ?=
+CONSENSUS ?=
+RELEASES  := 3.4 3.5 3.6 3.7
+PREFIX    ?= /usr/local
+
+export CGO_ENABLED ?= 0
+
+empty :=
+space := $(empty) $(empty)
+
+# The modules of the workspace, and those that are kept out of it so that their
+# dependencies cannot move the product's.
+WORKSPACE := $(shell sed -n 's|^[[:space:]]*\./||p' go.work)
+OUTSIDE   := conformance/example conformance/ecosystem tools/protogen
+
+SERVER  := ./modules/server/cmd/rung
+STAMP   := github.com/rungkv/rung/modules/server/internal/release
+COMMIT  := $(shell git describe --always --dirty --exclude='*' 2>/dev/null || echo unknown)
+LDFLAGS := -s -w -X $(STAMP).commit=$(COMMIT)
+
+# Naming an engine leaves the other of its kind out of the binary.
+$(if $(filter-out bbolt pebble,$(BACKEND)),$(error BACKEND must be bbolt or pebble))
+$(if $(filter-out etcdraft hashiraft,$(CONSENSUS)),$(error CONSENSUS must be etcdraft or hashiraft))
+ENGINES := $(strip $(BACKEND) $(CONSENSUS))
+BINARY  := bin/$(subst $(space),-,$(strip rung $(ENGINES)))
+
+GINKGO := go run github.com/onsi/ginkgo/v2/ginkgo --procs=4
+
+.DEFAULT_GOAL := help
+.PHONY: help build rungctl releases test-binaries demo test test-unit test-matrix conformance vet lint generate tidy etcd clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: rungctl ## Build bin/rung and bin/rungctl; BACKEND= and CONSENSUS= link only those engines
+	go build -tags '$(ENGINES)' -ldflags '$(LDFLAGS)' -o $(BINARY) $(SERVER)
+
+rungctl:
+	go build -ldflags '$(LDFLAGS)' -o bin/rungctl ./tools/rungctl
+
+releases: $(RELEASES:%=release-%) ## Build bin/releases/3.4/rung to bin/releases/3.7/rung
+
+release-%:
+	go build -ldflags '$(LDFLAGS) -X $(STAMP).stamp=$*' -o bin/releases/$*/rung $(SERVER)
+
+# The suite's binaries can be killed at named steps. "narrow" serves fewer
+# releases than the others, to test a cluster outside a binary's window.
+test-binaries: rungctl $(RELEASES:%=test-release-%)
+	go build -tags failpoints -ldflags '-s -w -X $(STAMP).oldest=3.6' -o bin/test/narrow/rung $(SERVER)
+
+test-release-%:
+	go build -tags failpoints -ldflags '-s -w -X $(STAMP).stamp=$*' -o bin/test/$*/rung $(SERVER)
+
+demo: rungctl releases ## Roll a local cluster from 3.4 to 3.7 and back under checked load
+	bin/rungctl demo $(BACKEND:%=--backend=%) $(CONSENSUS:%=--consensus=%)
+
+test: test-unit test-matrix ## Run the unit tests and the quick conformance matrix
+
+test-unit:
+	go test $$(go list $(WORKSPACE:%=./%/...) | grep -v '/conformance/matrix$$')
+
+test-matrix: test-binaries
+	$(GINKGO) --label-filter='$(subst $(space), && ,$(strip quick $(ENGINES)))' ./conformance/matrix
+
+conformance: test-binaries ## Run the whole matrix, or the part that LABELS= selects
+	$(GINKGO) --timeout=3h --label-filter='$(or $(LABELS),all)' ./conformance/matrix
+
+generate: ## Regenerate the protocol buffers
+	cd tools/protogen && GOWORK=off go build -o $(CURDIR)/bin/protogen .
+	cd modules/server/internal && $(CURDIR)/bin/protogen . $$(find * -name '*.proto')
+
+vet: ## Type-check and vet every module, each without the workspace
+	@set -e; for module in $(WORKSPACE) $(OUTSIDE); do \
+		echo "vet $$module"; (cd $$module && GOWORK=off go vet ./...); \
+	done
+
+lint: bin/golangci-lint ## Run golangci-lint on every module
+	bin/golangci-lint run $(WORKSPACE:%=./%/...)
+	@set -e; for module in $(OUTSIDE); do \
+		echo "lint $$module"; (cd $$module && GOWORK=off $(CURDIR)/bin/golangci-lint run ./...); \
+	done
+
+bin/golangci-lint: tools/lint/go.mod
+	cd tools/lint && GOWORK=off go build -o $(CURDIR)/$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+
+etcd: bin/etcd/etcd bin/etcd/etcdctl bin/etcd/etcdutl ## Build etcd 3.7, etcdctl and etcdutl into bin/etcd
+
+bin/etcd/%: tools/etcd/go.mod
+	cd tools/etcd && GOWORK=off go build -o $(CURDIR)/$@ go.etcd.io/etcd/$(if $(filter etcd,$*),server,$*)/v3
+
+tidy: ## Tidy every go.mod
+	@set -e; for module in $(WORKSPACE) $(OUTSIDE) tools/etcd tools/lint; do (cd $$module && GOWORK=off go mod tidy); done
+
+clean: ## Remove what was built
+	rm -rf bin dist reports
+
+-include conformance/ecosystem/targets.mk

@@ -1,0 +1,119 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/config"
+	"github.com/rungkv/rung/modules/server/internal/datadir"
+	"github.com/rungkv/rung/modules/server/internal/join"
+	"github.com/rungkv/rung/modules/server/internal/machine"
+	"github.com/rungkv/rung/modules/server/internal/membership"
+	"github.com/rungkv/rung/modules/server/internal/peerport"
+	"github.com/rungkv/rung/modules/server/internal/release"
+)
+
+// bootstrap gives an empty data directory its first state.
+func bootstrap(ctx context.Context, env *environment, dir *datadir.Dir) error {
+	cfg := env.cfg
+	if err := cfg.CheckBootstrap(); err != nil {
+		return err
+	}
+	driver, err := env.engines.Backend(backend.Name(cfg.Backend))
+	if err != nil {
+		return err
+	}
+	joiner := join.Joiner{
+		Client:    peerport.Dialer{TLS: env.peerTLS}.Client(),
+		Self:      cfg.AdvertisePeerURLs.Strings(),
+		Binary:    release.Catalogue().Range(),
+		Consensus: consensus.Name(cfg.Consensus),
+		Strict:    cfg.VersionSkew == config.SkewNone,
+		Logger:    env.logger,
+	}
+	for _, m := range cfg.InitialCluster {
+		joiner.Peers = append(joiner.Peers, m.PeerURLs.Strings()...)
+	}
+	if cfg.InitialClusterState == config.ExistingCluster {
+		return joinCluster(ctx, env, dir, driver, joiner)
+	}
+	return foundCluster(ctx, env, dir, driver, joiner)
+}
+
+func foundCluster(ctx context.Context, env *environment, dir *datadir.Dir, driver backend.Driver, joiner join.Joiner) error {
+	module, err := env.engines.Module(joiner.Consensus)
+	if err != nil {
+		return err
+	}
+	var founders []membership.Founder
+	for _, m := range env.cfg.InitialCluster {
+		founders = append(founders, membership.Founder{Name: m.Name, PeerURLs: m.PeerURLs.Strings()})
+	}
+	cluster, err := membership.Founding(env.cfg.InitialClusterToken, founders)
+	if err != nil {
+		return fmt.Errorf("--initial-cluster: %w", err)
+	}
+	self, _ := cluster.Named(env.cfg.Name)
+	joiner.Consensus = module.Name()
+	if err := joiner.CheckFounder(ctx, cluster.ClusterID, self.ID); err != nil {
+		return err
+	}
+
+	generation, err := dir.NewGeneration()
+	if err != nil {
+		return err
+	}
+	state, err := driver.Open(generation.Path(), backend.Options{Logger: env.logger})
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(writeFounders(state, env.cfg.InitialClusterToken, founders), state.Close()); err != nil {
+		return err
+	}
+	return dir.Create(datadir.Stamp{
+		Storage: joiner.Binary.Oldest, Backend: driver.Name(), Consensus: module.Name(),
+		ClusterID: cluster.ClusterID, MemberID: self.ID,
+	}, generation)
+}
+
+func writeFounders(state backend.Backend, token string, founders []membership.Founder) error {
+	batch, err := state.Batch()
+	if err != nil {
+		return err
+	}
+	cluster, err := membership.Found(batch, token, founders)
+	if err == nil {
+		err = machine.Found(batch, cluster.Voters())
+	}
+	if err != nil {
+		batch.Discard()
+		return err
+	}
+	return batch.Commit()
+}
+
+func joinCluster(ctx context.Context, env *environment, dir *datadir.Dir, driver backend.Driver, joiner join.Joiner) error {
+	if len(env.engines.Consensus) == 1 {
+		joiner.Consensus = env.engines.Consensus[0].Name()
+	}
+	var got *machine.Received
+	admission, err := joiner.Join(ctx, func(_ join.Admission, stream io.Reader) (err error) {
+		got, err = machine.Receive(stream, dir, driver, env.logger)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if err := got.Backend.Close(); err != nil {
+		return err
+	}
+	env.logger.Info("installed snapshot", "index", uint64(got.Position.Index), "storage-version", got.Version.String())
+	return dir.Create(datadir.Stamp{
+		Storage: got.Version, Backend: driver.Name(), Consensus: admission.Consensus,
+		ClusterID: admission.ClusterID, MemberID: admission.MemberID, Mark: admission.Mark,
+	}, got.Generation)
+}

@@ -1,0 +1,64 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/rungkv/rung/modules/server/internal/auth"
+	"github.com/rungkv/rung/modules/server/internal/config"
+	"github.com/rungkv/rung/modules/server/internal/logging"
+	"github.com/rungkv/rung/modules/server/internal/metrics"
+	"github.com/rungkv/rung/modules/server/internal/tlsconfig"
+)
+
+// environment is what every layer is built with: the settings, and the list of
+// what has been started.
+type environment struct {
+	cfg     *config.Config
+	engines Engines
+	log     *logging.Log
+	logger  *slog.Logger
+	metrics *metrics.Metrics
+
+	clientTLS, peerTLS *tlsconfig.Source
+	tokens             auth.Tokens
+
+	// fail makes the member stop. Only the first reason counts.
+	fail  context.CancelCauseFunc
+	stops []func() error
+}
+
+// requestTimeout outlasts an election, as in etcd.
+func (e *environment) requestTimeout() time.Duration {
+	return 5*time.Second + 2*e.cfg.ElectionTimeout
+}
+
+// onStop registers the undoing of what was just started.
+func (e *environment) onStop(stop func() error) { e.stops = append(e.stops, stop) }
+
+// run starts a task, which is cancelled and awaited in its turn.
+func (e *environment) run(task func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		task(ctx)
+	}()
+	e.onStop(func() error {
+		cancel()
+		<-done
+		return nil
+	})
+}
+
+// stop undoes everything, the newest first.
+func (e *environment) stop() (err error) {
+	for _, stop := range slices.Backward(e.stops) {
+		err = errors.Join(err, stop())
+	}
+	e.stops = nil
+	return err
+}

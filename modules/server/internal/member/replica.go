@@ -1,0 +1,214 @@
+package member
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/api"
+	"github.com/rungkv/rung/modules/server/internal/auth"
+	"github.com/rungkv/rung/modules/server/internal/config"
+	"github.com/rungkv/rung/modules/server/internal/datadir"
+	"github.com/rungkv/rung/modules/server/internal/machine"
+	"github.com/rungkv/rung/modules/server/internal/peer"
+	"github.com/rungkv/rung/modules/server/internal/peerport"
+	"github.com/rungkv/rung/modules/server/internal/proposer"
+	"github.com/rungkv/rung/modules/server/internal/raftlog"
+	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/watch"
+)
+
+// replica is a member's copy of the state, and what keeps it current.
+type replica struct {
+	dir     *datadir.Dir
+	stamp   datadir.Stamp
+	state   machine.Parts
+	machine *machine.Machine
+	watches *watch.Service
+	headers api.Headers
+	log     *raftlog.Log
+	network *peer.Network
+
+	node       consensus.Node
+	leadership proposer.Leadership
+	proposer   *proposer.Proposer
+	barrier    *proposer.Barrier
+	guard      *auth.Guard
+}
+
+func startReplica(ctx context.Context, env *environment) (*replica, error) {
+	r := new(replica)
+	for _, step := range []func(context.Context, *environment) error{r.openDir, r.openState, r.connect, r.prepareProposing, r.startWatches, r.startNode} {
+		if err := step(ctx, env); err != nil {
+			return nil, err
+		}
+	}
+	return r, nil
+}
+
+func (r *replica) openDir(ctx context.Context, env *environment) (err error) {
+	r.dir, err = datadir.Open(env.cfg.DataDir, datadir.Wants{
+		Range:     release.Catalogue().Range(),
+		Backend:   backend.Name(env.cfg.Backend),
+		Consensus: consensus.Name(env.cfg.Consensus),
+	})
+	if err != nil {
+		return err
+	}
+	env.onStop(r.dir.Close)
+	if r.dir.Empty() {
+		if err := bootstrap(ctx, env, r.dir); err != nil {
+			return err
+		}
+	}
+	r.stamp = r.dir.Stamp()
+	return nil
+}
+
+func (r *replica) openState(_ context.Context, env *environment) error {
+	driver, err := env.engines.Backend(r.stamp.Backend)
+	if err == nil {
+		_, err = env.engines.Module(r.stamp.Consensus)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot open %s: %w", r.dir.Path(), err)
+	}
+	if r.log, err = raftlog.Open(r.dir.LogPath(), raftlog.Options{OnSync: env.metrics.ObserveLogSync}); err != nil {
+		return err
+	}
+	env.onStop(r.log.Close)
+
+	r.state = machine.NewParts(r.dir)
+	r.machine, err = machine.Open(machine.Config{
+		Dir: r.dir, Driver: driver, Parts: r.state,
+		OnFailure: env.fail, OnCommit: env.metrics.ObserveBackendCommit, Logger: env.logger,
+	})
+	if err != nil {
+		return err
+	}
+	env.onStop(r.machine.Close)
+	if r.departed(r.stamp.MemberID) {
+		return fmt.Errorf("%w; to bring it back, add it again with an empty data directory", peer.ErrRemoved)
+	}
+	return consensus.Align(r.log, r.machine.Position())
+}
+
+// departed reports whether a member is removed, and Raft has let go of it.
+func (r *replica) departed(id consensus.ID) bool {
+	return r.state.Members.Current().Gone(id, r.machine.Position().Configuration)
+}
+
+func (r *replica) connect(_ context.Context, env *environment) (err error) {
+	r.network, err = peer.New(peer.Config{
+		Self: peer.Hello{
+			Cluster:   r.stamp.ClusterID,
+			Member:    r.stamp.MemberID,
+			URLs:      env.cfg.AdvertisePeerURLs.Strings(),
+			Consensus: r.stamp.Consensus,
+			Range:     release.Catalogue().Range(),
+			Strict:    env.cfg.VersionSkew == config.SkewNone,
+			Mark:      string(r.stamp.Mark),
+		},
+		Dial:        peerport.Dialer{TLS: env.peerTLS}.Dial,
+		Removed:     r.departed,
+		OnRemoved:   func() { env.fail(peer.ErrRemoved) },
+		OnRoundTrip: func(to consensus.ID, took time.Duration) { env.metrics.ObservePeerRoundTrip(to.String(), took) },
+		OnDropped:   func(to consensus.ID) { env.metrics.PeerSendFailed(to.String()) },
+		Logger:      env.logger,
+	})
+	if err != nil {
+		return err
+	}
+	env.onStop(func() error { r.network.Close(); return nil })
+	return nil
+}
+
+// followMembers keeps the links in step with the members until ctx ends.
+func (r *replica) followMembers(ctx context.Context, onRemoved func()) {
+	for {
+		cluster, changed := r.state.Members.Watch()
+		r.network.SetMembers(cluster.PeerURLs(r.machine.Position().Configuration))
+		if r.departed(r.stamp.MemberID) {
+			onRemoved()
+		}
+		select {
+		case <-changed:
+		case <-r.machine.Reconfigured():
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (r *replica) prepareProposing(_ context.Context, env *environment) error {
+	self := r.stamp.MemberID
+	boot, err := r.dir.NextBoot(r.machine.LastBoot(self))
+	if err != nil {
+		return err
+	}
+	r.proposer = proposer.New(proposer.Config{
+		Self: self, Boot: boot, Leadership: &r.leadership, Transport: r.network.Transport(peer.Proposals),
+		ClusterVersion: r.state.Members.ClusterVersion,
+		Resend:         env.cfg.ElectionTimeout, Timeout: env.requestTimeout(), OnGivenUp: env.metrics.ProposalFailed,
+	})
+	r.machine.Answer(machine.Local{Member: self, Boot: boot, Resolve: r.proposer.Resolve})
+	r.barrier = proposer.NewBarrier(proposer.BarrierConfig{
+		Self: self, Leadership: &r.leadership, Transport: r.network.Transport(peer.Reads),
+		Applied: r.machine.WaitApplied, Attempt: env.cfg.ElectionTimeout, Timeout: env.requestTimeout(),
+	})
+	r.guard = auth.NewGuard(auth.GuardConfig{
+		Store: r.state.Auth, Proposer: r.proposer, Barrier: r.barrier,
+		Tokens: env.tokens, ClientCertAuth: env.cfg.ClientTLS.ClientCertAuth, Logger: env.logger,
+	})
+	return nil
+}
+
+// startWatches comes before the node, so that it sees every write.
+func (r *replica) startWatches(_ context.Context, env *environment) error {
+	r.headers = api.Headers{
+		Cluster: r.stamp.ClusterID, Member: r.stamp.MemberID, Revision: r.state.Keys.Revision,
+		Term: func() consensus.Term { return r.node.Status().Term },
+	}
+	r.watches = watch.New(watch.Config{
+		Store: r.state.Keys, Permit: r.guard.CheckWatch, Header: r.headers.At,
+		ProgressInterval: env.cfg.WatchProgressNotifyInterval, FragmentBytes: api.MaxMessageBytes(env.cfg),
+	})
+	env.onStop(func() error { r.watches.Close(); return nil })
+	return nil
+}
+
+func (r *replica) startNode(_ context.Context, env *environment) error {
+	module, err := env.engines.Module(r.stamp.Consensus)
+	if err != nil {
+		return err
+	}
+	r.node, err = module.Start(consensus.Config{
+		ID:        r.stamp.MemberID,
+		Log:       r.log,
+		Transport: r.network.Transport(peer.Raft),
+		Machine:   r.machine,
+		Heartbeat: env.cfg.HeartbeatInterval,
+		Election:  env.cfg.ElectionTimeout,
+		OnLeader:  r.leadership.OnLeader,
+		OnFailure: env.fail,
+		Logger:    env.logger,
+	})
+	if err != nil {
+		return err
+	}
+	env.onStop(r.node.Stop)
+	env.run(func(ctx context.Context) { r.proposer.Run(ctx, r.node) })
+	env.run(func(ctx context.Context) { r.barrier.Run(ctx, r.node) })
+	env.run(r.guard.Run)
+	return nil
+}
+
+func (r *replica) isLeader() bool  { return r.node.Status().Leader == r.stamp.MemberID }
+func (r *replica) hasLeader() bool { return r.node.Status().Leader != 0 }
+
+func (r *replica) isLearner() bool {
+	self, _ := r.state.Members.Current().Member(r.stamp.MemberID)
+	return self.Learner
+}

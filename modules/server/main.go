@@ -1,0 +1,106 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/rungkv/rung/modules/server/internal/config"
+	"github.com/rungkv/rung/modules/server/internal/logging"
+	"github.com/rungkv/rung/modules/server/internal/member"
+	"github.com/rungkv/rung/modules/server/internal/release"
+)
+
+const usage = `Usage:
+  rung [flags]                 run a member
+  rung migrate [flags]         change a stopped member's storage version or backend
+  rung inspect [flags]         describe a data directory
+  rung snapshot status FILE    verify a backup
+  rung snapshot restore FILE   make a data directory from a backup
+
+`
+
+// Main runs the rung command with the process's arguments, environment and
+// signals, and exits.
+func Main(engines Engines) {
+	err := command(engines, os.Args[1:])
+	if err == nil {
+		os.Exit(0)
+	}
+	fmt.Fprintln(os.Stderr, "rung:", err)
+	if errors.Is(err, config.ErrUsage) {
+		os.Exit(2)
+	}
+	os.Exit(1)
+}
+
+func command(linked Engines, args []string) error {
+	engines, err := member.NewEngines(linked.Backends, linked.Consensus)
+	if err != nil {
+		return err
+	}
+	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer restore()
+	context.AfterFunc(ctx, restore) // a second signal kills
+
+	invocation, err := config.Load(args, os.Environ(), release.Has)
+	switch {
+	case err != nil:
+		return err
+	case invocation.Action == config.ShowHelp:
+		fmt.Print(usage, config.Help(release.Has))
+		return nil
+	case invocation.Action == config.ShowVersion:
+		printVersion(engines)
+		return nil
+	case invocation.Action == config.Check:
+		return check(&invocation, engines)
+	}
+	return serve(ctx, &invocation, engines)
+}
+
+// printVersion starts as etcd's output does, which scripts parse.
+func printVersion(engines member.Engines) {
+	fmt.Printf("rung Version: %s\nGit SHA: %s\nGo Version: %s\nGo OS/Arch: %s/%s\n",
+		release.Reported(), release.Commit(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	fmt.Printf("Cluster versions: %s\nBackends: %s\nConsensus modules: %s\n",
+		release.Catalogue().Range(), member.Names(engines.Backends), member.Names(engines.Consensus))
+}
+
+func check(invocation *config.Invocation, engines member.Engines) error {
+	invocation.Config.Log.Outputs = nil // a check creates no file
+	log, err := openLog(invocation)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(member.Check(&invocation.Config, engines, log), log.Close()); err != nil {
+		return err
+	}
+	fmt.Println("The configuration is valid.")
+	return nil
+}
+
+func serve(ctx context.Context, invocation *config.Invocation, engines member.Engines) error {
+	log, err := openLog(invocation)
+	if err != nil {
+		return err
+	}
+	logging.QuietGRPC(log.Logger())
+	err = member.Run(ctx, &invocation.Config, engines, log, func() {
+		if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+			log.Logger().Warn("could not tell systemd that the member is ready", "error", err)
+		}
+	})
+	if err != nil {
+		log.Logger().Error("stopped", "error", err)
+	} else {
+		log.Logger().Info("stopped")
+	}
+	return errors.Join(err, log.Close())
+}

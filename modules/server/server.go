@@ -1,0 +1,102 @@
+// Package server is a Rung member: a replicated key-value store that serves
+// etcd's v3 API.
+//
+// It links no engine. A program passes the plug-ins that it wants to [Main],
+// which is the whole rung command, or to [Start], which runs a member inside
+// the program.
+package server
+
+import (
+	"context"
+	"errors"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/config"
+	"github.com/rungkv/rung/modules/server/internal/logging"
+	"github.com/rungkv/rung/modules/server/internal/member"
+	"github.com/rungkv/rung/modules/server/internal/release"
+)
+
+// Engines are the plug-ins from which --backend and --consensus choose. A new
+// data directory gets pebble and etcdraft if they are present, and otherwise the
+// first of each list.
+type Engines struct {
+	Backends  []backend.Driver
+	Consensus []consensus.Driver
+}
+
+// Config describes a member to [Start].
+type Config struct {
+	Engines Engines
+	// Flags are those of the rung command, such as "--name=a". The environment
+	// is not read.
+	Flags []string
+}
+
+// Server is a running member.
+type Server struct {
+	stop context.CancelFunc
+	done chan struct{}
+	err  error
+}
+
+// Start returns once the member admits clients: when it has caught up with its
+// cluster, or has waited some seconds in vain for a leader. ctx bounds only the
+// start.
+func Start(ctx context.Context, cfg Config) (*Server, error) {
+	engines, err := member.NewEngines(cfg.Engines.Backends, cfg.Engines.Consensus)
+	if err != nil {
+		return nil, err
+	}
+	invocation, err := config.Load(cfg.Flags, nil, release.Has)
+	if err != nil {
+		return nil, err
+	}
+	if invocation.Action != config.Serve {
+		return nil, errors.New("--help, --version and --check-config do not start a member")
+	}
+	log, err := openLog(&invocation)
+	if err != nil {
+		return nil, err
+	}
+
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	s, ready := &Server{stop: stop, done: make(chan struct{})}, make(chan struct{})
+	go func() {
+		defer close(s.done)
+		s.err = errors.Join(member.Run(running, &invocation.Config, engines, log, func() { close(ready) }), log.Close())
+	}()
+	select {
+	case <-ready:
+		return s, nil
+	case <-s.done:
+		return nil, errors.Join(errors.New("the member stopped before it was ready"), s.Stop())
+	case <-ctx.Done():
+		return nil, errors.Join(ctx.Err(), s.Stop())
+	}
+}
+
+// Done is closed once the member has stopped, which it also does by itself if
+// it fails or is removed from its cluster.
+func (s *Server) Done() <-chan struct{} { return s.done }
+
+// Stop hands over the leadership, finishes the calls in progress and closes the
+// data directory. It returns what went wrong during the member's life, and may
+// be called again.
+func (s *Server) Stop() error {
+	s.stop()
+	<-s.done
+	return s.err
+}
+
+func openLog(invocation *config.Invocation) (*logging.Log, error) {
+	log, err := logging.Open(invocation.Config.Log)
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range invocation.Warnings {
+		log.Logger().Warn(warning)
+	}
+	return log, nil
+}
