@@ -8,11 +8,17 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
+// plainGets is how many lookups a batch makes before it keeps an iterator for the
+// rest. The iterator costs more to set up, but then holds each level's file open.
+const plainGets = 3
+
 // batch reads through to the live database, which only it can change.
 type batch struct {
 	store  *store
 	writes *pebble.Batch
 	key    []byte // scratch
+	gets   int
+	lookup *pebble.Iterator
 }
 
 func (b *batch) rowKey(t backend.Table, key []byte) []byte {
@@ -21,7 +27,18 @@ func (b *batch) rowKey(t backend.Table, key []byte) []byte {
 }
 
 func (b *batch) Get(t backend.Table, key []byte) ([]byte, bool, error) {
-	return get(b.writes, b.rowKey(t, key))
+	if b.gets++; b.gets <= plainGets {
+		return get(b.writes, b.rowKey(t, key))
+	}
+	opts := pebble.IterOptions{UseL6Filters: true}
+	if b.lookup == nil {
+		var err error
+		if b.lookup, err = b.writes.NewIter(&opts); err != nil {
+			return nil, false, err
+		}
+	}
+	b.lookup.SetOptions(&opts) // shows it the writes since the last lookup
+	return find(b.lookup, b.rowKey(t, key))
 }
 
 func (b *batch) Cursor(t backend.Table, lower, upper []byte) backend.Cursor {
@@ -41,6 +58,7 @@ func (b *batch) Delete(t backend.Table, key []byte) error {
 
 func (b *batch) Commit() error {
 	defer b.Discard()
+	b.closeLookup()
 	if err := b.store.health.err(); err != nil || b.writes.Empty() {
 		return err
 	}
@@ -48,7 +66,15 @@ func (b *batch) Commit() error {
 	return errors.Join(b.store.retire(), b.writes.Commit(pebble.NoSync))
 }
 
+func (b *batch) closeLookup() {
+	if b.lookup != nil {
+		_ = b.lookup.Close() // Get has reported any error
+		b.lookup = nil
+	}
+}
+
 func (b *batch) Discard() {
+	b.closeLookup()
 	_ = b.writes.Close() // fails only if it is closed already
 	b.writes = nil       // Pebble reuses it
 }

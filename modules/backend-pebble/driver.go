@@ -2,11 +2,8 @@ package pebble
 
 import (
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
-	"path/filepath"
-	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -58,9 +55,9 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)
 	}
-	s := &store{health: newHealth(dir, opts.Logger)}
+	s := &store{files: stoppableFS{FS: files}, health: newHealth(dir, opts.Logger)}
 	o := &pebble.Options{
-		FS:                 files,
+		FS:                 &s.files,
 		ReadOnly:           opts.ReadOnly,
 		FormatMajorVersion: format,
 		DisableWAL:         true,
@@ -70,6 +67,7 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 		CacheSize:                   memoryBudget,
 		MemTableSize:                memtableSize,
 		MemTableStopWritesThreshold: 3,
+		L0CompactionThreshold:       8,
 		L0StopWritesThreshold:       24,
 		MaxManifestFileSize:         1 << 20, // Open reads all of it
 	}
@@ -96,36 +94,4 @@ func splitByTable(first []byte) (pebble.SpanPolicy, []byte, error) {
 		return pebble.SpanPolicy{}, tableEnd(nil, 0), nil
 	}
 	return pebble.SpanPolicy{}, tableEnd(nil, backend.Table(first[0])), nil
-}
-
-// lockingFS locks the directory itself. Pebble's own lock creates or truncates a
-// file, even to read.
-type lockingFS struct {
-	vfs.FS
-	shared bool
-}
-
-func (l lockingFS) Lock(name string) (io.Closer, error) {
-	dir, err := os.Open(filepath.Dir(name))
-	if err != nil {
-		return nil, err
-	}
-	mode := syscall.LOCK_EX
-	if l.shared {
-		mode = syscall.LOCK_SH
-	}
-	if err := syscall.Flock(int(dir.Fd()), mode|syscall.LOCK_NB); err != nil {
-		_ = dir.Close() // the lock's error matters more
-		return nil, fmt.Errorf("cannot lock the directory; stop the process that uses it: %w", err)
-	}
-	return directoryLock{dir}, nil
-}
-
-type directoryLock struct{ dir *os.File }
-
-// Close unlocks explicitly, as a child process that is being started shares the
-// descriptor.
-func (l directoryLock) Close() error {
-	_ = syscall.Flock(int(l.dir.Fd()), syscall.LOCK_UN) // closing unlocks too
-	return l.dir.Close()
 }

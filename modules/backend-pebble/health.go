@@ -27,7 +27,7 @@ func newHealth(dir string, logger *slog.Logger) *health {
 func (h *health) listener() *pebble.EventListener {
 	return &pebble.EventListener{
 		BackgroundError: func(err error) {
-			if !errors.Is(err, pebble.ErrCancelledCompaction) {
+			if !errors.Is(err, pebble.ErrCancelledCompaction) && !errors.Is(err, errClosing) {
 				h.fail(err)
 			}
 		},

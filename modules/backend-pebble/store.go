@@ -15,6 +15,7 @@ import (
 // store is an open backend.
 type store struct {
 	db     *pebble.DB
+	files  stoppableFS
 	health *health
 
 	// commits rises before and after each commit, so it is odd during one.
@@ -121,5 +122,7 @@ func (s *store) Defragment(ctx context.Context) error {
 }
 
 func (s *store) Close() error {
-	return errors.Join(s.Sync(), s.retire(), s.db.Close())
+	err := s.Sync()
+	s.files.stopped.Store(true)
+	return errors.Join(err, s.retire(), s.db.Close())
 }

@@ -2,6 +2,7 @@ package pebble
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -66,16 +67,21 @@ func (s *state) Get(t backend.Table, key []byte) ([]byte, bool, error) {
 	if err != nil {
 		return nil, false, err
 	}
-	if !it.SeekPrefixGE(key) {
-		return nil, false, it.Close()
-	}
-	value, err := it.ValueAndErr()
-	value = bytes.Clone(value)
-	return value, true, errors.Join(err, it.Close())
+	value, found, err := find(it, key)
+	return value, found, cmp.Or(err, it.Close())
 }
 
 func (s *state) Cursor(t backend.Table, lower, upper []byte) backend.Cursor {
 	return newCursor(s.iterate, t, lower, upper)
+}
+
+// find looks up one key through an iterator, using the Bloom filters.
+func find(it *pebble.Iterator, key []byte) ([]byte, bool, error) {
+	if !it.SeekPrefixGE(key) {
+		return nil, false, it.Error()
+	}
+	value, err := it.ValueAndErr()
+	return bytes.Clone(value), err == nil, err
 }
 
 func get(r pebble.Reader, key []byte) ([]byte, bool, error) {

@@ -1,0 +1,147 @@
+package bbolt
+
+import (
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/rungkv/rung/modules/core/backend"
+)
+
+// The contract is checked in conformance/backendsuite. These tests cover what
+// needs a knowledge of the engine.
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantMessage(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Fatalf("got error %v, want one that says %q", err, want)
+	}
+}
+
+// openIdle opens a store without its background writer.
+func openIdle(t *testing.T, dir string) *store {
+	t.Helper()
+	b, err := openBase(dir, false)
+	must(t, err)
+	return newStore(dir, b, backend.Options{ReadOnly: true, Logger: slog.New(slog.DiscardHandler)})
+}
+
+func put(db backend.Backend, key, size int) error {
+	b, err := db.Batch()
+	if err != nil {
+		return err
+	}
+	return errors.Join(b.Put(1, []byte(strconv.Itoa(key)), make([]byte, size)), b.Commit())
+}
+
+func TestCommitsReachTheFileUnasked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db, err := Driver{}.Open(t.TempDir(), backend.Options{})
+		must(t, err)
+		must(t, put(db, 1, 100_000))
+		time.Sleep(writeOutInterval) // on the test's own clock
+		synctest.Wait()
+		if size := db.Size(); size.InUse < 100_000 {
+			t.Errorf("the size is %+v", size)
+		}
+		must(t, db.Close())
+	})
+}
+
+func TestCommitWaitsWhileTheOverlayIsFull(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := openIdle(t, t.TempDir())
+		must(t, put(s, 1, maxOverlaySize))
+		done := make(chan error, 1)
+		go func() { done <- put(s, 2, 1) }()
+		synctest.Wait()
+		if len(done) > 0 {
+			t.Error("the commit did not wait")
+		}
+		must(t, errors.Join(s.Sync(), <-done))
+		if size := s.latest.active.size; size > 100 {
+			t.Errorf("the overlay still holds %d bytes", size)
+		}
+		must(t, s.Close())
+	})
+}
+
+func TestAFailedWriteOutIsFinalAndLeavesViewsWhole(t *testing.T) {
+	s := openIdle(t, t.TempDir())
+	s.latest.base.file.db.MaxSize = 2 * growthStep
+	must(t, put(s, 1, 4*growthStep))
+	wantMessage(t, s.Sync(), "outgrown")
+	wantMessage(t, put(s, 2, 1), "outgrown")
+	if _, found, err := s.latest.Get(1, []byte("1")); !found || err != nil {
+		t.Errorf("Get gave %t, %v", found, err)
+	}
+	wantMessage(t, s.Close(), "outgrown")
+}
+
+func TestWriteOutsDuringADefragmentationReachTheNewFile(t *testing.T) {
+	s := openIdle(t, t.TempDir())
+	for key := 2; key <= 4; key++ {
+		must(t, errors.Join(put(s, key, rewriteStep), s.Sync()))
+	}
+	draft, err := createDraft(s.dir, 0)
+	must(t, err)
+	r := &rewrite{to: draft}
+	if over, err := s.advance(t.Context(), r); over {
+		t.Fatalf("one step ended the rewrite: %v", err)
+	}
+	// The copy stands between keys 2 and 3.
+	for key := 1; key <= 5; key++ {
+		must(t, put(s, key, key))
+	}
+	must(t, s.Sync())
+	if over, err := s.advance(t.Context(), r); !over || err != nil {
+		t.Fatalf("the last step gave %t, %v", over, err)
+	}
+	for key := 1; key <= 5; key++ {
+		if value, _, err := s.latest.base.get(1, []byte(strconv.Itoa(key))); len(value) != key || err != nil {
+			t.Errorf("key %d has %d bytes, %v", key, len(value), err)
+		}
+	}
+	must(t, errors.Join(draft.release(), s.Close()))
+}
+
+func TestDamageIsAnError(t *testing.T) {
+	page := os.Getpagesize()
+	for name, damage := range map[string]func([]byte) []byte{
+		"empty":      func([]byte) []byte { return nil },
+		"truncated":  func(data []byte) []byte { return data[:4*page] },
+		"meta pages": func(data []byte) []byte { clear(data[:2*page]); return data },
+		"tree pages": func(data []byte) []byte { clear(data[2*page:]); return data },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := openIdle(t, t.TempDir())
+			must(t, errors.Join(put(s, 1, 10*page), s.Close()))
+			path := filepath.Join(s.dir, fileName)
+			data, err := os.ReadFile(path)
+			must(t, err)
+			must(t, os.WriteFile(path, damage(data), 0o600))
+			_, err = Driver{}.Open(s.dir, backend.Options{})
+			wantMessage(t, err, "corrupt")
+		})
+	}
+}
+
+func TestAnOpenFileIsLocked(t *testing.T) {
+	s := openIdle(t, t.TempDir())
+	_, err := Driver{}.Open(s.dir, backend.Options{ReadOnly: true})
+	wantMessage(t, err, "stop the process")
+	must(t, s.Close())
+}

@@ -1,0 +1,61 @@
+package pebble
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+var errClosing = errors.New("the backend is closing")
+
+// stoppableFS can refuse new table files. That ends a running compaction at its
+// next file; Pebble's Close would wait for all of it.
+type stoppableFS struct {
+	vfs.FS
+	stopped atomic.Bool
+}
+
+func (s *stoppableFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if s.stopped.Load() && filepath.Ext(name) == ".sst" {
+		return nil, errClosing
+	}
+	return s.FS.Create(name, category)
+}
+
+// lockingFS locks the directory itself. Pebble's own lock creates or truncates a
+// file, even to read.
+type lockingFS struct {
+	vfs.FS
+	shared bool
+}
+
+func (l lockingFS) Lock(name string) (io.Closer, error) {
+	dir, err := os.Open(filepath.Dir(name))
+	if err != nil {
+		return nil, err
+	}
+	mode := syscall.LOCK_EX
+	if l.shared {
+		mode = syscall.LOCK_SH
+	}
+	if err := syscall.Flock(int(dir.Fd()), mode|syscall.LOCK_NB); err != nil {
+		_ = dir.Close() // the lock's error matters more
+		return nil, fmt.Errorf("cannot lock the directory; stop the process that uses it: %w", err)
+	}
+	return directoryLock{dir}, nil
+}
+
+type directoryLock struct{ dir *os.File }
+
+// Close unlocks explicitly, as a child process that is being started shares the
+// descriptor.
+func (l directoryLock) Close() error {
+	_ = syscall.Flock(int(l.dir.Fd()), syscall.LOCK_UN) // closing unlocks too
+	return l.dir.Close()
+}
