@@ -1,0 +1,148 @@
+package offline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/datadir"
+	"github.com/rungkv/rung/modules/server/internal/mvcc"
+)
+
+// inspection is what inspect found. Any binary can read the stamp, even while
+// a server runs; State and Log are nil if the rest could not be read.
+type inspection struct {
+	Storage     version.Version `json:"storage_version"`
+	Backend     backend.Name    `json:"backend"`
+	Consensus   consensus.Name  `json:"consensus"`
+	ClusterID   string          `json:"cluster_id"`
+	MemberID    string          `json:"member_id"`
+	Mark        datadir.Mark    `json:"mark"`
+	MigratingTo version.Version `json:"migrating_to,omitzero"`
+	State       *stateSummary   `json:"state,omitempty"`
+	Log         *logSummary     `json:"log,omitempty"`
+}
+
+type stateSummary struct {
+	Name            string          `json:"name"`
+	Members         int             `json:"members"`
+	Cluster         version.Version `json:"cluster_version"`
+	Held            bool            `json:"held"`
+	Downgrading     bool            `json:"downgrading"`
+	RaisingTo       version.Version `json:"raising_to,omitzero"`
+	Applied         consensus.Index `json:"applied_index"`
+	Term            consensus.Term  `json:"applied_term"`
+	Revision        int64           `json:"revision"`
+	CompactRevision int64           `json:"compact_revision"`
+	Keys            int64           `json:"keys"`
+	Size            int64           `json:"size"`
+}
+
+func defineInspect(flags *flag.FlagSet) action {
+	path := flags.String("data-dir", "", "The member's data directory, `DIR`.")
+	as := defineFormat(flags, simpleFormat, jsonFormat)
+	return func(ctx context.Context, env Env, _ []string) error {
+		if *path == "" {
+			return usagef("--data-dir is required")
+		}
+		stamp, err := datadir.ReadStamp(*path)
+		if err != nil {
+			return err
+		}
+		found := inspection{
+			Storage: stamp.Storage, Backend: stamp.Backend, Consensus: stamp.Consensus, Mark: stamp.Mark,
+			ClusterID: fmt.Sprintf("%x", stamp.ClusterID), MemberID: stamp.MemberID.String(),
+		}
+		if err = found.lookInside(ctx, env, *path); err != nil {
+			err = fmt.Errorf("the report is incomplete: %w", err)
+		}
+		if *as == jsonFormat {
+			return errors.Join(printJSON(env.Stdout, found), err)
+		}
+		return errors.Join(found.print(env.Stdout), err)
+	}
+}
+
+func (found *inspection) lookInside(ctx context.Context, env Env, path string) (err error) {
+	dir, err := datadir.OpenExisting(path)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, dir.Close()) }()
+	found.MigratingTo, _ = dir.Migrating()
+	return env.withState(dir, func(s stopped) error {
+		store, err := mvcc.ReadSummary(s.view)
+		if err != nil {
+			return err
+		}
+		self, _ := s.cluster.Member(dir.Stamp().MemberID)
+		v := s.cluster.Version
+		found.State = &stateSummary{
+			Name: self.Name, Members: len(s.cluster.Members),
+			Cluster: v.Cluster, Held: v.Held, Downgrading: v.Downgrading, RaisingTo: v.Raise.Target,
+			Applied: s.applied.Index, Term: s.applied.Term,
+			Revision: store.Revision, CompactRevision: max(store.CompactRevision, 0), Keys: store.Keys, Size: s.backend.Size().Allocated,
+		}
+		log, err := scanLog(ctx, dir, s)
+		if err == nil {
+			found.Log = &log
+		}
+		return err
+	})
+}
+
+func (found inspection) print(w io.Writer) error {
+	var lines []string
+	add := func(label, format string, args ...any) {
+		lines = append(lines, label+":\t"+fmt.Sprintf(format, args...))
+	}
+	add("Storage version", "%s", found.Storage)
+	if s := found.State; s != nil {
+		add("Cluster version", "%s", s.describeVersion())
+	}
+	add("Backend", "%s", found.Backend)
+	add("Consensus", "%s", found.Consensus)
+	add("Cluster ID", "%s", found.ClusterID)
+	add("Member ID", "%s", found.MemberID)
+	add("Mark", "%s", found.Mark.Describe())
+	if !found.MigratingTo.IsZero() {
+		add("Unfinished migration", "to %s; repeat `rung migrate`", found.MigratingTo)
+	}
+	if s := found.State; s != nil {
+		add("Name", "%s", s.Name)
+		add("Members", "%d", s.Members)
+		add("Revision", "%d (compacted at %d)", s.Revision, s.CompactRevision)
+		add("Keys", "%d", s.Keys)
+		add("Backend size", "%s", size(s.Size))
+		add("Applied index", "%d (term %d)", s.Applied, s.Term)
+	}
+	if l := found.Log; l != nil {
+		add("Log entries", "%d, ending at index %d", l.Last-l.Base, l.Last)
+		add("Oldest release that reads the log", "%s", l.Needs)
+		add("Unapplied entries", "%d, readable from %s", l.Tail, l.TailNeeds)
+		if l.Transition != 0 {
+			add("Unapplied version transition", "entry %d", l.Transition)
+		}
+	}
+	return printColumns(w, lines...)
+}
+
+func (s stateSummary) describeVersion() string {
+	text := cmp.Or(s.Cluster.String(), "not yet decided")
+	if s.Held {
+		text += ", held"
+	}
+	if s.Downgrading {
+		text += ", downgrading"
+	}
+	if !s.RaisingTo.IsZero() {
+		text += ", rising to " + s.RaisingTo.String()
+	}
+	return text
+}

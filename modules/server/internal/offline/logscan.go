@@ -1,0 +1,146 @@
+package offline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/command"
+	"github.com/rungkv/rung/modules/server/internal/datadir"
+	"github.com/rungkv/rung/modules/server/internal/membership"
+	"github.com/rungkv/rung/modules/server/internal/raftlog"
+	"github.com/rungkv/rung/modules/server/internal/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/release"
+)
+
+const scanBytes = 4 << 20
+
+// logSummary describes a log. Its tail is the entries that the stored state
+// has not applied; any of them may have been acknowledged.
+type logSummary struct {
+	// Base and Last bound the entries, as in [consensus.Bounds].
+	Base consensus.Index `json:"base_index"`
+	Last consensus.Index `json:"last_index"`
+	// Needs is the oldest release that can read every entry.
+	Needs version.Version `json:"oldest_reader"`
+
+	Tail uint64 `json:"unapplied_entries"`
+	// TailNeeds is the oldest release that can read the tail, and TailNeedsAt
+	// the first entry that says so.
+	TailNeeds   version.Version `json:"unapplied_oldest_reader"`
+	TailNeedsAt consensus.Index `json:"-"`
+	// Transition is the tail's first version transition, if it has one.
+	Transition consensus.Index `json:"unapplied_version_transition,omitempty"`
+}
+
+// scanLog reads a whole log, and changes nothing.
+func scanLog(ctx context.Context, dir *datadir.Dir, s stopped) (logSummary, error) {
+	base := release.All().Base()
+	sum := logSummary{Needs: base, TailNeeds: base}
+	err := withLog(dir, raftlog.Options{ReadOnly: true}, func(log consensus.Log) error {
+		bounds := log.Bounds()
+		sum.Base, sum.Last = bounds.Base, bounds.Last
+		continues, err := continuesFrom(log, s.applied)
+		if err != nil {
+			return err
+		}
+		for next := bounds.Base + 1; next <= bounds.Last && ctx.Err() == nil; {
+			records, err := log.Records(next, bounds.Last+1, scanBytes)
+			if err != nil {
+				return err
+			}
+			for _, r := range records {
+				if err := sum.add(r, continues && r.Index > s.applied.Index, s.cluster); err != nil {
+					return fmt.Errorf("log entry %d: %w", r.Index, err)
+				}
+			}
+			next += consensus.Index(len(records))
+		}
+		return ctx.Err()
+	})
+	return sum, err
+}
+
+// continuesFrom reports whether a log leads on from the state. One that does
+// not was overtaken by a snapshot, and [consensus.Align] drops it.
+func continuesFrom(log consensus.Log, at consensus.Position) (bool, error) {
+	term, err := log.Term(at.Index)
+	switch {
+	case errors.Is(err, consensus.ErrUnavailable):
+		return false, nil
+	case errors.Is(err, consensus.ErrCompacted):
+		return false, fmt.Errorf("the state is at index %d but the log starts after %d; replace this member or restore a backup", at.Index, log.Bounds().Base)
+	default:
+		return term == at.Term, err
+	}
+}
+
+func (sum *logSummary) add(r consensus.Record, unapplied bool, cluster *membership.State) error {
+	if unapplied {
+		sum.Tail++
+	}
+	if r.Kind != consensus.KindCommand {
+		return nil
+	}
+	proposals, err := command.Unpack(r.Data)
+	if err != nil {
+		return err
+	}
+	for _, p := range proposals {
+		for _, e := range p.Envelopes {
+			needs, err := command.Label(e)
+			if err != nil {
+				return err
+			}
+			sum.Needs = later(sum.Needs, needs)
+			if !unapplied {
+				continue
+			}
+			if sum.TailNeeds.Less(needs) {
+				sum.TailNeeds, sum.TailNeedsAt = needs, r.Index
+			}
+			if release.Version().Less(needs) {
+				continue
+			}
+			c, err := command.Open(e, release.Version())
+			if err != nil {
+				return err
+			}
+			if sum.Transition == 0 && isTransition(c.GetCluster(), cluster) {
+				sum.Transition = r.Index
+			}
+		}
+	}
+	return nil
+}
+
+// isTransition also counts the first announcement after an earlier offline
+// migration: a member that has applied it numbers the next migration otherwise
+// than one that has not.
+func isTransition(c *recordpb.ClusterCommand, cluster *membership.State) bool {
+	if c.GetAnnounce() == nil || cluster.Generation == 0 || c.Generation != cluster.Generation {
+		return membership.IsVersionTransition(c)
+	}
+	for _, m := range cluster.Version.Members {
+		if !m.Range.IsZero() {
+			return false
+		}
+	}
+	return true
+}
+
+func later(a, b version.Version) version.Version {
+	if a.Less(b) {
+		return b
+	}
+	return a
+}
+
+func earlier(a, b version.Version) version.Version {
+	if b.Less(a) {
+		return b
+	}
+	return a
+}

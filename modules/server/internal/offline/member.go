@@ -1,0 +1,120 @@
+package offline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/datadir"
+	"github.com/rungkv/rung/modules/server/internal/machine"
+	"github.com/rungkv/rung/modules/server/internal/membership"
+	"github.com/rungkv/rung/modules/server/internal/raftlog"
+	"github.com/rungkv/rung/modules/server/internal/release"
+)
+
+const lockRetry = 50 * time.Millisecond
+
+// lockDir waits up to patience for a server that is still stopping.
+func lockDir(ctx context.Context, path string, patience time.Duration) (*datadir.Dir, error) {
+	for deadline := time.Now().Add(patience); ; {
+		dir, err := datadir.OpenExisting(path)
+		if !errors.Is(err, datadir.ErrInUse) || !time.Now().Before(deadline) {
+			return dir, err
+		}
+		select {
+		case <-time.After(lockRetry):
+		case <-ctx.Done():
+			return nil, err
+		}
+	}
+}
+
+// stopped is a stopped member's state, open for reading.
+type stopped struct {
+	backend backend.Backend
+	view    backend.View
+	applied consensus.Position
+	cluster *membership.State
+}
+
+// withState calls read with the state of a directory that this binary serves.
+func (env Env) withState(dir *datadir.Dir, read func(stopped) error) (err error) {
+	if err := dir.Check(datadir.Wants{Range: release.Catalogue().Range()}); err != nil {
+		return err
+	}
+	var s stopped
+	if s.backend, err = env.openLive(dir, backend.Options{ReadOnly: true}); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.backend.Close()) }()
+	return withView(s.backend, func(view backend.View) (err error) {
+		s.view = view
+		if s.applied, err = machine.ReadPosition(view); err != nil {
+			return err
+		}
+		if s.cluster, err = membership.Read(view); err != nil {
+			return err
+		}
+		return read(s)
+	})
+}
+
+func (env Env) openLive(dir *datadir.Dir, opts backend.Options) (backend.Backend, error) {
+	driver, err := env.driver(dir.Stamp().Backend)
+	if err != nil {
+		return nil, fmt.Errorf("cannot open data directory %s: %w", dir.Path(), err)
+	}
+	be, err := driver.Open(dir.Live().Path(), opts)
+	if err != nil {
+		return nil, fmt.Errorf("open the %s backend of %s: %w", driver.Name(), dir.Path(), err)
+	}
+	return be, nil
+}
+
+// fillGeneration returns a durable new generation with the rows that fill
+// wrote. After an error there is none.
+func fillGeneration(dir *datadir.Dir, driver backend.Driver, fill func(backend.Backend) error) (datadir.Generation, error) {
+	gen, err := dir.NewGeneration()
+	if err != nil {
+		return gen, err
+	}
+	be, err := driver.Open(gen.Path(), backend.Options{})
+	if err == nil {
+		err = errors.Join(fill(be), be.Close())
+	}
+	if err != nil {
+		return gen, errors.Join(err, dir.Remove(gen))
+	}
+	return gen, nil
+}
+
+func withLog(dir *datadir.Dir, opts raftlog.Options, use func(consensus.Log) error) error {
+	log, err := raftlog.Open(dir.LogPath(), opts)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(log), log.Close())
+}
+
+func withView(be backend.Backend, read func(backend.View) error) error {
+	view, err := be.View()
+	if err != nil {
+		return err
+	}
+	return errors.Join(read(view), view.Close())
+}
+
+func withBatch(be backend.Backend, write func(backend.Batch) error) error {
+	b, err := be.Batch()
+	if err != nil {
+		return err
+	}
+	if err := write(b); err != nil {
+		b.Discard()
+		return err
+	}
+	return b.Commit()
+}
