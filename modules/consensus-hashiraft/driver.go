@@ -27,6 +27,7 @@ package hashiraft
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 )
@@ -62,7 +63,7 @@ func (Driver) Start(cfg consensus.Config) (consensus.Node, error) {
 	n.leadership.Store(&leadership{term: cfg.Log.HardState().Term})
 	if err := n.startEngine(); err != nil {
 		n.cancel()
-		return nil, err
+		return nil, fmt.Errorf("hashiraft: %w", err)
 	}
 	n.stopServing = cfg.Transport.Serve(consensus.Handler{
 		Message: n.receiveMessage,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -23,6 +24,7 @@ func (n *node) supervise() {
 	}
 	timer := time.NewTimer(pause)
 	defer timer.Stop()
+	var standing candidacy
 	for {
 		select {
 		case <-n.elected:
@@ -30,13 +32,7 @@ func (n *node) supervise() {
 		case <-timer.C:
 			timer.Reset(n.cfg.Heartbeat/2 + rand.N(n.cfg.Heartbeat))
 			n.repeatQuery()
-			// A node that has just started has had no contact, and stands at
-			// once: its pre-vote disturbs no leader.
-			if e := n.engine.Load(); e.raft.State() == raft.Follower && time.Since(e.raft.LastContact()) > n.cfg.Election {
-				if err := e.checkLeader(); err != nil {
-					n.cfg.Logger.Warn("could not hasten an election", "error", err)
-				}
-			}
+			n.hastenElection(&standing)
 		case <-n.ctx.Done():
 			n.engineMu.Lock()
 			defer n.engineMu.Unlock()
@@ -46,9 +42,42 @@ func (n *node) supervise() {
 	}
 }
 
+// candidacy times this node's elections in turns of supervise.
+type candidacy struct {
+	term consensus.Term
+	// turns is the age of the election in term, and failed counts those before
+	// it since a leader was last known.
+	turns, failed int
+}
+
+func (n *node) hastenElection(c *candidacy) {
+	e, now, hard := n.engine.Load(), n.leadership.Load(), n.cfg.Log.HardState()
+	switch state := e.raft.State(); {
+	case state == raft.Follower && time.Since(e.raft.LastContact()) > n.cfg.Election:
+		// An engine that has just started has had no contact, and so stands
+		// at once: its pre-vote disturbs no leader.
+		if err := e.checkLeader(); err != nil {
+			n.cfg.Logger.Warn("could not hasten an election", "error", err)
+		}
+	case now.leader != 0:
+		*c = candidacy{}
+	case state != raft.Candidate || hard.Vote != n.cfg.ID || hard.VoteTerm != now.term:
+	case c.term != now.term:
+		c.term, c.turns = now.term, 0
+	default:
+		// Only a fresh start ends a split vote before the timeout. Each
+		// election gets twice as long, so that a slow disk can finish one.
+		if c.turns++; c.turns == 2<<c.failed {
+			c.failed++
+			c.turns = math.MinInt // Once for each term.
+			_ = n.restartEngine(nil) // A failure halts the node.
+		}
+	}
+}
+
 // RequestPreVote asks until the pre-vote is granted or pointless. The library
-// asks once per election timeout, and takes as long to recover from a split
-// vote; so a node that has just granted a pre-vote also holds back its own.
+// asks only once per election timeout. To avoid a split vote, a node that has
+// just granted a pre-vote holds back its own.
 func (t *transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
 	n := t.n
 	ctx, cancel := context.WithTimeout(t.ctx, 2*n.cfg.Election)

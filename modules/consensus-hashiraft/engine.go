@@ -13,7 +13,7 @@ import (
 )
 
 // engine is one run of the library, from the state machine's position until
-// the node stops or a snapshot is installed.
+// the node stops or starts the library afresh.
 type engine struct {
 	raft     *raft.Raft
 	log      *logStore
@@ -26,7 +26,7 @@ type engine struct {
 func (n *node) startEngine() (err error) {
 	// A killed process may have left writes that never were synced.
 	if err := n.cfg.Log.Sync(); err != nil {
-		return fmt.Errorf("hashiraft: sync the log: %w", err)
+		return fmt.Errorf("sync the log: %w", err)
 	}
 	n.setApplied(n.cfg.Machine.Position())
 	e := &engine{log: newLogStore(n), requests: make(chan raft.RPC, maxQueuedRequests)}
@@ -36,7 +36,7 @@ func (n *node) startEngine() (err error) {
 		close(watched)
 		// The library panics on an entry that it cannot decode.
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("hashiraft: read the log: %v", cause)
+			err = fmt.Errorf("read the log: %v", cause)
 		}
 		if err != nil {
 			e.cancel()
@@ -46,10 +46,33 @@ func (n *node) startEngine() (err error) {
 		&stableStore{n: n, watched: watched}, snapshotStore{n.cfg.Machine},
 		&transport{n: n, ctx: e.ctx, requests: e.requests})
 	if err != nil {
-		return fmt.Errorf("hashiraft: start: %w", err)
+		return fmt.Errorf("start the library: %w", err)
 	}
 	e.raft.RegisterObserver(raft.NewObserver(nil, false, n.observe))
 	n.engine.Store(e)
+	return nil
+}
+
+// restartEngine starts the library afresh, from a snapshot if one is given.
+func (n *node) restartEngine(staged consensus.Staged) (err error) {
+	n.engineMu.Lock()
+	defer n.engineMu.Unlock()
+	if n.ctx.Err() != nil {
+		if staged != nil {
+			staged.Discard()
+		}
+		return consensus.ErrStopped
+	}
+	n.engine.Load().stop()
+	if staged != nil {
+		err = n.replaceState(staged)
+	}
+	if err == nil {
+		err = n.startEngine()
+	}
+	if err != nil {
+		return n.fail(err)
+	}
 	return nil
 }
 

@@ -143,7 +143,7 @@ func (n *node) acceptSnapshot(from consensus.ID, stream io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if err := n.install(staged); err != nil {
+	if err := n.restartEngine(staged); err != nil {
 		return err
 	}
 	return n.follow(from, term)
@@ -158,27 +158,8 @@ func (n *node) follow(leader consensus.ID, term uint64) error {
 	return err
 }
 
-// install replaces the state and the log with a snapshot, between two runs of
-// the library. A log that holds the snapshot's last entry stays, as this node
-// may have acknowledged what follows it.
-func (n *node) install(staged consensus.Staged) error {
-	n.engineMu.Lock()
-	defer n.engineMu.Unlock()
-	if n.ctx.Err() != nil {
-		staged.Discard()
-		return consensus.ErrStopped
-	}
-	n.engine.Load().stop()
-	err := n.replaceState(staged)
-	if err == nil {
-		err = n.startEngine()
-	}
-	if err != nil {
-		return n.fail(err)
-	}
-	return nil
-}
-
+// replaceState installs a snapshot while no engine runs. A log that holds the
+// snapshot's last entry stays, as this node may have acknowledged what follows.
 func (n *node) replaceState(staged consensus.Staged) error {
 	at := staged.Position()
 	if at.Index <= n.cfg.Machine.Position().Index {

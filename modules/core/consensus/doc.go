@@ -25,6 +25,10 @@
 //   - Fresh reads. See [Node.ReadIndex]. No clock is trusted for safety.
 //   - Catch-up. A member that needs entries which the leader has cut is sent a
 //     [Snapshot], streamed in bounded memory.
+//   - Promptness. While no message is lost, a commit reaches the followers, and
+//     the leadership is handed over, without waiting for a timer. Members that
+//     have just started elect a leader, or catch up with one, within a few
+//     heartbeats.
 //
 // # What the host guarantees
 //

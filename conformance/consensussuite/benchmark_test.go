@@ -1,0 +1,102 @@
+package consensussuite
+
+import (
+	"fmt"
+	"io"
+	"testing"
+
+	"github.com/onsi/gomega"
+
+	etcdraft "github.com/rungkv/rung/modules/consensus-etcdraft"
+	hashiraft "github.com/rungkv/rung/modules/consensus-hashiraft"
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+// The benchmarks run three members whose disks and network cost nothing, and so
+// show what a plug-in itself adds.
+
+const maxWindow = 64
+
+// signalling reports each command that its machine has applied.
+type signalling struct {
+	consensus.StateMachine
+	applied chan<- struct{}
+}
+
+func (m signalling) Apply(entries []consensus.Entry) error {
+	err := m.StateMachine.Apply(entries)
+	for _, e := range entries {
+		if len(e.Command) > 0 && e.Command[0] == 0 {
+			m.applied <- struct{}{}
+		}
+	}
+	return err
+}
+
+// observed is a driver whose first member is signalling.
+type observed struct {
+	consensus.Driver
+	applied chan struct{}
+}
+
+func (d observed) Start(cfg consensus.Config) (consensus.Node, error) {
+	if cfg.ID == 1 {
+		cfg.Machine = signalling{cfg.Machine, d.applied}
+	}
+	return d.Driver.Start(cfg)
+}
+
+func benchmark(b *testing.B, body func(b *testing.B, c *cluster, leader *member, applied <-chan struct{})) {
+	for _, driver := range []consensus.Driver{etcdraft.Driver{}, hashiraft.Driver{}} {
+		b.Run(string(driver.Name()), func(b *testing.B) {
+			applied := make(chan struct{}, maxWindow)
+			spec{body: func(c *cluster) {
+				leader := c.growWithoutTimers()
+				sent := c.network.sent.Load()
+				b.ReportAllocs()
+				body(b, c, leader, applied)
+				b.ReportMetric(float64(c.network.sent.Load()-sent)/float64(b.N), "messages/op")
+			}}.run(gomega.NewWithT(b), observed{driver, applied}, io.Discard)
+		})
+	}
+}
+
+func BenchmarkCommit(b *testing.B) {
+	for _, window := range []int{1, maxWindow} {
+		b.Run(fmt.Sprintf("window=%d", window), func(b *testing.B) {
+			benchmark(b, func(b *testing.B, _ *cluster, leader *member, applied <-chan struct{}) {
+				for inFlight := 0; b.Loop(); {
+					if err := leader.Propose(make([]byte, 256)); err != nil {
+						b.Fatal(err)
+					}
+					if inFlight++; inFlight == window {
+						<-applied
+						inFlight--
+					}
+				}
+			})
+		})
+	}
+}
+
+func BenchmarkReadIndex(b *testing.B) {
+	benchmark(b, func(b *testing.B, c *cluster, leader *member, _ <-chan struct{}) {
+		for b.Loop() {
+			if _, err := leader.ReadIndex(c.ctx); err != nil {
+				b.Fatal(err)
+			}
+		}
+	})
+}
+
+func BenchmarkTransfer(b *testing.B) {
+	benchmark(b, func(b *testing.B, c *cluster, leader *member, _ <-chan struct{}) {
+		for b.Loop() {
+			next := c.members(leader)[0]
+			if err := leader.Transfer(c.ctx, next.id); err != nil {
+				b.Fatal(err)
+			}
+			leader = next
+		}
+	})
+}

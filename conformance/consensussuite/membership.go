@@ -1,0 +1,131 @@
+package consensussuite
+
+import (
+	. "github.com/onsi/gomega"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+var membershipSpecs = []spec{
+	{"adds a member from a copied state whose configuration lacks it", func(c *cluster) {
+		leader := c.found(3, calm)
+		copied := leader.machine.current()
+		c.write()
+		joiner := c.join(4, calm, copied, consensus.Learner)
+		c.converge()
+		c.Expect(joiner.role(joiner.id)).To(Equal(consensus.Learner))
+		c.Expect(joiner.machine.installs.Load()).To(BeZero(), "snapshots where the log would do")
+	}},
+
+	{"adds a member from a state older than the log's base", func(c *cluster) {
+		leader := c.found(3, calm)
+		copied := leader.machine.current()
+		c.write()
+		leader.compact()
+		joiner := c.join(4, calm, copied, consensus.Learner)
+		c.converge()
+		c.Expect(joiner.role(joiner.id)).To(Equal(consensus.Learner))
+		c.Expect(joiner.machine.installs.Load()).To(BeEquivalentTo(1))
+	}},
+
+	{"adds a member that starts later, from a state ahead of the leader's record of it", func(c *cluster) {
+		leader := c.found(3, calm)
+		c.reconfigure(4, consensus.Learner)
+		for range 5 {
+			c.write()
+		}
+		joiner := c.prepare(4, calm, leader.machine.current(), logState{}).start()
+		c.converge()
+		c.Expect(joiner.machine.installs.Load()).To(BeZero(), "snapshots where the log would do")
+	}},
+
+	{"counts a promoted member, also after a restart", func(c *cluster) {
+		first := c.found(1, calm)
+		second := c.join(2, calm, first.machine.current(), consensus.Voter)
+		c.converge()
+		second.crash()
+		c.Expect(first.Propose([]byte("waiting"))).To(Succeed())
+		c.never("one of two voters commits", func() bool { return first.machine.has("waiting") })
+		first.machine.sync()
+		first.crash()
+		first = first.restart()
+		c.never("one of two voters leads", first.leads)
+		second.restart()
+		c.converge()
+	}},
+
+	{"never elects a learner", func(c *cluster) {
+		leader := c.found(1, brisk)
+		learner := c.join(2, brisk, leader.machine.current(), consensus.Learner)
+		c.converge()
+		leader.stop()
+		c.Consistently(learner.leads, 4*brisk.election, pollInterval).Should(BeFalse())
+	}},
+
+	{"stops counting removed members, running or not", func(c *cluster) {
+		leader := c.found(3, calm)
+		followers := c.members(leader)
+		followers[0].crash()
+		c.reconfigure(followers[0].id, consensus.Absent)
+		c.reconfigure(followers[1].id, consensus.Absent)
+		c.isolate(leader)
+		c.converge(followers[1])
+		c.Expect(leader.read(c.ctx)).Error().NotTo(HaveOccurred())
+	}},
+
+	{"lets each leader remove itself and hand over, without a timer", func(c *cluster) {
+		c.growWithoutTimers()
+		var removed []*member
+		for range 2 {
+			leader := c.leader(removed...)
+			c.Expect(leader.Reconfigure(c.ctx, leader.id, consensus.Absent)).To(Succeed())
+			c.Expect(leader.role(leader.id)).To(Equal(consensus.Absent))
+			removed = append(removed, leader)
+			c.converge(removed...)
+			c.Expect(leader.Propose([]byte("refused"))).To(MatchError(consensus.ErrNotLeader))
+			c.Expect(leader.read(c.ctx)).Error().To(MatchError(consensus.ErrNotLeader))
+		}
+	}},
+
+	{"refuses invalid changes and ignores idle ones", func(c *cluster) {
+		leader := c.found(1, calm)
+		before := leader.machine.Position().Configuration
+		c.Expect(leader.Reconfigure(c.ctx, leader.id, consensus.Absent)).To(MatchError(consensus.ErrInvalid))
+		c.Expect(leader.Reconfigure(c.ctx, leader.id, consensus.Learner)).To(MatchError(consensus.ErrInvalid))
+		c.Expect(leader.Reconfigure(c.ctx, 2, consensus.Voter)).To(MatchError(consensus.ErrInvalid))
+		c.Expect(leader.Reconfigure(c.ctx, 0, consensus.Learner)).To(MatchError(consensus.ErrInvalid))
+		c.Expect(leader.Reconfigure(c.ctx, leader.id, consensus.Voter)).To(Succeed())
+		c.Expect(leader.Reconfigure(c.ctx, 2, consensus.Absent)).To(Succeed())
+		c.converge()
+		c.Expect(leader.machine.Position().Configuration).To(Equal(before))
+	}},
+
+	{"takes one change at a time", func(c *cluster) {
+		leader := c.found(3, calm)
+		c.referee.expectReconfiguration()
+		c.isolate(leader)
+		last := leader.log.Bounds().Last
+		first := inBackground(func() error { return leader.Reconfigure(c.ctx, 4, consensus.Learner) })
+		c.until("the first change is in the log", func() bool { return leader.log.Bounds().Last > last })
+		c.Expect(leader.Reconfigure(c.ctx, 5, consensus.Learner)).To(MatchError(consensus.ErrBusy))
+		c.network.heal()
+		c.Expect(c.result(first)).To(Succeed())
+		c.Expect(leader.machine.Position().Configuration.Learners).To(ConsistOf(consensus.ID(4)))
+	}},
+
+	{"replaces every founder under load", func(c *cluster) {
+		c.syncLatency = pollInterval
+		c.found(3, calm)
+		defer c.load()()
+		for _, founder := range c.members() {
+			c.join(founder.id+3, calm, founder.machine.current(), consensus.Voter)
+			c.converge()
+			c.reconfigure(founder.id, consensus.Absent)
+			c.converge(founder)
+			founder.stop()
+			c.leader().compact()
+		}
+		c.converge()
+		c.Expect(c.leader().machine.Position().Configuration.Voters).To(Equal([]consensus.ID{4, 5, 6}))
+	}},
+}
