@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -56,7 +57,8 @@ func (l *loader) parseFile(path string, contents []byte) []assignment {
 		return nil
 	}
 	if root == nil {
-		l.warn("%s holds no settings", path)
+		// More likely a failed write than a wish for a new member without TLS.
+		l.fail("%s holds no settings; fill it in, or start without --config-file", path)
 		return nil
 	}
 	reader := fileReader{loader: l, path: path, budget: 2 * maxFileSize}
@@ -88,10 +90,17 @@ func parseDocument(contents []byte) (*yaml.Node, error) {
 	}
 }
 
+var slashComment = regexp.MustCompile(`(^|\s)//`)
+
+// syntaxHint names the usual cause behind an error of the YAML parser.
 func syntaxHint(err error, contents []byte) string {
 	switch {
 	case strings.Contains(err.Error(), "UTF-8"), strings.Contains(err.Error(), "control characters"):
 		return "; save the file as UTF-8 text"
+	case bytes.Contains(contents, []byte("```")):
+		return "; remove the ``` lines that were copied with the text"
+	case slashComment.Match(contents):
+		return "; start comments with #, not //"
 	case bytes.Contains(contents, []byte("\n\t")):
 		return "; indent with spaces, not tabs"
 	case bytes.Contains(contents, []byte("\u00a0")):

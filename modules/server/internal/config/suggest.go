@@ -19,21 +19,28 @@ func (l *loader) spellingsUnder(prefix string) []string {
 
 var dropSeparators = strings.NewReplacer("-", "", "_", "", " ", "")
 
+func fold(name string) string { return dropSeparators.Replace(strings.ToLower(name)) }
+
 // suggest returns " (did you mean X?)" for the closest name, if one is close.
 func suggest(typed string, names []string, prefix string) string {
 	const longestName = 80
 	if len(typed) > longestName {
 		return ""
 	}
-	typed = dropSeparators.Replace(strings.ToLower(typed))
+	typed = fold(typed)
 	best, bestDistance := "", min(2+len(typed)/6, (len(typed)+2)/2)+1
 	for _, name := range names {
-		if distance := editDistance(typed, dropSeparators.Replace(strings.ToLower(name))); distance < bestDistance {
+		if distance := editDistance(typed, fold(name)); distance < bestDistance {
 			best, bestDistance = name, distance
 		}
 	}
-	if best == "" {
-		return ""
+	if best == "" { // perhaps a word was left out
+		const shortestPart = 6
+		i := slices.IndexFunc(names, func(name string) bool { return strings.Contains(fold(name), typed) })
+		if i < 0 || len(typed) < shortestPart {
+			return ""
+		}
+		best = names[i]
 	}
 	return " (did you mean " + prefix + best + "?)"
 }

@@ -13,7 +13,6 @@ import (
 	"math"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -39,9 +38,8 @@ const (
 
 var errStarting = status.Error(codes.Unavailable, "etcdserver: the member is catching up; try another")
 
-// Routes adds the routes of one service. Generated RegisterXHandler functions
-// have this type.
-type Routes func(ctx context.Context, mux *runtime.ServeMux, conn *grpc.ClientConn) error
+// Routes adds to mux the routes of further services, which call conn.
+type Routes func(mux *runtime.ServeMux, conn grpc.ClientConnInterface) error
 
 // Options describes a gateway.
 type Options struct {
@@ -92,13 +90,20 @@ func New(options Options) (*Gateway, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up the JSON gateway: %w", err)
 	}
-	for _, add := range slices.Concat([]Routes{
-		gw.RegisterKVHandler, gw.RegisterWatchHandler, gw.RegisterLeaseHandler,
-		gw.RegisterClusterHandler, gw.RegisterMaintenanceHandler, gw.RegisterAuthHandler,
-	}, options.Routes) {
-		if err := add(context.Background(), g.mux, g.conn); err != nil {
-			return nil, errors.Join(fmt.Errorf("add routes to the JSON gateway: %w", err), g.Close())
-		}
+	ctx := context.Background() // the stubs do not use it
+	err = errors.Join(
+		gw.RegisterKVHandler(ctx, g.mux, g.conn),
+		gw.RegisterWatchHandler(ctx, g.mux, g.conn),
+		gw.RegisterLeaseHandler(ctx, g.mux, g.conn),
+		gw.RegisterClusterHandler(ctx, g.mux, g.conn),
+		gw.RegisterMaintenanceHandler(ctx, g.mux, g.conn),
+		gw.RegisterAuthHandler(ctx, g.mux, g.conn),
+	)
+	for _, add := range options.Routes {
+		err = errors.Join(err, add(g.mux, g.conn))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("add routes to the JSON gateway: %w", errors.Join(err, g.Close()))
 	}
 	return g, nil
 }

@@ -1,0 +1,125 @@
+package config
+
+import (
+	"encoding/binary"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf16"
+)
+
+func sample(t testing.TB) string {
+	contents, err := os.ReadFile("testdata/member.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(contents)
+}
+
+func loadFile(t *testing.T, contents, line string) (Invocation, error) {
+	path := filepath.Join(t.TempDir(), "rung.yaml")
+	if err := os.WriteFile(path, []byte(contents), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return load("ETCD_CONFIG_FILE="+path+" "+line, newest)
+}
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	original := sample(t)
+	want, err := loadFile(t, original, "")
+	expectEqual(t, err, nil)
+	expectEqual(t, want.Warnings, nil)
+	expectEqual(t, want.Config.HeartbeatInterval, 50*time.Millisecond)
+	expectEqual(t, want.Config.WatchProgressNotifyInterval, 5*time.Second)
+	expectEqual(t, want.Config.AutoCompaction.Period, time.Hour)
+	expectEqual(t, want.Config.ClientTLS.ClientCertAuth, true)
+	expectEqual(t, want.Config.PeerTLS.AllowedCNs, []string{"infra1", "infra2", "infra3"})
+
+	var wide []byte
+	for _, unit := range utf16.Encode([]rune("\uFEFF" + original)) {
+		wide = binary.LittleEndian.AppendUint16(wide, unit)
+	}
+	edit := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(original) }
+	for name, contents := range map[string]string{
+		"Notepad":            "\uFEFF" + edit("\n", "\r\n"),
+		"PowerShell":         string(wide),
+		"document markers":   "---\n" + original + "---\n",
+		"quoting":            edit("20000", `"20000"`, `"1"`, "1", "auth: true", "auth: 'yes'"),
+		"units":              edit("5000000000", "5s", "1500", "1.5s", "8589934592", "8Gi"),
+		"Helm":               edit("8589934592", "8.589934592e+09"),
+		"sequence":           edit("https://127.0.0.1:2379,", "\n  - https://127.0.0.1:2379/\n  - "),
+		"comma string":       edit("[infra1, infra2, infra3]", "infra1, infra2, infra3,"),
+		"block":              edit("infra1=", "|\n  infra1=", ",infra", "\n  infra"),
+		"mappings":           edit("InitialCorruptCheck=true", "{InitialCorruptCheck: true}", "infra1=", "\n  infra1: ", ",infra2=", "\n  infra2: ", ",infra3=", "\n  infra3: "),
+		"TLS at top level":   edit("  client-cert-auth", "client-cert-auth"),
+		"anchor":             edit("name: infra1", "name: &me infra1", "[infra1,", "[*me ,"),
+		"blanks and repeats": original + "wal-dir:\ncors: ''\nproxy: 'off'\ndiscovery: ~\nname: infra1\n",
+	} {
+		t.Run(name, func(t *testing.T) {
+			got, err := loadFile(t, contents, "")
+			expectEqual(t, err, nil)
+			expectEqual(t, got, want)
+		})
+	}
+	for contents, name := range map[string]string{"name: y": "y", "name: 1.10": "1.10", `{"name":"json"}`: "json"} {
+		got, err := loadFile(t, contents, "")
+		expectEqual(t, err, nil)
+		expectEqual(t, got.Config.Name, name)
+	}
+}
+
+func TestBadFiles(t *testing.T) {
+	for contents, complaint := range map[string]string{
+		"name: a\nsnapshot-cuont: 1":                            `rung.yaml:2: unknown key "snapshot-cuont" (did you mean snapshot-count?)`,
+		"peer-transport-security:\n  client-cert-auht: hunter2": "did you mean client-cert-auth?",
+		"peer-transport-security:\n  data-dir: d":               "top level",
+		"allowed-cn: a":                   "indent it under",
+		"client-transport-security: true": "must hold",
+		"name: a\nname: b":                "different values",
+		"name: [a]":                       "expected one value",
+		"name: a\n---\nname: b":           "second YAML document",
+		"ETCD_NAME=a":                     "belongs in the environment",
+		"peer-transport-security:\n\tauto-tls: true": "not tabs",
+		"# nothing yet":                         "holds no settings",
+		"```yaml\nname: a\n```":                 "remove the ```",
+		"// a member\nname: a":                  "not //",
+		"cors: *":                               "in quotes",
+		"name: caf\xe9":                         "save the file as UTF-8",
+		"config-file: other.yaml":               "only on the command line",
+		"force-new-cluster: true":               "refused",
+		"cors: &a [*a]":                         "nests too deeply",
+		"cors: " + strings.Repeat("[", 100_000): "depth",
+		strings.Repeat("#\n", maxFileSize):      "larger than 1 MiB",
+		"cors: [&a " + strings.Repeat("x", 50_000) + strings.Repeat(",*a", 100) + "]": "expand",
+	} {
+		_, err := loadFile(t, contents, "")
+		expectError(t, contents, err, complaint)
+	}
+	_, err := load("--config-file=testdata/missing", newest)
+	expectError(t, "a missing file", err, "no such file")
+}
+
+func TestFileReplacesFlagsAndVariables(t *testing.T) {
+	got, err := loadFile(t, "name: file\nbackend: pebble", "ETCD_DATA_DIR=d --name=flag --backend=bbolt --check-config")
+	expectEqual(t, err, nil)
+	expectEqual(t, []string{got.Config.Name, got.Config.DataDir, got.Config.Backend}, []string{"file", "file.rung", "bbolt"})
+	expectEqual(t, got.Action, Check)
+	expectEqual(t, len(got.Warnings), 2)
+
+	_, err = loadFile(t, "name: file", "--client-cert-auth")
+	expectError(t, "a protective flag", err, "--client-cert-auth would be ignored")
+}
+
+func FuzzFile(f *testing.F) {
+	f.Add([]byte(sample(f)))
+	f.Add([]byte("cors: &a {b: *a}\n? [x]\n: y"))
+	f.Fuzz(func(_ *testing.T, contents []byte) {
+		l := newLoader(oldest)
+		l.applyAll(l.expandGates(l.parseFile("rung.yaml", contents)))
+		l.derive()
+		l.validate()
+		_ = l.CheckBootstrap()
+	})
+}
