@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/layout"
 )
 
@@ -71,8 +70,13 @@ func parseBucket(key, value []byte) (bucket, error) {
 }
 
 // findBucket returns a copy of the bucket that holds key.
-func findBucket(c backend.Cursor, key []byte) (bucket, error) {
-	if !c.Seek(bucketSeekKey(key)) {
+func (w *Writer) findBucket(key []byte) (b bucket, err error) {
+	if b, found := w.buckets.find(key); found {
+		return b, nil
+	}
+	c := w.batch.Cursor(layout.Counts, bucketSeekKey(key), nil)
+	defer closeCursor(c, &err)
+	if !c.Next() {
 		return bucket{}, nil // the store is empty, so one bucket spans it
 	}
 	return parseBucket(bytes.Clone(c.Key()), bytes.Clone(c.Value()))
@@ -121,11 +125,9 @@ func (w *Writer) settleCounts() error {
 
 func (w *Writer) bucketChanges() (changes []bucketChange, err error) {
 	slices.SortFunc(w.uncounted, func(a, b keyTally) int { return bytes.Compare(a.key, b.key) })
-	c := w.batch.Cursor(layout.Counts, nil, nil)
-	defer closeCursor(c, &err)
 	for _, t := range w.uncounted {
 		if len(changes) == 0 || !changes[len(changes)-1].span.EndsAfter(t.key) {
-			b, err := findBucket(c, t.key)
+			b, err := w.findBucket(t.key)
 			if err != nil {
 				return nil, err
 			}
@@ -137,6 +139,7 @@ func (w *Writer) bucketChanges() (changes []bucketChange, err error) {
 }
 
 func (w *Writer) putBucket(b bucket) error {
+	w.buckets.put(b)
 	w.buf = b.append(w.buf[:0])
 	return w.batch.Put(layout.Counts, b.key(), w.buf)
 }
@@ -185,11 +188,11 @@ func (w *Writer) divide(b bucket) (parts []bucket, err error) {
 }
 
 func (w *Writer) mergeBucket(b bucket) error {
-	c := w.batch.Cursor(layout.Counts, nil, nil)
-	next, err := findBucket(c, b.span.End)
-	if closeCursor(c, &err); err != nil {
+	next, err := w.findBucket(b.span.End)
+	if err != nil {
 		return err
 	}
+	w.buckets.remove(next)
 	if err := w.batch.Delete(layout.Counts, b.key()); err != nil {
 		return err
 	}

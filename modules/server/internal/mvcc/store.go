@@ -61,6 +61,7 @@ func (s *Store) Load(b backend.Backend) error {
 		_ = open.Close() // the first failure is the one to report
 		return err
 	}
+	s.spare = scratch{}
 	from := &attachment{backend: b, released: make(chan struct{})}
 	s.publish(from, open, reader{state: loaded, cache: newCache(), counts: new(countMemo)})
 	s.signalCompaction()

@@ -42,13 +42,14 @@ type Writer struct {
 	events []Event
 }
 
-// scratch is memory that one Writer hands on to the next.
+// scratch is memory that a Writer hands on to the next, if it publishes.
 type scratch struct {
 	compressor
 	buf       []byte
 	rowKey    []byte
 	uncounted []keyTally
 	heads     map[string]*head
+	buckets   *bucketCache
 }
 
 // maxSpareHeads keeps one huge batch from pinning its memory.
@@ -64,7 +65,7 @@ func (s *Store) Writer(b backend.Batch) *Writer {
 
 func newWriter(b backend.Batch, from state, c *cache, spare scratch) *Writer {
 	if spare.heads == nil {
-		spare.heads = map[string]*head{}
+		spare.heads, spare.buckets = map[string]*head{}, newBucketCache()
 	}
 	return &Writer{reader: reader{state: from, src: b, cache: c, changed: spare.heads}, scratch: spare, batch: b}
 }
