@@ -14,6 +14,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/logging"
 	"github.com/rungkv/rung/modules/server/internal/member"
+	"github.com/rungkv/rung/modules/server/internal/offline"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
@@ -48,6 +49,12 @@ func command(linked Engines, args []string) error {
 	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer restore()
 	context.AfterFunc(ctx, restore) // a second signal kills
+
+	if len(args) > 0 && offline.Handles(args[0]) {
+		os.Exit(offline.Run(ctx, args, offline.Env{
+			Stdout: os.Stdout, Stderr: os.Stderr, Backends: engines.Backends, Consensus: member.Names(engines.Consensus),
+		}))
+	}
 
 	invocation, err := config.Load(args, os.Environ(), release.Has)
 	switch {
