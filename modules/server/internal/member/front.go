@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 
@@ -94,9 +93,7 @@ func (f *front) clientRoutes(env *environment, r *replica) (_ *http.ServeMux, er
 	f.gateway, err = gateway.New(gateway.Options{
 		MaxRequestBytes: env.cfg.MaxRequestBytes,
 		V3Beta:          release.Has(release.GatewayV3Beta),
-		Routes: []gateway.Routes{func(_ context.Context, mux *runtime.ServeMux, conn *grpc.ClientConn) error {
-			return concurrency.RegisterGateway(mux, conn)
-		}},
+		Routes:          []gateway.Routes{concurrency.RegisterGateway},
 	})
 	if err != nil {
 		return nil, err
