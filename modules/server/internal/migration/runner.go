@@ -71,6 +71,7 @@ func (r *Runner) Run(ctx context.Context, from, to version.Version, attempt uint
 	if err != nil {
 		return err
 	}
+	r.report(p)
 	for total := p.Total; !p.Done(); {
 		began := time.Now()
 		err := r.host.Update(func(b backend.Batch) (err error) {
