@@ -79,3 +79,27 @@ func (s State) Duty(l Local) Duty {
 		return Duty{}
 	}
 }
+
+// Standing is how far one member is with its duties, by its own account.
+type Standing struct {
+	// Cluster and LastRaise are as it has applied them.
+	Cluster   Version         `json:"cluster"`
+	LastRaise consensus.Index `json:"last_raise"`
+	Storage   Version         `json:"storage"`
+	// Idle says that it has no duty.
+	Idle bool `json:"idle"`
+}
+
+// Standing describes a member that has applied s and has no duty in hand.
+func (s State) Standing(l Local) Standing {
+	return Standing{Cluster: s.Cluster, LastRaise: s.LastRaise, Storage: l.Storage, Idle: s.Duty(l).Action == Rest}
+}
+
+// Settled reports whether a member has done its part in s, the newest state.
+// While a hold or a downgrade lasts, a settled member's storage version does
+// not rise, so it can be restarted on the cluster version's release.
+func (s State) Settled(id consensus.ID, its Standing) bool {
+	m, found := s.Member(id)
+	return found && m.Migrating == 0 && !s.Raise.Open() &&
+		its == Standing{Cluster: s.Cluster, LastRaise: s.LastRaise, Storage: s.Cluster, Idle: true}
+}

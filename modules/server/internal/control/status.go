@@ -94,8 +94,7 @@ func (o observation) member(m membership.Member, leader consensus.ID, head conse
 	out.ClusterVersion, out.StorageVersion = r.Cluster, r.Storage
 	out.Applied, out.Lag = r.Applied, uint64(head-r.Applied)
 	out.Healthy = leader != 0 && r.Leader == leader && r.Announced && out.Lag <= maxHealthyLag
-	sameState := r.Cluster == v.Cluster && r.Held == v.Held && r.Downgrading == v.Downgrading
-	out.Settled = r.Idle && sameState && r.Storage == v.Cluster && !v.Raise.Open() && recorded.Migrating == 0
+	out.Settled = v.Settled(m.ID, r.Standing.Standing)
 	return out
 }
 

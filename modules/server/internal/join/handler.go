@@ -121,7 +121,7 @@ func (h handler) admit(r *http.Request) (Admission, error) {
 		return Admission{}, fmt.Errorf("this binary serves %s, too new for the cluster version %s: it joins once the other members are upgraded",
 			a.Binary, state.Version.Cluster)
 	}
-	h.Logger.Info("admitted a new member", "member", a.ID, "release", a.Binary.Newest)
+	h.Logger.Info("admitted a new member", "member", a.ID.String(), "release", a.Binary.Newest)
 	return Admission{ClusterID: state.ClusterID, MemberID: a.ID, Consensus: h.Consensus, Mark: h.Mark}, nil
 }
 
@@ -143,7 +143,7 @@ func (h handler) snapshot(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/octet-stream")
 	// The stream marks its own end, so the joiner notices one that is cut short.
 	if _, err := snapshot.WriteTo(pacedWriter{w}); err != nil {
-		h.Logger.Warn("could not send a snapshot to a new member", "member", id, "error", err)
+		h.Logger.Warn("could not send a snapshot to a new member", "member", id.String(), "error", err)
 	}
 }
 

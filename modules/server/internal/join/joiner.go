@@ -166,7 +166,7 @@ func (j Joiner) attempt(ctx context.Context, peer string, self []string, stage f
 	if err != nil {
 		return Admission{}, err
 	}
-	j.Logger.Info("admitted to the cluster; downloading a snapshot", "member", a.ID, "peer", peer, "cluster_version", v.Cluster)
+	j.Logger.Info("admitted to the cluster; downloading a snapshot", "member", a.ID.String(), "peer", peer, "cluster_version", v.Cluster)
 	if err := j.download(ctx, peer, admission, stage); err != nil {
 		return Admission{}, fmt.Errorf("%w: %w", errDownload, err)
 	}

@@ -65,7 +65,7 @@ func (r *Reconciler) Run(ctx context.Context, node Node) {
 			steps := r.plan(state, r.cfg.Position().Configuration)
 			for _, s := range steps {
 				if err := r.take(ctx, node, s); err != nil {
-					r.cfg.Logger.Debug("a change of Raft's configuration has to wait", "member", s.id, "reason", err)
+					r.cfg.Logger.Debug("a change of Raft's configuration has to wait", "member", s.id.String(), "reason", err)
 				}
 			}
 			if len(steps) > 0 {
@@ -123,7 +123,7 @@ func (r *Reconciler) take(ctx context.Context, node Node, s step) error {
 	if err := node.Reconfigure(ctx, s.id, s.role); err != nil {
 		return err
 	}
-	r.cfg.Logger.Info("changed Raft's configuration", "member", s.id, "role", roleNames[s.role])
+	r.cfg.Logger.Info("changed Raft's configuration", "member", s.id.String(), "role", roleNames[s.role])
 	return nil
 }
 

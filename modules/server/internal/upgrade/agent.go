@@ -182,15 +182,9 @@ func (a *Agent) stamp(to version.Version) error {
 
 // Standing is how far a member is with its duties.
 type Standing struct {
-	Range   version.Range   `json:"range"`
-	Cluster version.Version `json:"cluster"`
-	Storage version.Version `json:"storage"`
-	// Held and Downgrading are as this member has applied them.
-	Held        bool `json:"held"`
-	Downgrading bool `json:"downgrading"`
-	Announced   bool `json:"announced"`
-	// Idle says that it has nothing to do in that state or any earlier one.
-	Idle bool `json:"idle"`
+	version.Standing
+	Range     version.Range `json:"range"`
+	Announced bool          `json:"announced"`
 	// Percent, Scanned and Total describe a migration in progress.
 	Percent int   `json:"percent"`
 	Scanned int64 `json:"scanned"`
@@ -206,11 +200,8 @@ func (a *Agent) Standing() Standing {
 	state := a.cfg.Members.Current().Version
 	busy := a.busy.Load()
 	l := a.local()
-	s := Standing{
-		Range: l.Range, Cluster: state.Cluster, Storage: l.Storage,
-		Held: state.Held, Downgrading: state.Downgrading, Announced: l.Announced,
-		Idle: !busy && state.Duty(l).Action == version.Rest,
-	}
+	s := Standing{Standing: state.Standing(l), Range: l.Range, Announced: l.Announced}
+	s.Idle = s.Idle && !busy
 	if p := a.cfg.Migrator.Progress(); !p.Done() {
 		s.Percent, s.Scanned, s.Total = p.Percent(), p.Scanned, p.Total
 	}
