@@ -3,7 +3,9 @@ package consensussuite
 import (
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/onsi/gomega"
 
@@ -16,6 +18,8 @@ import (
 // show what a plug-in itself adds.
 
 const maxWindow = 64
+
+var drivers = []consensus.Driver{etcdraft.Driver{}, hashiraft.Driver{}}
 
 // signalling reports each command that its machine has applied.
 type signalling struct {
@@ -47,7 +51,7 @@ func (d observed) Start(cfg consensus.Config) (consensus.Node, error) {
 }
 
 func benchmark(b *testing.B, body func(b *testing.B, c *cluster, leader *member, applied <-chan struct{})) {
-	for _, driver := range []consensus.Driver{etcdraft.Driver{}, hashiraft.Driver{}} {
+	for _, driver := range drivers {
 		b.Run(string(driver.Name()), func(b *testing.B) {
 			applied := make(chan struct{}, maxWindow)
 			spec{body: func(c *cluster) {
@@ -99,4 +103,47 @@ func BenchmarkTransfer(b *testing.B) {
 			leader = next
 		}
 	})
+}
+
+// BenchmarkRecovery times, with the default timers, how long it takes until all
+// members apply a new command.
+func BenchmarkRecovery(b *testing.B) {
+	usual := timers{100 * time.Millisecond, time.Second}
+	for _, outage := range []struct {
+		name    string
+		victims func(c *cluster) []*member
+		restart bool
+	}{
+		{"follower returns", func(c *cluster) []*member { return c.members(c.leader())[:1] }, true},
+		{"all return", func(c *cluster) []*member { return c.members() }, true},
+		{"leader is lost", func(c *cluster) []*member { return []*member{c.leader()} }, false},
+	} {
+		for _, driver := range drivers {
+			b.Run(outage.name+"/"+string(driver.Name()), func(b *testing.B) {
+				var total, worst time.Duration
+				for b.Loop() {
+					spec{body: func(c *cluster) {
+						c.found(3, usual)
+						victims := outage.victims(c)
+						for _, m := range victims {
+							m.crash()
+						}
+						if outage.restart {
+							time.Sleep(usual.heartbeat + rand.N(usual.heartbeat))
+						}
+						start := time.Now()
+						for _, m := range victims {
+							if outage.restart {
+								m.restart()
+							}
+						}
+						c.converge()
+						total, worst = total+time.Since(start), max(worst, time.Since(start))
+					}}.run(gomega.NewWithT(b), driver, io.Discard)
+				}
+				b.ReportMetric(float64(total)/float64(b.N), "ns/op")
+				b.ReportMetric(float64(worst.Milliseconds()), "worst-ms")
+			})
+		}
+	}
 }

@@ -132,6 +132,16 @@ var replicationSpecs = []spec{
 		c.converge()
 	}},
 
+	{"needs no timeout when an idle leader restarts at once", func(c *cluster) {
+		c.found(3, calm)
+		for range 3 {
+			leader := c.leader()
+			leader.stop()
+			leader.restart()
+			c.converge()
+		}
+	}},
+
 	{"deposes an isolated leader and drops its uncommitted tail", func(c *cluster) {
 		old := c.strandTail()
 		c.until("the isolated leader steps down", func() bool { return !old.leads() })

@@ -1,7 +1,9 @@
 // Package consensussuite is the contract of [consensus.Driver] as Ginkgo specs.
-// The author of a plug-in needs one line in a Ginkgo suite:
+// One test runs all of it:
 //
-//	var _ = consensussuite.Describe(myraft.Driver{})
+//	func TestContract(t *testing.T) {
+//		consensussuite.Run(t, myraft.Driver{})
+//	}
 //
 // The specs run clusters in one process, on logs that lose unsynced writes in a
 // crash and a network that drops, delays and withholds traffic. Whatever a spec
@@ -14,8 +16,8 @@
 package consensussuite
 
 import (
-	"fmt"
 	"io"
+	"testing"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
@@ -43,19 +45,21 @@ var contract = []topic{
 	{"stopping", stoppingSpecs},
 }
 
-// Describe adds the contract's specs for driver to the Ginkgo suite. Like
-// Ginkgo's own Describe, it returns a value so that it can be called at the top
-// level of a file.
-func Describe(driver consensus.Driver) bool {
-	return ginkgo.Describe(fmt.Sprintf("Consensus %s", driver.Name()), func() {
-		for _, t := range contract {
-			ginkgo.Describe(t.name, func() {
-				for _, s := range t.specs {
+// Run checks each driver against the contract. Their names must differ. It runs
+// a Ginkgo suite, so a test binary may call it only once.
+func Run(t *testing.T, drivers ...consensus.Driver) {
+	t.Helper()
+	for _, driver := range drivers {
+		name := string(driver.Name())
+		for _, part := range contract {
+			ginkgo.Describe(name+" "+part.name+":", ginkgo.Label(name), func() {
+				for _, s := range part.specs {
 					ginkgo.It(s.name, func() { s.run(gomega.NewGomega(ginkgo.Fail), driver, ginkgo.GinkgoWriter) })
 				}
 			})
 		}
-	})
+	}
+	ginkgo.RunSpecs(t, "Consensus contract")
 }
 
 // run runs the spec on a cluster of its own. A failure of g must panic.

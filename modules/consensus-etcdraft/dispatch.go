@@ -34,6 +34,9 @@ func (n *node) receive(from consensus.ID, data []byte) {
 		if m.GetType() == pb.MsgApp && len(n.writes) >= maxQueuedWrites {
 			return
 		}
+		if m.GetType() == pb.MsgPreVote && *n.leadership.Load() == (leadership{from, consensus.Term(m.GetTerm() - 1)}) {
+			_ = n.raft.ForgetLeader() // It has restarted or stepped down. Raft reports no outcome.
+		}
 		n.step(m)
 		switch {
 		case notice:

@@ -80,7 +80,7 @@ func (Driver) Start(cfg consensus.Config) (consensus.Node, error) {
 	n.workers.Go(n.runWriter)
 	n.workers.Go(n.runApplier)
 	n.workers.Go(n.runTicker)
-	n.workers.Go(n.seekFirstLeader)
+	n.workers.Go(n.seekLeader)
 	return n, nil
 }
 

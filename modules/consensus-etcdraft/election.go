@@ -27,10 +27,10 @@ func (n *node) runTicker() {
 	}
 }
 
-// seekFirstLeader polls the voters until a node that has just started knows a
-// leader. A pre-vote disturbs no leader, and is answered with a greeting; where
-// there is none, it saves the cluster an election timeout.
-func (n *node) seekFirstLeader() {
+// seekLeader polls the voters whenever the node knows no leader, as at its
+// start or after a split vote. A pre-vote disturbs no leader, and is answered
+// with a greeting; where there is none, it saves an election timeout.
+func (n *node) seekLeader() {
 	term := n.Status().Term
 	patience := n.cfg.Heartbeat
 	// Members that start together must not all stand at once.
@@ -38,7 +38,7 @@ func (n *node) seekFirstLeader() {
 	if slices.Equal(n.cfg.Machine.Position().Configuration.Voters, []consensus.ID{n.cfg.ID}) {
 		pause = 0
 	}
-	for found := false; !found; {
+	for {
 		select {
 		case <-time.After(pause):
 		case <-n.ctx.Done():
@@ -48,7 +48,7 @@ func (n *node) seekFirstLeader() {
 		n.run(func() {
 			switch now := n.leadership.Load(); {
 			case now.leader != 0:
-				found = true
+				term, patience = now.term, n.cfg.Heartbeat
 			case now.term != term:
 				// An election is under way. Each gets longer than the last,
 				// so that a slow disk cannot keep them all from ending.

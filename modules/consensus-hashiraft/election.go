@@ -24,7 +24,7 @@ func (n *node) supervise() {
 	}
 	timer := time.NewTimer(pause)
 	defer timer.Stop()
-	var standing candidacy
+	var vacancy interregnum
 	for {
 		select {
 		case <-n.elected:
@@ -32,7 +32,7 @@ func (n *node) supervise() {
 		case <-timer.C:
 			timer.Reset(n.cfg.Heartbeat/2 + rand.N(n.cfg.Heartbeat))
 			n.repeatQuery()
-			n.hastenElection(&standing)
+			n.hastenElection(&vacancy)
 		case <-n.ctx.Done():
 			n.engineMu.Lock()
 			defer n.engineMu.Unlock()
@@ -42,16 +42,15 @@ func (n *node) supervise() {
 	}
 }
 
-// candidacy times this node's elections in turns of supervise.
-type candidacy struct {
-	term consensus.Term
-	// turns is the age of the election in term, and failed counts those before
-	// it since a leader was last known.
-	turns, failed int
+// interregnum times a spell without a leader, in turns of supervise.
+type interregnum struct {
+	since *leadership
+	// turns is the age of since, and restarts counts those since the last leader.
+	turns, restarts int
 }
 
-func (n *node) hastenElection(c *candidacy) {
-	e, now, hard := n.engine.Load(), n.leadership.Load(), n.cfg.Log.HardState()
+func (n *node) hastenElection(i *interregnum) {
+	e, now := n.engine.Load(), n.leadership.Load()
 	switch state := e.raft.State(); {
 	case state == raft.Follower && time.Since(e.raft.LastContact()) > n.cfg.Election:
 		// An engine that has just started has had no contact, and so stands
@@ -60,24 +59,36 @@ func (n *node) hastenElection(c *candidacy) {
 			n.cfg.Logger.Warn("could not hasten an election", "error", err)
 		}
 	case now.leader != 0:
-		*c = candidacy{}
-	case state != raft.Candidate || hard.Vote != n.cfg.ID || hard.VoteTerm != now.term:
-	case c.term != now.term:
-		c.term, c.turns = now.term, 0
-	default:
-		// Only a fresh start ends a split vote before the timeout. Each
-		// election gets twice as long, so that a slow disk can finish one.
-		if c.turns++; c.turns == 2<<c.failed {
-			c.failed++
-			c.turns = math.MinInt // Once for each term.
+		*i = interregnum{}
+	case i.since != now:
+		i.since, i.turns = now, 0
+	case n.waitsForTimeout(state):
+		// Only a fresh start ends that wait. Each election gets twice as long
+		// as the last, so that a slow disk can finish one.
+		if i.turns++; i.turns == 2<<i.restarts {
+			i.restarts++
+			i.turns = math.MinInt    // Once is enough.
 			_ = n.restartEngine(nil) // A failure halts the node.
 		}
 	}
 }
 
+// waitsForTimeout reports whether a voter that knows no leader will stand only
+// after an election timeout: it has voted or led, and is not asking for
+// pre-votes. A leader that removed itself is left to apply that.
+func (n *node) waitsForTimeout(state raft.RaftState) bool {
+	hard := n.cfg.Log.HardState()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.applied.Configuration.Role(n.cfg.ID) != consensus.Voter || n.reign.reconfiguring {
+		return false
+	}
+	return state == raft.Follower || hard.Vote == n.cfg.ID && hard.VoteTerm == hard.Term
+}
+
 // RequestPreVote asks until the pre-vote is granted or pointless. The library
 // asks only once per election timeout. To avoid a split vote, a node that has
-// just granted a pre-vote holds back its own.
+// just granted a pre-vote, or been asked for a vote, holds back its own.
 func (t *transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
 	n := t.n
 	ctx, cancel := context.WithTimeout(t.ctx, 2*n.cfg.Election)
@@ -97,6 +108,12 @@ func (t *transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, reque
 		}
 	}
 	return nil
+}
+
+func (n *node) yield() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.yieldUntil = time.Now().Add(n.cfg.Heartbeat)
 }
 
 func (n *node) yielding() bool {

@@ -66,7 +66,7 @@ type node struct {
 	// abdicatedAt is the library's commit index when this node last ceased to
 	// lead. It applies that far without hearing from another leader.
 	abdicatedAt consensus.Index
-	// yieldUntil is when the last pre-vote that this node granted lapses.
+	// yieldUntil is when this node stops giving way to another's election.
 	yieldUntil time.Time
 	// changed, if not nil, is closed when a condition of await may have changed.
 	changed chan struct{}

@@ -2,7 +2,6 @@ package hashiraft
 
 import (
 	"context"
-	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -97,6 +96,7 @@ func (n *node) answerVote(from consensus.ID, data []byte) (reply, error) {
 		return reply{}, err
 	}
 	if request.kind != kindPreVote {
+		n.yield()
 		return n.engine.Load().ask(&raft.RequestVoteRequest{
 			RPCHeader:          header(from),
 			Term:               request.term,
@@ -112,9 +112,7 @@ func (n *node) answerVote(from consensus.ID, data []byte) (reply, error) {
 		LastLogTerm:  request.lastTerm,
 	})
 	if answer.ok {
-		n.mu.Lock()
-		n.yieldUntil = time.Now().Add(n.cfg.Heartbeat)
-		n.mu.Unlock()
+		n.yield()
 	}
 	return answer, err
 }
