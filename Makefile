@@ -29,7 +29,7 @@ BINARY  := bin/$(subst $(space),-,$(strip rung $(ENGINES)))
 GINKGO := go run github.com/onsi/ginkgo/v2/ginkgo --procs=4
 
 .DEFAULT_GOAL := help
-.PHONY: help build rungctl releases test-binaries demo test test-unit test-matrix conformance vet lint generate tidy etcd clean
+.PHONY: help build rungctl releases test-binaries demo test test-unit test-matrix conformance bench bench-more bench-roll vet lint generate tidy etcd clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -66,6 +66,15 @@ test-matrix: test-binaries
 
 conformance: test-binaries ## Run the whole matrix, or the part that LABELS= selects
 	$(GINKGO) --timeout=3h --label-filter='$(or $(LABELS),all)' ./conformance/matrix
+
+bench: releases control ## Measure speed, restart time and memory beside etcd; BENCH= passes flags
+	go run ./tools/bench $(BENCH)
+
+bench-more: releases control ## Measure watchers, leases, chores, disk use and a large migration beside etcd
+	go run ./tools/bench -trials=watchers,leases,chores,disk,migration $(BENCH)
+
+bench-roll: releases control ## Measure 20 round trips from 3.6 to 3.7 and back beside etcd
+	go run ./tools/bench -trials=roll,secure-roll -rounds=20 $(BENCH)
 
 generate: ## Regenerate the protocol buffers
 	cd tools/protogen && GOWORK=off go build -o $(CURDIR)/bin/protogen .

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	prefix    = "/bench/"
+	valueSize = 256
+	warmUp    = 500 * time.Millisecond
+
+	loaders    = 8
+	keysPerTxn = 100
+)
+
+func key(n int) string { return fmt.Sprintf("%s%08d", prefix, n) }
+
+// randomValue returns bytes that no compression shrinks.
+func randomValue(size int) string {
+	value := make([]byte, 0, size+8)
+	for len(value) < size {
+		value = binary.LittleEndian.AppendUint64(value, rand.Uint64())
+	}
+	return string(value[:size])
+}
+
+// fill writes the keys from 0 up to count, in transactions.
+func (r *rig) fill(ctx context.Context, count int, value func(n int) string) error {
+	var next atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	for loader := range loaders {
+		group.Go(func() error {
+			for {
+				from := int(next.Add(keysPerTxn)) - keysPerTxn
+				if from >= count {
+					return nil
+				}
+				var puts []clientv3.Op
+				for n := from; n < min(from+keysPerTxn, count); n++ {
+					puts = append(puts, clientv3.OpPut(key(n), value(n)))
+				}
+				if _, err := r.client(loader).Txn(ctx).Then(puts...).Commit(); err != nil {
+					return err
+				}
+			}
+		})
+	}
+	return group.Wait()
+}
+
+func smallValue(int) string { return randomValue(valueSize) }
+
+// request is one call by a numbered client.
+type request func(ctx context.Context, client int) error
+
+// latencies are sorted.
+type latencies []time.Duration
+
+func (l latencies) percentile(p float64) float64 {
+	return milliseconds(l[min(len(l)-1, int(p/100*float64(len(l))))])
+}
+
+// repeat has each client send requests back to back, at least one, for as long
+// as during runs. Any failure ends the trial.
+func repeat(ctx context.Context, clients int, send request, during func(context.Context) error) (latencies, error) {
+	var over atomic.Bool
+	taken := make([]latencies, clients)
+	group, ctx := errgroup.WithContext(ctx)
+	for client := range clients {
+		group.Go(func() error {
+			for last := false; !last; last = over.Load() {
+				began := time.Now()
+				if err := send(ctx, client); err != nil {
+					return err
+				}
+				taken[client] = append(taken[client], time.Since(began))
+			}
+			return nil
+		})
+	}
+	group.Go(func() error {
+		defer over.Store(true)
+		return during(ctx)
+	})
+	err := group.Wait()
+	return slices.Sorted(slices.Values(slices.Concat(taken...))), err
+}
+
+func pause(length time.Duration) func(context.Context) error {
+	return func(ctx context.Context) error {
+		select {
+		case <-time.After(length):
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// saturate warms up, and records a workload's rate and its cost to the servers.
+func (r *rig) saturate(ctx context.Context, name string, clients int, send request) (latencies, error) {
+	if _, err := repeat(ctx, clients, send, pause(warmUp)); err != nil {
+		return nil, err
+	}
+	var profiles errgroup.Group
+	for member := range r.Members() {
+		profiles.Go(func() error { return r.profile(ctx, name, member) })
+	}
+	before, err := r.serverCPU()
+	if err != nil {
+		return nil, err
+	}
+	began := time.Now()
+	taken, err := repeat(ctx, clients, send, pause(r.options.length))
+	if err != nil {
+		return nil, err
+	}
+	r.record(name+", per second", float64(len(taken))/time.Since(began).Seconds())
+	after, err := r.serverCPU()
+	if err != nil {
+		return nil, err
+	}
+	r.record(name+", server CPU each, µs", 1000*milliseconds(after-before)/float64(len(taken)))
+	return taken, profiles.Wait()
+}

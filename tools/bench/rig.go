@@ -1,0 +1,89 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/rungkv/rung/conformance/cluster"
+)
+
+const trialTimeout = 30 * time.Minute
+
+// rig is a running cluster of one system, and where its figures go.
+type rig struct {
+	*cluster.Cluster
+	trial   trial
+	system  system
+	options options
+	results *table
+	// clients holds one connection to each member.
+	clients []*clientv3.Client
+}
+
+func runTrial(ctx context.Context, t trial, s system, opts options, results *table) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
+	defer cancel()
+	binary, err := s.binaries.Release(cmp.Or(t.release, "3.7"))
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "rung-bench-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+
+	r := &rig{trial: t, system: s, options: opts, results: results}
+	r.Cluster, err = cluster.New(cluster.Config{
+		Dir: dir, TLS: t.secure, Auth: t.secure,
+		Members: slices.Repeat([]cluster.Settings{{Binary: binary, Backend: s.backend, Consensus: s.consensus}}, t.members),
+		Flags:   []string{"--quota-backend-bytes=8589934592", "--enable-pprof"},
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.Close()) }()
+	if err := r.Start(ctx); err != nil {
+		return err
+	}
+	if err := r.AwaitVersions(ctx, cluster.Settled(cmp.Or(t.release, "3.7"))); err != nil {
+		return err
+	}
+	for _, m := range r.Members() {
+		client, err := m.Client(ctx)
+		if err != nil {
+			return err
+		}
+		r.clients = append(r.clients, client)
+	}
+	return t.run(ctx, r)
+}
+
+// client spreads numbered clients over the members.
+func (r *rig) client(n int) *clientv3.Client { return r.clients[n%len(r.clients)] }
+
+func (r *rig) record(name string, value float64) { r.recordAs(median, name, value) }
+
+func (r *rig) recordAs(s summary, name string, value float64) {
+	fmt.Fprintf(os.Stderr, "  %s: %s\n", name, number(value))
+	r.results.add(figure{name, s}, r.system.name, value)
+}
+
+// timed records how long work takes, in seconds.
+func (r *rig) timed(name string, work func() error) error {
+	began := time.Now()
+	if err := work(); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	r.record(name+", s", time.Since(began).Seconds())
+	return nil
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

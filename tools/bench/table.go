@@ -1,0 +1,104 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// control is the system to which the others are compared.
+const control = "etcd"
+
+// summary says how the rounds of a figure become one number.
+type summary int
+
+const (
+	median summary = iota
+	total
+	worst
+)
+
+// figure is a row of the results. Its name ends with its unit.
+type figure struct {
+	name    string
+	summary summary
+}
+
+// table holds every round's value, in the order of first appearance.
+type table struct {
+	figures []figure
+	systems []string
+	values  map[figure]map[string][]float64
+}
+
+func (t *table) add(f figure, system string, value float64) {
+	if t.values == nil {
+		t.values = map[figure]map[string][]float64{}
+	}
+	if t.values[f] == nil {
+		t.figures, t.values[f] = append(t.figures, f), map[string][]float64{}
+	}
+	if !slices.Contains(t.systems, system) {
+		t.systems = append(t.systems, system)
+	}
+	t.values[f][system] = append(t.values[f][system], value)
+}
+
+func (t *table) print(w io.Writer) {
+	lines := []string{"| | " + strings.Join(t.systems, " | ") + " |", "|---" + strings.Repeat("|---:", len(t.systems)) + "|"}
+	for _, f := range t.figures {
+		cells := []string{f.name}
+		for _, system := range t.systems {
+			cells = append(cells, t.cell(f, system))
+		}
+		lines = append(lines, "| "+strings.Join(cells, " | ")+" |")
+	}
+	_, _ = fmt.Fprintln(w, strings.Join(lines, "\n"))
+}
+
+// cell gives the summary, half the range of the rounds, and the ratio to etcd.
+func (t *table) cell(f figure, system string) string {
+	values := t.values[f][system]
+	if len(values) == 0 {
+		return "-"
+	}
+	value := f.summary.of(values)
+	text := number(value)
+	if f.summary != median {
+		return text
+	}
+	if len(values) > 1 && value > 0 {
+		text += fmt.Sprintf(" ±%.0f%%", 50*(slices.Max(values)-slices.Min(values))/value)
+	}
+	if base := t.values[f][control]; system != control && len(base) > 0 && median.of(base) > 0 {
+		text += fmt.Sprintf(" **%.2f×**", value/median.of(base))
+	}
+	return text
+}
+
+func (s summary) of(values []float64) (result float64) {
+	sorted := slices.Sorted(slices.Values(values))
+	switch s {
+	case median:
+		result = (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+	case worst:
+		result = sorted[len(sorted)-1]
+	case total:
+		for _, v := range sorted {
+			result += v
+		}
+	}
+	return result
+}
+
+// number keeps three significant digits, or all those before the point.
+func number(v float64) string {
+	decimals := 0
+	if v != math.Trunc(v) {
+		decimals = max(0, 2-int(math.Floor(math.Log10(v))))
+	}
+	return strconv.FormatFloat(v, 'f', decimals, 64)
+}
