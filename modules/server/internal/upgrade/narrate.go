@@ -62,8 +62,15 @@ func (a *Agent) logChanges(before, now version.State) {
 	}
 }
 
+// clusterWide never returns nil, which would be logged as null.
 func clusterWide(features []version.Feature) []version.Feature {
-	return slices.DeleteFunc(features, func(f version.Feature) bool { return !release.FollowsCluster(f) })
+	kept := []version.Feature{}
+	for _, f := range features {
+		if release.FollowsCluster(f) {
+			kept = append(kept, f)
+		}
+	}
+	return kept
 }
 
 // describeSkew lists each member's release, or nothing if they are equal.

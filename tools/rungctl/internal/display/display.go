@@ -121,10 +121,14 @@ func table(rows [][]string) string {
 }
 
 func volume(v schema.Volume) string {
-	if v.Rows == 0 {
+	switch v.Rows {
+	case 0:
 		return "nothing"
+	case 1:
+		return "1 row, " + size(v.Bytes)
+	default:
+		return fmt.Sprintf("%d rows, %s", v.Rows, size(v.Bytes))
 	}
-	return fmt.Sprintf("%d rows, %s", v.Rows, size(v.Bytes))
 }
 
 func size(bytes int64) string {
