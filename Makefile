@@ -3,7 +3,6 @@
 BACKEND   ?=
 CONSENSUS ?=
 RELEASES  := 3.4 3.5 3.6 3.7
-PREFIX    ?= /usr/local
 
 export CGO_ENABLED ?= 0
 
@@ -105,4 +104,5 @@ tidy: ## Tidy every go.mod
 clean: ## Remove what was built
 	rm -rf bin dist reports
 
+include packaging/targets.mk
 -include conformance/ecosystem/targets.mk
