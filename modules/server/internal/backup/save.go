@@ -109,7 +109,7 @@ func build(ctx context.Context, view backend.Reader, path string) (size int64, e
 	if err := w.commit(); err != nil {
 		return 0, err
 	}
-	return w.tx.Size(), nil
+	return w.tx.Size(), ctx.Err()
 }
 
 func saveMeta(w *boltWriter, view backend.Reader) error {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"text/tabwriter"
+	"time"
 )
 
 // printf drops its error: work on a directory goes on if nobody is listening.
@@ -62,16 +63,17 @@ func size(bytes int64) string {
 }
 
 // meter shows the progress of one task: redrawn at each percent on a terminal,
-// and as a line for each tenth elsewhere.
+// and elsewhere as a line for each tenth, but not several in a second.
 type meter struct {
 	out      io.Writer
 	task     string
 	terminal bool
 	shown    int64
+	lastLine time.Time
 }
 
 func newMeter(out io.Writer, task string) *meter {
-	m := &meter{out: out, task: task}
+	m := &meter{out: out, task: task, lastLine: time.Now()}
 	if file, ok := out.(*os.File); ok {
 		info, err := file.Stat()
 		m.terminal = err == nil && info.Mode()&os.ModeCharDevice != 0
@@ -96,7 +98,8 @@ func (m *meter) show(percent int64) {
 	switch {
 	case m.terminal && percent > m.shown:
 		printf(m.out, "\r%s: %d%%", m.task, percent)
-	case !m.terminal && percent/10 > m.shown/10:
+	case !m.terminal && percent/10 > m.shown/10 && (percent == 100 || time.Since(m.lastLine) >= time.Second):
+		m.lastLine = time.Now()
 		printf(m.out, "%s: %d%%\n", m.task, percent)
 	default:
 		return
