@@ -2,6 +2,7 @@ package consensussuite
 
 import (
 	"context"
+	"errors"
 
 	. "github.com/onsi/gomega"
 
@@ -13,17 +14,17 @@ var readSpecs = []spec{
 		for _, m := range c.founders(3, calm) {
 			m.start()
 		}
-		c.readEverywhere(c.leader())
+		c.readEverywhere()
 		c.write()
-		c.readEverywhere(c.leader())
+		c.readEverywhere()
 	}},
 
 	{"does so after a change of leader or configuration, without a timer", func(c *cluster) {
 		leader := c.growWithoutTimers()
-		c.readEverywhere(leader)
+		c.readEverywhere()
 		next := c.members(leader)[0]
 		c.Expect(leader.Transfer(c.ctx, next.id)).To(Succeed())
-		c.readEverywhere(next)
+		c.readEverywhere()
 	}},
 
 	{"covers what a follower applied before the leader", func(c *cluster) {
@@ -110,8 +111,13 @@ func (c *cluster) readInBackground(m *member) <-chan error {
 }
 
 // readEverywhere reads on the leader, and waits for all to reach the index.
-func (c *cluster) readEverywhere(leader *member) {
-	index, err := leader.read(c.ctx)
+func (c *cluster) readEverywhere() {
+	var index consensus.Index
+	var err error
+	c.until("a leader answers", func() bool {
+		index, err = c.leader().read(c.ctx)
+		return !errors.Is(err, consensus.ErrNotLeader)
+	})
 	c.Expect(err).NotTo(HaveOccurred())
 	for _, m := range c.members() {
 		c.until("each member reaches the read index", func() bool { return m.machine.Position().Index >= index })

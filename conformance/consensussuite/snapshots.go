@@ -36,7 +36,7 @@ var snapshotSpecs = []spec{
 		}
 		members[0].restart().compact()
 		members[1].restart()
-		c.readEverywhere(c.leader())
+		c.readEverywhere()
 		for _, m := range c.members() {
 			m.compact()
 		}

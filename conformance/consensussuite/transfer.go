@@ -66,6 +66,17 @@ var transferSpecs = []spec{
 		c.Expect(c.result(transfer)).To(Succeed())
 	}},
 
+	{"lets a successor with a slow disk win", func(c *cluster) {
+		leader := c.found(3, calm)
+		next, term := c.members(leader)[0], leader.Status().Term
+		next.log.syncs.shut()
+		transfer := inBackground(func() error { return leader.Transfer(c.ctx, next.id) })
+		c.until("the successor stores its vote", next.log.syncs.busy)
+		c.never("another member stands", func() bool { return leader.Status().Term > term+1 })
+		next.log.syncs.open()
+		c.Expect(c.result(transfer)).To(Succeed())
+	}},
+
 	{"refuses to hand over to a learner or a stranger, and need not to itself", func(c *cluster) {
 		leader := c.found(1, calm)
 		learner := c.join(2, calm, leader.machine.current(), consensus.Learner)

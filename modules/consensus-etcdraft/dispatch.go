@@ -44,7 +44,9 @@ func (n *node) receive(from consensus.ID, data []byte) {
 		case isAcknowledgement(m):
 			n.dispatch(afterAcknowledgement)
 		case m.GetType() == pb.MsgTimeoutNow:
-			n.summons = m
+			n.summons, n.handover = m, consensus.Term(m.GetTerm()+1)
+		case m.GetType() == pb.MsgVote && len(m.Context) > 0: // Only a summoned candidate gives one.
+			n.handover = consensus.Term(m.GetTerm())
 		case m.GetType() == pb.MsgPreVote:
 			n.dispatch(ordinary)
 			n.greet(from)
@@ -64,6 +66,9 @@ func (n *node) greet(id consensus.ID) {
 }
 
 func (n *node) send(m *pb.Message, notice bool) {
+	if m.GetType() == pb.MsgTimeoutNow {
+		n.handover = consensus.Term(m.GetTerm() + 1)
+	}
 	if !n.cfg.Transport.Send(consensus.ID(m.GetTo()), encodeMessage(m, notice)) {
 		n.raft.ReportUnreachable(m.GetTo())
 	}

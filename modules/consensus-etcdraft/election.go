@@ -49,6 +49,7 @@ func (n *node) seekLeader() {
 			switch now := n.leadership.Load(); {
 			case now.leader != 0:
 				term, patience = now.term, n.cfg.Heartbeat
+			case now.term == n.handover:
 			case now.term != term:
 				// An election is under way. Each gets longer than the last,
 				// so that a slow disk cannot keep them all from ending.

@@ -62,6 +62,9 @@ type node struct {
 	reconfiguring bool
 	// summons is a leader's request to stand, kept while raft may refuse it.
 	summons *pb.Message
+	// handover is the term of an election that a leader has called, until it
+	// has a winner. Such an election is left to take its time.
+	handover consensus.Term
 	// changed, if not nil, is closed when a condition of await may have changed.
 	changed chan struct{}
 }
@@ -151,6 +154,9 @@ func (n *node) setLeadership(now leadership) {
 		return
 	}
 	n.leadership.Store(new(now))
+	if now.leader != 0 && now.term >= n.handover {
+		n.handover = 0
+	}
 	n.reconfiguring = false
 	if n.ctx.Err() == nil {
 		n.reads.fail(consensus.ErrNotLeader)

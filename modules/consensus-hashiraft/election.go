@@ -80,7 +80,7 @@ func (n *node) waitsForTimeout(state raft.RaftState) bool {
 	hard := n.cfg.Log.HardState()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.applied.Configuration.Role(n.cfg.ID) != consensus.Voter || n.reign.reconfiguring {
+	if n.applied.Configuration.Role(n.cfg.ID) != consensus.Voter || n.reign.reconfiguring || n.term() == n.handover {
 		return false
 	}
 	return state == raft.Follower || hard.Vote == n.cfg.ID && hard.VoteTerm == hard.Term
@@ -167,7 +167,7 @@ func (n *node) Transfer(ctx context.Context, to consensus.ID) error {
 		}
 		if now == begunIn && !summoned && n.canTakeOver(to) {
 			summoned = true
-			n.send(to, signal{kind: kindSummons, term: now.term})
+			n.summon(to)
 		}
 		return errNotYet
 	})
@@ -210,5 +210,17 @@ func (n *node) summonSuccessor() {
 			successor, longest = id, f.match
 		}
 	}
-	n.send(successor, signal{kind: kindSummons, term: n.term()})
+	n.summon(successor)
+}
+
+// summon tells a voter to stand. The caller holds mu.
+func (n *node) summon(id consensus.ID) {
+	n.handover = n.term() + 1
+	n.send(id, signal{kind: kindSummons, term: n.term()})
+}
+
+func (n *node) expectHandover(term consensus.Term) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.handover = term
 }

@@ -68,6 +68,9 @@ type node struct {
 	abdicatedAt consensus.Index
 	// yieldUntil is when this node stops giving way to another's election.
 	yieldUntil time.Time
+	// handover is the term of an election that a leader has called, until it
+	// has a winner. Such an election is left to take its time.
+	handover consensus.Term
 	// changed, if not nil, is closed when a condition of await may have changed.
 	changed chan struct{}
 }
@@ -180,6 +183,9 @@ func (n *node) setLeadership(now leadership) {
 		return
 	}
 	n.leadership.Store(new(now))
+	if now.leader != 0 && now.term >= n.handover {
+		n.handover = 0
+	}
 	switch {
 	case now.leader == n.cfg.ID:
 		// The one proposal is the empty command that supervise is woken for.

@@ -28,6 +28,7 @@ func (n *node) receiveMessage(from consensus.ID, data []byte) {
 	case kindSummons:
 		// The library would obey anyone, in any term.
 		if *n.leadership.Load() == (leadership{leader: from, term: s.term}) {
+			n.expectHandover(s.term + 1)
 			n.engine.Load().tell(&raft.TimeoutNowRequest{RPCHeader: header(from)})
 		}
 	case kindQuery:
@@ -94,6 +95,9 @@ func (n *node) answerVote(from consensus.ID, data []byte) (reply, error) {
 	request, err := decodeVoteRequest(data)
 	if err != nil {
 		return reply{}, err
+	}
+	if request.kind == kindSummonedVote {
+		n.expectHandover(consensus.Term(request.term))
 	}
 	if request.kind != kindPreVote {
 		n.yield()
