@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
@@ -42,8 +43,14 @@ func (w *world) startRollout(to cluster.Release, flags ...string) *rollout {
 	ginkgo.GinkgoHelper()
 	ginkgo.By("starting a rollout to " + string(to))
 	r := &rollout{w: w, hook: got(os.MkdirTemp(w.dir, "hook")), backups: got(os.MkdirTemp(w.dir, "backups"))}
-	args := append([]string{"rollout", "--to", string(to), "--exec", hookScript, "--backup-dir", r.backups, "--command-timeout=30s"}, w.cluster.ClientFlags()...)
-	r.Process = got(w.cluster.StartTool(cluster.Command{Path: w.Rungctl, Args: append(args, flags...), Env: []string{"HOOK=" + r.hook}}))
+	args := []string{"rollout", "--to", string(to), "--exec", hookScript, "--backup-dir", r.backups, "--command-timeout=30s"}
+	// The connection goes in variables, so that a flag can override it.
+	env := []string{"HOOK=" + r.hook}
+	for _, flag := range w.cluster.ClientFlags() {
+		name, value, _ := strings.Cut(strings.TrimPrefix(flag, "--"), "=")
+		env = append(env, "ETCDCTL_"+strings.ToUpper(name)+"="+value)
+	}
+	r.Process = got(w.cluster.StartTool(cluster.Command{Path: w.Rungctl, Args: append(args, flags...), Env: env}))
 	return r
 }
 

@@ -35,7 +35,7 @@ func (s *suite) snapshotSpecs() {
 		w.catchUpBySnapshot(follower)
 		w.restart(follower)
 		w.moveLeader(follower)
-		w.finishPlanned()
+		w.finish()
 	})
 
 	for _, p := range s.pairs() {
@@ -48,7 +48,7 @@ func (s *suite) snapshotSpecs() {
 			w.moveLeader(members[1])
 			w.catchUpBySnapshot(members[2])
 			w.expectClusterAt(p.older)
-			w.finishPlanned()
+			w.finish()
 		})
 	}
 
@@ -57,7 +57,7 @@ func (s *suite) snapshotSpecs() {
 			members := w.startLoaded(s.newest(), withShortLog(), withSecondBackend(s.OtherBackend)).Members()
 			w.moveLeader(members[0])
 			w.catchUpBySnapshot(members[1])
-			w.finishPlanned()
+			w.finish()
 		})
 	}
 }

@@ -95,6 +95,33 @@ func (s *suite) rolloutProcedureSpecs(p pair) {
 		w.finishPlanned()
 	})
 
+	s.spec("replaces a learner first", tags(p.up(), p.down()), func(w *world) {
+		c := w.startLoaded(p.older)
+		learner := got(c.Join(w.step(), w.settings(p.older), cluster.Learner))
+		for _, to := range []cluster.Release{p.newer, p.older} {
+			gomega.Expect(w.startRollout(to).complete(0)[0]).To(gomega.BeIdenticalTo(learner))
+			w.expectAllAt(cluster.Settled(to))
+		}
+		w.finishPlanned()
+	})
+
+	s.spec("finds the other members from one endpoint", tags(p.up()), func(w *world) {
+		members := w.startLoaded(p.older).Members()
+		r := w.startRollout(p.newer, "--endpoints="+members[0].ClientURL())
+		for call := r.expectCall(); call != nil; call = r.next() {
+			if call.member == members[0] {
+				must(call.member.Stop(w.step()))
+				call.exit(1)
+				break
+			}
+			r.obey(call)
+		}
+		r.complete(1)
+		gomega.Expect(r.Output()).To(gomega.ContainSubstring("is back on its earlier release"))
+		w.expectAllAt(cluster.Settled(p.older))
+		w.finishPlanned()
+	})
+
 	for _, size := range []int{1, 2} {
 		s.spec(fmt.Sprintf("warns about a cluster of %d, and rolls it", size), tags(p.up(), p.down()), func(w *world) {
 			w.startLoaded(p.older, withSize(size))

@@ -109,9 +109,9 @@ func (s *suite) versionLogSpec(p pair) {
 		w.replace(p.newer, members[0])
 		expectLogged("warn", "skew", older, newer)
 		w.replace(p.newer, members[1:]...)
-		expectLogged("cluster version", older, newer, "enabled")
+		expectLogged("cluster version changed", `"from":"`+older, `"to":"`+newer, `"enabled":["`)
 		w.enableDowngrade(p.older)
-		expectLogged("cluster version", older, newer, "disabled")
+		expectLogged("cluster version changed", `"from":"`+newer, `"to":"`+older, `"disabled":["`)
 		w.finish()
 	})
 }
@@ -141,7 +141,7 @@ func (s *suite) earlierBuildSpecs() {
 				w.catchUpBySnapshot(members[0])
 				w.restart(members[1:]...)
 			}
-			w.finishPlanned()
+			w.finish()
 		})
 	}
 }

@@ -109,7 +109,9 @@ func withFlags(flags ...string) option {
 	return func(c *cluster.Config) { c.Flags = append(c.Flags, flags...) }
 }
 
-// withShortLog makes members cut their logs after a few entries.
+// withShortLog makes members cut their logs after a few entries. Even one that
+// is serving may then be sent a snapshot, which hides the outcome of the writes
+// that it has in flight, so such a spec cannot end with finishPlanned.
 func withShortLog() option {
 	return withFlags("--snapshot-count=10", "--snapshot-catchup-entries=2")
 }

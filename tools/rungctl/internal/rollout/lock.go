@@ -57,7 +57,7 @@ func acquire(ctx context.Context, client *clientv3.Client, purpose string, waiti
 }
 
 func (l *lock) contend(ctx context.Context, self string, waiting func(holder string)) error {
-	var previous *clientv3.LeaseTimeToLiveResponse
+	var rival pulse
 	for {
 		reply, err := l.client.Txn(ctx).
 			If(clientv3.Compare(clientv3.CreateRevision(LockKey), "=", 0)).
@@ -70,20 +70,46 @@ func (l *lock) contend(ctx context.Context, self string, waiting func(holder str
 		if holder.Lease == 0 {
 			return fmt.Errorf("the key %s exists without a lease, so no rollout made it; delete it", LockKey)
 		}
+		asked := time.Now()
 		left, err := l.client.TimeToLive(ctx, clientv3.LeaseID(holder.Lease))
 		if err != nil {
 			return err
 		}
-		// A new leader extends a dead run's lease too, so that does not count.
-		if previous != nil && left.ID == previous.ID && left.GetRaftTerm() == previous.GetRaftTerm() && left.TTL > previous.TTL {
+		if rival.beats(reading{lease: left.ID, term: left.GetRaftTerm(), ttl: left.TTL, asked: asked, answered: time.Now()}) {
 			return fmt.Errorf("%w: %q", ErrLocked, holder.Value)
 		}
-		previous = left
 		waiting(string(holder.Value))
 		if err := pause(ctx); err != nil {
 			return fmt.Errorf("%w: %q", ErrLocked, holder.Value)
 		}
 	}
+}
+
+// reading is the time left on a lease, in whole seconds.
+type reading struct {
+	lease           clientv3.LeaseID
+	term            uint64
+	ttl             int64
+	asked, answered time.Time
+}
+
+// pulse tells a lease that is being renewed from one that is running out.
+type pulse struct{ earlier reading }
+
+// beats reports whether the lease has lost no time over more than a second. A
+// new leader extends even a dead run's lease, so a new term starts afresh.
+func (p *pulse) beats(now reading) bool {
+	const span = 1500 * time.Millisecond
+	if now.lease == p.earlier.lease && now.term == p.earlier.term {
+		if now.asked.Sub(p.earlier.answered) < span {
+			return false
+		}
+		if now.ttl > 1 && now.ttl >= p.earlier.ttl {
+			return true
+		}
+	}
+	p.earlier = now
+	return false
 }
 
 func (l *lock) renew(ctx context.Context) {

@@ -105,6 +105,26 @@ func TestStepsBackNeedOnlyAQuorum(t *testing.T) {
 	}
 }
 
+func TestPulse(t *testing.T) {
+	// Each case is the time left at intervals of two seconds.
+	beats := func(terms []uint64, ttls ...int64) bool {
+		var p pulse
+		for i, ttl := range ttls {
+			at := time.Unix(int64(2*i), 0)
+			if p.beats(reading{lease: 1, term: terms[min(i, len(terms)-1)], ttl: ttl, asked: at, answered: at}) {
+				return true
+			}
+		}
+		return false
+	}
+	if !beats([]uint64{1}, 4, 4) || !beats([]uint64{1}, 4, 3, 4) {
+		t.Error("a renewed lease seems dead")
+	}
+	if beats([]uint64{1}, 4, 2, 0, 0) || beats([]uint64{1, 2}, 2, 5, 3, 1) {
+		t.Error("a lease that is running out seems alive")
+	}
+}
+
 func TestShell(t *testing.T) {
 	t.Chdir(t.TempDir())
 	const name = `$(touch planted); "'`
