@@ -1,0 +1,4 @@
+// Package patroni runs a real Patroni primary and replica on three members with
+// authentication on, while the members are rolled to the newest release and
+// back. The primary must keep its lock and take every insert.
+package patroni

@@ -1,0 +1,182 @@
+package patroni
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/rungkv/rung/conformance/cluster"
+	"github.com/rungkv/rung/conformance/ecosystem/internal/rig"
+)
+
+const (
+	installAdvice = "apt-get install patroni python3-etcd postgresql"
+	stopPatience  = 30 * time.Second
+
+	etcdUser, etcdPassword = "patroni", "elephant"
+	leaderKey              = "/service/test/leader"
+)
+
+// Patroni's default is a cycle every ten seconds, which would miss most restarts.
+const configuration = `scope: test
+name: {name}
+restapi: {listen: "{api}", connect_address: "{api}"}
+etcd3: {hosts: "{hosts}", username: ` + etcdUser + `, password: ` + etcdPassword + `}
+watchdog: {mode: "off"}
+bootstrap:
+  dcs: {ttl: 30, loop_wait: 1, retry_timeout: 10}
+  initdb: [no-sync]
+  pg_hba: ["host all all 127.0.0.1/32 trust", "host replication all 127.0.0.1/32 trust"]
+postgresql:
+  listen: "{address}"
+  connect_address: "{address}"
+  data_dir: "{dir}/data"
+  bin_dir: "{bin}"
+  pgpass: "{dir}/pgpass"
+  basebackup: [{checkpoint: fast}, no-sync]
+  parameters: {unix_socket_directories: "{dir}", shared_buffers: 16MB, fsync: "off"}
+  authentication:
+    superuser: {username: postgres, password: test}
+    replication: {username: replicator, password: test}
+`
+
+// installation is where the programs are.
+type installation struct {
+	patroni string
+	// bin holds PostgreSQL's programs.
+	bin string
+}
+
+func findInstallation(t *testing.T) installation {
+	// Debian keeps the server's programs off PATH.
+	if debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin"); len(debian) > 0 {
+		t.Setenv("PATH", os.Getenv("PATH")+string(os.PathListSeparator)+debian[len(debian)-1])
+	}
+	return installation{
+		patroni: rig.Installed(t, "patroni", "PATRONI", installAdvice),
+		bin:     filepath.Dir(rig.Installed(t, "initdb", "INITDB", installAdvice)),
+	}
+}
+
+// node is a Patroni and its PostgreSQL.
+type node struct {
+	installation
+	dir     string
+	address *net.TCPAddr
+	exited  chan struct{}
+}
+
+func (i installation) start(t *testing.T, c *cluster.Cluster, name string) *node {
+	// The test's own directory is closed to other users.
+	dir, err := os.MkdirTemp("", "rung-patroni-")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	n := &node{installation: i, dir: dir, address: rig.FreeAddress(t), exited: make(chan struct{})}
+
+	settings := strings.NewReplacer(
+		"{name}", name, "{dir}", dir, "{bin}", i.bin, "{address}", n.address.String(), "{api}", rig.FreeAddress(t).String(),
+		"{hosts}", strings.ReplaceAll(strings.Join(c.Endpoints(), ","), "http://", ""),
+	).Replace(configuration)
+	file := filepath.Join(dir, "patroni.yml")
+	require.NoError(t, os.WriteFile(file, []byte(settings), 0o600))
+	log, err := os.Create(n.logFile())
+	require.NoError(t, err)
+	defer func() { _ = log.Close() }()
+
+	cmd := exec.Command(i.patroni, file)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "LC_ALL=C"}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: dropRoot(t, dir, file)}
+	require.NoError(t, cmd.Start())
+	go func() {
+		_ = cmd.Wait()
+		close(n.exited)
+	}()
+	t.Cleanup(func() {
+		if t.Failed() {
+			rig.PrintLogs(t, n.logFile())
+		}
+		n.stop(cmd.Process)
+	})
+	return n
+}
+
+// dropRoot returns nil unless the test runs as root, which PostgreSQL refuses
+// to. It then gives the paths to the user nobody, and returns that user.
+func dropRoot(t *testing.T, paths ...string) *syscall.Credential {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	nobody, err := user.Lookup("nobody")
+	require.NoError(t, err)
+	uid, err := strconv.ParseUint(nobody.Uid, 10, 32)
+	require.NoError(t, err)
+	gid, err := strconv.ParseUint(nobody.Gid, 10, 32)
+	require.NoError(t, err)
+	for _, path := range paths {
+		require.NoError(t, os.Chown(path, int(uid), int(gid)))
+	}
+	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
+}
+
+// stop ends Patroni, and then PostgreSQL if Patroni has not.
+func (n *node) stop(patroni *os.Process) {
+	_ = patroni.Signal(syscall.SIGTERM)
+	select {
+	case <-n.exited:
+	case <-time.After(stopPatience):
+		_ = patroni.Kill()
+		<-n.exited
+	}
+	// PostgreSQL removes this file as it exits.
+	lock, _ := os.ReadFile(filepath.Join(n.dir, "data", "postmaster.pid"))
+	first, _, _ := strings.Cut(string(lock), "\n")
+	if pid, err := strconv.Atoi(first); err == nil && pid > 0 {
+		_ = syscall.Kill(pid, syscall.SIGQUIT)
+	}
+}
+
+func (n *node) logFile() string { return filepath.Join(n.dir, "patroni.log") }
+
+func (n *node) log() string {
+	text, _ := os.ReadFile(n.logFile())
+	return string(text)
+}
+
+// cycles counts the times that Patroni has found all in order.
+func (n *node) cycles() int { return strings.Count(n.log(), "no action. I am") }
+
+// trouble reports an exit or a demotion.
+func (n *node) trouble() error {
+	select {
+	case <-n.exited:
+		return fmt.Errorf("patroni has exited; it needs: %s", installAdvice)
+	default:
+	}
+	for line := range strings.Lines(n.log()) {
+		if strings.Contains(strings.ToLower(line), "demot") {
+			return fmt.Errorf("patroni logs a demotion: %s", line)
+		}
+	}
+	return nil
+}
+
+func (n *node) query(ctx context.Context, sql string) (string, error) {
+	output, err := exec.CommandContext(ctx, filepath.Join(n.bin, "psql"), "--no-psqlrc", "--no-align", "--tuples-only",
+		"--host="+n.address.IP.String(), "--port="+strconv.Itoa(n.address.Port), "--username=postgres", "--command="+sql).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w: %s", sql, err, output)
+	}
+	return strings.TrimSpace(string(output)), nil
+}
