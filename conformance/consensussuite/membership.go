@@ -87,6 +87,18 @@ var membershipSpecs = []spec{
 		}
 	}},
 
+	{"lets each leader remove itself under load", func(c *cluster) {
+		c.syncLatency = pollInterval
+		c.found(7, calm)
+		defer c.load()()
+		for range 6 {
+			leader := c.leader()
+			c.reconfigure(leader.id, consensus.Absent)
+			c.converge(leader)
+			leader.stop()
+		}
+	}},
+
 	{"refuses invalid changes and ignores idle ones", func(c *cluster) {
 		leader := c.found(1, calm)
 		before := leader.machine.Position().Configuration

@@ -19,7 +19,7 @@ var readSpecs = []spec{
 		c.readEverywhere()
 	}},
 
-	{"does so after a change of leader or configuration, without a timer", func(c *cluster) {
+	{"gives such an index after a change of leader or configuration, without a timer", func(c *cluster) {
 		leader := c.growWithoutTimers()
 		c.readEverywhere()
 		next := c.members(leader)[0]

@@ -73,7 +73,7 @@ func (n *node) Reconfigure(ctx context.Context, id consensus.ID, role consensus.
 		if n.raft.ProposeConfChange(&pb.ConfChange{Type: changeTypes[role].Enum(), NodeId: new(uint64(id))}) != nil {
 			return n.refusal()
 		}
-		n.reconfiguring, proposedIn = true, n.leadership.Load()
+		n.reconfiguring, n.leaving, proposedIn = true, id == n.cfg.ID, n.leadership.Load()
 		return errNotYet
 	})
 }

@@ -58,8 +58,10 @@ type node struct {
 	offered *incoming
 	sending map[consensus.ID]bool
 	reads   reads
-	// reconfiguring is set while this leader's change is unapplied.
-	reconfiguring bool
+	// reconfiguring is set while this leader's change is unapplied, and leaving
+	// if that removes it. Its removal stays the last entry, so that a voter
+	// which holds that can succeed it.
+	reconfiguring, leaving bool
 	// summons is a leader's request to stand, kept while raft may refuse it.
 	summons *pb.Message
 	// handover is the term of an election that a leader has called, until it
@@ -157,7 +159,7 @@ func (n *node) setLeadership(now leadership) {
 	if now.leader != 0 && now.term >= n.handover {
 		n.handover = 0
 	}
-	n.reconfiguring = false
+	n.reconfiguring, n.leaving = false, false
 	if n.ctx.Err() == nil {
 		n.reads.fail(consensus.ErrNotLeader)
 	}
@@ -176,7 +178,7 @@ func (n *node) Propose(command []byte) error {
 	}
 	return n.do(func() error {
 		switch {
-		case !n.leads():
+		case !n.leads() || n.leaving:
 			return consensus.ErrNotLeader
 		case len(n.writes) >= maxQueuedWrites:
 			return consensus.ErrBusy

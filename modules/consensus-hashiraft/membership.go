@@ -18,11 +18,11 @@ func (n *node) Reconfigure(ctx context.Context, id consensus.ID, role consensus.
 		if proposedIn != nil {
 			now := n.leadership.Load()
 			// A leader steps down when its removal commits, before applying it.
-			leaving := id == n.cfg.ID && n.applied.Index < n.abdicatedAt
+			applying := id == n.cfg.ID && n.applied.Index < n.abdicatedAt
 			switch {
 			case present.Role(id) == role:
 				return nil
-			case now != proposedIn && !leaving:
+			case now != proposedIn && !applying:
 				return consensus.ErrLeadershipLost
 			}
 			return errNotYet
@@ -38,16 +38,28 @@ func (n *node) Reconfigure(ctx context.Context, id consensus.ID, role consensus.
 		if _, err := present.With(id, role); err != nil || present.Role(id) == role {
 			return err
 		}
-		n.reign.reconfiguring, proposedIn = true, n.leadership.Load()
-		e := n.engine.Load()
-		n.workers.Go(func() { e.requestRole(id, role) })
+		n.reign.reconfiguring, n.reign.leaving, proposedIn = true, id == n.cfg.ID, n.leadership.Load()
+		n.workers.Go(func() { n.requestRole(proposedIn, id, role) })
 		return errNotYet
 	})
 }
 
-// requestRole returns once the main loop has taken the change.
-func (e *engine) requestRole(id consensus.ID, role consensus.Role) {
-	name := serverID(id)
+// requestRole returns once the main loop has taken the change, or the leadership
+// has ended.
+func (n *node) requestRole(in *leadership, id consensus.ID, role consensus.Role) {
+	err := n.await(n.ctx, func() error {
+		switch {
+		case n.leadership.Load() != in:
+			return consensus.ErrLeadershipLost
+		case n.reign.leaving && n.reign.unapplied > 0: // The change could overtake them.
+			return errNotYet
+		}
+		return nil
+	})
+	if err != nil {
+		return
+	}
+	e, name := n.engine.Load(), serverID(id)
 	switch role {
 	case consensus.Absent:
 		e.raft.RemoveServer(name, 0, 0)

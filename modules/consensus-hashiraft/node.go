@@ -26,6 +26,9 @@ type reign struct {
 	// round numbers the requests to confirm the leadership.
 	round                       uint64
 	reconfiguring, transferring bool
+	// leaving is set once the leader is to be removed. Its removal is the last
+	// entry, so that a voter which holds that can succeed it.
+	leaving bool
 }
 
 // follower is a leader's knowledge of another member.
@@ -212,7 +215,7 @@ func (n *node) Propose(command []byte) error {
 	}
 	err := n.locked(func() error {
 		switch r := &n.reign; {
-		case !n.leads() || r.transferring:
+		case !n.leads() || r.transferring || r.leaving:
 			return consensus.ErrNotLeader
 		case r.unapplied >= maxUnapplied || r.unappliedBytes >= maxUnappliedBytes:
 			return consensus.ErrBusy
