@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
 )
 
@@ -33,6 +34,8 @@ type Dir struct {
 	stamped        bool
 	lastGeneration uint64
 }
+
+var _ schema.Versioned = (*Dir)(nil)
 
 // Generation is a directory for one backend.
 type Generation struct {
@@ -65,9 +68,6 @@ func (d *Dir) Stamp() Stamp { return d.current().Stamp }
 
 // StorageVersion returns the oldest release that may open the directory.
 func (d *Dir) StorageVersion() version.Version { return d.current().Storage }
-
-// Boots returns the last boot count that was handed out.
-func (d *Dir) Boots() uint64 { return d.current().Boots }
 
 // Live returns the generation that holds the member's state.
 func (d *Dir) Live() Generation { return d.generation(d.current().Generation) }
