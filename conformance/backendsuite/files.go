@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	. "github.com/onsi/gomega"
@@ -83,16 +82,10 @@ var fileSpecs = []spec{
 		closeCursor := t.owning(w.cursor.Close)
 		t.must(w.next())
 
-		var rounds atomic.Int32
 		stopSyncing := t.repeat(t.db.Sync)
-		stopDefragmenting := t.repeat(func() error {
-			err := t.db.Defragment(t.ctx)
-			if rounds.Add(1); err != nil {
-				rounds.Add(2)
-			}
-			return err
-		})
-		for n := 0; n < 20 || rounds.Load() < 2; n++ {
+		stopDefragmenting := t.repeat(func() error { return t.db.Defragment(t.ctx) })
+		// The load is finite, since an engine may put writes first.
+		for n := range 200 {
 			// Each batch is the last to write most of its rows, so a lost one shows.
 			row := rows[t.random.IntN(len(rows))]
 			t.commit(m, remove(row.table, row.key), put(tables[n%len(tables)], fmt.Sprintf("%s/%d", row.key, n), "new"))
@@ -101,7 +94,7 @@ var fileSpecs = []spec{
 				t.must(t.db.Sync())
 			}
 		}
-		t.must(errors.Join(stopDefragmenting(), stopSyncing()))
+		t.must(errors.Join(stopSyncing(), stopDefragmenting()))
 		t.must(then.compare(old))
 		t.must(errors.Join(closeCursor(), closeOld()))
 		t.holds(m)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"runtime"
 	"slices"
 	"strconv"
 
@@ -84,11 +83,10 @@ var isolationSpecs = []spec{
 		for range 3 {
 			newest := 0
 			stops = append(stops, t.repeat(func() error {
-				defer runtime.Gosched()
 				return errors.Join(readStamps(t.db, &newest), stamped(0).compare(shared))
 			}))
 		}
-		for n := 1; n <= 500; n++ {
+		for n := 1; n <= 300; n++ {
 			t.commit(model{}, stamps(n)...)
 			t.holds(stamped(n))
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"runtime"
 	"sync"
 
 	. "github.com/onsi/gomega"
@@ -116,6 +117,7 @@ func (t *trial) repeat(step func() error) (stop func() error) {
 	go func() {
 		for {
 			err := step()
+			runtime.Gosched() // a step with nothing to do must not starve the spec
 			select {
 			case <-quit:
 			default:

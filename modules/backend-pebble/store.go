@@ -114,7 +114,8 @@ func (s *store) Defragment(ctx context.Context) error {
 		return err
 	}
 	// In parallel mode Pebble takes the files in independent runs, between which
-	// the compactions that new writes need have their turn.
+	// the compactions that new writes need have their turn. Those come first, so
+	// this waits for as long as they keep the disk busy.
 	if err := s.db.Compact(ctx, []byte{0}, tableEnd(nil, math.MaxUint8), true); err != nil {
 		return err
 	}
