@@ -3,9 +3,9 @@ package bbolt
 import (
 	"bytes"
 	"cmp"
+	"runtime/debug"
 
 	"github.com/tidwall/btree"
-	bolt "go.etcd.io/bbolt"
 
 	"github.com/rungkv/rung/modules/core/backend"
 )
@@ -23,8 +23,8 @@ type cursor struct {
 
 	overlays [2]btree.IterG[*row]
 	base     *base
-	file     *bolt.Cursor // nil if the file lacks the table
-	heads    [3]head      // active, frozen, file
+	file     walker  // has no cursor if the file lacks the table
+	heads    [3]head // active, frozen, file
 
 	at      head
 	started bool
@@ -40,7 +40,7 @@ func newCursor(l layers, t backend.Table, lower, upper []byte) *cursor {
 	c.overlays[0].Init(l.active.rows, false)
 	c.overlays[1].Init(l.frozen.rows, false)
 	if bucket := l.base.buckets[t]; bucket != nil {
-		c.file = bucket.Cursor()
+		c.file = newWalker(t, bucket)
 	}
 	return c
 }
@@ -49,7 +49,7 @@ func (c *cursor) Seek(key []byte) bool {
 	if c.err != nil {
 		return false
 	}
-	defer catch(&c.err)
+	defer c.base.file.guard(debug.SetPanicOnFault(true), &c.err)
 	if bytes.Compare(key, c.lower) < 0 {
 		key = c.lower
 	}
@@ -57,8 +57,9 @@ func (c *cursor) Seek(key []byte) bool {
 	for i := range c.overlays {
 		c.stand(i, c.overlays[i].Seek(&c.probe))
 	}
-	if h := &c.heads[fileLayer]; c.file != nil {
-		h.key, h.value = c.file.Seek(key)
+	if c.file.cursor != nil {
+		c.err = c.file.seek(key)
+		c.heads[fileLayer] = c.file.head
 	}
 	return c.settle()
 }
@@ -70,7 +71,7 @@ func (c *cursor) Next() bool {
 	if c.at.key == nil || c.err != nil {
 		return false
 	}
-	defer catch(&c.err)
+	defer c.base.file.guard(debug.SetPanicOnFault(true), &c.err)
 	c.pass()
 	return c.settle()
 }
@@ -90,8 +91,9 @@ func (c *cursor) pass() {
 			c.stand(i, c.overlays[i].Next())
 		}
 	}
-	if h := &c.heads[fileLayer]; bytes.Equal(h.key, c.at.key) {
-		h.key, h.value = c.file.Next()
+	if bytes.Equal(c.file.key, c.at.key) {
+		c.err = c.file.next()
+		c.heads[fileLayer] = c.file.head
 	}
 }
 
@@ -104,7 +106,7 @@ func (c *cursor) settle() bool {
 				least = h
 			}
 		}
-		if least.key == nil || c.upper != nil && bytes.Compare(least.key, c.upper) >= 0 {
+		if c.err != nil || least.key == nil || c.upper != nil && bytes.Compare(least.key, c.upper) >= 0 {
 			c.at = head{}
 			return false
 		}

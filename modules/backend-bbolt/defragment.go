@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"sort"
 
 	"github.com/rungkv/rung/modules/core/backend"
@@ -37,20 +38,24 @@ func (r *rewrite) step(from *base) (done bool, err error) {
 		return false, r.err
 	}
 	defer catch(&err)
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	var rows []*row
 	size, start := 0, r.next.key
 	for t := int(r.next.table); t < len(from.buckets); t, start = t+1, nil {
 		if from.buckets[t] == nil {
 			continue
 		}
-		c := from.buckets[t].Cursor()
-		for key, value := c.Seek(start); key != nil; key, value = c.Next() {
+		w := newWalker(backend.Table(t), from.buckets[t])
+		for err = w.seek(start); err == nil && w.key != nil; err = w.next() {
 			if size >= rewriteStep {
-				r.next = *newRow(backend.Table(t), key, nil)
+				r.next = *newRow(w.table, w.key, nil)
 				return false, r.to.write(rows)
 			}
-			copied := &row{table: backend.Table(t), key: key, value: value}
+			copied := &row{table: w.table, key: w.key, value: w.value}
 			rows, size = append(rows, copied), size+copied.size()
+		}
+		if err != nil {
+			return false, err
 		}
 	}
 	return true, r.to.write(rows)

@@ -19,6 +19,20 @@
 // space only, and outgrowing it is an error that a restart mends. A view that is
 // held for long keeps the file's freed pages from being used again.
 //
-// The list of free pages is stored with each transaction, so opening a file does
-// not read the tree.
+// # Damage
+//
+// bbolt checks nothing but its meta pages, so each stored value ends in a seal:
+//
+//	checksum:4  CRC-32C of the table's number, the key and the value
+//	link:4      a sum of this key and the one before it
+//
+// A bucket's sequence links its last key to its end, and the bucket "tables" has
+// a checksum of the buckets' names. So a read proves both what it finds and that
+// nothing is missing. Once a read has failed, so does every batch.
+//
+// Opening a file reads the list of free pages and the branches, and no more of
+// the leaves than that needs. The first write-out reads and checks the whole
+// file, in the background, because bbolt would spread the damage of a page that
+// it rewrites. A pointer that is damaged while the file is open can go unnoticed
+// if it then leads to an older copy of the same page.
 package bbolt

@@ -75,7 +75,14 @@ func createDraft(dir string, size int64) (*file, error) {
 	if err := removeDraft(dir); err != nil {
 		return nil, err
 	}
-	return openFile(filepath.Join(dir, draftName), size, false)
+	f, err := openFile(filepath.Join(dir, draftName), size, false)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.db.Update(writeRoll); err != nil {
+		return nil, errors.Join(err, f.release())
+	}
+	return f, nil
 }
 
 func removeDraft(dir string) error {

@@ -3,11 +3,12 @@ package bbolt
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"math"
 	"os"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -31,6 +32,10 @@ type file struct {
 	db    *bolt.DB
 	os    *os.File // the database's own handle, which follows a rename
 	users atomic.Int32
+	// audited checks the whole file, once, before the first write.
+	audited func() error
+	// damage is the first failure of a read.
+	damage atomic.Pointer[error]
 }
 
 // openFile opens a file of about the given size, with one user.
@@ -38,7 +43,9 @@ func openFile(path string, size int64, readOnly bool) (_ *file, err error) {
 	f := new(file)
 	defer func() {
 		if err != nil && f.os != nil {
-			_ = f.os.Close() // bbolt has done so, unless it panicked
+			// bbolt has done this, unless it panicked. Its map would keep the lock.
+			_ = syscall.Flock(int(f.os.Fd()), syscall.LOCK_UN)
+			_ = f.os.Close()
 		}
 	}()
 	defer catch(&err)
@@ -62,6 +69,10 @@ func openFile(path string, size int64, readOnly bool) (_ *file, err error) {
 		return nil, err
 	}
 	f.db.AllocSize = growthStep
+	if err := f.audit(skeleton); err != nil {
+		return nil, errors.Join(err, f.db.Close())
+	}
+	f.audited = sync.OnceValue(func() error { return f.audit(everything) })
 	f.users.Store(1)
 	return f, nil
 }
@@ -78,7 +89,11 @@ func (f *file) write(rows []*row) (err error) {
 	if len(rows) == 0 {
 		return nil
 	}
+	if err := f.audited(); err != nil {
+		return err
+	}
 	defer catch(&err)
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	return f.db.Update(func(tx *bolt.Tx) error {
 		for rest := rows; len(rest) > 0; {
 			n := 1
@@ -95,13 +110,17 @@ func (f *file) write(rows []*row) (err error) {
 }
 
 func writeTable(tx *bolt.Tx, rows []*row) error {
-	bucket, err := tx.CreateBucketIfNotExists([]byte{byte(rows[0].table)})
+	bucket, err := tableBucket(tx, rows[0].table)
+	if err != nil {
+		return err
+	}
+	sealed, sequence, err := sealRows(bucket, rows)
 	if err != nil {
 		return err
 	}
 	last, _ := bucket.Cursor().Last()
 	appended, inserted := 0, 0
-	for _, r := range rows {
+	for _, r := range sealed {
 		switch {
 		case r.deleted:
 			err = bucket.Delete(r.key)
@@ -120,7 +139,7 @@ func writeTable(tx *bolt.Tx, rows []*row) error {
 	if appended > inserted {
 		bucket.FillPercent = appendFill
 	}
-	return nil
+	return bucket.SetSequence(sequence)
 }
 
 // base is a read transaction, which ends when its last user releases it. Its
@@ -152,22 +171,21 @@ func (f *file) begin() (*base, error) {
 
 // survey finds the base's size and buckets.
 func (b *base) survey() (err error) {
-	defer catch(&err)
+	defer b.file.guard(debug.SetPanicOnFault(true), &err)
 	info, err := b.file.os.Stat()
 	if err != nil {
 		return err
 	}
-	if info.Size() < b.tx.Size() {
-		return corrupt(fmt.Sprintf("it has %d of its %d bytes", info.Size(), b.tx.Size()))
+	if err := checkRoll(b.tx); err != nil {
+		return err
 	}
 	stats := b.file.db.Stats()
 	free := int64(stats.FreePageN+stats.PendingPageN) * int64(b.file.db.Info().PageSize)
 	b.size = backend.Size{Allocated: info.Size(), InUse: b.tx.Size() - free}
 	return b.tx.ForEach(func(name []byte, bucket *bolt.Bucket) error {
-		if len(name) != 1 {
-			return corrupt(fmt.Sprintf("bucket %q is not a table", name))
+		if len(name) == 1 {
+			b.buckets[name[0]] = bucket
 		}
-		b.buckets[name[0]] = bucket
 		return nil
 	})
 }
@@ -188,7 +206,18 @@ func (b *base) get(t backend.Table, key []byte) (value []byte, found bool, err e
 	if b.buckets[t] == nil {
 		return nil, false, nil
 	}
-	defer catch(&err)
-	value = b.buckets[t].Get(key)
-	return bytes.Clone(value), value != nil, nil
+	defer b.file.guard(debug.SetPanicOnFault(true), &err)
+	w := newWalker(t, b.buckets[t])
+	value, found, err = w.find(key)
+	return bytes.Clone(value), found, err
+}
+
+// damage returns the first failure of a read of the file.
+func (b *base) damage() error {
+	if b.file != nil {
+		if failure := b.file.damage.Load(); failure != nil {
+			return *failure
+		}
+	}
+	return nil
 }

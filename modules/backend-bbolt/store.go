@@ -1,6 +1,7 @@
 package bbolt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -65,8 +66,8 @@ func (s *store) View() (backend.View, error) {
 func (s *store) Batch() (backend.Batch, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.failure != nil {
-		return nil, s.failure
+	if err := cmp.Or(s.failure, s.latest.base.damage()); err != nil {
+		return nil, err
 	}
 	b := &batch{store: s, layers: s.latest.pin()}
 	b.origin, b.active = b.active.rows, b.active.fork()

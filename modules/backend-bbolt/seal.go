@@ -1,0 +1,215 @@
+package bbolt
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rungkv/rung/modules/core/backend"
+)
+
+// sealSize is what follows each stored value: its checksum, and its link.
+const sealSize = 8
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// keySum is the checksum of a table's number and a key. The empty key stands for
+// either end of the table.
+type keySum uint32
+
+func sumKey(t backend.Table, key []byte) keySum {
+	return keySum(crc32.Update(uint32(t)+1, castagnoli, key))
+}
+
+func (k keySum) with(value []byte) uint32 { return crc32.Update(uint32(k), castagnoli, value) }
+
+// after returns the link that says which key comes just before k.
+func (k keySum) after(previous keySum) uint32 {
+	const odd = 0x9e3779b1 // a change to either sum changes the link
+	return uint32(k) ^ uint32(previous)*odd
+}
+
+func seal(value []byte, key, previous keySum) []byte {
+	stored := append(make([]byte, 0, len(value)+sealSize), value...)
+	stored = binary.LittleEndian.AppendUint32(stored, key.with(value))
+	return binary.LittleEndian.AppendUint32(stored, key.after(previous))
+}
+
+// unseal returns a stored row's value and link, if it matches its checksum.
+func unseal(t backend.Table, key keySum, stored []byte) (value []byte, link uint32, err error) {
+	if n := len(stored) - sealSize; n >= 0 && key.with(stored[:n]) == binary.LittleEndian.Uint32(stored[n:]) {
+		return stored[:n:n], binary.LittleEndian.Uint32(stored[n+4:]), nil
+	}
+	return nil, 0, corrupt(fmt.Sprintf("a row of table %d does not match its checksum", t))
+}
+
+func brokenChain(t backend.Table) error {
+	return corrupt(fmt.Sprintf("a row of table %d is missing or out of place", t))
+}
+
+// chain checks a table's rows as they come in order.
+type chain struct {
+	table backend.Table
+	last  keySum
+}
+
+// follow checks the row that comes next, and returns its value.
+func (c *chain) follow(key, stored []byte) ([]byte, error) {
+	sum := sumKey(c.table, key)
+	value, link, err := unseal(c.table, sum, stored)
+	if err == nil && link != sum.after(c.last) {
+		err = brokenChain(c.table)
+	}
+	c.last = sum
+	return value, err
+}
+
+// endLink is what a bucket keeps as its sequence, to name its last key.
+func endLink(t backend.Table, last keySum) uint64 { return uint64(sumKey(t, nil).after(last)) }
+
+// end checks that no row should come next.
+func (c *chain) end(sequence uint64) error {
+	if sequence != endLink(c.table, c.last) {
+		return brokenChain(c.table)
+	}
+	return nil
+}
+
+// walker is a bbolt cursor that checks each row, and that none is missing before
+// it. Its users guard against panics and faults.
+type walker struct {
+	chain
+	cursor *bolt.Cursor
+	// head is the present row, and before the sum of the key that precedes it.
+	head
+	before keySum
+}
+
+func newWalker(t backend.Table, bucket *bolt.Bucket) walker {
+	return walker{chain: chain{table: t}, cursor: bucket.Cursor()}
+}
+
+// seek moves to the first key that is not less than target.
+func (w *walker) seek(target []byte) error {
+	key, stored := w.cursor.Seek(target)
+	return w.land(target, key, stored)
+}
+
+// land completes a seek, by looking at the row before.
+func (w *walker) land(target, key, stored []byte) error {
+	var previous []byte
+	if key == nil {
+		previous, _ = w.cursor.Last()
+	} else if previous, _ = w.cursor.Prev(); previous == nil {
+		w.cursor.First()
+	} else {
+		w.cursor.Next()
+	}
+	if (key != nil && bytes.Compare(key, target) < 0) || (previous != nil && bytes.Compare(previous, target) >= 0) {
+		return brokenChain(w.table)
+	}
+	w.last = sumKey(w.table, previous)
+	return w.stand(key, stored)
+}
+
+func (w *walker) next() error { return w.stand(w.cursor.Next()) }
+
+func (w *walker) stand(key, stored []byte) (err error) {
+	w.head, w.before = head{key: key}, w.last
+	if key == nil {
+		return w.end(w.cursor.Bucket().Sequence())
+	}
+	w.value, err = w.follow(key, stored)
+	return err
+}
+
+// find returns a key's value, or proves that there is none.
+func (w *walker) find(target []byte) (value []byte, found bool, err error) {
+	key, stored := w.cursor.Seek(target)
+	if key == nil || !bytes.Equal(key, target) {
+		return nil, false, w.land(target, key, stored)
+	}
+	value, _, err = unseal(w.table, sumKey(w.table, key), stored)
+	return value, err == nil, err
+}
+
+// sealRows turns ordered writes to one table into what is to be stored: the rows
+// with their seals, and the untouched rows that need a new link. It also returns
+// the bucket's new sequence. The bucket must be unchanged in its transaction.
+func sealRows(bucket *bolt.Bucket, rows []*row) (sealed []row, sequence uint64, err error) {
+	t := rows[0].table
+	w := newWalker(t, bucket)
+	sealed, sequence = make([]row, 0, len(rows)+1), bucket.Sequence()
+	for len(rows) > 0 {
+		if err := w.seek(rows[0].key); err != nil {
+			return nil, 0, err
+		}
+		// Take the writes up to the next row that stays as it is.
+		previous := w.before
+		for ; len(rows) > 0 && (w.key == nil || bytes.Compare(rows[0].key, w.key) <= 0); rows = rows[1:] {
+			r := *rows[0]
+			if bytes.Equal(r.key, w.key) {
+				if err := w.next(); err != nil {
+					return nil, 0, err
+				}
+			}
+			if !r.deleted {
+				sum := sumKey(t, r.key)
+				r.value, previous = seal(r.value, sum, previous), sum
+			}
+			sealed = append(sealed, r)
+		}
+		switch {
+		case w.key == nil:
+			sequence = endLink(t, previous)
+		case previous != w.before:
+			sealed = append(sealed, row{table: t, key: w.key, value: seal(w.value, w.last, previous)})
+		}
+	}
+	return sealed, sequence, nil
+}
+
+// rollName is the bucket whose sequence is a checksum of all the buckets' names,
+// so that a table cannot vanish whole.
+const rollName = "tables"
+
+func sumNames(tx *bolt.Tx) uint64 {
+	var sum uint32
+	c := tx.Cursor()
+	for name, _ := c.First(); name != nil; name, _ = c.Next() {
+		sum = crc32.Update(sum, castagnoli, name)
+	}
+	return uint64(sum)
+}
+
+func writeRoll(tx *bolt.Tx) error {
+	roll, err := tx.CreateBucketIfNotExists([]byte(rollName))
+	if err != nil {
+		return err
+	}
+	return roll.SetSequence(sumNames(tx))
+}
+
+func checkRoll(tx *bolt.Tx) error {
+	if roll := tx.Bucket([]byte(rollName)); roll == nil || roll.Sequence() != sumNames(tx) {
+		return corrupt("its list of tables does not match its checksum")
+	}
+	return nil
+}
+
+// tableBucket returns a table's bucket, which it creates if need be.
+func tableBucket(tx *bolt.Tx, t backend.Table) (*bolt.Bucket, error) {
+	name := []byte{byte(t)}
+	if bucket := tx.Bucket(name); bucket != nil {
+		return bucket, nil
+	}
+	bucket, err := tx.CreateBucket(name)
+	if err != nil {
+		return nil, err
+	}
+	return bucket, errors.Join(bucket.SetSequence(endLink(t, sumKey(t, nil))), writeRoll(tx))
+}
