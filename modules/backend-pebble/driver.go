@@ -1,9 +1,11 @@
 package pebble
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -46,9 +48,18 @@ func (Driver) Open(dir string, opts backend.Options) (backend.Backend, error) {
 	}
 	s, err := open(files, dir, opts)
 	if err != nil {
-		return nil, fmt.Errorf("open the pebble backend in %s: %w", dir, err)
+		return nil, fmt.Errorf("open the pebble backend in %s: %w", dir, explainOpen(err))
 	}
 	return s, nil
+}
+
+// explainOpen takes every failure for damage, unless the system gave another
+// reason than a missing file. Pebble marks only some damage as such.
+func explainOpen(err error) error {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok && errno != syscall.ENOENT {
+		return explainFull(err)
+	}
+	return fmt.Errorf("its files are corrupt or incomplete; replace this member or restore a backup: %w", err)
 }
 
 func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"sync"
 	"syscall"
 
@@ -42,13 +43,17 @@ func (h *health) listener() *pebble.EventListener {
 
 func (h *health) fail(err error) {
 	h.once.Do(func() {
-		if errors.Is(err, syscall.ENOSPC) {
-			err = fmt.Errorf("the disk is full; free some space and start the member again: %w", err)
-		}
-		h.cause = fmt.Errorf("the pebble backend in %s failed: %w", h.dir, err)
+		h.cause = fmt.Errorf("the pebble backend in %s failed: %w", h.dir, explainFull(err))
 		h.logger.Error("storage failed", "error", h.cause)
 		close(h.failed)
 	})
+}
+
+func explainFull(err error) error {
+	if errors.Is(err, syscall.ENOSPC) {
+		return fmt.Errorf("the disk is full; free some space and start the member again: %w", err)
+	}
+	return err
 }
 
 func (h *health) err() error {
@@ -66,9 +71,12 @@ type logger struct{ to *slog.Logger }
 func (l logger) Infof(format string, args ...any)  { l.to.Debug(fmt.Sprintf(format, args...)) }
 func (l logger) Errorf(format string, args ...any) { l.to.Error(fmt.Sprintf(format, args...)) }
 
-// Fatalf must not return: Pebble calls it when it cannot tell what is on disk.
+// Fatalf must not return: Pebble calls it, with its locks held and on any
+// goroutine, when it cannot tell what is on disk. A full disk is one such case, so
+// the process ends with a message and not with a stack trace.
 func (l logger) Fatalf(format string, args ...any) {
 	message := fmt.Sprintf(format, args...)
-	l.to.Error(message)
-	panic("pebble: " + message)
+	l.to.Error("storage failed", "error", message)
+	fmt.Fprintf(os.Stderr, "rung: the pebble backend cannot go on; check the disk and its free space, and start the member again: %s\n", message)
+	os.Exit(1)
 }

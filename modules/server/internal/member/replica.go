@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -92,7 +93,11 @@ func (r *replica) openState(_ context.Context, env *environment) error {
 	if r.departed(r.stamp.MemberID) {
 		return fmt.Errorf("%w; to bring it back, add it again with an empty data directory", peer.ErrRemoved)
 	}
-	return consensus.Align(r.log, r.machine.Position())
+	err = consensus.Align(r.log, r.machine.Position())
+	if errors.Is(err, consensus.ErrCompacted) {
+		return fmt.Errorf("%s is damaged; replace this member or restore a backup: %w", r.dir.Path(), err)
+	}
+	return err
 }
 
 // departed reports whether a member is removed, and Raft has let go of it.
