@@ -16,7 +16,9 @@ func Reach(step Name) {
 	if err != nil || Name(bytes.TrimSpace(armed)) != step {
 		return
 	}
-	_ = os.Remove(path)
+	if os.Remove(path) != nil {
+		return // it has just been disarmed
+	}
 	_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 	select {}
 }
