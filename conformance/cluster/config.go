@@ -36,6 +36,8 @@ type Settings struct {
 	Flags []string
 	// Env holds extra variables, as NAME=value.
 	Env []string
+	// Prepare is [Command.Prepare] for the server.
+	Prepare func() error
 }
 
 // The credentials of a cluster with [Config.Auth].

@@ -78,7 +78,7 @@ func (m *Member) start(mayExit bool) error {
 	m.process = nil
 
 	command := m.command(m.Binary, m.Args())
-	command.Dir, command.Log = m.cluster.config.Dir, m.file(".log")
+	command.Dir, command.Log, command.Prepare = m.cluster.config.Dir, m.file(".log"), m.Prepare
 	p, err := command.Start()
 	if err != nil {
 		return fmt.Errorf("starting member %s: %w", m, err)

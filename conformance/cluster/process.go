@@ -27,6 +27,9 @@ type Command struct {
 	Dir string
 	// Log is the file to which both output streams are appended.
 	Log string
+	// Prepare, if set, runs on the thread that then starts the program, to give
+	// it a state that the program inherits. The thread ends with the program.
+	Prepare func() error
 }
 
 // Exit is how a process ended.
@@ -76,7 +79,7 @@ func (c Command) Start() (*Process, error) {
 
 	p := &Process{cmd: cmd, log: c.Log, logStart: logStart, done: make(chan struct{})}
 	started := make(chan error)
-	go p.supervise(started)
+	go p.supervise(c.Prepare, started)
 	if err := <-started; err != nil {
 		return nil, err
 	}
@@ -89,9 +92,14 @@ func configuresEtcd(variable string) bool {
 
 // supervise keeps its thread for the life of the child, because Linux sends
 // the parent-death signal when the thread that forked ends.
-func (p *Process) supervise(started chan<- error) {
+func (p *Process) supervise(prepare func() error, started chan<- error) {
 	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
+	if prepare == nil {
+		defer runtime.UnlockOSThread()
+	} else if err := prepare(); err != nil {
+		started <- err
+		return
+	}
 
 	forking.Lock()
 	err := p.cmd.Start()

@@ -1,0 +1,168 @@
+package disk
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+)
+
+// sectorSize is the unit that a disk writes whole or not at all.
+const sectorSize = 512
+
+// image is the durable state of every file that has been seen, by inode.
+type image map[uint64]*node
+
+// node is a file or a directory as of its last sync. It is empty before one.
+type node struct {
+	// file stays open, so that the inode's number is not used again.
+	file    *os.File
+	mode    fs.FileMode
+	content []byte
+	entries map[string]*node
+}
+
+func (im image) lookup(path string) (*node, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	inode := info.Sys().(*syscall.Stat_t).Ino
+	if known, found := im[inode]; found {
+		return known, file.Close()
+	}
+	im[inode] = &node{file: file, mode: info.Mode()}
+	return im[inode], nil
+}
+
+// record is a sync of one file or directory.
+func (im image) record(path string) error {
+	n, err := im.lookup(path)
+	if err != nil {
+		return err
+	}
+	if !n.mode.IsDir() {
+		n.content, err = n.read(n.content)
+		return err
+	}
+	for {
+		listed, err := os.ReadDir(path)
+		if err != nil {
+			return err
+		}
+		// An entry that has gone meanwhile may have been renamed: list again.
+		if entries, err := im.lookupAll(path, listed); err == nil {
+			n.entries = entries
+			return nil
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+}
+
+func (im image) lookupAll(dir string, listed []fs.DirEntry) (_ map[string]*node, err error) {
+	entries := make(map[string]*node, len(listed))
+	for _, entry := range listed {
+		if entries[entry.Name()], err = im.lookup(filepath.Join(dir, entry.Name())); err != nil {
+			return nil, err
+		}
+	}
+	return entries, nil
+}
+
+// read returns the file's present content, reusing buf.
+func (n *node) read(buf []byte) ([]byte, error) {
+	info, err := n.file.Stat()
+	if err != nil {
+		return buf, err
+	}
+	buf = slices.Grow(buf[:0], int(info.Size()))[:info.Size()]
+	count, err := n.file.ReadAt(buf, 0)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return buf[:count], err
+}
+
+func (im image) clear() {
+	for _, n := range im {
+		_ = n.file.Close() // it was only read
+	}
+	clear(im)
+}
+
+// reset makes the image equal to what dir holds now.
+func (im image) reset(dir string) error {
+	im.clear()
+	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		return im.record(path)
+	})
+}
+
+// restore replaces dir with its image, and counts the sectors lost.
+func (im image) restore(dir string, tear *rand.Rand) (lost int, err error) {
+	root, err := im.lookup(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	}
+	if err == nil {
+		err = os.RemoveAll(dir)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return root.write(dir, tear)
+}
+
+func (n *node) write(path string, tear *rand.Rand) (lost int, err error) {
+	if !n.mode.IsDir() {
+		written, err := n.read(nil)
+		if err != nil {
+			return 0, err
+		}
+		content, lost := survivors(n.content, written, tear)
+		return lost, os.WriteFile(path, content, n.mode.Perm())
+	}
+	if err := os.Mkdir(path, n.mode.Perm()); err != nil {
+		return 0, err
+	}
+	for name, entry := range n.entries {
+		count, err := entry.write(filepath.Join(path, name), tear)
+		if lost += count; err != nil {
+			return lost, err
+		}
+	}
+	return lost, nil
+}
+
+// survivors returns what a file holds after a loss of power.
+func survivors(synced, written []byte, tear *rand.Rand) (content []byte, lost int) {
+	content = slices.Clone(synced)
+	for at := 0; at < len(written); at += sectorSize {
+		end := min(at+sectorSize, len(written))
+		switch {
+		case end <= len(synced) && bytes.Equal(synced[at:end], written[at:end]):
+		case tear != nil && tear.IntN(2) == 0:
+			content = append(content, make([]byte, max(0, end-len(content)))...)
+			copy(content[at:], written[at:end])
+		default:
+			lost++
+		}
+	}
+	return content, lost
+}
