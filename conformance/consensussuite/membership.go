@@ -54,6 +54,21 @@ var membershipSpecs = []spec{
 		c.converge()
 	}},
 
+	{"elects a voter with the vote of a member that has never heard of it", func(c *cluster) {
+		first := c.found(3, brisk)
+		second, absent := c.members(first)[0], c.members(first)[1]
+		absent.crash()
+		joiner := c.join(4, brisk, first.machine.current(), consensus.Voter)
+		c.converge()
+		c.reconfigure(second.id, consensus.Absent)
+		c.converge(second)
+		second.stop()
+		first.crash()
+		absent = absent.restart()
+		c.converge()
+		c.Expect(absent.role(joiner.id)).To(Equal(consensus.Voter))
+	}},
+
 	{"never elects a learner", func(c *cluster) {
 		leader := c.found(1, brisk)
 		learner := c.join(2, brisk, leader.machine.current(), consensus.Learner)

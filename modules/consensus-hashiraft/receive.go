@@ -99,18 +99,19 @@ func (n *node) answerVote(from consensus.ID, data []byte) (reply, error) {
 	if request.kind == kindSummonedVote {
 		n.expectHandover(consensus.Term(request.term))
 	}
+	e := n.engine.Load()
 	if request.kind != kindPreVote {
 		n.yield()
-		return n.engine.Load().ask(&raft.RequestVoteRequest{
-			RPCHeader:          header(from),
+		return e.ask(&raft.RequestVoteRequest{
+			RPCHeader:          e.candidateHeader(from),
 			Term:               request.term,
 			LastLogIndex:       request.last,
 			LastLogTerm:        request.lastTerm,
 			LeadershipTransfer: request.kind == kindSummonedVote,
 		})
 	}
-	answer, err := n.engine.Load().ask(&raft.RequestPreVoteRequest{
-		RPCHeader:    header(from),
+	answer, err := e.ask(&raft.RequestPreVoteRequest{
+		RPCHeader:    e.candidateHeader(from),
 		Term:         request.term,
 		LastLogIndex: request.last,
 		LastLogTerm:  request.lastTerm,
@@ -119,4 +120,19 @@ func (n *node) answerVote(from consensus.ID, data []byte) (reply, error) {
 		n.yield()
 	}
 	return answer, err
+}
+
+// candidateHeader lets a candidate pass for a voter. The library refuses one
+// that does not vote in its own configuration, so a member that missed a
+// promotion would block the only election that can bring it up to date. The ID
+// serves that check alone: a vote is recorded by address.
+func (e *engine) candidateHeader(from consensus.ID) raft.RPCHeader {
+	h := header(from)
+	for _, server := range e.raft.GetConfiguration().Configuration().Servers {
+		if server.Suffrage == raft.Voter {
+			h.ID = []byte(server.ID)
+			break
+		}
+	}
+	return h
 }
