@@ -28,6 +28,8 @@ type fixture struct {
 	leader consensus.ID
 	roles  map[consensus.ID]consensus.Role
 	down   map[consensus.ID]bool
+	// behind answers, but never catches up.
+	behind consensus.ID
 	asked  int
 }
 
@@ -99,7 +101,7 @@ func (f *fixture) Gather(context.Context) map[consensus.ID]report.Report {
 
 func (f *fixture) Await(_ context.Context, id consensus.ID, _ consensus.Index) error {
 	defer f.lock()()
-	if f.asked++; f.down[id] {
+	if f.asked++; f.down[id] || id == f.behind {
 		return consensus.ErrUnreachable
 	}
 	return nil
@@ -143,6 +145,21 @@ func TestChangesThatLoseTheQuorumAreRefused(t *testing.T) {
 	expect(t, f.add("d", false), nil)
 	expect(t, f.add("e", false), rpctypes.ErrGRPCMemberNotEnoughStarted)
 	expect(t, f.add("bad/path", false), rpctypes.ErrGRPCMemberBadURLs)
+}
+
+func TestARemovalDoesNotCountOnAMemberThatCannotVoteYet(t *testing.T) {
+	f := setUp(t, "a", "b", "c")
+	expect(t, f.add("d", false), nil)
+	setBehind := func(id consensus.ID) { defer f.lock()(); f.behind = id }
+	d := f.ID("d")
+	setBehind(d)
+	f.Announce("d", "3.7")
+	f.setDown(f.ID("c"), true)
+	expect(t, f.remove("b"), rpctypes.ErrGRPCUnhealthy)
+
+	setBehind(0)
+	f.Cluster.Await("its vote", func() bool { return f.role(d) == consensus.Voter })
+	expect(t, f.remove("b"), nil)
 }
 
 func TestANewVoterVotesOnlyOnceItHasCaughtUp(t *testing.T) {

@@ -113,6 +113,15 @@ func (s *Service) MemberRemove(ctx context.Context, r *etcdserverpb.MemberRemove
 		if err := s.keepsQuorum(ctx, state, remaining); err != nil {
 			return nil, err
 		}
+		// A new voter that is still catching up cannot be counted on, since
+		// Raft may drop this member first. It never drops its last voter.
+		raft := s.cfg.Position().Configuration
+		voting := slices.DeleteFunc(slices.Clone(remaining), func(voter consensus.ID) bool { return raft.Role(voter) != consensus.Voter })
+		if len(voting) > 0 && len(voting) < len(remaining) {
+			if err := s.keepsQuorum(ctx, state, voting); err != nil {
+				return nil, err
+			}
+		}
 	}
 	members, err := s.change(ctx, state, membership.Remove(id))
 	if err != nil {
