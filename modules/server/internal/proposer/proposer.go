@@ -67,6 +67,9 @@ func (p *Proposer) Propose(ctx context.Context, c *recordpb.Command) (proto.Mess
 	if err != nil {
 		return nil, err
 	}
+	if len(envelope.Command) > maxCommandBytes {
+		return nil, rpctypes.ErrGRPCRequestTooLarge
+	}
 	if err := command.Gate(envelope, p.cfg.ClusterVersion()); err != nil {
 		return nil, err
 	}

@@ -117,6 +117,19 @@ func TestCommandsFollowTheLeader(t *testing.T) {
 	})
 }
 
+func TestACommandThatNoPeerCouldReceiveIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, leadership, w := start(t)
+		leadership.OnLeader(self, 1)
+		huge := &pb.PutRequest{Key: []byte("k"), Value: make([]byte, consensus.MaxMessageSize)}
+		_, err := p.Propose(t.Context(), &recordpb.Command{Op: &recordpb.Command_Put{Put: huge}})
+		if !errors.Is(err, rpctypes.ErrGRPCRequestTooLarge) {
+			t.Errorf("got %v", err)
+		}
+		w.expect()
+	})
+}
+
 func TestCommandsShareAnEntryWhileTheWindowIsFull(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, leadership, w := start(t)

@@ -7,6 +7,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
 )
 
@@ -18,6 +19,9 @@ const (
 
 	// maxEntryBytes closes an entry; one command may exceed it.
 	maxEntryBytes = 1 << 20
+	// maxCommandBytes leaves room for the rest of a peer message. An entry that
+	// fits in none would stay in the leader's log and block all that follow.
+	maxCommandBytes = consensus.MaxMessageSize / 2
 
 	// window is how many entries may be in flight before commands wait to share
 	// the next one. Full entries gain nothing by waiting, and go up to
