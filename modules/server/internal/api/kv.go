@@ -17,7 +17,8 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
-// KV is etcd's KV service.
+// KV is etcd's KV service. A read's permission is checked both before and after
+// it, since the keys that it sees may be newer than the first check.
 type KV struct {
 	pb.UnimplementedKVServer
 
@@ -32,10 +33,14 @@ type KV struct {
 
 // Range reads keys.
 func (s *KV) Range(ctx context.Context, r *pb.RangeRequest) (*pb.RangeResponse, error) {
-	if err := s.admitRange(ctx, r); err != nil {
+	caller, err := s.admitRange(ctx, r)
+	if err != nil {
 		return nil, err
 	}
 	response, err := s.State.Keys.Range(ctx, r)
+	if err == nil {
+		err = s.State.Auth.CheckRange(caller, r.Key, r.RangeEnd)
+	}
 	return signed(s.Headers, response, err)
 }
 
@@ -50,10 +55,14 @@ func (s *KV) RangeStream(r *pb.RangeRequest, stream pb.KV_RangeStreamServer) err
 	if err := validateRangeStream(r); err != nil {
 		return err
 	}
-	if err := s.admitRange(stream.Context(), r); err != nil {
+	caller, err := s.admitRange(stream.Context(), r)
+	if err != nil {
 		return err
 	}
 	return s.State.Keys.RangeStream(stream.Context(), r, func(chunk *pb.RangeResponse) error {
+		if err := s.State.Auth.CheckRange(caller, r.Key, r.RangeEnd); err != nil {
+			return err
+		}
 		if chunk.Header != nil {
 			s.Headers.sign(chunk.Header)
 		}
@@ -61,15 +70,15 @@ func (s *KV) RangeStream(r *pb.RangeRequest, stream pb.KV_RangeStreamServer) err
 	})
 }
 
-func (s *KV) admitRange(ctx context.Context, r *pb.RangeRequest) error {
+func (s *KV) admitRange(ctx context.Context, r *pb.RangeRequest) (*recordpb.Caller, error) {
 	if err := validateRange(r); err != nil {
-		return err
+		return nil, err
 	}
 	caller, err := s.beginRead(ctx, r.Serializable)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return s.State.Auth.CheckRange(caller, r.Key, r.RangeEnd)
+	return caller, s.State.Auth.CheckRange(caller, r.Key, r.RangeEnd)
 }
 
 // beginRead readies the local state for a read, and identifies the reader.
@@ -117,6 +126,9 @@ func (s *KV) Txn(ctx context.Context, r *pb.TxnRequest) (*pb.TxnResponse, error)
 		return nil, err
 	}
 	response, err := s.State.Keys.Txn(ctx, r)
+	if err == nil {
+		err = s.State.Auth.CheckTxn(caller, r, s.State.Keys.LeaseKeys)
+	}
 	return signed(s.Headers, response, err)
 }
 

@@ -138,6 +138,11 @@ func (s *Maintenance) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_Snap
 	if err != nil {
 		return err
 	}
+	// The view may be far newer than the state that let the caller in.
+	if err := s.Guard.RequireRoot(ctx); err != nil {
+		_ = view.Close() // nothing was read
+		return err
+	}
 	file, err := backup.Save(ctx, view, s.Dir.ScratchPath())
 	_ = view.Close() // a failure to read has been reported by Save
 	if err != nil {
