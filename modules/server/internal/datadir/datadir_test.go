@@ -196,6 +196,24 @@ func TestInterruptedCreationStartsOver(t *testing.T) {
 	}
 }
 
+func TestInterruptedRestoreIsNotTakenForAnEmptyDirectory(t *testing.T) {
+	path := t.TempDir()
+	for range 2 {
+		d, err := OpenNew(path)
+		check(t, err)
+		fill(t, d, "half")
+		kill(t, d)
+
+		left := contents(t, path)
+		if _, err := Open(path, anyRelease); !errors.Is(err, ErrRestoring) {
+			t.Fatalf("Open: %v", err)
+		}
+		if !maps.Equal(left, contents(t, path)) {
+			t.Fatalf("the refusal changed the directory to %v", contents(t, path))
+		}
+	}
+}
+
 func TestAbandonedCreationRemovesWhatItMade(t *testing.T) {
 	root := t.TempDir()
 	check(t, mustOpen(t, filepath.Join(root, "a", "b")).Close())

@@ -123,7 +123,10 @@ func (d *Dir) Create(stamp Stamp, gen Generation) error {
 	if err := syncDirs(gen.path, d.LogPath(), d.path); err != nil {
 		return err
 	}
-	return d.commit(record{Stamp: stamp, Generation: gen.number}, firstStampName)
+	if err := d.commit(record{Stamp: stamp, Generation: gen.number}, firstStampName); err != nil {
+		return err
+	}
+	return os.RemoveAll(filepath.Join(d.path, restoringName))
 }
 
 // Switch makes gen, whose backend must be durable, the live generation, and
@@ -211,7 +214,7 @@ func (d *Dir) Tidy() error {
 		return fmt.Errorf("write to the data directory: %w", err)
 	}
 	d.creating = true
-	if err := d.sweep(firstStampName); err != nil {
+	if err := d.sweep(firstStampName, restoringName); err != nil {
 		return err
 	}
 	return errors.Join(os.Mkdir(d.LogPath(), dirMode), os.Mkdir(d.ScratchPath(), dirMode))

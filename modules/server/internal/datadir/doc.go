@@ -14,6 +14,8 @@
 //   - Creation begins by making the file that later becomes the stamp. Data
 //     beside that file is an interrupted creation and is discarded; data with
 //     neither it nor a stamp is refused, never deleted.
+//   - A restore leaves a mark until it has made the stamp. A server refuses that
+//     mark, as it would otherwise start empty where data is expected.
 //   - Generations that the stamp does not name, and scratch files, are deleted
 //     when the directory is next opened for writing.
 //   - Files with other names are left alone.

@@ -13,6 +13,7 @@ const (
 	stampName        = "stamp"
 	firstStampName   = "stamp.first"
 	nextStampName    = "stamp.next"
+	restoringName    = "restoring"
 	logName          = "log"
 	scratchName      = "scratch"
 	generationPrefix = "state-"
@@ -26,7 +27,7 @@ func generationName(n uint64) string { return generationPrefix + strconv.FormatU
 // owned reports whether a name in the directory is one of Rung's.
 func owned(name string) bool {
 	switch name {
-	case stampName, firstStampName, nextStampName, logName, scratchName:
+	case stampName, firstStampName, nextStampName, restoringName, logName, scratchName:
 		return true
 	}
 	n, err := strconv.ParseUint(strings.TrimPrefix(name, generationPrefix), 10, 64)

@@ -26,6 +26,7 @@ var (
 	ErrTooOld    = errors.New("too old for this binary")
 	ErrEngine    = errors.New("belongs to another engine")
 	ErrMigrating = errors.New("in the middle of an offline migration")
+	ErrRestoring = errors.New("what an interrupted restore left")
 )
 
 // Wants is what a process requires of a directory.
@@ -42,6 +43,9 @@ type Wants struct {
 // [Dir.Empty], the caller goes on to [Dir.Create].
 func Open(path string, wants Wants) (*Dir, error) {
 	return open(path, true, func(d *Dir) error {
+		if d.Empty() && exists(path, restoringName) {
+			return fmt.Errorf("data directory %s is %w: repeat `rung snapshot restore`, or delete the directory to start without data", path, ErrRestoring)
+		}
 		if !d.Empty() {
 			if err := d.CheckSettled(); err != nil {
 				return err
@@ -66,7 +70,10 @@ func OpenNew(path string) (*Dir, error) {
 				return fmt.Errorf("data directory %s is %w (it holds %s): restore into a new directory", path, ErrNotEmpty, e.Name())
 			}
 		}
-		return d.Tidy()
+		if err := d.Tidy(); err != nil {
+			return err
+		}
+		return errors.Join(writeSynced(filepath.Join(path, restoringName), nil), syncDirs(path))
 	})
 }
 
