@@ -69,6 +69,9 @@ func (d *Dir) Stamp() Stamp { return d.current().Stamp }
 // StorageVersion returns the oldest release that may open the directory.
 func (d *Dir) StorageVersion() version.Version { return d.current().Storage }
 
+// HasBooted reports whether a boot count was ever handed out.
+func (d *Dir) HasBooted() bool { return d.current().Boots > 0 }
+
 // Live returns the generation that holds the member's state.
 func (d *Dir) Live() Generation { return d.generation(d.current().Generation) }
 

@@ -80,6 +80,11 @@ func (r *replica) openState(_ context.Context, env *environment) error {
 		return err
 	}
 	env.onStop(r.log.Close)
+	// A boot is counted only after the log is aligned, which leaves it a base.
+	if r.dir.HasBooted() && r.log.Bounds().Last == 0 {
+		return fmt.Errorf("the Raft log in %s is empty although this member has run, so its votes and entries are lost; "+
+			"remove this member and add it again with an empty data directory, or restore a backup", r.dir.LogPath())
+	}
 
 	r.state = machine.NewParts(r.dir)
 	r.machine, err = machine.Open(machine.Config{
