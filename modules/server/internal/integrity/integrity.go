@@ -27,10 +27,11 @@ import (
 // askTimeout allows for hashing a large store.
 const askTimeout = 2 * time.Minute
 
-// question asks for the hash through a revision, or for the recorded hashes of
-// compactions if that is zero.
+// question asks for the hash through Revision or, if that is zero, for the
+// recorded hashes of the compactions through Compacted.
 type question struct {
-	Revision int64 `json:"revision,omitempty"`
+	Revision  int64 `json:"revision,omitempty"`
+	Compacted int64 `json:"compacted,omitempty"`
 }
 
 type hash struct {
@@ -64,7 +65,7 @@ func (c *Checker) Run(ctx context.Context) {
 		case <-whole:
 			c.audit(ctx, question{Revision: c.State.Keys.Revision()})
 		case <-recorded:
-			c.audit(ctx, question{})
+			c.audit(ctx, question{Compacted: c.State.Keys.CompactRevision()})
 		case <-ctx.Done():
 			return
 		}
@@ -155,9 +156,16 @@ func (c *Checker) hashes(ctx context.Context, q question) (hashes []hash, err er
 	if !c.State.Members.Enabled(release.CompactionHashes) {
 		return nil, nil
 	}
+	// All members answer about the same compaction. If only the two quickest
+	// did, and differed, there would be no majority to say which is wrong.
+	if err := c.State.Keys.AwaitCompaction(ctx, q.Compacted); err != nil {
+		return nil, err
+	}
 	recorded, err := c.State.Keys.CompactionHashes()
 	for _, h := range recorded {
-		hashes = append(hashes, hash{From: h.CompactRevision, Through: h.Revision, Sum: h.Sum})
+		if h.Revision <= q.Compacted {
+			hashes = append(hashes, hash{From: h.CompactRevision, Through: h.Revision, Sum: h.Sum})
+		}
 	}
 	return hashes, err
 }
