@@ -47,6 +47,8 @@ type Subject struct {
 	// Control says that the binaries are etcd. It gets only the specs labelled
 	// [Etcd], and is not held to Rung's further promises.
 	Control bool
+	// Seeds adds a fault plan for each, labelled [Plans].
+	Seeds []uint64
 	// Reports is where failed specs keep their evidence (default "reports").
 	Reports string
 }
@@ -78,8 +80,12 @@ func Register(subject Subject) {
 		ginkgo.Describe("versions:", s.versionSpecs)
 		ginkgo.Describe("planned stops:", s.plannedSpecs)
 		ginkgo.Describe("recovery:", s.recoverySpecs)
+		ginkgo.Describe("safeguards:", s.safetySpecs)
+		ginkgo.Describe("disks:", s.diskSpecs)
+		ginkgo.Describe("fault plans:", s.planSpecs)
 		ginkgo.Describe("rollout:", s.rolloutSpecs)
 		ginkgo.Describe("earlier build:", s.earlierBuildSpecs)
+		s.changeSpecs()
 	})
 }
 
