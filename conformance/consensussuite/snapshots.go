@@ -128,6 +128,16 @@ var snapshotSpecs = []spec{
 		c.converge()
 	}},
 
+	{"keeps a snapshot open until its receiver has installed it", func(c *cluster) {
+		leader, behind := c.leaveBehind()
+		behind.machine.installed.shut()
+		behind.start()
+		c.until("the snapshot is being installed", behind.machine.installed.busy)
+		c.never("the sender closes it", func() bool { return leader.machine.open.Load() == 0 })
+		behind.machine.installed.open()
+		c.converge()
+	}},
+
 	{"tries again when staging fails", func(c *cluster) {
 		_, behind := c.leaveBehind()
 		behind.machine.failStage.Store(true)

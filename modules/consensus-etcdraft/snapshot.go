@@ -63,14 +63,15 @@ func (n *node) sendSnapshot(to consensus.ID, term consensus.Term) (err error) {
 	if err != nil {
 		return err
 	}
+	defer func() { err = errors.Join(err, snapshot.Close()) }()
 	if n.Status().Term != term { // The state may hold what a later leader committed.
-		return errors.Join(consensus.ErrLeadershipLost, snapshot.Close())
+		return consensus.ErrLeadershipLost
 	}
 	n.cfg.Logger.Info("sending a snapshot", "to", to, "index", snapshot.Position().Index)
 	if err = binary.Write(stream, binary.BigEndian, term); err == nil {
 		_, err = snapshot.WriteTo(stream)
 	}
-	if err := errors.Join(err, snapshot.Close()); err != nil {
+	if err != nil {
 		return err
 	}
 	if _, err := io.ReadFull(stream, make([]byte, 1)); err != nil {

@@ -87,7 +87,7 @@ func (t *transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, requ
 }
 
 // sendSnapshot sends the present state, and returns its index.
-func (n *node) sendSnapshot(ctx context.Context, to consensus.ID, term consensus.Term) (consensus.Index, error) {
+func (n *node) sendSnapshot(ctx context.Context, to consensus.ID, term consensus.Term) (_ consensus.Index, err error) {
 	stream, err := n.cfg.Transport.Stream(ctx, to)
 	if err != nil {
 		return 0, err
@@ -100,15 +100,16 @@ func (n *node) sendSnapshot(ctx context.Context, to consensus.ID, term consensus
 	if err != nil {
 		return 0, err
 	}
+	defer func() { err = errors.Join(err, snapshot.Close()) }()
 	if !n.leadsIn(term) { // The state may hold what a later leader committed.
-		return 0, errors.Join(consensus.ErrLeadershipLost, snapshot.Close())
+		return 0, consensus.ErrLeadershipLost
 	}
 	index := snapshot.Position().Index
 	n.cfg.Logger.Info("sending a snapshot", "to", to, "index", index)
 	if err = binary.Write(stream, binary.BigEndian, term); err == nil {
 		_, err = snapshot.WriteTo(stream)
 	}
-	if err := errors.Join(err, snapshot.Close()); err != nil {
+	if err != nil {
 		return 0, err
 	}
 	if _, err := io.ReadFull(stream, make([]byte, 1)); err != nil {

@@ -111,7 +111,9 @@ type StateMachine interface {
 	Stage(r io.Reader) (Staged, error)
 }
 
-// Snapshot is a captured state. Its size is not known in advance.
+// Snapshot is a captured state. Its size is not known in advance. The node
+// closes it only once the receiver has answered, because the log that follows an
+// open snapshot is kept: a slow receiver would otherwise need one after another.
 type Snapshot interface {
 	Position() Position
 	io.WriterTo
