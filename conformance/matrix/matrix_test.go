@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"strconv"
 	"testing"
 
 	"github.com/onsi/ginkgo/v2"
@@ -34,7 +35,8 @@ func TestMatrix(t *testing.T) {
 	if testing.Short() {
 		t.Skip("the matrix starts real clusters")
 	}
-	for _, subject := range combinations {
+	for i, subject := range combinations {
+		subject.Seeds = seeds(t, i)
 		subject.Name = subject.Backend + "+" + subject.Consensus
 		subject.Binaries = cluster.Binaries(path("RUNG_BINARIES", "bin/test"))
 		subject.Earlier = cluster.Binaries(path("RUNG_EARLIER", ""))
@@ -64,4 +66,23 @@ func path(variable, fallback string) string {
 	}
 	here, _ := os.Getwd()
 	return filepath.Join(here, "..", "..", value)
+}
+
+// seeds returns a combination's share of the RUNG_PLANS seeds from RUNG_SEED on.
+// A seed always falls to the same combination.
+func seeds(t *testing.T, combination int) (share []uint64) {
+	number := func(variable string) uint64 {
+		n, err := strconv.ParseUint(cmp.Or(os.Getenv(variable), "0"), 10, 63)
+		if err != nil {
+			t.Fatalf("%s must be a whole number: %v", variable, err)
+		}
+		return n
+	}
+	first := number("RUNG_SEED")
+	for i := range number("RUNG_PLANS") {
+		if seed := first + i; seed%uint64(len(combinations)) == uint64(combination) {
+			share = append(share, seed)
+		}
+	}
+	return share
 }
