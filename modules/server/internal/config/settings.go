@@ -108,7 +108,7 @@ func (d *draft) clusterSettings() []setting {
 func (d *draft) limitSettings() []setting {
 	return []setting{
 		{name: "quota-backend-bytes", value: orDefault(size(&d.QuotaBytes, math.MinInt64, math.MaxInt64)), initial: "2GiB", help: "The size at which the NOSPACE alarm stops writes. Negative: no quota."},
-		{name: "max-request-bytes", value: orDefault(size(&d.MaxRequestBytes, 0, 1<<30)), initial: "1572864", help: "The largest request."},
+		{name: "max-request-bytes", value: orDefault(size(&d.MaxRequestBytes, 0, 1<<30)), initial: "1572864", help: "The largest request. No write may exceed 64 MiB."},
 		{name: "max-txn-ops", value: orDefault(number(&d.MaxTxnOps, 0, math.MaxInt32)), initial: "128", help: "The most operations in a transaction."},
 		{name: "max-concurrent-streams", value: orDefault(number(&d.MaxConcurrentStreams, 0, math.MaxUint32)), initial: "4294967295", help: "The most calls in flight on one connection."},
 		{name: "grpc-keepalive-min-time", value: duration(&d.Keepalive.MinTime), initial: "5s", help: "The shortest time allowed between a client's pings."},

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
 )
@@ -69,8 +70,15 @@ func (d *Dir) Stamp() Stamp { return d.current().Stamp }
 // StorageVersion returns the oldest release that may open the directory.
 func (d *Dir) StorageVersion() version.Version { return d.current().Storage }
 
-// HasBooted reports whether a boot count was ever handed out.
-func (d *Dir) HasBooted() bool { return d.current().Boots > 0 }
+// CheckLog refuses a log that is empty although the member has run. A boot is
+// counted only once the log has a base.
+func (d *Dir) CheckLog(held consensus.Bounds) error {
+	if held.Last > 0 || d.current().Boots == 0 {
+		return nil
+	}
+	return fmt.Errorf("the Raft log in %s is empty although this member has run, so its votes and entries are lost; "+
+		"remove this member and add it again with an empty data directory, or restore a backup", d.LogPath())
+}
 
 // Live returns the generation that holds the member's state.
 func (d *Dir) Live() Generation { return d.generation(d.current().Generation) }

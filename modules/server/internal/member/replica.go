@@ -80,10 +80,8 @@ func (r *replica) openState(_ context.Context, env *environment) error {
 		return err
 	}
 	env.onStop(r.log.Close)
-	// A boot is counted only after the log is aligned, which leaves it a base.
-	if r.dir.HasBooted() && r.log.Bounds().Last == 0 {
-		return fmt.Errorf("the Raft log in %s is empty although this member has run, so its votes and entries are lost; "+
-			"remove this member and add it again with an empty data directory, or restore a backup", r.dir.LogPath())
+	if err := r.dir.CheckLog(r.log.Bounds()); err != nil {
+		return err
 	}
 
 	r.state = machine.NewParts(r.dir)

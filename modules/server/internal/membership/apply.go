@@ -77,7 +77,9 @@ func (s *State) remove(at consensus.Index, id consensus.ID) (err error) {
 	place, _ := slices.BinarySearchFunc(s.Removed, id, compareID)
 	s.Removed = slices.Insert(slices.Clone(s.Removed), place, Member{ID: id, PeerURLs: s.Members[i].PeerURLs})
 	s.Members = slices.Delete(slices.Clone(s.Members), i, i+1)
-	if len(s.Voters()) == 0 {
+	// An added member has a name only once it has started. Until then it holds no
+	// data, and could not join without a voter that does.
+	if !slices.ContainsFunc(s.Members, func(m Member) bool { return !m.Learner && m.Name != "" }) {
 		return rpctypes.ErrGRPCMemberNotEnoughStarted
 	}
 	s.Version, err = s.Version.Remove(at, id)

@@ -69,6 +69,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 	at := func(name string) []string { return []string{membershiptest.URL(name)} }
 	c.Must(membership.Remove(gone))
 	c.Must(membership.Add(membership.Member{ID: 7, PeerURLs: at("l"), Learner: true}, 1))
+	c.Must(membership.Add(membership.Member{ID: 9, PeerURLs: at("never-started")}, 1))
 	before := c.Current()
 	for i, tc := range []struct {
 		command *recordpb.ClusterCommand

@@ -41,6 +41,9 @@ func scanLog(ctx context.Context, dir *datadir.Dir, s stopped) (logSummary, erro
 	sum := logSummary{Needs: base, TailNeeds: base}
 	err := withLog(dir, raftlog.Options{ReadOnly: true}, func(log consensus.Log) error {
 		bounds := log.Bounds()
+		if err := dir.CheckLog(bounds); err != nil {
+			return err
+		}
 		sum.Base, sum.Last = bounds.Base, bounds.Last
 		continues, err := continuesFrom(log, s.applied)
 		if err != nil {

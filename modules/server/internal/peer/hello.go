@@ -51,7 +51,7 @@ func (h Hello) disagreement(other Hello) error {
 		return fmt.Errorf("member %s uses consensus module %q and member %s uses %q; a cluster has one, which is changed by backup and restore",
 			h.Member, h.Consensus, other.Member, other.Consensus)
 	case h.Mark != other.Mark:
-		return fmt.Errorf("members %s and %s have been through different offline migrations (%q and %q); stop the cluster and run the same \"rung migrate\" on every member",
+		return fmt.Errorf("members %s and %s have been through different offline migrations (%q and %q); stop the cluster and run the same \"rung migrate\" on every member, or replace one that has missed a migration",
 			h.Member, other.Member, h.Mark, other.Mark)
 	case !h.Overlaps(other.Range):
 		return fmt.Errorf("member %s serves versions %s and member %s serves %s; go through a release that overlaps both",
