@@ -43,7 +43,7 @@ func (w *world) startRollout(to cluster.Release, flags ...string) *rollout {
 	ginkgo.GinkgoHelper()
 	ginkgo.By("starting a rollout to " + string(to))
 	r := &rollout{w: w, hook: got(os.MkdirTemp(w.dir, "hook")), backups: got(os.MkdirTemp(w.dir, "backups"))}
-	args := []string{"rollout", "--to", string(to), "--exec", hookScript, "--backup-dir", r.backups, "--command-timeout=30s"}
+	args := []string{"rollout", "--to", string(to), "--exec", hookScript, "--backup-dir", r.backups, "--command-timeout=30s", "--pause=10ms"}
 	// The connection goes in variables, so that a flag can override it.
 	env := []string{"HOOK=" + r.hook}
 	for _, flag := range w.cluster.ClientFlags() {

@@ -51,6 +51,7 @@ func newRollout(flags *connect.Flags) *cobra.Command {
 	cmd.Flags().StringVar(&o.BackupDir, "backup-dir", ".", "directory for the backup")
 	cmd.Flags().BoolVar(&o.noBackup, "no-backup", false, "save no backup")
 	cmd.Flags().DurationVar(&o.MemberTimeout, "member-timeout", 5*time.Minute, "time allowed for the command, and then for the member to catch up")
+	cmd.Flags().DurationVar(&o.Pause, "pause", rollout.DefaultPause, "time for clients to reconnect to a member before the next is stopped")
 	cmd.MarkFlagsMutuallyExclusive("backup-dir", "no-backup")
 	return cmd
 }

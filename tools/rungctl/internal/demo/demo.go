@@ -163,6 +163,7 @@ func (d *demo) rollOut(ctx context.Context, target cluster.Release) error {
 		Target:         to,
 		Replace:        d.replace,
 		BackupDir:      filepath.Join(d.cluster.Dir(), "backups"),
+		Pause:          rollout.DefaultPause,
 		MemberTimeout:  stepTimeout,
 		RequestTimeout: stepTimeout,
 		Out:            d.Out,

@@ -48,17 +48,17 @@ func (r *run) poll(ctx context.Context, condition func(state) error) (state, err
 			reason = err
 		}
 		r.progress.waiting(reason.Error())
-		if pause(ctx) != nil {
+		if pause(ctx, pollInterval) != nil {
 			return state{}, reason
 		}
 	}
 }
 
-func pause(ctx context.Context) error {
+func pause(ctx context.Context, length time.Duration) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-time.After(pollInterval):
+	case <-time.After(length):
 		return nil
 	}
 }

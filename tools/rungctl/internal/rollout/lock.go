@@ -79,7 +79,7 @@ func (l *lock) contend(ctx context.Context, self string, waiting func(holder str
 			return fmt.Errorf("%w: %q", ErrLocked, holder.Value)
 		}
 		waiting(string(holder.Value))
-		if err := pause(ctx); err != nil {
+		if err := pause(ctx, pollInterval); err != nil {
 			return fmt.Errorf("%w: %q", ErrLocked, holder.Value)
 		}
 	}

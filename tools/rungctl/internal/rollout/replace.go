@@ -57,6 +57,11 @@ func (r *run) replaceAll(ctx context.Context, stopped admin.ID) error {
 		if err := r.replace(ctx, m, release(m.BinaryVersion), r.Target); err != nil {
 			return err
 		}
+		if len(pending) > 1 {
+			if err := pause(ctx, r.Pause); err != nil {
+				return err
+			}
+		}
 	}
 }
 

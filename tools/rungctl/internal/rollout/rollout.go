@@ -24,6 +24,10 @@ import (
 	"github.com/rungkv/rung/modules/server/admin"
 )
 
+// DefaultPause outlasts gRPC's first wait before it redials a member. A faster
+// roll could leave a client with no connection at all.
+const DefaultPause = 1500 * time.Millisecond
+
 // Options describe a run.
 type Options struct {
 	// Target is a release, such as 3.7.
@@ -38,6 +42,8 @@ type Options struct {
 	// MemberTimeout bounds the replacement of one member, its return, and each
 	// other wait but that for the migrations.
 	MemberTimeout time.Duration
+	// Pause separates one member's return from the next one's stop.
+	Pause time.Duration
 	// RequestTimeout bounds one request.
 	RequestTimeout time.Duration
 	// Out receives the progress, which is redrawn in place if Live is set.
