@@ -68,6 +68,10 @@ const (
 func Register(subject Subject) {
 	subject.Reports = cmp.Or(subject.Reports, "reports")
 	s := &suite{Subject: subject, releases: subject.Binaries.Releases()}
+	if subject.Control {
+		// Earlier releases of etcd have no storage version, and cannot downgrade.
+		s.releases = slices.DeleteFunc(s.releases, func(r cluster.Release) bool { return r.Compare("3.6") < 0 })
+	}
 	own := tags(subject.Backend, subject.Consensus, when(subject.Control, Control))
 
 	ginkgo.Describe(subject.Name, own, func() {
@@ -86,6 +90,7 @@ func Register(subject Subject) {
 		ginkgo.Describe("rollout:", s.rolloutSpecs)
 		ginkgo.Describe("earlier build:", s.earlierBuildSpecs)
 		s.changeSpecs()
+		s.dropInSpecs()
 	})
 }
 
