@@ -117,7 +117,12 @@ func readUsers(ctx context.Context, t *testing.T, client *clientv3.Client) (fact
 		facts = append(facts, fmt.Sprint("user ", user, got(client.UserGet(ctx, user))(t).Roles))
 	}
 	for _, role := range got(client.RoleList(ctx))(t).Roles {
-		facts = append(facts, fmt.Sprint("role ", role, got(client.RoleGet(ctx, role))(t).Perm))
+		permissions := got(client.RoleGet(ctx, role))(t).Perm
+		if role == "root" {
+			// They are not stored, and etcd 3.5 does not list them.
+			permissions = nil
+		}
+		facts = append(facts, fmt.Sprint("role ", role, permissions))
 	}
 	return facts
 }

@@ -80,7 +80,7 @@ func record(t *testing.T, seed uint64, count int) (script []exchange) {
 func replay(t *testing.T, s *session, script []exchange) (differences []string) {
 	for i, e := range script {
 		if got := takeStep(t, s, e.step); got != e.answer {
-			differences = append(differences, fmt.Sprintf("step %d: %s\netcd: %s\nRung: %s", i, e.step, e.answer, got))
+			differences = append(differences, fmt.Sprintf("step %d: %.4000s\netcd: %.4000s\nRung: %.4000s", i, e.step, e.answer, got))
 		}
 		if len(differences) == maxDifferences {
 			break

@@ -24,7 +24,11 @@ func (g *generator) span() (key, end []byte) {
 	case 0:
 		return key, []byte{0}
 	case 1:
-		return key, g.key()
+		// Who may ask for an inverted range is a known difference.
+		if end = g.key(); g.authOn && bytes.Compare(end, key) <= 0 {
+			end = nil
+		}
+		return key, end
 	case 2:
 		return key, slices.Concat(key, []byte{0xff})
 	case 3:

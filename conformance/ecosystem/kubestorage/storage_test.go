@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -34,39 +33,30 @@ func allCases() []testCase {
 	return all
 }
 
-// Feature gates are global, so the cases take turns. Much of a case is spent
-// waiting, so its combinations run at once.
+// Feature gates are global, so the cases take turns.
 func TestStorage(t *testing.T) {
-	passed := 0
-	for _, c := range allCases() {
-		t.Run(c.name, func(t *testing.T) {
-			for gate, on := range c.gates {
-				gatetesting.SetFeatureGateDuringTest(t, feature.DefaultFeatureGate, gate, on)
-			}
-			var running sync.WaitGroup
-			for _, subject := range rig.Subjects() {
-				running.Go(func() {
-					t.Run(subject.String(), func(t *testing.T) { c.run(rig.Context(t), t, newFixture(t, subject, c.flags)) })
-				})
-			}
-			running.Wait()
-			require.True(t, etcdfeature.DefaultFeatureSupportChecker.Supports(storage.RangeStream), "the store has fallen back to paging")
-			if !t.Failed() {
-				passed++
-			}
-		})
-	}
-	t.Logf("%d of %d cases passed", passed, len(allCases()))
+	rig.Each(t, func(t *testing.T, subject rig.Subject) {
+		for _, c := range allCases() {
+			t.Run(c.name, func(t *testing.T) {
+				for gate, on := range c.gates {
+					gatetesting.SetFeatureGateDuringTest(t, feature.DefaultFeatureGate, gate, on)
+				}
+				c.run(rig.Context(t), t, newFixture(t, subject, c.flags))
+				require.True(t, etcdfeature.DefaultFeatureSupportChecker.Supports(storage.RangeStream), "the store has fallen back to paging")
+			})
+		}
+	})
 }
 
 // A newer Kubernetes may bring more tests.
 func TestNoCaseIsLeftOut(t *testing.T) {
+	t.Setenv("GOWORK", "off")
 	dir, err := exec.CommandContext(t.Context(), "go", "list", "-f", "{{.Dir}}", "k8s.io/apiserver/pkg/storage/etcd3").Output()
 	require.NoError(t, err)
 	theirs := testsCalled(t, filepath.Join(strings.TrimSpace(string(dir)), "*_test.go"))
 	require.NotEmpty(t, theirs)
 	require.Equal(t, theirs, testsCalled(t, "cases_test.go"))
-	t.Logf("%d test functions", len(theirs))
+	t.Logf("%d test functions in %d cases", len(theirs), len(allCases()))
 }
 
 func testsCalled(t *testing.T, pattern string) (names []string) {

@@ -63,10 +63,10 @@ func findInstallation(t *testing.T) installation {
 	if debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin"); len(debian) > 0 {
 		t.Setenv("PATH", os.Getenv("PATH")+string(os.PathListSeparator)+debian[len(debian)-1])
 	}
-	return installation{
-		patroni: rig.Installed(t, "patroni", "PATRONI", installAdvice),
-		bin:     filepath.Dir(rig.Installed(t, "initdb", "INITDB", installAdvice)),
-	}
+	// A link on PATH may have only some of the other programs beside it.
+	initdb, err := filepath.EvalSymlinks(rig.Installed(t, "initdb", "INITDB", installAdvice))
+	require.NoError(t, err)
+	return installation{patroni: rig.Installed(t, "patroni", "PATRONI", installAdvice), bin: filepath.Dir(initdb)}
 }
 
 // node is a Patroni and its PostgreSQL.

@@ -130,7 +130,7 @@ func Start(t *testing.T, config cluster.Config) *cluster.Cluster {
 
 // PrintLogs prints the end of each file that matches a pattern.
 func PrintLogs(t *testing.T, pattern string) {
-	const tail = 12
+	const tail = 25
 	files, _ := filepath.Glob(pattern)
 	for _, file := range files {
 		text, _ := os.ReadFile(file)
