@@ -2,4 +2,4 @@ module github.com/rungkv/rung/modules/core
 
 go 1.26
 
-require github.com/coreos/go-semver v0.3.1 // indirect
+require github.com/coreos/go-semver v0.3.1
