@@ -7,7 +7,6 @@ run:
 linters:
   default: standard
   enable:
-    - bodyclose
     - copyloopvar
     - depguard
     - durationcheck

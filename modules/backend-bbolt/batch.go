@@ -57,6 +57,6 @@ func (b *batch) Commit() error {
 // Discard gives up the base, which is all that a batch holds.
 func (b *batch) Discard() {
 	if err := b.base.release(); err != nil {
-		b.store.fail(err)
+		_ = b.store.fail(err) // the next call reports it
 	}
 }

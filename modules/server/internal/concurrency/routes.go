@@ -81,6 +81,7 @@ func (s *Service) Register(server grpc.ServiceRegistrar) {
 	}
 }
 
+//nolint:revive // grpc.MethodHandler fixes the order of the parameters
 func (r route) serveUnary(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 	req := empty(r.request)
 	if err := decode(req); err != nil {

@@ -47,7 +47,8 @@ type ServiceConfig struct {
 // MinTTL returns etcd's shortest lease for the Raft timers: one and a half
 // election timeouts, in whole heartbeats, rounded up to seconds.
 func MinTTL(heartbeat, election time.Duration) int64 {
-	shortest := election / heartbeat * 3 / 2 * heartbeat
+	beats := int64(election/heartbeat) * 3 / 2
+	shortest := time.Duration(beats) * heartbeat
 	return max(int64(math.Ceil(shortest.Seconds())), 1)
 }
 

@@ -17,7 +17,7 @@ var putInfo = &grpc.UnaryServerInfo{FullMethod: "/etcdserverpb.KV/Put"}
 func scrape(m *Metrics) string {
 	mux, response := http.NewServeMux(), httptest.NewRecorder()
 	m.Register(mux)
-	mux.ServeHTTP(response, httptest.NewRequest("GET", "/metrics", nil))
+	mux.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	return response.Body.String()
 }
 

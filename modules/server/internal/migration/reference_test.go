@@ -59,7 +59,7 @@ type page struct {
 	t *testing.T
 }
 
-func (p *page) printf(format string, args ...any) { p.WriteString(fmt.Sprintf(format, args...)) }
+func (p *page) printf(format string, args ...any) { fmt.Fprintf(&p.Builder, format, args...) }
 
 func (p *page) row(cells ...string) { p.printf("| %s |\n", strings.Join(cells, " | ")) }
 

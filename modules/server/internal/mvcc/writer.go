@@ -81,7 +81,7 @@ func (w *Writer) Flush() error {
 	if w.base != nil && w.state == w.base.state {
 		return nil
 	}
-	w.buf = w.state.append(w.buf[:0])
+	w.buf = w.append(w.buf[:0])
 	return w.batch.Put(layout.Store, stateKey, w.buf)
 }
 

@@ -139,8 +139,8 @@ func newFixture(t *testing.T, cfg Config) *fixture {
 	}))
 	pb.RegisterWatchServer(server, f.service)
 	listener := bufconn.Listen(1 << 16)
-	served := make(chan error, 1)
-	go func() { served <- server.Serve(listener) }()
+	served := make(chan struct{})
+	go func() { _ = server.Serve(listener); close(served) }()
 
 	var err error
 	f.conn, err = grpc.NewClient("passthrough:///memory", grpc.WithTransportCredentials(insecure.NewCredentials()),
