@@ -28,7 +28,7 @@ BINARY  := bin/$(subst $(space),-,$(strip rung $(ENGINES)))
 GINKGO := go run github.com/onsi/ginkgo/v2/ginkgo --procs=4
 
 .DEFAULT_GOAL := help
-.PHONY: help build rungctl releases test-binaries demo test test-unit test-matrix conformance bench bench-more bench-roll vet lint generate tidy etcd clean
+.PHONY: help build rungctl releases test-binaries demo test test-unit test-matrix test-example conformance earlier bench bench-more bench-roll vet lint generate tidy etcd clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -63,8 +63,20 @@ test-unit:
 test-matrix: test-binaries
 	$(GINKGO) --label-filter='$(subst $(space), && ,$(strip quick $(ENGINES)))' ./conformance/matrix
 
-conformance: test-binaries ## Run the whole matrix, or the part that LABELS= selects
-	$(GINKGO) --timeout=3h --label-filter='$(or $(LABELS),all)' ./conformance/matrix
+test-example: ## Run the contract and the mixed-version scenarios on the example backend
+	cd conformance/example && GOWORK=off go test -count=1 . && GOWORK=off $(GINKGO) ./cmd/rung-example
+
+# With FROM=, only the specs that need the earlier build run, unless LABELS= asks for more.
+conformance: test-binaries etcd control $(if $(FROM),earlier) ## Run the whole matrix, the part that LABELS= selects, or rolls with the commit FROM=
+	$(if $(FROM),RUNG_EARLIER=bin/earlier) $(GINKGO) --timeout=3h --label-filter='$(or $(LABELS),$(if $(FROM),earlier,all))' ./conformance/matrix
+
+# The commit FROM builds its releases with its own Makefile.
+earlier:
+	@set -e; commit=$$(git rev-parse --quiet --verify --short '$(FROM)^{commit}') || { echo 'FROM=$(FROM) names no commit' >&2; exit 2; }; \
+	source=$$(mktemp -d); trap 'rm -rf "$$source"' EXIT; \
+	git archive $$commit | tar -x -C "$$source"; \
+	$(MAKE) -C "$$source" releases COMMIT=$$commit; \
+	rm -rf bin/earlier; mkdir -p bin; mv "$$source/bin/releases" bin/earlier
 
 bench: releases control ## Measure speed, restart time and memory beside etcd; BENCH= passes flags
 	go run ./tools/bench $(BENCH)
@@ -99,10 +111,11 @@ bin/etcd/%: tools/etcd/go.mod
 	cd tools/etcd && GOWORK=off go build -o $(CURDIR)/$@ go.etcd.io/etcd/$(if $(filter etcd,$*),server,$*)/v3
 
 tidy: ## Tidy every go.mod
-	@set -e; for module in $(WORKSPACE) $(OUTSIDE) tools/etcd tools/lint; do (cd $$module && GOWORK=off go mod tidy); done
+	@set -e; for module in $(WORKSPACE) $(OUTSIDE) tools/etcd tools/etcd/v3.5 tools/etcd/v3.6 tools/lint; do (cd $$module && GOWORK=off go mod tidy); done
 
 clean: ## Remove what was built
 	rm -rf bin dist reports
 
 include packaging/targets.mk
 -include conformance/ecosystem/targets.mk
+include conformance/faults/targets.mk

@@ -13,7 +13,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [vet, lint, test-unit, test-compatibility]
+        target: [vet, lint, test-unit, test-example, test-compatibility]
     name: ${{ matrix.target }}
     runs-on: ubuntu-latest
     steps:
