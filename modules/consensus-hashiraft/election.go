@@ -83,7 +83,9 @@ func (n *node) waitsForTimeout(state raft.RaftState) bool {
 	if n.applied.Configuration.Role(n.cfg.ID) != consensus.Voter || n.reign.reconfiguring || n.term() == n.handover {
 		return false
 	}
-	return state == raft.Follower || hard.Vote == n.cfg.ID && hard.VoteTerm == hard.Term
+	// A sole voter that has stood is waiting for its disk, and cannot lose.
+	contested := len(n.applied.Configuration.Voters) > 1
+	return state == raft.Follower || contested && hard.Vote == n.cfg.ID && hard.VoteTerm == hard.Term
 }
 
 // RequestPreVote asks until the pre-vote is granted or pointless. The library
