@@ -8,8 +8,10 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -52,14 +54,18 @@ type system struct {
 }
 
 type options struct {
-	trials   []trial
-	systems  []system
-	rounds   int
-	length   time.Duration
-	profiles string
+	trials  []trial
+	systems []system
+	rounds  int
+	// controlRounds is how many of the rounds etcd takes part in.
+	controlRounds int
+	length        time.Duration
+	profiles      string
 }
 
 func main() {
+	// The clients share the processors with the servers, whichever they are.
+	debug.SetGCPercent(800)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	opts, err := parseOptions()
 	if err == nil {
@@ -79,6 +85,7 @@ func parseOptions() (options, error) {
 	rung := flag.String("rung", "bin/releases", "the directory of 3.x/rung")
 	etcd := flag.String("etcd", "bin/control", "the directory of 3.x/etcd")
 	flag.IntVar(&opts.rounds, "rounds", 3, "how often each system runs each trial")
+	flag.IntVar(&opts.controlRounds, "etcd-rounds", math.MaxInt, "leave etcd out after this many rounds")
 	flag.DurationVar(&opts.length, "length", 4*time.Second, "the length of a timed phase")
 	flag.StringVar(&opts.profiles, "profiles", "", "a directory for CPU profiles of the timed phases, which slow them")
 	flag.Parse()
@@ -115,6 +122,9 @@ func run(ctx context.Context, opts options) error {
 	for _, t := range opts.trials {
 		for round := range opts.rounds {
 			for _, s := range opts.systems {
+				if s.name == control && round >= opts.controlRounds {
+					continue
+				}
 				fmt.Fprintf(os.Stderr, "%s, round %d, %s\n", t.name, round+1, s.name)
 				if err := runTrial(ctx, t, s, opts, results); err != nil {
 					return fmt.Errorf("%s on %s: %w", t.name, s.name, err)

@@ -74,7 +74,7 @@ func (t *table) cell(f figure, system string) string {
 		text += fmt.Sprintf(" ±%.0f%%", 50*(slices.Max(values)-slices.Min(values))/value)
 	}
 	if base := t.values[f][control]; system != control && len(base) > 0 && median.of(base) > 0 {
-		text += fmt.Sprintf(" **%.2f×**", value/median.of(base))
+		text += fmt.Sprintf(" **%#.3g×**", value/median.of(base))
 	}
 	return text
 }
