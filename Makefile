@@ -28,7 +28,7 @@ BINARY  := bin/$(subst $(space),-,$(strip rung $(ENGINES)))
 GINKGO := go run github.com/onsi/ginkgo/v2/ginkgo --procs=4
 
 .DEFAULT_GOAL := help
-.PHONY: help build rungctl releases test-binaries demo test test-unit test-matrix test-example conformance earlier bench bench-more bench-roll vet lint generate tidy etcd clean
+.PHONY: help build rungctl releases test-binaries demo test test-unit test-race fuzz test-matrix test-example conformance earlier bench bench-more bench-roll vet lint generate tidy etcd clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -59,6 +59,14 @@ test: test-unit test-matrix ## Run the unit tests and the quick conformance matr
 
 test-unit:
 	go test $$(go list $(WORKSPACE:%=./%/...) | grep -v '/conformance/matrix$$')
+
+test-race: ## Run the unit tests under the race detector, which needs a C compiler
+	$(MAKE) test-unit CGO_ENABLED=1 GOFLAGS=-race
+
+fuzz: ## Run every fuzz target for FUZZTIME= (30s)
+	@set -e; grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' modules | while IFS=': ' read -r file _ target; do \
+		go test ./$$(dirname $$file) -run '^$$' -fuzz "^$$target$$" -fuzztime $(or $(FUZZTIME),30s); \
+	done
 
 test-matrix: test-binaries
 	$(GINKGO) --label-filter='$(subst $(space), && ,$(strip quick $(ENGINES)))' ./conformance/matrix

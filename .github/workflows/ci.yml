@@ -20,7 +20,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
         with:
-          go-version-file: go.work
+          go-version: "1.26"
           cache-dependency-path: "**/go.sum"
       - run: make ${{ matrix.target }}
 
@@ -39,7 +39,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
         with:
-          go-version-file: go.work
+          go-version: "1.26"
           cache-dependency-path: "**/go.sum"
       - run: make build demo test-matrix
       - uses: actions/upload-artifact@v4
