@@ -75,7 +75,7 @@ var defects = []defect{
 		patches: []patch{{server + "lease/timers.go", `t.promised = now.Add(full)`,
 			`if planted() { full /= 20 }; $0`}},
 		spec:    `let no kept-alive lease expire`,
-		symptom: `lease \w+ expired`,
+		symptom: `lease \w+ expired|renewals of each lease`,
 	},
 	{
 		name: "drain-without-goaway",

@@ -18,6 +18,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/onsi/ginkgo/v2/types"
 )
@@ -28,7 +29,7 @@ const stampVariable = "github.com/rungkv/rung/modules/server/internal/release.st
 var releases = []string{"3.4", "3.7"}
 
 func main() {
-	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, os.Args[1:])
 	restore()
 	if err != nil {

@@ -156,7 +156,11 @@ func (f *flips) try(spots ...spot) (stopped bool) {
 func (f *flips) exercise(alive context.Context) {
 	ginkgo.GinkgoHelper()
 	var view check.View
-	err := f.member.AwaitReady(alive)
+	// AwaitReady would repeat a read that the damage fails, and leave no time to write.
+	err := f.cluster.Await(alive, "the member to take clients", func(ctx context.Context) error {
+		_, err := f.member.Status(ctx)
+		return err
+	})
 	if err == nil {
 		view, err = check.Observe(alive, f.member)
 	}

@@ -17,7 +17,7 @@ const Plans = "plans"
 // quickSeeds run on every change.
 var quickSeeds = []uint64{1}
 
-// regressionSeeds have each found a defect.
+// regressionSeeds is where a seed is kept once it has found a defect.
 var regressionSeeds = []struct {
 	seed  uint64
 	found string
