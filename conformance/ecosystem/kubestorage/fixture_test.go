@@ -148,7 +148,7 @@ func (f *fixture) compact(ctx context.Context, t *testing.T, resourceVersion str
 }
 
 func (f *fixture) increaseRevision(ctx context.Context, t *testing.T) int64 {
-	put, err := f.client.KV.Put(ctx, "increaseRV", "ok")
+	put, err := f.client.Put(ctx, "increaseRV", "ok")
 	require.NoError(t, err)
 	return put.Header.Revision
 }
