@@ -21,7 +21,9 @@ var quickSeeds = []uint64{1}
 var regressionSeeds = []struct {
 	seed  uint64
 	found string
-}{}
+}{
+	{143, "Pebble panicked on a full disk while a joiner created it"},
+}
 
 func (s *suite) planSpecs() {
 	if len(s.releases) < 2 {

@@ -93,8 +93,24 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	}
 	o.Experimental.SpanPolicyFunc = splitByTable
 	var err error
-	s.db, err = pebble.Open(dir, o)
+	s.db, err = openDB(dir, o)
 	return s, err
+}
+
+// openDB returns as an error the panic with which Pebble meets a failure to sync
+// its directory.
+func openDB(dir string, o *pebble.Options) (db *pebble.DB, err error) {
+	defer func() {
+		cause := recover()
+		if cause == nil {
+			return
+		}
+		err, _ = cause.(error)
+		if _, fromDisk := errors.AsType[syscall.Errno](err); !fromDisk {
+			panic(cause)
+		}
+	}()
+	return pebble.Open(dir, o)
 }
 
 // splitByTable keeps each file within one table. Otherwise every flush would
