@@ -2,33 +2,50 @@
 
 PREFIX    ?= /usr/local
 PLATFORMS := linux-amd64 linux-arm64 darwin-arm64
-VERSION   ?= $(shell git describe --always --dirty 2>/dev/null || echo unknown)
+VERSION   ?= $(call describe,--tags --match='v*')
 ROOT      := $(DESTDIR)$(PREFIX)
 
-.PHONY: install dist
+# sudo usually takes Go off the PATH.
+GO ?= $(or $(shell command -v go),/usr/local/go/bin/go)
 
+# The linker stamps the commit, so Go need not ask git, which distrusts a
+# checkout of another user's.
+COMPILE = $(TARGET) '$(GO)' build -buildvcs=false $(TRIM)
+RUNGCTL = '$(GO)' run ./tools/rungctl
+
+.PHONY: install dist publish
+
+# Nothing is written to the checkout, so sudo leaves no files of root's there.
 # rungctl demo finds the releases in ../lib/rung/releases.
-install: rungctl ## Install under PREFIX (/usr/local)
-	mkdir -p '$(ROOT)/bin' '$(ROOT)/lib/systemd/system' '$(ROOT)/share/doc/rung' \
-		'$(ROOT)/share/bash-completion/completions' '$(ROOT)/share/zsh/site-functions' '$(ROOT)/share/fish/vendor_completions.d'
-	set -e; for release in $(RELEASES); do \
-		$(TARGET) go build -ldflags "$(LDFLAGS) -X $(STAMP).stamp=$$release" -o "$(ROOT)/lib/rung/releases/$$release/rung" $(SERVER); \
+install: ## Install under PREFIX= (/usr/local); DESTDIR= stages
+	@case '$(PREFIX)' in /*) ;; *) echo 'PREFIX must be an absolute path, not $(PREFIX)' >&2; exit 2;; esac
+	@command -v '$(GO)' >/dev/null || { echo 'Go is not on the PATH: add GO="$$(command -v go)" to the command' >&2; exit 2; }
+	umask 022 && mkdir -p '$(ROOT)' && cd '$(ROOT)' && mkdir -p bin lib/systemd/system share/doc/rung/docs \
+		share/bash-completion/completions share/zsh/site-functions share/fish/vendor_completions.d
+	umask 022 && for release in $(RELEASES); do \
+		$(COMPILE) -ldflags "$(LDFLAGS) -X $(STAMP).stamp=$$release" -o '$(ROOT)'/lib/rung/releases/$$release/rung $(SERVER) || exit; \
 	done
-	$(TARGET) go build -ldflags '$(LDFLAGS)' -o '$(ROOT)/bin/rungctl' ./tools/rungctl
+	umask 022 && $(COMPILE) -ldflags '$(LDFLAGS)' -o '$(ROOT)/bin/rungctl' ./tools/rungctl
 	ln -sf ../lib/rung/releases/$(lastword $(RELEASES))/rung '$(ROOT)/bin/rung'
-	sed 's|/usr/local|$(PREFIX)|' packaging/rung.service > '$(ROOT)/lib/systemd/system/rung.service'
-	bin/rungctl completion bash > '$(ROOT)/share/bash-completion/completions/rungctl'
-	bin/rungctl completion zsh > '$(ROOT)/share/zsh/site-functions/_rungctl'
-	bin/rungctl completion fish > '$(ROOT)/share/fish/vendor_completions.d/rungctl.fish'
-	cp packaging/rung.bash '$(ROOT)/share/bash-completion/completions/rung'
-	cp -R LICENSE README.md docs '$(ROOT)/share/doc/rung'
+	umask 022 && sed 's|/usr/local/bin/rung|"$(subst &,\&,$(PREFIX))/bin/rung"|' packaging/rung.service > '$(ROOT)/lib/systemd/system/rung.service'
+	umask 022 && $(RUNGCTL) completion bash > '$(ROOT)/share/bash-completion/completions/rungctl'
+	umask 022 && $(RUNGCTL) completion zsh > '$(ROOT)/share/zsh/site-functions/_rungctl'
+	umask 022 && $(RUNGCTL) completion fish > '$(ROOT)/share/fish/vendor_completions.d/rungctl.fish'
+	install -m 644 packaging/rung.bash '$(ROOT)/share/bash-completion/completions/rung'
+	install -m 644 LICENSE README.md CONTRIBUTING.md '$(ROOT)/share/doc/rung'
+	install -m 644 docs/*.md '$(ROOT)/share/doc/rung/docs'
 
-dist: ## Build an archive for each platform, with checksums, in dist/
+# -trimpath recompiles every package, so only the archives have it.
+dist: TRIM := -trimpath
+dist: ## Build an archive for each of PLATFORMS=, with checksums, in dist/
 	rm -rf dist
 	set -e; for platform in $(PLATFORMS); do \
 		name=rung-$(VERSION)-$$platform; \
-		$(MAKE) install ROOT=dist/$$name TARGET="GOOS=$${platform%-*} GOARCH=$${platform#*-}"; \
-		tar -C dist -czf dist/$$name.tar.gz $$name; \
+		$(MAKE) install ROOT=dist/$$name TRIM=$(TRIM) TARGET="GOOS=$${platform%-*} GOARCH=$${platform#*-}"; \
+		tar -C dist --owner=0 --group=0 --numeric-owner -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \
 	done
 	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) *.tar.gz > SHA256SUMS
+
+publish: ## Upload dist/ as the GitHub release of the tag VERSION=; needs gh
+	gh release create '$(VERSION)' --verify-tag --title 'Rung $(VERSION)' --generate-notes dist/rung-$(VERSION)-*.tar.gz dist/SHA256SUMS

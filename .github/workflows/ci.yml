@@ -4,6 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 
 permissions:
   contents: read
@@ -13,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [vet, lint, test-unit, test-example, test-compatibility]
+        target: [vet, lint, test-unit, test-race, test-frozen, test-example, test-compatibility]
     name: ${{ matrix.target }}
     runs-on: ubuntu-latest
     steps:

@@ -13,7 +13,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [conformance, faults, planted, test-race, fuzz]
+        target: [conformance, faults, planted, fuzz]
     name: ${{ matrix.target }}
     runs-on: ubuntu-latest
     steps:

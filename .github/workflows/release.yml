@@ -1,0 +1,47 @@
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  ci:
+    uses: ./.github/workflows/ci.yml
+
+  ecosystem:
+    uses: ./.github/workflows/ecosystem.yml
+
+  conformance:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with:
+          go-version: "1.26"
+          cache-dependency-path: "**/go.sum"
+      - run: make conformance
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: reports-conformance
+          path: reports
+
+  publish:
+    needs: [ci, ecosystem, conformance]
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v4
+      # What is published is built from the source alone, with no cache.
+      - uses: actions/setup-go@v5
+        with:
+          go-version: "1.26"
+          cache: false
+      - run: make dist VERSION="$GITHUB_REF_NAME"
+      - run: make publish VERSION="$GITHUB_REF_NAME"
+        env:
+          GH_TOKEN: ${{ github.token }}
