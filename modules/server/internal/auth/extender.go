@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // maxPending bounds the extensions that wait for the log. A token that finds no
@@ -20,7 +21,7 @@ type extender struct {
 	proposer Proposer
 	logger   *slog.Logger
 	ttl      time.Duration
-	wake     chan struct{}
+	noted    wake.Signal
 
 	mu sync.Mutex
 	// pending is not replicated yet, but this member already honours it.
@@ -47,19 +48,12 @@ func (e *extender) use(token simpleToken, now time.Time) bool {
 	}
 	if pending < wanted && (noted || len(e.pending) < maxPending) {
 		e.pending[token.id] = e.expiry(now)
-		e.signal()
+		e.noted.Raise()
 	}
 	return true
 }
 
 func (e *extender) replicated(id tokenID) unixMilli { return (*e.store.extended.Load())[id] }
-
-func (e *extender) signal() {
-	select {
-	case e.wake <- struct{}{}:
-	default:
-	}
-}
 
 // run replicates extensions until ctx ends, with a pause that gathers many
 // tokens into one command.
@@ -68,16 +62,14 @@ func (e *extender) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-e.wake:
+		case <-e.noted:
 		}
 		if err := e.flush(ctx); err != nil {
 			e.logger.Debug("could not extend auth tokens", "error", err)
-			e.signal()
+			e.noted.Raise()
 		}
-		select {
-		case <-ctx.Done():
+		if wake.Sleep(ctx, min(e.ttl/20, time.Second)) != nil {
 			return
-		case <-time.After(min(e.ttl/20, time.Second)):
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // gatewayMark is metadata on every request that came through the JSON gateway.
@@ -55,7 +56,7 @@ type Guard struct {
 func NewGuard(cfg GuardConfig) *Guard {
 	return &Guard{cfg: cfg, store: cfg.Store, extender: &extender{
 		store: cfg.Store, proposer: cfg.Proposer, logger: cfg.Logger, ttl: cfg.Tokens.ttl,
-		wake: make(chan struct{}, 1), pending: extensions{},
+		noted: wake.NewSignal(), pending: extensions{},
 	}}
 }
 

@@ -31,7 +31,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 	m.populate()
 	root, alice, nobody := m.login("root"), m.login("alice"), t.Context()
 	must(t, errOf(m.UserAdd(root, &pb.AuthUserAddRequest{Name: "cert", Options: &authpb.UserAddOptions{NoPassword: true}})))
-	revision, size := m.store.Revision(), m.backend.Size()
+	revision, size := m.store.state.Load().revision, m.backend.Size()
 
 	grant := func(role string, perm *authpb.Permission) error {
 		return errOf(m.RoleGrantPermission(root, &pb.AuthRoleGrantPermissionRequest{Name: role, Perm: perm}))
@@ -66,8 +66,8 @@ func TestRefusalsChangeNothing(t *testing.T) {
 	wantErr(t, errOf(m.UserList(alice, &pb.AuthUserListRequest{})), rpctypes.ErrGRPCPermissionDenied)
 	wantErr(t, errOf(m.RoleList(nobody, &pb.AuthRoleListRequest{})), rpctypes.ErrGRPCUserEmpty)
 
-	if m.store.Revision() != revision || m.backend.Size() != size {
-		t.Errorf("revision %d and size %v became %d and %v", revision, size, m.store.Revision(), m.backend.Size())
+	if m.store.state.Load().revision != revision || m.backend.Size() != size {
+		t.Errorf("revision %d and size %v became %d and %v", revision, size, m.store.state.Load().revision, m.backend.Size())
 	}
 }
 
@@ -140,8 +140,8 @@ func TestRestoreKeepsUsersButNoTokens(t *testing.T) {
 	restored.wantCaller(incoming("token", unsigned), "", rpctypes.ErrGRPCInvalidAuthToken)
 	must(t, restored.guard.CheckWatch(restored.login("alice"), []byte("a"), nil))
 	restored.wantCaller(old, "", rpctypes.ErrGRPCInvalidAuthToken)
-	if got := restored.store.Revision(); got != m.store.Revision() {
-		t.Errorf("revision %d, want %d", got, m.store.Revision())
+	if got := restored.store.state.Load().revision; got != m.store.state.Load().revision {
+		t.Errorf("revision %d, want %d", got, m.store.state.Load().revision)
 	}
 
 	restored.write(func(b backend.Batch) {

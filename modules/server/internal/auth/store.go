@@ -48,9 +48,6 @@ func (s *Store) Load(r backend.Reader) error {
 // Enabled reports whether clients must authenticate.
 func (s *Store) Enabled() bool { return s.state.Load().enabled }
 
-// Revision counts the changes to users and roles, as etcd does.
-func (s *Store) Revision() uint64 { return s.state.Load().revision }
-
 // Apply runs a command, after checking that the caller may.
 func (s *Store) Apply(b backend.Batch, cmd *recordpb.AuthCommand, caller *recordpb.Caller) error {
 	old := s.state.Load()

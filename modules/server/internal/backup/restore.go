@@ -8,6 +8,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/auth"
 	"github.com/rungkv/rung/modules/server/internal/lease"
 	"github.com/rungkv/rung/modules/server/internal/mvcc"
+	"github.com/rungkv/rung/modules/server/internal/transact"
 )
 
 // Restore fills an empty backend with the keys, leases and auth state, in the
@@ -59,29 +60,17 @@ func (r *Reader) restoreLeasesAndAuth(ctx context.Context, w *walk, to backend.B
 		if pending = append(pending, l); len(pending) < batchBytes/rowOverhead {
 			return nil
 		}
-		return update(to, flush)
+		return transact.Write(to, flush)
 	})
 	if err != nil {
 		return err
 	}
-	if err := update(to, flush); err != nil {
+	if err := transact.Write(to, flush); err != nil {
 		return err
 	}
 	state, err := r.auth(ctx, w)
 	if err != nil {
 		return err
 	}
-	return update(to, func(b backend.Batch) error { return auth.Import(b, state) })
-}
-
-func update(be backend.Backend, write func(backend.Batch) error) error {
-	b, err := be.Batch()
-	if err != nil {
-		return err
-	}
-	if err := write(b); err != nil {
-		b.Discard()
-		return err
-	}
-	return b.Commit()
+	return transact.Write(to, func(b backend.Batch) error { return auth.Import(b, state) })
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/membership"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 const (
@@ -79,10 +80,8 @@ func (j Joiner) Join(ctx context.Context, stage func(Admission, io.Reader) error
 			}
 			j.Logger.Warn("cannot join yet, and will ask again", "peer", peer, "reason", err)
 		}
-		select {
-		case <-ctx.Done():
-			return Admission{}, ctx.Err()
-		case <-time.After(pause/2 + rand.N(pause)):
+		if err := wake.Sleep(ctx, pause/2+rand.N(pause)); err != nil {
+			return Admission{}, err
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/membership"
 	"github.com/rungkv/rung/modules/server/internal/peerport"
 	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/transact"
 )
 
 // bootstrap gives an empty data directory its first state.
@@ -71,29 +72,19 @@ func foundCluster(ctx context.Context, env *environment, dir *datadir.Dir, drive
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(writeFounders(state, env.cfg.InitialClusterToken, founders), state.Close()); err != nil {
+	err = transact.Write(state, func(b backend.Batch) error {
+		if _, err := membership.Found(b, env.cfg.InitialClusterToken, founders); err != nil {
+			return err
+		}
+		return machine.Found(b, cluster.Voters())
+	})
+	if err := errors.Join(err, state.Close()); err != nil {
 		return err
 	}
 	return dir.Create(datadir.Stamp{
 		Storage: joiner.Binary.Oldest, Backend: driver.Name(), Consensus: module.Name(),
 		ClusterID: cluster.ClusterID, MemberID: self.ID,
 	}, generation)
-}
-
-func writeFounders(state backend.Backend, token string, founders []membership.Founder) error {
-	batch, err := state.Batch()
-	if err != nil {
-		return err
-	}
-	cluster, err := membership.Found(batch, token, founders)
-	if err == nil {
-		err = machine.Found(batch, cluster.Voters())
-	}
-	if err != nil {
-		batch.Discard()
-		return err
-	}
-	return batch.Commit()
 }
 
 func joinCluster(ctx context.Context, env *environment, dir *datadir.Dir, driver backend.Driver, joiner join.Joiner) error {

@@ -2,30 +2,25 @@ package member
 
 import (
 	"context"
-	"errors"
-	"net/http"
-	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/autocompact"
-	"github.com/rungkv/rung/modules/server/internal/config"
-	"github.com/rungkv/rung/modules/server/internal/health"
 	"github.com/rungkv/rung/modules/server/internal/integrity"
-	"github.com/rungkv/rung/modules/server/internal/join"
 	"github.com/rungkv/rung/modules/server/internal/lease"
 	"github.com/rungkv/rung/modules/server/internal/membership"
 	"github.com/rungkv/rung/modules/server/internal/migration"
 	"github.com/rungkv/rung/modules/server/internal/peer"
-	"github.com/rungkv/rung/modules/server/internal/peerport"
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/report"
 	"github.com/rungkv/rung/modules/server/internal/retention"
 	"github.com/rungkv/rung/modules/server/internal/roster"
+	"github.com/rungkv/rung/modules/server/internal/transact"
 	"github.com/rungkv/rung/modules/server/internal/upgrade"
 )
 
@@ -92,13 +87,12 @@ func (d *duties) startVersioning(env *environment, r *replica) {
 	d.reports = report.New(report.Config{
 		Self: self, Members: r.state.Members, Transport: r.network.Transport(peer.Reports),
 		Standing: d.agent.Standing, Status: r.node.Status, Position: r.machine.Position, DataDir: r.dir.Path(),
-		Estimate: func(ctx context.Context, from, to version.Version) (schema.Estimate, error) {
-			view, err := r.machine.View()
-			if err != nil {
-				return schema.Estimate{}, err
-			}
-			estimate, err := migration.Estimate(ctx, view, from, to)
-			return estimate, errors.Join(err, view.Close())
+		Estimate: func(ctx context.Context, from, to version.Version) (estimate schema.Estimate, err error) {
+			err = transact.Read(r.machine, func(view backend.View) (err error) {
+				estimate, err = migration.Estimate(ctx, view, from, to)
+				return err
+			})
+			return estimate, err
 		},
 	})
 	stop := d.reports.Serve()
@@ -130,58 +124,4 @@ func (d *duties) startHousekeeping(env *environment, r *replica) {
 		Interval: env.cfg.CorruptionCheck.Interval, CompactionInterval: env.cfg.CorruptionCheck.CompactionInterval,
 	}
 	env.run(d.checker.Run)
-}
-
-// servePeers listens before it dials, since a member that is dialled connects
-// back at once.
-func servePeers(ctx context.Context, env *environment, r *replica) error {
-	routes := http.NewServeMux()
-	routes.Handle(peer.Route, r.network)
-	routes.Handle("/version", versionHandler(r))
-	routes.Handle(join.Prefix, join.NewHandler(join.HandlerConfig{
-		Binary: release.Catalogue().Range(), Consensus: r.stamp.Consensus, Mark: r.stamp.Mark,
-		Strict:  env.cfg.VersionSkew == config.SkewNone,
-		Members: r.state.Members, Proposer: r.proposer, Status: r.node.Status,
-		Barrier: r.barrier.Wait, Snapshot: r.machine.Snapshot, Logger: env.logger,
-	}))
-	port, err := peerport.Listen(ctx, env.cfg.ListenPeerURLs, env.peerTLS)
-	if err != nil {
-		return err
-	}
-	port.Serve(routes, env.logger)
-	env.onStop(port.Close)
-	env.run(func(ctx context.Context) { r.followMembers(ctx, func() { env.fail(peer.ErrRemoved) }) })
-	return nil
-}
-
-func versionHandler(r *replica) http.Handler {
-	return health.VersionHandler(func() health.Versions {
-		return health.Versions{
-			Server:  release.Reported().String(),
-			Cluster: r.state.Members.ClusterVersion().String(),
-			Storage: r.dir.StorageVersion().String(),
-		}
-	})
-}
-
-// resign passes the leadership, if this member has it, to a voter that is
-// caught up.
-func (d *duties) resign(env *environment, r *replica) {
-	const pause = 10 * time.Millisecond
-	ctx, cancel := context.WithTimeout(context.Background(), 2*env.cfg.ElectionTimeout)
-	defer cancel()
-	for r.isLeader() && len(r.machine.Position().Configuration.Voters) > 1 {
-		successor, err := d.reports.Successor(ctx)
-		if err == nil {
-			if err = r.node.Transfer(ctx, successor); err == nil {
-				env.logger.Info("handed over the leadership", "leader", successor.String())
-				return
-			}
-		}
-		if ctx.Err() != nil || errors.Is(err, report.ErrNoSuccessor) {
-			env.logger.Warn("stopping without handing over the leadership", "error", err)
-			return
-		}
-		time.Sleep(pause)
-	}
 }

@@ -7,10 +7,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/auth"
 	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/logging"
 	"github.com/rungkv/rung/modules/server/internal/metrics"
+	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/tlsconfig"
 )
 
@@ -61,4 +64,19 @@ func (e *environment) stop() (err error) {
 	}
 	e.stops = nil
 	return err
+}
+
+func newEnvironment(cfg *config.Config, engines Engines, log *logging.Log) (*environment, error) {
+	env := &environment{cfg: cfg, engines: engines, log: log, logger: log.Logger()}
+	_, noBackend := engines.Backend(backend.Name(cfg.Backend))
+	_, noModule := engines.Module(consensus.Name(cfg.Consensus))
+	var badTLS, badTokens error
+	env.clientTLS, env.peerTLS, badTLS = cfg.LoadTLS(env.logger)
+	env.tokens, badTokens = auth.ParseTokens(cfg.AuthToken, cfg.AuthTokenTTL)
+	env.metrics = metrics.New(metrics.Options{
+		ServerVersion:   release.Reported().String(),
+		Extensive:       cfg.ExtensiveMetrics,
+		DebuggingDBSize: release.Has(release.DebuggingDBSizeMetric),
+	})
+	return env, errors.Join(noBackend, noModule, badTLS, badTokens)
 }

@@ -3,17 +3,10 @@ package member
 import (
 	"context"
 	"errors"
-	"slices"
-	"time"
 
-	"github.com/rungkv/rung/modules/core/backend"
-	"github.com/rungkv/rung/modules/core/consensus"
-	"github.com/rungkv/rung/modules/server/internal/auth"
 	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/datadir"
 	"github.com/rungkv/rung/modules/server/internal/logging"
-	"github.com/rungkv/rung/modules/server/internal/membership"
-	"github.com/rungkv/rung/modules/server/internal/metrics"
 	"github.com/rungkv/rung/modules/server/internal/peer"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
@@ -54,21 +47,6 @@ func Check(cfg *config.Config, engines Engines, log *logging.Log) error {
 	return cfg.CheckBootstrap()
 }
 
-func newEnvironment(cfg *config.Config, engines Engines, log *logging.Log) (*environment, error) {
-	env := &environment{cfg: cfg, engines: engines, log: log, logger: log.Logger()}
-	_, noBackend := engines.Backend(backend.Name(cfg.Backend))
-	_, noModule := engines.Module(consensus.Name(cfg.Consensus))
-	var badTLS, badTokens error
-	env.clientTLS, env.peerTLS, badTLS = cfg.LoadTLS(env.logger)
-	env.tokens, badTokens = auth.ParseTokens(cfg.AuthToken, cfg.AuthTokenTTL)
-	env.metrics = metrics.New(metrics.Options{
-		ServerVersion:   release.Reported().String(),
-		Extensive:       cfg.ExtensiveMetrics,
-		DebuggingDBSize: release.Has(release.DebuggingDBSizeMetric),
-	})
-	return env, errors.Join(noBackend, noModule, badTLS, badTokens)
-}
-
 // serve returns once running ends. The member has failed if alive has too.
 func serve(running, alive context.Context, env *environment, ready func()) error {
 	env.logger.Info("starting", "name", env.cfg.Name, "version", release.Reported().String(), "commit", release.Commit(), "data-dir", env.cfg.DataDir)
@@ -102,50 +80,4 @@ func serve(running, alive context.Context, env *environment, ready func()) error
 	f.close(env.requestTimeout())
 	d.resign(env, r) // it may have been elected again meanwhile
 	return nil
-}
-
-// catchUp waits until the member has applied what was committed before it
-// started, and has seen through a raise that its return allows. The wait is
-// bounded, so that a member without a quorum can still be inspected.
-func catchUp(ctx context.Context, env *environment, r *replica, d *duties) error {
-	patience := time.NewTicker(env.requestTimeout())
-	defer patience.Stop()
-	for announced := false; !announced; {
-		select {
-		case <-d.agent.Announced():
-			announced = true
-		case <-patience.C:
-			if !r.hasLeader() {
-				env.logger.Warn("there is no leader; admitting clients all the same")
-				return nil
-			}
-			env.logger.Info("still catching up; clients are not admitted yet", "applied-index", uint64(r.machine.Position().Index))
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	awaitVersion(ctx, env, r)
-	if env.cfg.CorruptionCheck.Initial {
-		return d.checker.CheckSelf(ctx)
-	}
-	return nil
-}
-
-// awaitVersion spares the first clients of a new cluster the moment that it
-// spends at its oldest release. A member that is slow to start is not awaited.
-func awaitVersion(ctx context.Context, env *environment, r *replica) {
-	for timeout := time.After(env.cfg.ElectionTimeout / 2); ; {
-		cluster, changed := r.state.Members.Watch()
-		founding := slices.ContainsFunc(cluster.Members, func(m membership.Member) bool { return !m.Started && m.Name != "" })
-		if !founding && !cluster.Version.Cluster.IsZero() && !cluster.Version.Raise.Open() {
-			return
-		}
-		select {
-		case <-changed:
-		case <-timeout:
-			return
-		case <-ctx.Done():
-			return
-		}
-	}
 }

@@ -2,22 +2,15 @@ package member
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"time"
 
-	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/api"
 	"github.com/rungkv/rung/modules/server/internal/auth"
-	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/datadir"
 	"github.com/rungkv/rung/modules/server/internal/machine"
 	"github.com/rungkv/rung/modules/server/internal/peer"
-	"github.com/rungkv/rung/modules/server/internal/peerport"
 	"github.com/rungkv/rung/modules/server/internal/proposer"
 	"github.com/rungkv/rung/modules/server/internal/raftlog"
-	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/watch"
 )
 
@@ -47,107 +40,6 @@ func startReplica(ctx context.Context, env *environment) (*replica, error) {
 		}
 	}
 	return r, nil
-}
-
-func (r *replica) openDir(ctx context.Context, env *environment) (err error) {
-	r.dir, err = datadir.Open(env.cfg.DataDir, datadir.Wants{
-		Range:     release.Catalogue().Range(),
-		Backend:   backend.Name(env.cfg.Backend),
-		Consensus: consensus.Name(env.cfg.Consensus),
-	})
-	if err != nil {
-		return err
-	}
-	env.onStop(r.dir.Close)
-	if r.dir.Empty() {
-		if err := bootstrap(ctx, env, r.dir); err != nil {
-			return err
-		}
-	}
-	r.stamp = r.dir.Stamp()
-	return nil
-}
-
-func (r *replica) openState(_ context.Context, env *environment) error {
-	driver, err := env.engines.Backend(r.stamp.Backend)
-	if err == nil {
-		_, err = env.engines.Module(r.stamp.Consensus)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot open %s: %w", r.dir.Path(), err)
-	}
-	if r.log, err = raftlog.Open(r.dir.LogPath(), raftlog.Options{OnSync: env.metrics.ObserveLogSync}); err != nil {
-		return err
-	}
-	env.onStop(r.log.Close)
-	if err := r.dir.CheckLog(r.log.Bounds()); err != nil {
-		return err
-	}
-
-	r.state = machine.NewParts(r.dir)
-	r.machine, err = machine.Open(machine.Config{
-		Dir: r.dir, Driver: driver, Parts: r.state,
-		OnFailure: env.fail, OnCommit: env.metrics.ObserveBackendCommit, Logger: env.logger,
-	})
-	if err != nil {
-		return err
-	}
-	env.onStop(r.machine.Close)
-	if r.departed(r.stamp.MemberID) {
-		return fmt.Errorf("%w; to bring it back, add it again with an empty data directory", peer.ErrRemoved)
-	}
-	err = consensus.Align(r.log, r.machine.Position())
-	if errors.Is(err, consensus.ErrCompacted) {
-		return fmt.Errorf("%s is damaged; replace this member or restore a backup: %w", r.dir.Path(), err)
-	}
-	return err
-}
-
-// departed reports whether a member is removed, and Raft has let go of it.
-func (r *replica) departed(id consensus.ID) bool {
-	return r.state.Members.Current().Gone(id, r.machine.Position().Configuration)
-}
-
-func (r *replica) connect(_ context.Context, env *environment) (err error) {
-	r.network, err = peer.New(peer.Config{
-		Self: peer.Hello{
-			Cluster:   r.stamp.ClusterID,
-			Member:    r.stamp.MemberID,
-			URLs:      env.cfg.AdvertisePeerURLs.Strings(),
-			Consensus: r.stamp.Consensus,
-			Range:     release.Catalogue().Range(),
-			Strict:    env.cfg.VersionSkew == config.SkewNone,
-			Mark:      string(r.stamp.Mark),
-		},
-		Dial:        peerport.Dialer{TLS: env.peerTLS}.Dial,
-		Removed:     r.departed,
-		OnRemoved:   func() { env.fail(peer.ErrRemoved) },
-		OnRoundTrip: func(to consensus.ID, took time.Duration) { env.metrics.ObservePeerRoundTrip(to.String(), took) },
-		OnDropped:   func(to consensus.ID) { env.metrics.PeerSendFailed(to.String()) },
-		Logger:      env.logger,
-	})
-	if err != nil {
-		return err
-	}
-	env.onStop(func() error { r.network.Close(); return nil })
-	return nil
-}
-
-// followMembers keeps the links in step with the members until ctx ends.
-func (r *replica) followMembers(ctx context.Context, onRemoved func()) {
-	for {
-		cluster, changed := r.state.Members.Watch()
-		r.network.SetMembers(cluster.PeerURLs(r.machine.Position().Configuration))
-		if r.departed(r.stamp.MemberID) {
-			onRemoved()
-		}
-		select {
-		case <-changed:
-		case <-r.machine.Reconfigured():
-		case <-ctx.Done():
-			return
-		}
-	}
 }
 
 func (r *replica) prepareProposing(_ context.Context, env *environment) error {

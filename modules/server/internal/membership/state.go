@@ -73,15 +73,6 @@ func (s *State) Named(name string) (Member, bool) {
 	return s.find(func(m Member) bool { return m.Name == name })
 }
 
-// At looks a member up by its whole set of peer URLs.
-func (s *State) At(peerURLs []string) (Member, bool) {
-	urls, err := NormalizeURLs(peerURLs)
-	if err != nil {
-		return Member{}, false
-	}
-	return s.find(func(m Member) bool { return slices.Equal(m.PeerURLs, urls) })
-}
-
 // IsRemoved reports whether id was once a member and is no longer.
 func (s *State) IsRemoved(id consensus.ID) bool {
 	_, found := slices.BinarySearchFunc(s.Removed, id, compareID)

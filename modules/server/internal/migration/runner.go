@@ -2,7 +2,6 @@ package migration
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -10,6 +9,8 @@ import (
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/failpoint"
+	"github.com/rungkv/rung/modules/server/internal/transact"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // A batch holds the write lock for about as long as a large transaction.
@@ -67,7 +68,11 @@ func (r *Runner) Run(ctx context.Context, from, to version.Version, attempt uint
 	r.report(schema.Progress{Steps: len(plan.Steps)})
 	defer r.report(schema.Progress{})
 
-	p, err := r.survey(ctx, run)
+	var p schema.Progress
+	err = transact.Read(r.host, func(view backend.View) (err error) {
+		p, err = run.Survey(ctx, view)
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -85,30 +90,11 @@ func (r *Runner) Run(ctx context.Context, from, to version.Version, attempt uint
 		r.report(p)
 		failpoint.Reach("migration-batch")
 		// Requests get the lock for at least half of the time.
-		if err := pause(ctx, min(time.Since(began), maxPause)); err != nil {
+		if err := wake.Sleep(ctx, min(time.Since(began), maxPause)); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (r *Runner) survey(ctx context.Context, run schema.Run) (schema.Progress, error) {
-	view, err := r.host.View()
-	if err != nil {
-		return schema.Progress{}, err
-	}
-	p, err := run.Survey(ctx, view)
-	return p, errors.Join(err, view.Close())
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }
 
 // Estimate measures a migration, and changes nothing.

@@ -11,6 +11,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/datadir"
 	"github.com/rungkv/rung/modules/server/internal/failpoint"
 	"github.com/rungkv/rung/modules/server/internal/migration"
+	"github.com/rungkv/rung/modules/server/internal/transact"
 )
 
 // convert copies every row into a new generation on another engine, compares
@@ -87,7 +88,7 @@ func copyTables(ctx context.Context, from backend.View, to backend.Backend, prog
 			failpoint.Reach("convert-batch")
 		})
 		if err == nil {
-			err = withView(to, func(view backend.View) error { return compareTable(from, view, t.ID) })
+			err = transact.Read(to, func(view backend.View) error { return compareTable(from, view, t.ID) })
 		}
 		if err != nil {
 			return fmt.Errorf("copy table %s: %w", t.Name, err)
@@ -101,7 +102,7 @@ func copyTable(ctx context.Context, from backend.View, to backend.Backend, t bac
 	defer func() { err = errors.Join(err, rows.Close()) }()
 	for more := rows.Next(); more; {
 		var spent schema.Volume
-		err := withBatch(to, func(b backend.Batch) error {
+		err := transact.Write(to, func(b backend.Batch) error {
 			for ; more && spent.Rows < batchLimit.Rows && spent.Bytes < batchLimit.Bytes; more = rows.Next() {
 				if err := b.Put(t, rows.Key(), rows.Value()); err != nil {
 					return err

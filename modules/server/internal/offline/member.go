@@ -13,6 +13,8 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/membership"
 	"github.com/rungkv/rung/modules/server/internal/raftlog"
 	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/transact"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 const lockRetry = 50 * time.Millisecond
@@ -24,9 +26,7 @@ func lockDir(ctx context.Context, path string, patience time.Duration) (*datadir
 		if !errors.Is(err, datadir.ErrInUse) || !time.Now().Before(deadline) {
 			return dir, err
 		}
-		select {
-		case <-time.After(lockRetry):
-		case <-ctx.Done():
+		if wake.Sleep(ctx, lockRetry) != nil {
 			return nil, err
 		}
 	}
@@ -50,7 +50,7 @@ func (env Env) withState(dir *datadir.Dir, read func(stopped) error) (err error)
 		return err
 	}
 	defer func() { err = errors.Join(err, s.backend.Close()) }()
-	return withView(s.backend, func(view backend.View) (err error) {
+	return transact.Read(s.backend, func(view backend.View) (err error) {
 		s.view = view
 		if s.applied, err = machine.ReadPosition(view); err != nil {
 			return err
@@ -97,24 +97,4 @@ func withLog(dir *datadir.Dir, opts raftlog.Options, use func(consensus.Log) err
 		return err
 	}
 	return errors.Join(use(log), log.Close())
-}
-
-func withView(be backend.Backend, read func(backend.View) error) error {
-	view, err := be.View()
-	if err != nil {
-		return err
-	}
-	return errors.Join(read(view), view.Close())
-}
-
-func withBatch(be backend.Backend, write func(backend.Batch) error) error {
-	b, err := be.Batch()
-	if err != nil {
-		return err
-	}
-	if err := write(b); err != nil {
-		b.Discard()
-		return err
-	}
-	return b.Commit()
 }

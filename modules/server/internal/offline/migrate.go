@@ -19,6 +19,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/migration"
 	"github.com/rungkv/rung/modules/server/internal/raftlog"
 	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/transact"
 )
 
 var batchLimit = schema.Volume{Rows: 8192, Bytes: 4 << 20}
@@ -200,7 +201,7 @@ func (m *move) rewrite(ctx context.Context, env Env, be backend.Backend) error {
 	for _, plan := range m.plans {
 		run := schema.Run{Plan: plan, Attempt: uint64(m.applied.Index), Limit: batchLimit}
 		var survey schema.Progress
-		err := withView(be, func(view backend.View) (err error) {
+		err := transact.Read(be, func(view backend.View) (err error) {
 			survey, err = run.Survey(ctx, view)
 			return err
 		})
@@ -216,7 +217,7 @@ func (m *move) rewrite(ctx context.Context, env Env, be backend.Backend) error {
 			return err
 		}
 	}
-	err := withBatch(be, func(b backend.Batch) error {
+	err := transact.Write(be, func(b backend.Batch) error {
 		if err := membership.ResetVersion(b, m.target); err != nil {
 			return err
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/membership"
 	"github.com/rungkv/rung/modules/server/internal/mvcc"
 	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/transact"
 )
 
 // memberFlags mean what they mean to the server, which also checks them.
@@ -92,7 +93,7 @@ func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error)
 			// With the content in the token, the cluster gets IDs of its own. So
 			// members that hold different data refuse each other.
 			token := fmt.Sprintf("%s\x00%x+%d", cfg.InitialClusterToken, r.Digest(), f.bump)
-			return withBatch(be, func(b backend.Batch) (err error) {
+			return transact.Write(be, func(b backend.Batch) (err error) {
 				stamp.ClusterID, stamp.MemberID, err = found(b, token, cfg.Name, cfg.InitialCluster)
 				return err
 			})

@@ -19,6 +19,7 @@ import (
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/membership"
 	"github.com/rungkv/rung/modules/server/internal/upgrade"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 const (
@@ -169,10 +170,8 @@ func (e *Exchange) Await(ctx context.Context, id consensus.ID, index consensus.I
 		if err != nil || r.Applied >= index {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pollEvery):
+		if err := wake.Sleep(ctx, pollEvery); err != nil {
+			return err
 		}
 	}
 }

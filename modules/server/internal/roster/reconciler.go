@@ -9,6 +9,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/membership"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 const (
@@ -40,20 +41,17 @@ type ReconcilerConfig struct {
 // leads. It keeps no state, so any leader continues where another stopped.
 type Reconciler struct {
 	cfg     ReconcilerConfig
-	elected chan struct{}
+	elected wake.Signal
 }
 
 // NewReconciler returns a reconciler that does nothing until it is run.
 func NewReconciler(cfg ReconcilerConfig) *Reconciler {
-	return &Reconciler{cfg: cfg, elected: make(chan struct{}, 1)}
+	return &Reconciler{cfg: cfg, elected: wake.NewSignal()}
 }
 
 // OnLeader tells the reconciler that the leader has changed. It does not block.
 func (r *Reconciler) OnLeader(consensus.ID, consensus.Term) {
-	select {
-	case r.elected <- struct{}{}:
-	default:
-	}
+	r.elected.Raise()
 }
 
 // Run works until ctx ends.

@@ -22,6 +22,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/membership"
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/report"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 const (
@@ -225,10 +226,9 @@ func (s *Service) change(ctx context.Context, state *membership.State, c *record
 func (s *Service) awaitRole(ctx context.Context, id consensus.ID, role consensus.Role) {
 	ctx, cancel := context.WithTimeout(ctx, reconcileWithin)
 	defer cancel()
-	for ctx.Err() == nil && s.cfg.Position().Configuration.Role(id) != role {
-		select {
-		case <-ctx.Done():
-		case <-time.After(5 * time.Millisecond):
+	for s.cfg.Position().Configuration.Role(id) != role {
+		if wake.Sleep(ctx, 5*time.Millisecond) != nil {
+			return
 		}
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/failpoint"
 	"github.com/rungkv/rung/modules/server/internal/membership"
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 const (
@@ -53,7 +54,7 @@ type Config struct {
 type Agent struct {
 	cfg       Config
 	leader    atomic.Bool
-	elected   chan struct{}
+	elected   wake.Signal
 	announced chan struct{}
 	// busy is set before a state is read, and cleared once it asks for nothing.
 	busy    atomic.Bool
@@ -62,16 +63,13 @@ type Agent struct {
 
 // New returns an agent that does nothing until it is run.
 func New(cfg Config) *Agent {
-	return &Agent{cfg: cfg, elected: make(chan struct{}, 1), announced: make(chan struct{})}
+	return &Agent{cfg: cfg, elected: wake.NewSignal(), announced: make(chan struct{})}
 }
 
 // OnLeader tells the agent who leads. It does not block.
 func (a *Agent) OnLeader(leader consensus.ID, _ consensus.Term) {
 	a.leader.Store(leader == a.cfg.Self.ID)
-	select {
-	case a.elected <- struct{}{}:
-	default:
-	}
+	a.elected.Raise()
 }
 
 // Announced is closed once the member has applied its own announcement, and so

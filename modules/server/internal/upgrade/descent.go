@@ -7,6 +7,7 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/failpoint"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // descent is the agent as a downgrade.Member.
@@ -37,10 +38,8 @@ func (d descent) syncThrough(ctx context.Context, entry consensus.Index) error {
 		if err != nil || durable.Index >= entry {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(time.Millisecond):
+		if err := wake.Sleep(ctx, time.Millisecond); err != nil {
+			return err
 		}
 	}
 }

@@ -4,6 +4,7 @@ package membershiptest
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -68,8 +69,12 @@ func Running(t testing.TB, release string, names ...string) *Cluster {
 
 // ID returns the ID of the member at [URL] of a name.
 func (c *Cluster) ID(name string) consensus.ID {
-	m, _ := c.Current().At([]string{URL(name)})
-	return m.ID
+	for _, m := range c.Current().Members {
+		if slices.Equal(m.PeerURLs, []string{URL(name)}) {
+			return m.ID
+		}
+	}
+	return 0
 }
 
 // Add adds a voter, which has not joined.

@@ -1,0 +1,83 @@
+package member
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/config"
+	"github.com/rungkv/rung/modules/server/internal/join"
+	"github.com/rungkv/rung/modules/server/internal/peer"
+	"github.com/rungkv/rung/modules/server/internal/peerport"
+	"github.com/rungkv/rung/modules/server/internal/release"
+)
+
+func (r *replica) connect(_ context.Context, env *environment) (err error) {
+	r.network, err = peer.New(peer.Config{
+		Self: peer.Hello{
+			Cluster:   r.stamp.ClusterID,
+			Member:    r.stamp.MemberID,
+			URLs:      env.cfg.AdvertisePeerURLs.Strings(),
+			Consensus: r.stamp.Consensus,
+			Range:     release.Catalogue().Range(),
+			Strict:    env.cfg.VersionSkew == config.SkewNone,
+			Mark:      string(r.stamp.Mark),
+		},
+		Dial:        peerport.Dialer{TLS: env.peerTLS}.Dial,
+		Removed:     r.departed,
+		OnRemoved:   func() { env.fail(peer.ErrRemoved) },
+		OnRoundTrip: func(to consensus.ID, took time.Duration) { env.metrics.ObservePeerRoundTrip(to.String(), took) },
+		OnDropped:   func(to consensus.ID) { env.metrics.PeerSendFailed(to.String()) },
+		Logger:      env.logger,
+	})
+	if err != nil {
+		return err
+	}
+	env.onStop(func() error { r.network.Close(); return nil })
+	return nil
+}
+
+// servePeers listens before it dials, since a member that is dialled connects
+// back at once.
+func servePeers(ctx context.Context, env *environment, r *replica) error {
+	routes := http.NewServeMux()
+	routes.Handle(peer.Route, r.network)
+	routes.Handle("/version", versionHandler(r))
+	routes.Handle(join.Prefix, join.NewHandler(join.HandlerConfig{
+		Binary: release.Catalogue().Range(), Consensus: r.stamp.Consensus, Mark: r.stamp.Mark,
+		Strict:  env.cfg.VersionSkew == config.SkewNone,
+		Members: r.state.Members, Proposer: r.proposer, Status: r.node.Status,
+		Barrier: r.barrier.Wait, Snapshot: r.machine.Snapshot, Logger: env.logger,
+	}))
+	port, err := peerport.Listen(ctx, env.cfg.ListenPeerURLs, env.peerTLS)
+	if err != nil {
+		return err
+	}
+	port.Serve(routes, env.logger)
+	env.onStop(port.Close)
+	env.run(func(ctx context.Context) { r.followMembers(ctx, func() { env.fail(peer.ErrRemoved) }) })
+	return nil
+}
+
+// followMembers keeps the links in step with the members until ctx ends.
+func (r *replica) followMembers(ctx context.Context, onRemoved func()) {
+	for {
+		cluster, changed := r.state.Members.Watch()
+		r.network.SetMembers(cluster.PeerURLs(r.machine.Position().Configuration))
+		if r.departed(r.stamp.MemberID) {
+			onRemoved()
+		}
+		select {
+		case <-changed:
+		case <-r.machine.Reconfigured():
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// departed reports whether a member is removed, and Raft has let go of it.
+func (r *replica) departed(id consensus.ID) bool {
+	return r.state.Members.Current().Gone(id, r.machine.Position().Configuration)
+}
