@@ -32,7 +32,7 @@ type duties struct {
 	checker *integrity.Checker
 }
 
-func startDuties(ctx context.Context, env *environment, r *replica) (*duties, error) {
+func startDuties(env *environment, r *replica) (*duties, error) {
 	d := new(duties)
 	d.startVersioning(env, r)
 	d.startHousekeeping(env, r)
@@ -61,7 +61,7 @@ func startDuties(ctx context.Context, env *environment, r *replica) (*duties, er
 			}
 		})
 	})
-	return d, servePeers(ctx, env, r)
+	return d, servePeers(env, r)
 }
 
 func (d *duties) startVersioning(env *environment, r *replica) {

@@ -54,7 +54,7 @@ func serve(running, alive context.Context, env *environment, ready func()) error
 	if err != nil {
 		return err
 	}
-	d, err := startDuties(running, env, r)
+	d, err := startDuties(env, r)
 	if err != nil {
 		return err
 	}

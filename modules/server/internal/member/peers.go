@@ -40,7 +40,7 @@ func (r *replica) connect(_ context.Context, env *environment) (err error) {
 
 // servePeers listens before it dials, since a member that is dialled connects
 // back at once.
-func servePeers(ctx context.Context, env *environment, r *replica) error {
+func servePeers(env *environment, r *replica) error {
 	routes := http.NewServeMux()
 	routes.Handle(peer.Route, r.network)
 	routes.Handle("/version", versionHandler(r))
@@ -50,7 +50,7 @@ func servePeers(ctx context.Context, env *environment, r *replica) error {
 		Members: r.state.Members, Proposer: r.proposer, Status: r.node.Status,
 		Barrier: r.barrier.Wait, Snapshot: r.machine.Snapshot, Logger: env.logger,
 	}))
-	port, err := peerport.Listen(ctx, env.cfg.ListenPeerURLs, env.peerTLS)
+	port, err := peerport.Listen(env.cfg.ListenPeerURLs, env.peerTLS)
 	if err != nil {
 		return err
 	}

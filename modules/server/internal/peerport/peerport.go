@@ -3,6 +3,7 @@
 package peerport
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -11,15 +12,21 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/rungkv/rung/modules/server/internal/clientport"
 	"github.com/rungkv/rung/modules/server/internal/tlsconfig"
 )
 
 const (
 	dialTimeout   = 3 * time.Second
 	headerTimeout = 10 * time.Second
+
+	// routePrefix begins every route of Rung's own. What precedes it in a
+	// request's path belongs to the name of a socket file.
+	routePrefix = "/rung/"
 )
 
 // Dialer connects to peer URLs. TLS is nil if peers do not use it.
@@ -52,13 +59,15 @@ func (d Dialer) Client() *http.Client {
 type roundTripper Dialer
 
 func (t roundTripper) RoundTrip(r *http.Request) (*http.Response, error) {
-	target := &url.URL{Scheme: r.URL.Scheme, Host: r.URL.Host}
+	socket := max(strings.LastIndex(r.URL.Path, routePrefix), 0)
+	target := &url.URL{Scheme: r.URL.Scheme, Host: r.URL.Host, Path: r.URL.Path[:socket]}
 	transport := &http.Transport{
 		DisableKeepAlives: true,
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return Dialer(t).Dial(ctx, target) },
 	}
 	r = r.Clone(r.Context())
 	r.URL.Scheme = "http" // the connection is already as secure as the URL asks
+	r.URL.Host, r.URL.Path = cmp.Or(r.URL.Host, "localhost"), r.URL.Path[socket:]
 	return transport.RoundTrip(r)
 }
 
@@ -80,16 +89,16 @@ type Port struct {
 }
 
 // Listen binds every URL. Callers wait in the kernel's queue until Serve.
-func Listen(ctx context.Context, urls []url.URL, source *tlsconfig.Source) (*Port, error) {
+func Listen(urls []url.URL, source *tlsconfig.Source) (*Port, error) {
 	p := new(Port)
 	for _, u := range urls {
-		network, address, secure := endpoint(&u)
+		_, _, secure := endpoint(&u)
 		if secure && source == nil {
 			return nil, errors.Join(fmt.Errorf("--listen-peer-urls has %s, which needs --peer-cert-file and --peer-key-file", &u), p.Close())
 		}
-		listener, err := new(net.ListenConfig).Listen(ctx, network, address)
+		listener, err := clientport.Bind(u)
 		if err != nil {
-			return nil, errors.Join(fmt.Errorf("cannot listen for peers on %s: %w", &u, err), p.Close())
+			return nil, errors.Join(fmt.Errorf("--listen-peer-urls: %w", err), p.Close())
 		}
 		if secure {
 			listener = tls.NewListener(listener, source.Server("http/1.1"))
