@@ -23,7 +23,9 @@ type logSummary struct {
 	// Base and Last bound the entries, as in [consensus.Bounds].
 	Base consensus.Index `json:"base_index"`
 	Last consensus.Index `json:"last_index"`
-	// Needs is the oldest release that can read every entry.
+	// Needs is the oldest release that can read every entry. It leaves out a
+	// command that reached the log just after a downgrade below its label: every
+	// release refuses that by the label alone, without decoding it.
 	Needs version.Version `json:"oldest_reader"`
 
 	Tail uint64 `json:"unapplied_entries"`
@@ -55,7 +57,7 @@ func scanLog(ctx context.Context, dir *datadir.Dir, s stopped) (logSummary, erro
 				return err
 			}
 			for _, r := range records {
-				if err := sum.add(r, continues && r.Index > s.applied.Index, s.cluster); err != nil {
+				if err := sum.add(r, continues && r.Index > s.applied.Index, s.cluster, dir.StorageVersion()); err != nil {
 					return fmt.Errorf("log entry %d: %w", r.Index, err)
 				}
 			}
@@ -80,7 +82,7 @@ func continuesFrom(log consensus.Log, at consensus.Position) (bool, error) {
 	}
 }
 
-func (sum *logSummary) add(r consensus.Record, unapplied bool, cluster *membership.State) error {
+func (sum *logSummary) add(r consensus.Record, unapplied bool, cluster *membership.State, storage version.Version) error {
 	if unapplied {
 		sum.Tail++
 	}
@@ -97,7 +99,11 @@ func (sum *logSummary) add(r consensus.Record, unapplied bool, cluster *membersh
 			if err != nil {
 				return err
 			}
-			sum.Needs = later(sum.Needs, needs)
+			// The storage version falls only once the log is cut through the
+			// downgrade, and rises only at a transition.
+			if refused := storage.Less(needs) && sum.Transition == 0; !refused && sum.Needs.Less(needs) {
+				sum.Needs = needs
+			}
 			if !unapplied {
 				continue
 			}
@@ -132,18 +138,4 @@ func isTransition(c *recordpb.ClusterCommand, cluster *membership.State) bool {
 		}
 	}
 	return true
-}
-
-func later(a, b version.Version) version.Version {
-	if a.Less(b) {
-		return b
-	}
-	return a
-}
-
-func earlier(a, b version.Version) version.Version {
-	if b.Less(a) {
-		return b
-	}
-	return a
 }

@@ -69,7 +69,7 @@ func (env Env) openLive(dir *datadir.Dir, opts backend.Options) (backend.Backend
 	}
 	be, err := driver.Open(dir.Live().Path(), opts)
 	if err != nil {
-		return nil, fmt.Errorf("open the %s backend of %s: %w", driver.Name(), dir.Path(), err)
+		return nil, fmt.Errorf("cannot open data directory %s: %w", dir.Path(), err)
 	}
 	return be, nil
 }

@@ -122,7 +122,7 @@ func checkMove(ctx context.Context, dir *datadir.Dir, s stopped, cluster, target
 		return nil, err
 	}
 	const wayOut = "Nothing was changed. Start the cluster on its present release, let it settle, stop each member with SIGTERM and try again"
-	lower := earlier(cluster, target)
+	lower := slices.MinFunc([]version.Version{cluster, target}, version.Version.Compare)
 	switch {
 	case lower.Less(log.TailNeeds):
 		return nil, fmt.Errorf("log entry %d is not yet applied and needs release %s, which is above %s. %s", log.TailNeedsAt, log.TailNeeds, lower, wayOut)

@@ -13,6 +13,8 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/backendtest"
+	"github.com/rungkv/rung/modules/server/internal/machine"
+	"github.com/rungkv/rung/modules/server/internal/membership"
 	"github.com/rungkv/rung/modules/server/internal/statetest"
 )
 
@@ -129,4 +131,17 @@ func TestInspect(t *testing.T) {
 			`"backend":"memory"`, `"keys":3`, `"oldest_reader":"3.5.0"`, `"unapplied_entries":1`, `"unapplied_oldest_reader":"3.4.0"`)
 		mentions(t, succeed(t, "inspect", "--data-dir", path), "reads the log:  3.5.0")
 	})
+}
+
+func TestInspectLeavesOutACommandThatADowngradeRefuses(t *testing.T) {
+	m := populated(t, v37)
+	m.Apply(m.Cluster(membership.Downgrade(v34)))
+	entry := m.Machine.Position().Index
+	m.Append(statetest.Checkpoint())
+	m.Machine.Answer(machine.Local{})
+	m.Apply()
+	check(t, m.Log.Compact(entry))
+	check(t, m.Dir.SetStorageVersion(v34))
+	m.Close()
+	mentions(t, succeed(t, "inspect", "--data-dir", m.Dir.Path()), "1, ending at index", "reads the log:  3.4.0")
 }
