@@ -8,6 +8,7 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/datadir"
+	"github.com/rungkv/rung/modules/server/internal/failstop"
 	"github.com/rungkv/rung/modules/server/internal/machine"
 	"github.com/rungkv/rung/modules/server/internal/peer"
 	"github.com/rungkv/rung/modules/server/internal/raftlog"
@@ -51,7 +52,7 @@ func (r *replica) openState(_ context.Context, env *environment) error {
 
 	r.state = machine.NewParts(r.dir)
 	r.machine, err = machine.Open(machine.Config{
-		Dir: r.dir, Driver: driver, Parts: r.state,
+		Dir: r.dir, Driver: failstop.Driver(driver, env.fail), Parts: r.state,
 		OnFailure: env.fail, OnCommit: env.metrics.ObserveBackendCommit, Logger: env.logger,
 	})
 	if err != nil {
