@@ -87,8 +87,8 @@ func TestStampSurvivesRestarts(t *testing.T) {
 
 func TestShippedStampNeverChanges(t *testing.T) {
 	const shipped = `{"storage_version":"3.6.0","backend":"pebble","consensus":"etcdraft","cluster_id":9223372036854775809,"member_id":7,` +
-		`"mark":"2:3.5.0","generation":3,"boots":4,"marked_term":5,"migrating_to":"3.4.0"}` + "\ncrc32c bb397190\n"
-	r := record{Stamp: member, Generation: 3, Boots: 4, MarkedTerm: 5, Migrating: v34}
+		`"mark":"2:3.5.0","generation":3,"boots":4,"marked_term":5,"migrating_to":"3.4.0","snapshot_index":6,"migrations":2}` + "\ncrc32c f421477a\n"
+	r := record{Stamp: member, Generation: 3, Boots: 4, MarkedTerm: 5, Migrating: v34, Snapshot: 6, Migrations: 2}
 	r.Mark = "2:3.5.0"
 	if got, err := r.encode(); err != nil || string(got) != shipped {
 		t.Errorf("the stamp is encoded as\n%s%v", got, err)

@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/rungkv/rung/modules/core/backend"
-	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
 )
@@ -69,16 +68,6 @@ func (d *Dir) Stamp() Stamp { return d.current().Stamp }
 
 // StorageVersion returns the oldest release that may open the directory.
 func (d *Dir) StorageVersion() version.Version { return d.current().Storage }
-
-// CheckLog refuses a log that is empty although the member has run. A boot is
-// counted only once the log has a base.
-func (d *Dir) CheckLog(held consensus.Bounds) error {
-	if held.Last > 0 || d.current().Boots == 0 {
-		return nil
-	}
-	return fmt.Errorf("the Raft log in %s is empty although this member has run, so its votes and entries are lost; "+
-		"remove this member and add it again with an empty data directory, or restore a backup", d.LogPath())
-}
 
 // Live returns the generation that holds the member's state.
 func (d *Dir) Live() Generation { return d.generation(d.current().Generation) }
@@ -146,7 +135,7 @@ func (d *Dir) Create(stamp Stamp, gen Generation) error {
 func (d *Dir) Switch(gen Generation, engine backend.Name, rows version.Version) (former Generation, err error) {
 	err = d.update(func(r *record) error {
 		former = d.generation(r.Generation)
-		r.Generation, r.Backend = gen.number, engine
+		r.Generation, r.Backend, r.Migrations = gen.number, engine, 0
 		if r.Storage.Less(rows) {
 			r.Storage = rows
 		}

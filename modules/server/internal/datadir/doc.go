@@ -18,6 +18,8 @@
 //     mark, as it would otherwise start empty where data is expected.
 //   - Generations that the stamp does not name, and scratch files, are deleted
 //     when the directory is next opened for writing.
+//   - A log that has lost an applied entry, and a state that has lost a
+//     migration, are refused: see [Dir.CheckLog] and [Dir.CheckMigrations].
 //   - Files with other names are left alone.
 //
 // A first start goes:

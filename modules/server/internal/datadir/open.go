@@ -212,7 +212,7 @@ func (d *Dir) Check(w Wants) error {
 	}
 	for _, part := range []string{d.LogPath(), d.Live().Path()} {
 		if !exists(part) {
-			return fmt.Errorf("data directory %s is %w: %s is missing; %s", d.path, ErrDamaged, filepath.Base(part), replaceAdvice)
+			return d.damaged("%s is missing", filepath.Base(part))
 		}
 	}
 	return nil

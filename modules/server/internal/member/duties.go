@@ -75,7 +75,7 @@ func (d *duties) startVersioning(env *environment, r *replica) {
 	}
 	d.agent = upgrade.New(upgrade.Config{
 		Self: self, Catalogue: release.Catalogue(), Members: r.state.Members, Proposer: r.proposer,
-		Storage: r.dir, Migrator: migration.NewRunner(r.machine), Sync: r.machine.Sync, Logger: env.logger,
+		Storage: r.dir, Migrator: migration.NewRunner(r.machine, r.dir), Sync: r.machine.Sync, Logger: env.logger,
 		CutLog: func(ctx context.Context, through consensus.Index) error {
 			// A moment's patience spares a slightly slower member a snapshot.
 			waiting, cancel := context.WithTimeout(ctx, env.cfg.ElectionTimeout)

@@ -2,17 +2,19 @@ package member
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"io"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/datadir"
 	"github.com/rungkv/rung/modules/server/internal/failstop"
 	"github.com/rungkv/rung/modules/server/internal/machine"
+	"github.com/rungkv/rung/modules/server/internal/migration"
 	"github.com/rungkv/rung/modules/server/internal/peer"
 	"github.com/rungkv/rung/modules/server/internal/raftlog"
 	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/transact"
 )
 
 func (r *replica) openDir(ctx context.Context, env *environment) (err error) {
@@ -46,9 +48,6 @@ func (r *replica) openState(_ context.Context, env *environment) error {
 		return err
 	}
 	env.onStop(r.log.Close)
-	if err := r.dir.CheckLog(r.log.Bounds()); err != nil {
-		return err
-	}
 
 	r.state = machine.NewParts(r.dir)
 	r.machine, err = machine.Open(machine.Config{
@@ -62,9 +61,44 @@ func (r *replica) openState(_ context.Context, env *environment) error {
 	if r.departed(r.stamp.MemberID) {
 		return fmt.Errorf("%w; to bring it back, add it again with an empty data directory", peer.ErrRemoved)
 	}
-	err = consensus.Align(r.log, r.machine.Position())
-	if errors.Is(err, consensus.ErrCompacted) {
-		return fmt.Errorf("%s is damaged; replace this member or restore a backup: %w", r.dir.Path(), err)
+	return r.alignLog()
+}
+
+// alignLog refuses a directory that has lost a part of its log or of its state.
+func (r *replica) alignLog() error {
+	if _, err := r.dir.CheckLog(r.log, r.machine.Position()); err != nil {
+		return err
 	}
-	return err
+	if err := transact.Read(r.machine, func(view backend.View) error { return migration.CheckFinished(view, r.dir) }); err != nil {
+		return err
+	}
+	return consensus.Align(r.log, r.machine.Position())
+}
+
+// expecting is a state machine that tells its directory of each snapshot before
+// it installs it.
+type expecting struct {
+	consensus.StateMachine
+	dir *datadir.Dir
+}
+
+func (e expecting) Stage(stream io.Reader) (consensus.Staged, error) {
+	staged, err := e.StateMachine.Stage(stream)
+	if err != nil {
+		return nil, err
+	}
+	return expected{staged, e.dir}, nil
+}
+
+type expected struct {
+	consensus.Staged
+	dir *datadir.Dir
+}
+
+func (e expected) Install() error {
+	if err := e.dir.ExpectSnapshot(e.Position().Index); err != nil {
+		e.Discard()
+		return err
+	}
+	return e.Staged.Install()
 }

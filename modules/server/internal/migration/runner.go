@@ -6,8 +6,10 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/datadir"
 	"github.com/rungkv/rung/modules/server/internal/failpoint"
 	"github.com/rungkv/rung/modules/server/internal/transact"
 	"github.com/rungkv/rung/modules/server/internal/wake"
@@ -25,18 +27,21 @@ type Host interface {
 	View() (backend.View, error)
 	// Update runs a function under the write lock, and commits its batch.
 	Update(func(backend.Batch) error) error
+	// Sync makes the committed state durable.
+	Sync() (consensus.Position, error)
 }
 
 // Runner migrates a member's data while it serves.
 type Runner struct {
 	host Host
+	dir  *datadir.Dir
 
 	mu       sync.Mutex
 	progress schema.Progress
 }
 
 // NewRunner returns an idle runner.
-func NewRunner(host Host) *Runner { return &Runner{host: host} }
+func NewRunner(host Host, dir *datadir.Dir) *Runner { return &Runner{host: host, dir: dir} }
 
 // Progress reports on the run in progress. It is the zero value, which is
 // Done, between runs.
@@ -53,9 +58,9 @@ func (r *Runner) report(p schema.Progress) {
 }
 
 // Run brings the data from one storage version to another, and returns once
-// every batch is committed; the caller syncs. It continues an interrupted run
-// with the same arguments. The attempt is the index of the entry that called
-// for the migration: see [schema.Run]. Calls must not overlap.
+// the result is durable. It continues an interrupted run with the same
+// arguments. The attempt is the index of the entry that called for the
+// migration: see [schema.Run]. Calls must not overlap.
 //
 // The cursor is read from each batch, so a snapshot that replaces the state
 // meanwhile only makes the run start again.
@@ -94,7 +99,24 @@ func (r *Runner) Run(ctx context.Context, from, to version.Version, attempt uint
 			return err
 		}
 	}
-	return nil
+	return r.finish()
+}
+
+func (r *Runner) finish() error {
+	// Read first: the count then goes to this generation or to a later one.
+	gen := r.dir.Live()
+	var finished uint64
+	err := r.host.Update(func(b backend.Batch) (err error) {
+		finished, err = Finish(b)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if _, err := r.host.Sync(); err != nil {
+		return err
+	}
+	return r.dir.RecordMigrations(gen, finished)
 }
 
 // Estimate measures a migration, and changes nothing.

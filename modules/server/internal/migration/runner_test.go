@@ -10,6 +10,7 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/backendtest"
+	"github.com/rungkv/rung/modules/server/internal/datadir"
 	"github.com/rungkv/rung/modules/server/internal/layout"
 	"github.com/rungkv/rung/modules/server/internal/membership"
 	"github.com/rungkv/rung/modules/server/internal/migration"
@@ -52,7 +53,7 @@ func TestGoingDownGivesTheRowsThatTheTargetWrites(t *testing.T) {
 					t.Errorf("the snapshot holds later rows: %+v, %v", e, err)
 				}
 
-				statetest.Check(t, migration.NewRunner(m.Machine).Run(t.Context(), from.Version, to.Version, 1))
+				statetest.Check(t, migration.NewRunner(m.Machine, m.Dir).Run(t.Context(), from.Version, to.Version, 1))
 				statetest.Equal(t, m.Rows(dataTables...), native.Rows(dataTables...))
 			})
 		}
@@ -68,6 +69,17 @@ type busyHost struct {
 func (h busyHost) Update(change func(backend.Batch) error) error {
 	defer h.between()
 	return h.Host.Update(change)
+}
+
+func TestAnUndoneMigrationIsNoticed(t *testing.T) {
+	m := populated(t, v37)
+	m.Read(func(before backend.View) {
+		statetest.Check(t, migration.NewRunner(m.Machine, m.Dir).Run(t.Context(), v37, v34, 1))
+		if err := migration.CheckFinished(before, m.Dir); !errors.Is(err, datadir.ErrDamaged) {
+			t.Errorf("the earlier state gave %v", err)
+		}
+	})
+	m.Read(func(after backend.View) { statetest.Check(t, migration.CheckFinished(after, m.Dir)) })
 }
 
 func TestRunResumesBesideTraffic(t *testing.T) {
@@ -92,12 +104,12 @@ func TestRunResumesBesideTraffic(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		var runner *migration.Runner
 		runner = migration.NewRunner(busyHost{m.Machine, func() {
-			if p := runner.Progress(); p.Done() || p.Total < keys || runs > 1 && p.Scanned == 0 {
+			if p := runner.Progress(); p.Done() && p.Scanned < p.Total || p.Total < keys || runs > 1 && p.Scanned == 0 {
 				t.Errorf("run %d reports %+v", runs, p)
 			}
 			put("0")
 			cancel()
-		}})
+		}}, m.Dir)
 		err := runner.Run(ctx, v37, v34, 1)
 		cancel()
 		if err == nil && runs > 4 {

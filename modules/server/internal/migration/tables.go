@@ -96,8 +96,8 @@ func tables() []schema.Table {
 		},
 		{
 			ID: layout.Migration, Name: "migration", Since: base, Local: true,
-			Holds:  "The cursor of the last migration",
-			Fields: plainFields(base, "from", "to", "attempt", "step", "scanned", "changed", "next_key"),
+			Holds:  "The cursor of the last migration, and how many have finished",
+			Fields: plainFields(base, "from", "to", "attempt", "step", "scanned", "changed", "next_key", "finished"),
 		},
 	}
 }

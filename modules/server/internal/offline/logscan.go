@@ -2,7 +2,6 @@ package offline
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/rungkv/rung/modules/core/consensus"
@@ -43,11 +42,8 @@ func scanLog(ctx context.Context, dir *datadir.Dir, s stopped) (logSummary, erro
 	sum := logSummary{Needs: base, TailNeeds: base}
 	err := withLog(dir, raftlog.Options{ReadOnly: true}, func(log consensus.Log) error {
 		bounds := log.Bounds()
-		if err := dir.CheckLog(bounds); err != nil {
-			return err
-		}
 		sum.Base, sum.Last = bounds.Base, bounds.Last
-		continues, err := continuesFrom(log, s.applied)
+		continues, err := dir.CheckLog(log, s.applied)
 		if err != nil {
 			return err
 		}
@@ -66,20 +62,6 @@ func scanLog(ctx context.Context, dir *datadir.Dir, s stopped) (logSummary, erro
 		return ctx.Err()
 	})
 	return sum, err
-}
-
-// continuesFrom reports whether a log leads on from the state. One that does
-// not was overtaken by a snapshot, and [consensus.Align] drops it.
-func continuesFrom(log consensus.Log, at consensus.Position) (bool, error) {
-	term, err := log.Term(at.Index)
-	switch {
-	case errors.Is(err, consensus.ErrUnavailable):
-		return false, nil
-	case errors.Is(err, consensus.ErrCompacted):
-		return false, fmt.Errorf("the state is at index %d but the log starts after %d; replace this member or restore a backup", at.Index, log.Bounds().Base)
-	default:
-		return term == at.Term, err
-	}
 }
 
 func (sum *logSummary) add(r consensus.Record, unapplied bool, cluster *membership.State, storage version.Version) error {

@@ -11,6 +11,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/datadir"
 	"github.com/rungkv/rung/modules/server/internal/machine"
 	"github.com/rungkv/rung/modules/server/internal/membership"
+	"github.com/rungkv/rung/modules/server/internal/migration"
 	"github.com/rungkv/rung/modules/server/internal/raftlog"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/transact"
@@ -53,6 +54,9 @@ func (env Env) withState(dir *datadir.Dir, read func(stopped) error) (err error)
 	return transact.Read(s.backend, func(view backend.View) (err error) {
 		s.view = view
 		if s.applied, err = machine.ReadPosition(view); err != nil {
+			return err
+		}
+		if err := migration.CheckFinished(view, dir); err != nil {
 			return err
 		}
 		if s.cluster, err = membership.Read(view); err != nil {

@@ -174,7 +174,11 @@ func (m *move) carryOut(ctx context.Context, env Env, dir *datadir.Dir) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(m.rewrite(ctx, env, be), be.Close()); err != nil {
+	finished, err := m.rewrite(ctx, env, be)
+	if err := errors.Join(err, be.Close()); err != nil {
+		return err
+	}
+	if err := dir.RecordMigrations(dir.Live(), finished); err != nil {
 		return err
 	}
 	var lastTerm consensus.Term
@@ -197,7 +201,8 @@ func (m *move) carryOut(ctx context.Context, env Env, dir *datadir.Dir) error {
 	return nil
 }
 
-func (m *move) rewrite(ctx context.Context, env Env, be backend.Backend) error {
+// rewrite returns the backend's count of migrations, with this one.
+func (m *move) rewrite(ctx context.Context, env Env, be backend.Backend) (finished uint64, err error) {
 	for _, plan := range m.plans {
 		run := schema.Run{Plan: plan, Attempt: uint64(m.applied.Index), Limit: batchLimit}
 		var survey schema.Progress
@@ -206,7 +211,7 @@ func (m *move) rewrite(ctx context.Context, env Env, be backend.Backend) error {
 			return err
 		})
 		if err != nil {
-			return err
+			return 0, err
 		}
 		meter := newMeter(env.Stderr, fmt.Sprintf("Migrating rows from %s to %s", plan.From, plan.To))
 		err = run.Finish(ctx, be, func(p schema.Progress) {
@@ -214,11 +219,14 @@ func (m *move) rewrite(ctx context.Context, env Env, be backend.Backend) error {
 			failpoint.Reach("offline-batch")
 		})
 		if err := meter.end(err); err != nil {
-			return err
+			return 0, err
 		}
 	}
-	err := transact.Write(be, func(b backend.Batch) error {
+	err = transact.Write(be, func(b backend.Batch) (err error) {
 		if err := membership.ResetVersion(b, m.target); err != nil {
+			return err
+		}
+		if finished, err = migration.Finish(b); err != nil {
 			return err
 		}
 		return migration.Schema().Forget(b)
@@ -226,5 +234,5 @@ func (m *move) rewrite(ctx context.Context, env Env, be backend.Backend) error {
 	if err == nil {
 		failpoint.Reach("offline-batch")
 	}
-	return err
+	return finished, err
 }

@@ -3,6 +3,7 @@ package offline
 import (
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -106,7 +107,10 @@ func TestMigrateDownSurvivesKillsAndKeepsTheTail(t *testing.T) {
 		if stamp.Storage != v34 || stamp.Mark != "1:3.4.0" || state.Version.Cluster != v34 || state.Generation != 1 || after.Log.Bounds().Base != applied {
 			t.Errorf("stamp %+v, state %+v, log %+v", stamp, state, after.Log.Bounds())
 		}
-		statetest.Equal(t, after.Rows(append(dataTables, layout.Migration)...), native.Rows(dataTables...))
+		statetest.Equal(t, after.Rows(dataTables...), native.Rows(dataTables...))
+		if local := after.Rows(layout.Migration); len(local) != 1 {
+			t.Errorf("the count of migrations is not alone in %q", local)
+		}
 	}
 }
 
@@ -192,4 +196,17 @@ func TestConvertSurvivesKills(t *testing.T) {
 	succeed(t, "migrate", "--data-dir", last, "--backend", "other")
 	mentions(t, succeed(t, "migrate", "--data-dir", last, "--backend", "other"), "already")
 	holds(last, "other")
+}
+
+func TestAStateFromBeforeAMigrationIsRefused(t *testing.T) {
+	m := populated(t, v37)
+	path, state, earlier := m.Dir.Path(), m.Dir.Live().Path(), filepath.Join(t.TempDir(), "state")
+	m.Close()
+	check(t, os.CopyFS(earlier, os.DirFS(state)))
+	succeed(t, "migrate", "--data-dir", path, "--target-version", "3.4")
+	check(t, errors.Join(os.RemoveAll(state), os.Rename(earlier, state)))
+	unchanged(t, path, func() {
+		refuse(t, exitFailure, "0 of its 1 migrations", "inspect", "--data-dir", path)
+		refuse(t, exitFailure, "0 of its 1 migrations", "migrate", "--data-dir", path, "--backend", "other")
+	})
 }
