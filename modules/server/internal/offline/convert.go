@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/schema"
@@ -79,9 +80,12 @@ func measure(ctx context.Context, view backend.View) (total schema.Volume, err e
 	return total, ctx.Err()
 }
 
+// copyTables ends with the first table, the member's progress, so that a backend
+// that damage takes back to the middle of the copy does not pass for whole.
 func copyTables(ctx context.Context, from backend.View, to backend.Backend, progress func(bytes int64)) error {
 	var copied int64
-	for _, t := range migration.Schema().Tables() {
+	tables := migration.Schema().Tables()
+	for _, t := range slices.Concat(tables[1:], tables[:1]) {
 		err := copyTable(ctx, from, to, t.ID, func(bytes int64) {
 			copied += bytes
 			progress(copied)

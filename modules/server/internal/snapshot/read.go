@@ -60,6 +60,9 @@ func (r *Reader) Version() version.Version { return r.version }
 
 // CopyTo stores the rows in an empty backend, and syncs it. After an error the
 // backend holds some of them, and the caller discards it.
+//
+// The first row, which is a member's progress, is stored last. So a backend
+// that damage takes back to the middle of the copy does not pass for whole.
 func (r *Reader) CopyTo(to backend.Backend, s *schema.Schema) error {
 	rows := rowReader{in: r.in}
 	for _, t := range s.Replicated(r.version) {
@@ -88,13 +91,26 @@ type rowReader struct {
 
 	table                backend.Table
 	key, previous, value []byte
+	first                *heldRow
+}
+
+type heldRow struct {
+	table      backend.Table
+	key, value []byte
+}
+
+func (h *heldRow) put(b backend.Batch) error {
+	if h == nil {
+		return nil
+	}
+	return b.Put(h.table, h.key, h.value)
 }
 
 func (r *rowReader) fill(b backend.Batch) error {
 	for rows, size := 0, 0; rows < batchRows && size < batchBytes; rows++ {
 		table, err := r.in.ReadByte()
 		if r.in.ended {
-			return nil
+			return r.first.put(b)
 		}
 		if err != nil {
 			return err
@@ -105,7 +121,9 @@ func (r *rowReader) fill(b backend.Batch) error {
 			}
 			return err
 		}
-		if err := b.Put(r.table, r.key, r.value); err != nil {
+		if r.first == nil {
+			r.first = &heldRow{r.table, bytes.Clone(r.key), bytes.Clone(r.value)}
+		} else if err := b.Put(r.table, r.key, r.value); err != nil {
 			return err
 		}
 		size += len(r.key) + len(r.value)

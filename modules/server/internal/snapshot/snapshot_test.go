@@ -199,3 +199,19 @@ func FuzzReader(f *testing.F) {
 		}
 	})
 }
+
+func TestAPartialCopyLacksTheFirstRow(t *testing.T) {
+	large := strings.Repeat("x", batchBytes)
+	stream := encode(rows{{items, "a"}: "progress", {items, "b"}: large, {items, "c"}: large}, v2)
+	be := backendtest.New()
+	if err := must(Open(bytes.NewReader(stream[:len(stream)-maxChunk]), v2)).CopyTo(be, declared); !errors.Is(err, ErrDamaged) {
+		t.Fatalf("got %v", err)
+	}
+	view := must(be.View())
+	defer func() { must(0, view.Close()) }()
+	for key, want := range map[string]bool{"a": false, "b": true} {
+		if _, found, err := view.Get(items, []byte(key)); err != nil || found != want {
+			t.Errorf("row %s: %t, %v", key, found, err)
+		}
+	}
+}
