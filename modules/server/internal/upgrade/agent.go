@@ -29,8 +29,8 @@ const (
 
 // Migrator rewrites the data beside traffic.
 type Migrator interface {
-	// Run returns once every batch is committed. It resumes an interrupted run
-	// that had the same arguments.
+	// Run returns once the result is durable. It resumes an interrupted run that
+	// had the same arguments.
 	Run(ctx context.Context, from, to version.Version, attempt uint64) error
 	Progress() schema.Progress
 }

@@ -24,9 +24,6 @@ func (d descent) Migrate(ctx context.Context, target version.Version, entry cons
 	if err := d.cfg.Migrator.Run(ctx, from, target, uint64(entry)); err != nil {
 		return err
 	}
-	if _, err := d.cfg.Sync(); err != nil {
-		return err
-	}
 	d.cfg.Logger.Info("migrated the data down", "from", from, "to", target, "took", time.Since(began))
 	failpoint.Reach("downgrade-migrated")
 	return nil
