@@ -114,6 +114,40 @@ var membershipSpecs = []spec{
 		}
 	}},
 
+	{"elects a leader after one of two voters was cut off as it removed itself", func(c *cluster) {
+		leaving := c.found(2, calm)
+		other := c.members(leaving)[0]
+		c.isolate(leaving)
+		c.strandRemoval(leaving, leaving.id)
+		other.stop()
+		c.network.heal()
+
+		leaving = leaving.successor()
+		leaving.machine.applies.shut()
+		leaving.start()
+		other.restart()
+		c.leader()
+		// An entry after its removal could leave it with the longest log, and no right to stand.
+		c.Expect(leaving.Propose([]byte("refused"))).To(MatchError(consensus.ErrNotLeader))
+		leaving.machine.applies.open()
+		c.write(leaving)
+	}},
+
+	{"elects a leader after one was lost that could reach only the voter it was removing", func(c *cluster) {
+		leader := c.found(4, calm)
+		survivors := c.members(leader)
+		c.isolate(leader, survivors[0])
+		c.strandRemoval(leader, survivors[0].id)
+		for _, m := range survivors {
+			m.stop()
+		}
+		c.network.heal()
+		for _, m := range survivors {
+			m.restart()
+		}
+		c.write()
+	}},
+
 	{"refuses invalid changes and ignores idle ones", func(c *cluster) {
 		leader := c.found(1, calm)
 		before := leader.machine.Position().Configuration
@@ -155,4 +189,16 @@ var membershipSpecs = []spec{
 		c.converge()
 		c.Expect(c.leader().machine.Position().Configuration.Voters).To(Equal([]consensus.ID{4, 5, 6}))
 	}},
+}
+
+// strandRemoval has a leader that cannot reach a majority begin to remove a
+// member, and stops it.
+func (c *cluster) strandRemoval(leader *member, id consensus.ID) {
+	c.referee.expectReconfiguration()
+	last := leader.log.Bounds().Last
+	removal := inBackground(func() error { return leader.Reconfigure(c.ctx, id, consensus.Absent) })
+	c.until("the removal is in the log", func() bool { return leader.log.Bounds().Last > last })
+	c.never("the removal ends", func() bool { return len(removal) > 0 })
+	leader.stop()
+	c.Expect(c.result(removal)).NotTo(Succeed())
 }

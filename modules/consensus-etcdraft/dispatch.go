@@ -1,6 +1,8 @@
 package etcdraft
 
 import (
+	"fmt"
+
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
@@ -118,7 +120,13 @@ func (n *node) observe(ready *raft.Ready) {
 	for _, state := range ready.ReadStates {
 		n.reads.confirm(state)
 	}
+	elected := now.leader == n.cfg.ID && !n.leads()
 	n.setLeadership(now)
+	if elected {
+		if err := n.inheritRemoval(); err != nil {
+			n.failLocked(fmt.Errorf("etcdraft: read the log: %w", err))
+		}
+	}
 }
 
 // needsWriter reports whether a request to the log that changes neither term

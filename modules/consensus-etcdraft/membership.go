@@ -78,6 +78,33 @@ func (n *node) Reconfigure(ctx context.Context, id consensus.ID, role consensus.
 	})
 }
 
+// inheritRemoval marks a new leader as leaving if an earlier term left its
+// removal in the log. Raft does not stand while a committed change is unapplied,
+// nor win before its earlier writes are made, so the stored, uncommitted entries
+// are all that need reading.
+func (n *node) inheritRemoval() error {
+	for next, last := n.hard.Commit+1, n.cfg.Log.Bounds().Last; next <= last; {
+		records, err := n.cfg.Log.Records(next, last+1, maxMessageBytes)
+		if err != nil {
+			return err
+		}
+		for _, r := range records {
+			if pb.EntryType(r.Kind) != pb.EntryConfChange {
+				continue
+			}
+			var step pb.ConfChange
+			if err := proto.Unmarshal(r.Data, &step); err != nil {
+				return fmt.Errorf("entry %d: %w", r.Index, err)
+			}
+			if step.GetType() == pb.ConfChangeRemoveNode && step.GetNodeId() == uint64(n.cfg.ID) {
+				n.leaving = true
+			}
+		}
+		next += consensus.Index(len(records))
+	}
+	return nil
+}
+
 // adopt makes raft use a configuration that the state machine has applied.
 func (n *node) adopt(c change) {
 	if n.leads() && c.result.Role(n.cfg.ID) == consensus.Absent {

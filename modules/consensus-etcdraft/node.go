@@ -59,8 +59,8 @@ type node struct {
 	sending map[consensus.ID]bool
 	reads   reads
 	// reconfiguring is set while this leader's change is unapplied, and leaving
-	// if that removes it. Its removal stays the last entry, so that a voter
-	// which holds that can succeed it.
+	// once its log holds its own removal. It then appends nothing more, so that
+	// a voter which holds what it commits can succeed it.
 	reconfiguring, leaving bool
 	// summons is a leader's request to stand, kept while raft may refuse it.
 	summons *pb.Message

@@ -17,6 +17,7 @@
 //     and starts the library afresh, which leaves no stale cache behind.
 //   - The node hands over the leadership itself, as the library's transfer can
 //     stay in progress for ever.
+//   - A voter that is being removed cannot block the election of another.
 //   - Heartbeats take the main loop like any request: the fast path races it.
 //
 // No call waits on one of the library's futures, which shutdown can abandon.

@@ -38,7 +38,10 @@ func (n *node) Reconfigure(ctx context.Context, id consensus.ID, role consensus.
 		if _, err := present.With(id, role); err != nil || present.Role(id) == role {
 			return err
 		}
-		n.reign.reconfiguring, n.reign.leaving, proposedIn = true, id == n.cfg.ID, n.leadership.Load()
+		n.reign.reconfiguring, n.reign.leaving, proposedIn = true, 0, n.leadership.Load()
+		if role == consensus.Absent {
+			n.reign.leaving = id
+		}
 		n.workers.Go(func() { n.requestRole(proposedIn, id, role) })
 		return errNotYet
 	})
@@ -51,7 +54,7 @@ func (n *node) requestRole(in *leadership, id consensus.ID, role consensus.Role)
 		switch {
 		case n.leadership.Load() != in:
 			return consensus.ErrLeadershipLost
-		case n.reign.leaving && n.reign.unapplied > 0: // The change could overtake them.
+		case n.reign.leaving == n.cfg.ID && n.reign.unapplied > 0: // The change could overtake them.
 			return errNotYet
 		}
 		return nil

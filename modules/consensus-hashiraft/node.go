@@ -26,9 +26,10 @@ type reign struct {
 	// round numbers the requests to confirm the leadership.
 	round                       uint64
 	reconfiguring, transferring bool
-	// leaving is set once the leader is to be removed. Its removal is the last
-	// entry, so that a voter which holds that can succeed it.
-	leaving bool
+	// leaving is the member that the newest change removes, if it removes one.
+	// A leader's own removal is its last entry, so that a voter which holds that
+	// can succeed it.
+	leaving consensus.ID
 }
 
 // follower is a leader's knowledge of another member.
@@ -215,7 +216,7 @@ func (n *node) Propose(command []byte) error {
 	}
 	err := n.locked(func() error {
 		switch r := &n.reign; {
-		case !n.leads() || r.transferring || r.leaving:
+		case !n.leads() || r.transferring || r.leaving == n.cfg.ID:
 			return consensus.ErrNotLeader
 		case r.unapplied >= maxUnapplied || r.unappliedBytes >= maxUnappliedBytes:
 			return consensus.ErrBusy

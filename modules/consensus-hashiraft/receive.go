@@ -99,6 +99,9 @@ func (n *node) answerVote(from consensus.ID, data []byte) (reply, error) {
 	if request.kind == kindSummonedVote {
 		n.expectHandover(consensus.Term(request.term))
 	}
+	if n.lacksOnlyRemoval(request) {
+		request.last++
+	}
 	e := n.engine.Load()
 	if request.kind != kindPreVote {
 		n.yield()

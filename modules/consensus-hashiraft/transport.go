@@ -54,11 +54,17 @@ func (t *transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, reques
 		// The entry was cut. A rejection sends the library on to a snapshot.
 		return nil
 	}
+	to := memberID(id)
+	if slices.ContainsFunc(request.Entries, isConfiguration) {
+		if err := t.n.awaitRemoval(t.ctx, to, consensus.Term(request.Term)); err != nil {
+			return err
+		}
+	}
 	part := appendRequest{term: request.Term, previous: request.PrevLogEntry, previousTerm: request.PrevLogTerm}
 	for rest := request.Entries; ; {
 		count := fitting(rest)
 		part.entries, rest = rest[:count], rest[count:]
-		answer, err := t.deliver(memberID(id), part)
+		answer, err := t.deliver(to, part)
 		if err != nil {
 			return err
 		}

@@ -112,8 +112,8 @@ type Node interface {
 	// machine has applied the change. Only the leader accepts it, one change
 	// at a time. A member goes from Absent to Learner to Voter, and from
 	// either to Absent; giving a member its present role does nothing, and
-	// what [Configuration.With] refuses is ErrInvalid. A leader that removes
-	// itself hands over to another voter.
+	// what [Configuration.With] refuses is ErrInvalid. A leader whose log
+	// holds its own removal takes no proposal, and hands over to another voter.
 	Reconfigure(ctx context.Context, id ID, role Role) error
 
 	// Transfer hands the leadership to a voter and returns nil once that
