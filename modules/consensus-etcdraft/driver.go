@@ -76,7 +76,10 @@ func (Driver) Start(cfg consensus.Config) (consensus.Node, error) {
 	n.commit.Store(uint64(n.hard.Commit))
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 
-	n.stopServing = cfg.Transport.Serve(consensus.Handler{Message: n.receive, Stream: n.receiveSnapshot})
+	n.stopServing = cfg.Transport.Serve(consensus.Handler{
+		Message: n.receive,
+		Stream:  consensus.ReceiveSnapshots(n.ctx, cfg, n.acceptSnapshot),
+	})
 	n.workers.Go(n.runWriter)
 	n.workers.Go(n.runApplier)
 	n.workers.Go(n.runTicker)

@@ -1,8 +1,6 @@
 package etcdraft
 
 import (
-	"context"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -60,59 +58,4 @@ func (n *node) seekLeader() {
 			}
 		})
 	}
-}
-
-// answerSummons repeats this term's request to stand, which raft ignores while
-// a change of configuration is unapplied.
-func (n *node) answerSummons() {
-	if n.summons != nil && consensus.Term(n.summons.GetTerm()) == n.hard.Term {
-		n.step(n.summons)
-	}
-}
-
-func (n *node) Transfer(ctx context.Context, to consensus.ID) error {
-	// Once this node has stepped down, only time shows that the election failed.
-	ctx, cancel := context.WithTimeout(ctx, 2*n.cfg.Election)
-	defer cancel()
-	var begunIn *leadership
-	err := n.await(ctx, func() error {
-		now := n.leadership.Load()
-		switch {
-		case now.leader == to && to != 0:
-			return nil
-		case begunIn == nil:
-			if err := n.beginTransfer(to); err != nil {
-				return err
-			}
-			begunIn = now
-		case now == begunIn && n.raft.BasicStatus().LeadTransferee != uint64(to):
-			return fmt.Errorf("etcdraft: member %v did not take over within %v", to, n.cfg.Election)
-		case now != begunIn && now.leader != 0:
-			return fmt.Errorf("%w, but not to member %v", consensus.ErrLeadershipLost, to)
-		}
-		return errNotYet
-	})
-	if err != nil && begunIn != nil {
-		n.run(func() {
-			// A transfer to the leader itself cancels the one in progress.
-			if n.leadership.Load() == begunIn && n.raft.BasicStatus().LeadTransferee == uint64(to) {
-				n.raft.TransferLeader(uint64(n.cfg.ID))
-			}
-		})
-	}
-	return err
-}
-
-func (n *node) beginTransfer(to consensus.ID) error {
-	switch {
-	case !n.leads():
-		return consensus.ErrNotLeader
-	case n.configuration.Role(to) != consensus.Voter:
-		return fmt.Errorf("%w: member %v is not a voter", consensus.ErrInvalid, to)
-	case n.raft.BasicStatus().LeadTransferee != 0:
-		return consensus.ErrBusy
-	}
-	n.raft.TransferLeader(uint64(to))
-	n.greet(to)
-	return nil
 }

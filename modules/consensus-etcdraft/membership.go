@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
-	"go.etcd.io/raft/v3/tracker"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/core/consensus"
@@ -113,16 +111,4 @@ func (n *node) adopt(c change) {
 	n.raft.ApplyConfChange(c.step)
 	n.configuration, n.reconfiguring = c.result, false
 	n.greet(consensus.ID(c.step.GetNodeId()))
-}
-
-// summonSuccessor asks the voter with the longest log to stand, so that a
-// leader's removal does not cost an election timeout.
-func (n *node) summonSuccessor() {
-	var successor, longest uint64
-	n.raft.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
-		if id != uint64(n.cfg.ID) && !progress.IsLearner && progress.Match >= longest {
-			successor, longest = id, progress.Match
-		}
-	})
-	n.send(&pb.Message{Type: pb.MsgTimeoutNow.Enum(), To: &successor, Term: new(uint64(n.hard.Term))}, false)
 }

@@ -2,7 +2,6 @@ package etcdraft
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -12,11 +11,6 @@ import (
 
 	"github.com/rungkv/rung/modules/core/consensus"
 )
-
-type leadership struct {
-	leader consensus.ID
-	term   consensus.Term
-}
 
 type node struct {
 	cfg consensus.Config
@@ -36,8 +30,6 @@ type node struct {
 
 	// machineMu keeps Apply and Install apart. It is never held with mu.
 	machineMu sync.Mutex
-	// receiving is set while a snapshot is on its way in.
-	receiving atomic.Bool
 
 	mu     sync.Mutex
 	raft   *raft.RawNode
@@ -101,76 +93,6 @@ func (n *node) run(input func()) {
 // step gives raft a message. Raft refuses only replies from members that it
 // does not know, which is as good as losing them.
 func (n *node) step(m *pb.Message) { _ = n.raft.Step(m) }
-
-// errNotYet makes await try again.
-var errNotYet = errors.New("etcdraft: not yet")
-
-// await repeats attempt, as an input of do, until it returns something other
-// than errNotYet.
-func (n *node) await(ctx context.Context, attempt func() error) error {
-	for {
-		var changed chan struct{}
-		err := n.do(func() error {
-			err := attempt()
-			if errors.Is(err, errNotYet) {
-				if n.changed == nil {
-					n.changed = make(chan struct{})
-				}
-				changed = n.changed
-			}
-			return err
-		})
-		if !errors.Is(err, errNotYet) {
-			return err
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-func (n *node) announceChange() {
-	if n.changed != nil {
-		close(n.changed)
-		n.changed = nil
-	}
-}
-
-func wake(worker chan<- struct{}) {
-	select {
-	case worker <- struct{}{}:
-	default:
-	}
-}
-
-func (n *node) leads() bool { return n.leadership.Load().leader == n.cfg.ID }
-
-// settled reports whether an entry of the present term has been applied. Until
-// then a leader knows neither the commit index nor the configuration.
-func (n *node) settled() bool { return n.appliedTerm == n.hard.Term }
-
-func (n *node) setLeadership(now leadership) {
-	if now == *n.leadership.Load() {
-		return
-	}
-	n.leadership.Store(new(now))
-	if now.leader != 0 && now.term >= n.handover {
-		n.handover = 0
-	}
-	n.reconfiguring, n.leaving = false, false
-	if n.ctx.Err() == nil {
-		n.reads.fail(consensus.ErrNotLeader)
-	}
-	n.announceChange()
-	n.cfg.OnLeader(now.leader, now.term)
-}
-
-func (n *node) Status() consensus.Status {
-	now := n.leadership.Load()
-	return consensus.Status{Leader: now.leader, Term: now.term, Commit: consensus.Index(n.commit.Load())}
-}
 
 func (n *node) Propose(command []byte) error {
 	if len(command) == 0 {

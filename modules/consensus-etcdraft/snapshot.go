@@ -1,9 +1,6 @@
 package etcdraft
 
 import (
-	"context"
-	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 
@@ -12,11 +9,6 @@ import (
 
 	"github.com/rungkv/rung/modules/core/consensus"
 )
-
-// A snapshot's stream carries the leader's term in eight bytes and then the
-// state machine's own stream. The follower answers with one byte once it has
-// dealt with the snapshot, and closes the stream without one if it cannot.
-const snapshotReceipt = 1
 
 // incoming is a snapshot that has been staged.
 type incoming struct {
@@ -34,7 +26,7 @@ func (n *node) startSnapshot(to consensus.ID, term consensus.Term) {
 	}
 	n.sending[to] = true
 	n.workers.Go(func() {
-		err := n.sendSnapshot(to, term)
+		_, err := consensus.SendSnapshot(n.ctx, n.cfg, to, term, n.leadsIn)
 		if err != nil && n.ctx.Err() == nil {
 			n.cfg.Logger.Warn("could not send a snapshot; will try again", "to", to, "error", err)
 		}
@@ -50,61 +42,13 @@ func (n *node) startSnapshot(to consensus.ID, term consensus.Term) {
 	})
 }
 
-func (n *node) sendSnapshot(to consensus.ID, term consensus.Term) (err error) {
-	stream, err := n.cfg.Transport.Stream(n.ctx, to)
-	if err != nil {
-		return err
-	}
-	closeStream := func() { _ = stream.Close() } // The receipt, not this, tells of success.
-	defer closeStream()
-	defer context.AfterFunc(n.ctx, closeStream)()
-
-	snapshot, err := n.cfg.Machine.Snapshot()
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, snapshot.Close()) }()
-	if n.Status().Term != term { // The state may hold what a later leader committed.
-		return consensus.ErrLeadershipLost
-	}
-	n.cfg.Logger.Info("sending a snapshot", "to", to, "index", snapshot.Position().Index)
-	if err = binary.Write(stream, binary.BigEndian, term); err == nil {
-		_, err = snapshot.WriteTo(stream)
-	}
-	if err != nil {
-		return err
-	}
-	if _, err := io.ReadFull(stream, make([]byte, 1)); err != nil {
-		return fmt.Errorf("no receipt: %w", err)
-	}
-	return nil
-}
-
-func (n *node) receiveSnapshot(from consensus.ID, stream io.ReadWriter) {
-	if !n.receiving.CompareAndSwap(false, true) {
-		return
-	}
-	err := n.acceptSnapshot(from, stream)
-	n.receiving.Store(false)
-	if err == nil {
-		_, err = stream.Write([]byte{snapshotReceipt})
-	}
-	if err != nil && n.ctx.Err() == nil {
-		n.cfg.Logger.Warn("could not receive a snapshot", "from", from, "error", err)
-	}
-}
-
 // acceptSnapshot stages a snapshot, offers it to raft, and waits until it is
 // installed if raft wants it.
-func (n *node) acceptSnapshot(from consensus.ID, stream io.Reader) error {
-	var term consensus.Term
-	if err := binary.Read(stream, binary.BigEndian, &term); err != nil {
-		return err
-	}
+func (n *node) acceptSnapshot(from consensus.ID, term consensus.Term, state io.Reader) error {
 	if term == 0 || term < n.Status().Term {
 		return fmt.Errorf("its term %d is over", term)
 	}
-	staged, err := n.cfg.Machine.Stage(stream)
+	staged, err := n.cfg.Machine.Stage(state)
 	if err != nil {
 		return err
 	}

@@ -69,7 +69,7 @@ func (Driver) Start(cfg consensus.Config) (consensus.Node, error) {
 	n.stopServing = cfg.Transport.Serve(consensus.Handler{
 		Message: n.receiveMessage,
 		Call:    n.receiveCall,
-		Stream:  n.receiveSnapshot,
+		Stream:  consensus.ReceiveSnapshots(n.ctx, cfg, n.acceptSnapshot),
 	})
 	n.workers.Go(n.runSyncer)
 	n.workers.Go(n.supervise)

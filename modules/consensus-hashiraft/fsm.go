@@ -12,6 +12,10 @@ import (
 
 var errNoSnapshots = errors.New("hashiraft: the library neither takes nor installs snapshots")
 
+// noResponses answers a batch, which MaxAppendEntries bounds. The library only
+// reads it.
+var noResponses [maxUnapplied]any
+
 // fsm passes committed entries to the state machine. It never sees the no-op
 // that opens a term, so each leader follows that with an empty command.
 type fsm struct {
@@ -33,7 +37,7 @@ func (f fsm) ApplyBatch(batch []*raft.Log) []any {
 			_ = f.n.fail(fmt.Errorf("apply: %w", err))
 		}
 	}
-	return make([]any, len(batch))
+	return noResponses[:len(batch)]
 }
 
 func (n *node) apply(batch []*raft.Log) error {

@@ -2,6 +2,7 @@ package hashiraft
 
 import (
 	"context"
+	"strconv"
 
 	"github.com/hashicorp/raft"
 
@@ -9,7 +10,7 @@ import (
 )
 
 func header(from consensus.ID) raft.RPCHeader {
-	name := []byte(serverID(from))
+	name := strconv.AppendUint(make([]byte, 0, 16), uint64(from), 16) // As serverID gives it.
 	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: name, Addr: name}
 }
 

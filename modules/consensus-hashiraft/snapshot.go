@@ -1,8 +1,6 @@
 package hashiraft
 
 import (
-	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -11,11 +9,6 @@ import (
 
 	"github.com/rungkv/rung/modules/core/consensus"
 )
-
-// A snapshot's stream carries the leader's term in eight bytes and then the
-// state machine's own stream. The follower answers with one byte once it holds
-// all that the snapshot does, and closes the stream without one if it cannot.
-const snapshotReceipt = 1
 
 // snapshotStore shows the library one snapshot: the state machine as it is.
 // The library starts from its position, and asks for it to be sent.
@@ -65,14 +58,14 @@ func (t *transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, requ
 		if f == nil {
 			return errRemoved
 		}
-		sent, err := n.sendSnapshot(t.ctx, to, consensus.Term(request.Term))
+		sent, err := consensus.SendSnapshot(t.ctx, n.cfg, to, consensus.Term(request.Term), n.leadsIn)
 		if err == nil {
 			// The library resumes after the index in its description, which
 			// may be long out of date.
 			if asked, ok := data.(ticket); ok {
-				asked.meta.Index = uint64(sent)
+				asked.meta.Index = uint64(sent.Index)
 			}
-			n.acknowledge(to, f, sent, 0)
+			n.acknowledge(to, f, sent.Index, 0)
 			response.Term, response.Success = request.Term, true
 			return nil
 		}
@@ -86,61 +79,11 @@ func (t *transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, requ
 	}
 }
 
-// sendSnapshot sends the present state, and returns its index.
-func (n *node) sendSnapshot(ctx context.Context, to consensus.ID, term consensus.Term) (_ consensus.Index, err error) {
-	stream, err := n.cfg.Transport.Stream(ctx, to)
-	if err != nil {
-		return 0, err
-	}
-	closeStream := func() { _ = stream.Close() } // The receipt, not this, tells of success.
-	defer closeStream()
-	defer context.AfterFunc(ctx, closeStream)()
-
-	snapshot, err := n.cfg.Machine.Snapshot()
-	if err != nil {
-		return 0, err
-	}
-	defer func() { err = errors.Join(err, snapshot.Close()) }()
-	if !n.leadsIn(term) { // The state may hold what a later leader committed.
-		return 0, consensus.ErrLeadershipLost
-	}
-	index := snapshot.Position().Index
-	n.cfg.Logger.Info("sending a snapshot", "to", to, "index", index)
-	if err = binary.Write(stream, binary.BigEndian, term); err == nil {
-		_, err = snapshot.WriteTo(stream)
-	}
-	if err != nil {
-		return 0, err
-	}
-	if _, err := io.ReadFull(stream, make([]byte, 1)); err != nil {
-		return 0, fmt.Errorf("no receipt: %w", err)
-	}
-	return index, nil
-}
-
-func (n *node) receiveSnapshot(from consensus.ID, stream io.ReadWriter) {
-	if !n.receiving.CompareAndSwap(false, true) {
-		return
-	}
-	err := n.acceptSnapshot(from, stream)
-	n.receiving.Store(false)
-	if err == nil {
-		_, err = stream.Write([]byte{snapshotReceipt})
-	}
-	if err != nil && n.ctx.Err() == nil {
-		n.cfg.Logger.Warn("could not receive a snapshot", "from", from, "error", err)
-	}
-}
-
-func (n *node) acceptSnapshot(from consensus.ID, stream io.Reader) error {
-	var term uint64
-	if err := binary.Read(stream, binary.BigEndian, &term); err != nil {
-		return err
-	}
+func (n *node) acceptSnapshot(from consensus.ID, term consensus.Term, state io.Reader) error {
 	if err := n.follow(from, term); err != nil {
 		return err
 	}
-	staged, err := n.cfg.Machine.Stage(stream)
+	staged, err := n.cfg.Machine.Stage(state)
 	if err != nil {
 		return err
 	}
@@ -151,8 +94,8 @@ func (n *node) acceptSnapshot(from consensus.ID, stream io.Reader) error {
 }
 
 // follow gives the library a leader's heartbeat, and fails if its term is over.
-func (n *node) follow(leader consensus.ID, term uint64) error {
-	answer, err := n.engine.Load().ask(&raft.AppendEntriesRequest{RPCHeader: header(leader), Term: term})
+func (n *node) follow(leader consensus.ID, term consensus.Term) error {
+	answer, err := n.engine.Load().ask(&raft.AppendEntriesRequest{RPCHeader: header(leader), Term: uint64(term)})
 	if err == nil && !answer.ok {
 		return fmt.Errorf("its term %d is over", term)
 	}
