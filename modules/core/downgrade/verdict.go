@@ -20,7 +20,7 @@ type Survey struct {
 
 // Finding is what is known of one member.
 type Finding struct {
-	ID   consensus.ID `json:"id,string"`
+	ID   consensus.ID `json:"-"`
 	Name string       `json:"name"`
 	// Empty marks a member that was added and has not fetched any data.
 	Empty     bool `json:"empty,omitempty"`
@@ -46,7 +46,7 @@ const (
 
 // Blocker is a reason not to go ahead.
 type Blocker struct {
-	Member consensus.ID `json:"member,string"`
+	Member consensus.ID `json:"-"`
 	Cause  Cause        `json:"cause"`
 	// Message says what is wrong and what to do about it.
 	Message string `json:"message"`
