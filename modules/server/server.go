@@ -3,7 +3,18 @@
 //
 // It links no engine. A program passes the plug-ins that it wants to [Main],
 // which is the whole rung command, or to [Start], which runs a member inside
-// the program.
+// the program:
+//
+//	member, err := server.Start(ctx, server.Config{
+//		Engines: server.Engines{
+//			Backends:  []backend.Driver{pebble.Driver{}},
+//			Consensus: []consensus.Driver{etcdraft.Driver{}},
+//		},
+//		Flags: []string{"--data-dir=data"},
+//	})
+//
+// The runnable form of this needs engines, so it is in cmd/rung/example_test.go.
+// [Config] and [Engines] may gain fields: write their literals with field names.
 package server
 
 import (

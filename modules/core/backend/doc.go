@@ -27,4 +27,13 @@
 //
 // Any error other than [ErrKeySize] means that the storage has failed; the
 // caller stops using the backend.
+//
+// # Compatibility
+//
+// No interface here gains a method. A later ability is a further interface,
+// which the caller looks for with a type assertion and can do without. Structs
+// may gain fields, so write their literals with field names. An engine may
+// ignore a field of [Options] that is newer than it.
+//
+// The module conformance/example is a whole engine, with an example of its use.
 package backend

@@ -4,7 +4,8 @@
 // durable [Log], a [Transport] to the other members and the [StateMachine].
 // It also forwards proposals and read barriers to the leader, repeats the
 // proposals whose fate is unknown, and decides when to cut the log. A plug-in
-// supplies only a [Node]: elections, replication and commitment.
+// supplies only a [Node]: elections, replication and commitment. It may leave
+// the exchange of snapshots to [SendSnapshot] and [ReceiveSnapshots].
 //
 // # Starting
 //
@@ -36,4 +37,11 @@
 //   - [Node.Compact] is never asked to cut past the durable position.
 //   - An [ID] is never used again after its member is removed or loses its
 //     data.
+//
+// # Compatibility
+//
+// No interface here gains a method. A later ability is a further interface,
+// which the other side looks for with a type assertion and can do without.
+// Structs may gain fields whose zero value keeps today's behaviour, so write
+// their literals with field names.
 package consensus
