@@ -122,7 +122,7 @@ func (c *Cluster) AwaitVersions(ctx context.Context, want Versions) error {
 func (c *Cluster) awake() []*Member {
 	var awake []*Member
 	for _, m := range c.Running() {
-		if !m.Paused() {
+		if !m.frozen() {
 			awake = append(awake, m)
 		}
 	}

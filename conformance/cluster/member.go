@@ -177,8 +177,8 @@ func (m *Member) setPaused(paused bool, signal syscall.Signal) {
 	}
 }
 
-// Paused reports whether the member is running and frozen.
-func (m *Member) Paused() bool {
+// frozen reports whether the member is running and paused.
+func (m *Member) frozen() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.paused && !m.process.Exited()

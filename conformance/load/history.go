@@ -51,8 +51,8 @@ type Operation struct {
 	Revision int64 `json:",omitempty"`
 }
 
-// Latency returns how long the client waited.
-func (o Operation) Latency() time.Duration { return o.Return - o.Call }
+// latency returns how long the client waited.
+func (o Operation) latency() time.Duration { return o.Return - o.Call }
 
 // Wrote reports whether the operation is known to have made a new revision.
 func (o Operation) Wrote() bool {
@@ -74,7 +74,7 @@ func (o Operation) String() string {
 	if o.Value != "" {
 		text += fmt.Sprintf(" = %.24q", o.Value)
 	}
-	text += fmt.Sprintf(" at %v for %v: %s", o.Call.Round(time.Microsecond), o.Latency().Round(time.Microsecond), o.Outcome)
+	text += fmt.Sprintf(" at %v for %v: %s", o.Call.Round(time.Microsecond), o.latency().Round(time.Microsecond), o.Outcome)
 	if o.Outcome != Acknowledged {
 		return text + ": " + o.Error
 	}
@@ -135,7 +135,7 @@ func (h *History) Summary() Summary {
 	var s Summary
 	latencies := make([]time.Duration, len(h.Operations))
 	for i, op := range h.Operations {
-		latencies[i] = op.Latency()
+		latencies[i] = op.latency()
 		s.count(op)
 	}
 	if n := len(latencies); n > 0 {

@@ -14,7 +14,7 @@ import (
 	"github.com/onsi/gomega"
 
 	"github.com/rungkv/rung/conformance/cluster"
-	"github.com/rungkv/rung/conformance/report"
+	"github.com/rungkv/rung/conformance/internal/report"
 	"github.com/rungkv/rung/conformance/scenarios"
 )
 

@@ -9,8 +9,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/rungkv/rung/conformance/cluster"
-	"github.com/rungkv/rung/conformance/disk"
-	"github.com/rungkv/rung/conformance/faults"
+	"github.com/rungkv/rung/conformance/internal/disk"
+	"github.com/rungkv/rung/conformance/internal/faults"
 	"github.com/rungkv/rung/conformance/load"
 )
 

@@ -7,8 +7,8 @@ import (
 	"github.com/onsi/ginkgo/v2"
 
 	"github.com/rungkv/rung/conformance/cluster"
-	"github.com/rungkv/rung/conformance/disk"
-	"github.com/rungkv/rung/conformance/faults"
+	"github.com/rungkv/rung/conformance/internal/disk"
+	"github.com/rungkv/rung/conformance/internal/faults"
 )
 
 // Plans labels the random fault plans of [Subject.Seeds].

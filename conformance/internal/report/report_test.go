@@ -9,7 +9,7 @@ import (
 
 	"github.com/onsi/ginkgo/v2/types"
 
-	"github.com/rungkv/rung/conformance/report"
+	"github.com/rungkv/rung/conformance/internal/report"
 )
 
 func TestWrite(t *testing.T) {

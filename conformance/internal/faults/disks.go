@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/conformance/cluster"
-	"github.com/rungkv/rung/conformance/disk"
+	"github.com/rungkv/rung/conformance/internal/disk"
 )
 
 // Disks holds a simulated disk for each member of a cluster.
