@@ -1,6 +1,7 @@
 package version
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -46,16 +47,13 @@ func MustParse(text string) Version {
 	return v
 }
 
-// Semver returns v as go-semver has it.
-func (v Version) Semver() semver.Version {
-	return semver.Version{Major: v.major, Minor: v.minor, Patch: v.patch}
-}
-
 // IsZero reports whether v is none.
 func (v Version) IsZero() bool { return v == Version{} }
 
 // Compare returns -1, 0 or 1 as v is below, equal to or above other.
-func (v Version) Compare(other Version) int { return v.Semver().Compare(other.Semver()) }
+func (v Version) Compare(other Version) int {
+	return cmp.Or(cmp.Compare(v.major, other.major), cmp.Compare(v.minor, other.minor), cmp.Compare(v.patch, other.patch))
+}
 
 // Less reports whether v is below other.
 func (v Version) Less(other Version) bool { return v.Compare(other) < 0 }
@@ -65,7 +63,7 @@ func (v Version) String() string {
 	if v.IsZero() {
 		return ""
 	}
-	return v.Semver().String()
+	return semver.Version{Major: v.major, Minor: v.minor, Patch: v.patch}.String()
 }
 
 // Series gives "3.6", or nothing for none.
