@@ -56,9 +56,15 @@ func chores(ctx context.Context, r *rig) error {
 	if err := r.beside(ctx, "Compaction", r.compact); err != nil {
 		return err
 	}
-	if err := r.beside(ctx, "Downgrade to 3.6", r.downgrade); err != nil {
+	if err := r.sendSnapshot(ctx); err != nil {
 		return err
 	}
+	// Last, because etcd takes no new member during a downgrade.
+	return r.beside(ctx, "Downgrade to 3.6", r.downgrade)
+}
+
+// sendSnapshot adds a learner, and removes it once it has caught up.
+func (r *rig) sendSnapshot(ctx context.Context) error {
 	// etcd sends a snapshot only once its log has been cut, and accepts a member
 	// only after five seconds of health.
 	for _, m := range r.Members() {
@@ -74,7 +80,10 @@ func chores(ctx context.Context, r *rig) error {
 	if err != nil {
 		return err
 	}
-	return r.beside(ctx, "Snapshot transfer", joiner.Restart)
+	if err := r.beside(ctx, "Snapshot transfer", joiner.Restart); err != nil {
+		return err
+	}
+	return r.Remove(ctx, joiner)
 }
 
 func (r *rig) backUp(ctx context.Context) error {
