@@ -68,13 +68,14 @@ func (c *cache) offer(h *head, generation uint64) {
 	}
 }
 
-// update takes in a batch's changes and returns the new generation. A key's
-// first change is left out, so that a bulk load displaces nothing.
+// update takes in a batch's changes and returns the new generation. Of the keys
+// that one transaction creates it takes at most the first, so that a bulk load
+// displaces little.
 func (c *cache) update(changed map[string]*head) uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for key, h := range changed {
-		if h.depth > 1 {
+		if h.depth > 1 || h.stored() && h.at.sub == 0 {
 			c.put(key, h)
 		} else {
 			c.remove(key)

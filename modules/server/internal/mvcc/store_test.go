@@ -226,6 +226,7 @@ func TestDamagedRowsAreErrors(t *testing.T) {
 		f := newFixture(t)
 		f.load(3)
 		f.rewrite(func(b backend.Batch) { check(t, damage(b)) })
+		check(t, f.Load(f.backend)) // empties the cache
 		if _, err := f.Range(t.Context(), &pb.RangeRequest{Key: []byte("k"), RangeEnd: []byte("l"), Limit: 1}); !errors.Is(err, ErrCorrupt) {
 			t.Errorf("%s: %v", name, err)
 		}

@@ -15,7 +15,7 @@ type Options struct {
 	// Compress allows new values to be stored compressed.
 	Compress bool
 	// Unanswered says that nobody waits for the response, which may then be
-	// incomplete. The command's effects and refusals are the same.
+	// incomplete or nil. The command's effects and refusals are the same.
 	Unanswered bool
 	// LeaseExists reports whether a key may be attached to a lease. If it is
 	// nil, no lease exists.
@@ -180,6 +180,9 @@ func (w *Writer) put(req *pb.PutRequest, opts Options) (*pb.PutResponse, error) 
 	it.size = len(it.value)
 	if err := w.change(old, it, opts.Compress); err != nil {
 		return nil, err
+	}
+	if opts.Unanswered {
+		return nil, nil
 	}
 	resp := &pb.PutResponse{Header: w.header()}
 	if wantPrev && old.live() {
