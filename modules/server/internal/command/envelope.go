@@ -76,17 +76,3 @@ func Open(e *recordpb.Envelope, binary version.Version) (*recordpb.Command, erro
 	}
 	return c, nil
 }
-
-// Pack encodes a proposal as the content of a log entry.
-func Pack(p *recordpb.Proposal) ([]byte, error) {
-	return proto.Marshal(&recordpb.Entry{Proposals: []*recordpb.Proposal{p}})
-}
-
-// Unpack decodes the content of a log entry, leaving its envelopes sealed.
-func Unpack(entry []byte) ([]*recordpb.Proposal, error) {
-	var decoded recordpb.Entry
-	if err := proto.Unmarshal(entry, &decoded); err != nil {
-		return nil, fmt.Errorf("cannot decode a log entry: %w", err)
-	}
-	return decoded.Proposals, nil
-}

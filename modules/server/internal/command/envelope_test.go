@@ -37,15 +37,39 @@ func TestOnlyAReleaseThatKnowsACommandTakesIt(t *testing.T) {
 	}
 }
 
+func TestUnpackKnowsEveryField(t *testing.T) {
+	for message, known := range map[proto.Message]int{new(recordpb.Entry): 1, new(recordpb.Proposal): 4, new(recordpb.Envelope): 3} {
+		if d := message.ProtoReflect().Descriptor(); d.Fields().Len() != known {
+			t.Errorf("%s has %d fields, and Unpack reads %d", d.Name(), d.Fields().Len(), known)
+		}
+	}
+}
+
+func TestACutEntryIsAnError(t *testing.T) {
+	envelope, _ := Seal(put)
+	entry, _ := Pack(&recordpb.Proposal{Member: 1, Envelopes: []*recordpb.Envelope{envelope}})
+	for size := 1; size < len(entry); size++ {
+		if proposals, err := Unpack(entry[:size]); err == nil {
+			t.Errorf("%d of %d bytes gave %v", size, len(entry), proposals)
+		}
+	}
+}
+
 func FuzzEntry(f *testing.F) {
 	for _, c := range []*recordpb.Command{put, checkpoint} {
 		envelope, _ := Seal(c)
-		entry, _ := Pack(&recordpb.Proposal{Envelopes: []*recordpb.Envelope{envelope}})
+		envelope.Sequence = 4
+		entry, _ := Pack(&recordpb.Proposal{Member: 1, Boot: 2, Floor: 3, Envelopes: []*recordpb.Envelope{envelope}})
 		f.Add(entry)
 	}
 	oldest := version.MustParse("3.4")
 	f.Fuzz(func(t *testing.T, entry []byte) {
-		proposals, _ := Unpack(entry)
+		proposals, err := Unpack(entry)
+		var want recordpb.Entry
+		if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(entry, &want) == nil &&
+			(err != nil || !proto.Equal(&want, &recordpb.Entry{Proposals: proposals})) {
+			t.Fatalf("unpacked %v as %v: %v", &want, proposals, err)
+		}
 		for _, p := range proposals {
 			for _, envelope := range p.Envelopes {
 				if c, err := Open(envelope, oldest); err == nil && Needs(c) != oldest {
