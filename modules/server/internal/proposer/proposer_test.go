@@ -130,11 +130,11 @@ func TestACommandThatNoPeerCouldReceiveIsRefused(t *testing.T) {
 	})
 }
 
-func TestCommandsShareAnEntryWhileTheWindowIsFull(t *testing.T) {
+func TestCommandsShareAnEntryWhileOthersAreInFlight(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, leadership, w := start(t)
 		leadership.OnLeader(self, 1)
-		for i := range uint64(window) {
+		for i := range uint64(2) {
 			put(t.Context(), p)
 			w.expect(sent{self, 1, []uint64{i + 1}})
 		}
@@ -146,7 +146,14 @@ func TestCommandsShareAnEntryWhileTheWindowIsFull(t *testing.T) {
 		w.expect()
 
 		p.Resolve([]Outcome{{Sequence: 1}})
-		w.expect(sent{self, 2, []uint64{window + 1, window + 3}})
+		w.expect(sent{self, 2, []uint64{3, 5}})
+
+		// One command is too few to follow two.
+		p.Resolve([]Outcome{{Sequence: 2}})
+		put(t.Context(), p)
+		w.expect()
+		p.Resolve([]Outcome{{Sequence: 3}})
+		w.expect(sent{self, 5, []uint64{6}})
 	})
 }
 

@@ -23,10 +23,8 @@ const (
 	// fits in none would stay in the leader's log and block all that follow.
 	maxCommandBytes = consensus.MaxMessageSize / 2
 
-	// window is how many entries may be in flight before commands wait to share
-	// the next one. Full entries gain nothing by waiting, and go up to
-	// fullWindow.
-	window     = 2
+	// fullWindow is how many entries may be in flight when they are full, and so
+	// gain nothing by waiting.
 	fullWindow = 8
 )
 
@@ -136,9 +134,16 @@ func (q *queue) next(now time.Time) []*recordpb.Envelope {
 	return envelopes
 }
 
+// worthSending reports whether the unsent commands should go without waiting for
+// more. A second entry overlaps the first only if it is at least as large: a few
+// commands would cost every member a sync and a commit of their own.
+func (q *queue) worthSending() bool {
+	return len(q.flights) == 0 || len(q.flights) == 1 && len(q.unsent) >= q.flights[0].unresolved
+}
+
 // mayBoard is false only if board would certainly return nil.
 func (q *queue) mayBoard() bool {
-	return len(q.unsent) > 0 && (len(q.flights) < window || len(q.flights) < fullWindow && q.pendingBytes >= maxEntryBytes)
+	return len(q.unsent) > 0 && (q.worthSending() || len(q.flights) < fullWindow && q.pendingBytes >= maxEntryBytes)
 }
 
 // board moves unsent commands into a new flight, if the window allows one.
@@ -151,7 +156,7 @@ func (q *queue) board() *flight {
 	for ; count < len(q.unsent) && size < maxEntryBytes; count++ {
 		size += len(q.unsent[count].envelope.Command)
 	}
-	if count == 0 || len(q.flights) >= window && size < maxEntryBytes {
+	if count == 0 || !q.worthSending() && size < maxEntryBytes {
 		return nil
 	}
 	f := &flight{requests: slices.Clone(q.unsent[:count]), unresolved: count}
