@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -54,6 +55,18 @@ func (w *wire) Write(p []byte) (written int, err error) {
 		}
 	}
 	return written, nil
+}
+
+// writeNow leaves a full socket, a failure and TLS to Write.
+func (w *wire) writeNow(p []byte) (written int) {
+	socket, plain := w.conn.(syscall.Conn)
+	if !plain {
+		return 0
+	}
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { written, _ = syscall.Write(int(fd), p) })
+	}
+	return max(written, 0)
 }
 
 func (w *wire) Close() error { return w.conn.Close() }
