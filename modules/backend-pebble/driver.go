@@ -85,8 +85,10 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	for level := range o.Levels {
 		o.Levels[level] = pebble.LevelOptions{
 			// The server compresses the values that gain from it.
-			Compression:    func() *sstable.CompressionProfile { return sstable.NoCompression },
-			FilterPolicy:   bloom.FilterPolicy(10),
+			Compression:  func() *sstable.CompressionProfile { return sstable.NoCompression },
+			FilterPolicy: bloom.FilterPolicy(10),
+			// Each block costs a system call to write, and another to read.
+			BlockSize:      16 << 10,
 			IndexBlockSize: 32 << 10,
 		}
 		o.TargetFileSizes[level] = memtableSize
