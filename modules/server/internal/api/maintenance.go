@@ -143,7 +143,7 @@ func (s *Maintenance) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_Snap
 		_ = view.Close() // nothing was read
 		return err
 	}
-	file, err := backup.Save(ctx, view, s.Dir.ScratchPath())
+	file, err := backup.Save(ctx, s.Machine.Pacer().View(view), s.Dir.ScratchPath())
 	_ = view.Close() // a failure to read has been reported by Save
 	if err != nil {
 		return err

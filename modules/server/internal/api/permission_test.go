@@ -26,7 +26,12 @@ type lagging struct {
 
 func newLagging(t *testing.T) (*lagging, *auth.Guard) {
 	l := &lagging{Member: statetest.Found(t, release.Version())}
-	l.Apply(statetest.Put("k", "v"))
+	// The second key stays out of the cache, so a read of it consults its context.
+	var puts ops
+	for _, key := range []string{"j", "k"} {
+		puts = append(puts, &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: statetest.Put(key, "v").GetPut()}})
+	}
+	l.Apply(&recordpb.Command{Op: &recordpb.Command_Txn{Txn: &pb.TxnRequest{Success: puts}}})
 	return l, auth.NewGuard(auth.GuardConfig{Store: l.Auth, Barrier: l})
 }
 

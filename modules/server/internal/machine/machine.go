@@ -15,7 +15,9 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/datadir"
 	"github.com/rungkv/rung/modules/server/internal/migration"
 	"github.com/rungkv/rung/modules/server/internal/mvcc"
+	"github.com/rungkv/rung/modules/server/internal/pace"
 	"github.com/rungkv/rung/modules/server/internal/proposer"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // closeGrace is how long Close waits for the last reader.
@@ -50,8 +52,8 @@ type Machine struct {
 	shipping shipping
 	// retiring counts the replaced backends that still have readers.
 	retiring sync.WaitGroup
-	// reconfigured has room for the news that Raft's configuration has changed.
-	reconfigured chan struct{}
+	// reconfigured is raised when Raft's configuration has changed.
+	reconfigured wake.Signal
 
 	// writing orders every write, and guards the fields below.
 	writing  sync.Mutex
@@ -64,7 +66,7 @@ type Machine struct {
 
 // Open loads the directory's live state into the parts.
 func Open(cfg Config) (*Machine, error) {
-	m := &Machine{cfg: cfg, reconfigured: make(chan struct{}, 1)}
+	m := &Machine{cfg: cfg, reconfigured: wake.NewSignal()}
 	opened, err := cfg.Driver.Open(cfg.Dir.Live().Path(), backend.Options{Logger: cfg.Logger})
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the %s backend in %s: %w", cfg.Driver.Name(), cfg.Dir.Path(), err)
@@ -98,10 +100,7 @@ func (m *Machine) moveTo(at consensus.Position) {
 	before := m.cursor.get()
 	m.cursor.set(at)
 	if at.Configuration.Index != before.Configuration.Index {
-		select {
-		case m.reconfigured <- struct{}{}:
-		default:
-		}
+		m.reconfigured.Raise()
 	}
 }
 
@@ -207,6 +206,9 @@ func (m *Machine) View() (view backend.View, err error) {
 	})
 	return view, err
 }
+
+// Pacer starts to pace a piece of background work.
+func (m *Machine) Pacer() *pace.Pacer { return pace.New(m.cfg.Parts.Keys.Busy) }
 
 // Sync makes durable all that the parts have shown so far, and returns a
 // durable position.

@@ -36,7 +36,7 @@ func (m *Machine) Snapshot() (consensus.Snapshot, error) {
 	if err != nil {
 		return nil, errors.Join(err, view.Close())
 	}
-	return &capture{view: view, at: at, shipped: m.shipping.begin(at.Index)}, nil
+	return &capture{view: m.Pacer().View(view), at: at, shipped: m.shipping.begin(at.Index)}, nil
 }
 
 // Shipping returns the lowest index of a snapshot that is being sent, or has

@@ -3,7 +3,6 @@ package migration
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
@@ -11,15 +10,12 @@ import (
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/datadir"
 	"github.com/rungkv/rung/modules/server/internal/failpoint"
+	"github.com/rungkv/rung/modules/server/internal/pace"
 	"github.com/rungkv/rung/modules/server/internal/transact"
-	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // A batch holds the write lock for about as long as a large transaction.
-var onlineLimit = schema.Volume{Rows: 512, Bytes: 512 << 10}
-
-// maxPause keeps a slow disk or a busy lock from stretching the pauses too.
-const maxPause = 20 * time.Millisecond
+var onlineLimit = schema.Volume{Rows: 128, Bytes: 128 << 10}
 
 // Host is the running state machine.
 type Host interface {
@@ -29,6 +25,8 @@ type Host interface {
 	Update(func(backend.Batch) error) error
 	// Sync makes the committed state durable.
 	Sync() (consensus.Position, error)
+	// Pacer starts to pace a piece of background work.
+	Pacer() *pace.Pacer
 }
 
 // Runner migrates a member's data while it serves.
@@ -73,9 +71,10 @@ func (r *Runner) Run(ctx context.Context, from, to version.Version, attempt uint
 	r.report(schema.Progress{Steps: len(plan.Steps)})
 	defer r.report(schema.Progress{})
 
+	pacer := r.host.Pacer()
 	var p schema.Progress
 	err = transact.Read(r.host, func(view backend.View) (err error) {
-		p, err = run.Survey(ctx, view)
+		p, err = run.Survey(ctx, pacer.View(view))
 		return err
 	})
 	if err != nil {
@@ -83,7 +82,6 @@ func (r *Runner) Run(ctx context.Context, from, to version.Version, attempt uint
 	}
 	r.report(p)
 	for total := p.Total; !p.Done(); {
-		began := time.Now()
 		err := r.host.Update(func(b backend.Batch) (err error) {
 			p, err = run.Advance(b)
 			return err
@@ -94,8 +92,8 @@ func (r *Runner) Run(ctx context.Context, from, to version.Version, attempt uint
 		p.Total = max(total, p.Scanned)
 		r.report(p)
 		failpoint.Reach("migration-batch")
-		// Requests get the lock for at least half of the time.
-		if err := wake.Sleep(ctx, min(time.Since(began), maxPause)); err != nil {
+		pacer.Step()
+		if err := ctx.Err(); err != nil {
 			return err
 		}
 	}

@@ -4,17 +4,17 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/rungkv/rung/modules/server/internal/failpoint"
 	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/pace"
 )
 
 // One batch of physical compaction examines no more than this.
 const (
-	sweepRows     = 512
+	sweepRows     = 128
 	sweepKeyBytes = 1 << 20
 )
 
@@ -86,8 +86,8 @@ type garbage struct {
 }
 
 func (s *sweep) run(ctx context.Context, hashing func() bool) error {
+	pacer := pace.New(s.store.Busy)
 	for s.next.revision <= s.target {
-		started := time.Now()
 		found, err := s.collect(ctx)
 		if err != nil {
 			return err
@@ -96,11 +96,9 @@ func (s *sweep) run(ctx context.Context, hashing func() bool) error {
 			return err
 		}
 		failpoint.Reach("compaction-batch")
-		// Leave at least half of the time to clients.
-		select {
-		case <-time.After(time.Since(started)):
-		case <-ctx.Done():
-			return ctx.Err()
+		pacer.Step()
+		if err := ctx.Err(); err != nil {
+			return err
 		}
 	}
 	return s.finish(ctx, hashing)
@@ -207,7 +205,7 @@ func (s *sweep) finish(ctx context.Context, hashing func() bool) error {
 		// A later compaction may be ordered, but it has removed nothing yet.
 		completed := v.state
 		completed.CompactRevision, completed.swept = s.target, s.target
-		sum, err = hashHistory(ctx, v.src, completed, s.target)
+		sum, err = hashHistory(ctx, pace.New(s.store.Busy).View(v.open), completed, s.target)
 		v.release()
 		if err != nil {
 			return err

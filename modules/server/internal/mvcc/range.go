@@ -9,8 +9,6 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 )
 
 // Range answers req from the newest published state. The response's bytes are
@@ -182,14 +180,10 @@ const streamChunkBytes = 1 << 20
 
 // RangeStream answers req in chunks, all at one revision. Only the last chunk
 // has Header, More and Count. No view is held while send runs, so a stream
-// that falls behind a compaction fails as compacted.
+// that falls behind a compaction fails as compacted. The caller refuses a
+// request that sorts or filters.
 func (s *Store) RangeStream(ctx context.Context, req *pb.RangeRequest, send func(*pb.RangeResponse) error) error {
-	switch {
-	case req.SortOrder != pb.RangeRequest_NONE && (req.SortOrder != pb.RangeRequest_ASCEND || req.SortTarget != pb.RangeRequest_KEY):
-		return status.Error(codes.Unimplemented, "RangeStream does not support custom sort orders")
-	case hasFilters(req):
-		return status.Error(codes.Unimplemented, "RangeStream does not support revision filters")
-	case req.CountOnly || len(req.RangeEnd) == 0:
+	if req.CountOnly || len(req.RangeEnd) == 0 {
 		resp, err := s.Range(ctx, req)
 		if err != nil {
 			return err

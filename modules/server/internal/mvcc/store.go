@@ -3,17 +3,24 @@ package mvcc
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
+// busyFor is how long after a change more are expected.
+const busyFor = 100 * time.Millisecond
+
 // Store is the multi-version key-value store. Reads are safe for concurrent
 // use. The caller serializes Load, Close and the life of each [Writer].
 type Store struct {
 	current  atomic.Pointer[view]
 	observer atomic.Pointer[func(Update)]
+
+	// lastChange is when a key last changed.
+	lastChange atomic.Pointer[time.Time]
 
 	// spare is the last Writer's working memory.
 	spare scratch
@@ -50,7 +57,7 @@ func New() *Store {
 }
 
 // Load replaces the store's state with that of b, in constant time. Reads in
-// progress finish on the former backend; see [Store.Released].
+// progress finish on the former backend.
 func (s *Store) Load(b backend.Backend) error {
 	open, err := b.View()
 	if err != nil {
@@ -68,11 +75,6 @@ func (s *Store) Load(b backend.Backend) error {
 	s.notify(Update{Revision: loaded.Revision, Reloaded: true})
 	return nil
 }
-
-// Released returns a channel for the backend that is loaded now. It is closed
-// once a later Load or Close has let go of that backend and its last read has
-// ended; the backend may then be closed.
-func (s *Store) Released() <-chan struct{} { return s.current.Load().from.released }
 
 // Close refuses further reads, and waits for those of the loaded backend to
 // end. It does not close the backend.
@@ -97,6 +99,13 @@ func (s *Store) LogicalBytes() int64 { return s.current.Load().LogicalBytes }
 
 // KeyCount returns the number of keys that exist.
 func (s *Store) KeyCount() int64 { return s.current.Load().Keys }
+
+// Busy reports whether keys are being written, so that background work should
+// give way.
+func (s *Store) Busy() bool {
+	last := s.lastChange.Load()
+	return last != nil && time.Since(*last) < busyFor
+}
 
 func (s *Store) publish(from *attachment, open backend.View, r reader) {
 	r.src = open

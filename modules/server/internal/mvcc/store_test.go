@@ -170,7 +170,7 @@ func TestBackendIsReleasedAfterItsLastRead(t *testing.T) {
 	reading, err := f.acquire()
 	check(t, err)
 	f.load(1)
-	released := f.Released()
+	released := f.current.Load().from.released
 	check(t, f.Load(backendtest.New()))
 	select {
 	case <-released:

@@ -2,6 +2,7 @@ package mvcc
 
 import (
 	"context"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -104,6 +105,7 @@ func (w *Writer) Publish() error {
 		s.signalCompaction()
 	}
 	if len(w.events) > 0 {
+		s.lastChange.Store(new(time.Now()))
 		s.notify(Update{Revision: w.Revision(), Events: w.events})
 	}
 	if len(w.heads) <= maxSpareHeads {

@@ -1,0 +1,44 @@
+// Package pace makes long background work, such as a backup or a migration, give
+// way to clients' writes. Work that never rests holds a processor for whole time
+// slices, and a write waits for one at each of its hops.
+package pace
+
+import (
+	"sync"
+	"time"
+)
+
+const (
+	// stint is how long work goes on before it rests.
+	stint = time.Millisecond
+	// restFactor leaves the work a third of one processor.
+	restFactor = 2
+	// maxRest keeps a slow disk or a busy lock from stretching the rests too.
+	maxRest = 20 * time.Millisecond
+)
+
+// Pacer paces one piece of work. It is safe for concurrent use.
+type Pacer struct {
+	busy func() bool
+
+	mu    sync.Mutex
+	since time.Time
+}
+
+// New starts to pace work, which runs at full speed unless busy reports true.
+func New(busy func() bool) *Pacer { return &Pacer{busy: busy, since: time.Now()} }
+
+// Step is called often by the work, with no lock held that a client needs. It
+// sleeps when a rest is due.
+func (p *Pacer) Step() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	worked := time.Since(p.since)
+	if worked < stint {
+		return
+	}
+	if p.busy() {
+		time.Sleep(min(restFactor*worked, maxRest))
+	}
+	p.since = time.Now()
+}
