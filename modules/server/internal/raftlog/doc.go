@@ -15,11 +15,12 @@
 // 0000000000000001.seg. A segment appears by rename, with its header synced.
 // Fixed-size integers are little-endian, and checksums are CRC-32C.
 //
-//	segment = header group* zero*
+//	segment = header group* seal? zero*
 //	header  = "RUNGLOG1" sequence:8 previous:8 salt:4 checksum:4
 //	group   = length:8 payloadChecksum:4 headChecksum:4 payload padding
 //	payload = term vote voteTerm commit base baseTerm from record*
 //	record  = term kind:1 length data
+//	seal    = "RUNGSEAL" zero:4 headChecksum:4
 //
 // The unsized fields are uvarints. Previous is where the groups of the segment
 // before end. The head checksum also covers the salt and the group's offset, so
@@ -31,13 +32,20 @@
 // compacting and resetting are all atomic. A segment is deleted only after a
 // synced group has made it, and all before it, unnecessary.
 //
+// A seal says that the next segment exists. It is written once that segment is
+// durable, and is itself durable before that segment gets a group.
+//
 // # Recovery
 //
 // Open checks every group. A group is written only once the one before it is
 // durable, so a crash can tear only the last, and it does so by leaving sectors
 // unwritten, which read as zeros. A bad group is therefore dropped as torn only
-// if no group follows it and a part of it is blank or missing. Anything else is
-// [ErrCorrupt].
+// if no group or seal follows it and a part of it is blank or missing. Anything
+// else is [ErrCorrupt].
+//
+// So is a log whose last segment is sealed: it has lost the newest. A seal may
+// be absent or torn only while the next segment has no group, and Open then
+// writes it.
 //
 // Close adds an empty group to vouch for the last real one. After a crash,
 // damage to the very last group passes for a tear only if that group also holds

@@ -12,6 +12,7 @@ import (
 
 const (
 	magic      = "RUNGLOG1"
+	sealMagic  = "RUNGSEAL"
 	headerSize = 32
 	headSize   = 16
 	alignment  = 16
@@ -107,6 +108,20 @@ func groupSize(payload int) int {
 	return (headSize + payload + minPadding + alignment - 1) / alignment * alignment
 }
 
+// encodeSeal returns what ends a full segment whose groups end at offset. It is
+// as large as a head, so it lies in one sector.
+func encodeSeal(s salt, offset int64) []byte {
+	b := make([]byte, headSize)
+	copy(b, sealMagic)
+	order.PutUint32(b[12:], headChecksum(b, s, offset))
+	return b
+}
+
+// isSeal reports whether b, which was read from offset, starts with a seal.
+func isSeal(b []byte, s salt, offset int64) bool {
+	return bytes.HasPrefix(b, []byte(sealMagic)) && bytes.HasPrefix(b, encodeSeal(s, offset))
+}
+
 // decodeHead returns the payload length of the group that starts b, which was
 // read from offset.
 func decodeHead(b []byte, s salt, offset int64) (int, error) {
@@ -189,7 +204,7 @@ func (f *fields) bytes(n uint64) []byte {
 // a segment from offset, does not start with a good group.
 func torn(rest []byte, s salt, offset int64) bool {
 	for at := alignment; at < len(rest); at += alignment {
-		if _, err := decodeHead(rest[at:], s, offset+int64(at)); err == nil {
+		if _, err := decodeHead(rest[at:], s, offset+int64(at)); err == nil || isSeal(rest[at:], s, offset+int64(at)) {
 			return false
 		}
 	}

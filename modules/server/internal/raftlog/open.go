@@ -57,7 +57,7 @@ func (l *Log) open() error {
 	case l.opts.ReadOnly:
 		l.refusal = ErrReadOnly
 	case len(found) > 0:
-		l.active, err = resumeSegment(l.dir, r.header, r.end)
+		l.active, err = r.resume()
 	default:
 		if err = syncPath(filepath.Dir(filepath.Clean(l.dir))); err == nil {
 			l.active, err = createSegment(l.dir, 1, 0)
@@ -69,10 +69,31 @@ func (l *Log) open() error {
 // recovery rebuilds a log's state from its segments.
 type recovery struct {
 	state
-	dir    string
-	header header // of the segment last read
-	end    int64  // where its groups end
-	groups int
+	dir string
+	// newest is the segment last read, and before the one that it continues, if any.
+	newest, before scanned
+	groups         int
+}
+
+// scanned is what recovery has found in one segment. The zero value means none.
+type scanned struct {
+	header
+	end    int64 // where its groups end
+	sealed bool
+}
+
+// resume opens the newest segment for writing, and completes a change of segment
+// that a crash interrupted.
+func (r *recovery) resume() (*segment, error) {
+	// This makes the segment's name durable, which must precede the seal.
+	s, err := resumeSegment(r.dir, r.newest.header, r.newest.end)
+	if err != nil || r.newest.end > headerSize || r.before.end == 0 {
+		return s, err
+	}
+	if err := resealSegment(r.dir, r.before.header, r.before.end); err != nil {
+		return nil, errors.Join(err, s.device.Close())
+	}
+	return s, nil
 }
 
 func (r *recovery) replay(found []sequence) error {
@@ -89,6 +110,9 @@ func (r *recovery) replay(found []sequence) error {
 			return corrupt(r.dir, errors.New("its earlier segments are missing"))
 		}
 	}
+	if r.newest.sealed {
+		return corrupt(segmentPath(r.dir, r.newest.sequence+1), errors.New("the log's newest segment is missing"))
+	}
 	if held := r.extents.list; r.last > r.base && (len(held) == 0 || held[0].first != r.base+1) {
 		return corrupt(r.dir, fmt.Errorf("the segment that holds index %d is missing", r.base+1))
 	}
@@ -103,25 +127,40 @@ func (r *recovery) replaySegment(seq sequence, data []byte) error {
 		return corrupt(path, err)
 	case h.sequence != seq:
 		return corrupt(path, fmt.Errorf("it was written as segment %x", uint64(h.sequence)))
-	case r.end == 0 || seq != r.header.sequence+1:
+	case r.newest.end == 0 || seq != r.newest.sequence+1:
 		// What precedes a gap is left over from an interrupted deletion, or
 		// else the final check finds records missing.
-		r.state, r.groups = state{}, 0
-	case h.previous != r.end:
-		return corrupt(segmentPath(r.dir, seq-1), fmt.Errorf("it ends at offset %d instead of %d", r.end, h.previous))
+		r.state, r.newest, r.groups = state{}, scanned{}, 0
+	case h.previous != r.newest.end:
+		return corrupt(segmentPath(r.dir, seq-1), fmt.Errorf("it ends at offset %d instead of %d", r.newest.end, h.previous))
 	}
-	r.header, r.end = h, headerSize
+	r.before, r.newest = r.newest, scanned{header: h, end: headerSize}
+	if err := r.replayGroups(data); err != nil {
+		return corrupt(path, fmt.Errorf("at offset %d %w", r.newest.end, err))
+	}
+	if r.newest.end > headerSize && r.before.end > 0 && !r.before.sealed {
+		return corrupt(segmentPath(r.dir, seq-1), errors.New("its seal is missing"))
+	}
+	return nil
+}
+
+// replayGroups reads the newest segment up to its seal, a tear or its end.
+func (r *recovery) replayGroups(data []byte) error {
 	var g group
-	for r.end < int64(len(data)) {
-		size, err := g.decode(data[r.end:], h.salt, r.end)
+	for s := &r.newest; s.end < int64(len(data)); {
+		rest := data[s.end:]
+		if s.sealed = isSeal(rest, s.salt, s.end); s.sealed {
+			return nil
+		}
+		size, err := g.decode(rest, s.salt, s.end)
 		if err != nil {
-			if !errors.Is(err, errFields) && torn(data[r.end:], h.salt, r.end) {
+			if !errors.Is(err, errFields) && torn(rest, s.salt, s.end) {
 				return nil
 			}
-			return corrupt(path, fmt.Errorf("at offset %d %w", r.end, err))
+			return err
 		}
-		r.apply(&g, span{seq, h.salt, r.end, r.end + int64(size)})
-		r.end += int64(size)
+		r.apply(&g, span{s.sequence, s.salt, s.end, s.end + int64(size)})
+		s.end += int64(size)
 	}
 	return nil
 }

@@ -139,9 +139,13 @@ func replayImage(im image) error {
 }
 
 func TestEveryDamagedByteIsAnError(t *testing.T) {
-	im, end := threeSegments(t)
+	im, lastEnd := threeSegments(t)
 	must(t, replayImage(im))
 	for seq, data := range im {
+		end := lastEnd
+		if im[seq+1] != nil {
+			end = sealOffset(t, im, seq) + headSize
+		}
 		for at, good := range data[:end] {
 			for _, bad := range []byte{good ^ 0x01, good ^ 0xff, 0} {
 				if data[at] = bad; bad != good && !errors.Is(replayImage(im), ErrCorrupt) {
@@ -155,13 +159,17 @@ func TestEveryDamagedByteIsAnError(t *testing.T) {
 
 func TestLostDataIsAnError(t *testing.T) {
 	for name, damage := range map[string]func(image){
-		"first segment":        func(im image) { delete(im, 1) },
-		"middle segment":       func(im image) { delete(im, 2) },
-		"end of a segment":     func(im image) { im[2] = im[2][:900] },
-		"sector before a sync": func(im image) { clear(im[3][headerSize:sectorSize]) },
-		"swapped segments":     func(im image) { im[1], im[2] = im[2], im[1] },
-		"empty file":           func(im image) { im[3] = nil },
-		"all but a header":     func(im image) { im[3] = im[3][:headerSize]; delete(im, 2) },
+		"first segment":            func(im image) { delete(im, 1) },
+		"middle segment":           func(im image) { delete(im, 2) },
+		"newest segment":           func(im image) { delete(im, 3) },
+		"two newest segments":      func(im image) { delete(im, 2); delete(im, 3) },
+		"seal":                     func(im image) { clear(im[2][sealOffset(t, im, 2):]) },
+		"newest and a group's end": func(im image) { clear(im[2][2*sectorSize : sealOffset(t, im, 2)]); delete(im, 3) },
+		"end of a segment":         func(im image) { im[2] = im[2][:900] },
+		"sector before a sync":     func(im image) { clear(im[3][headerSize:sectorSize]) },
+		"swapped segments":         func(im image) { im[1], im[2] = im[2], im[1] },
+		"empty file":               func(im image) { im[3] = nil },
+		"all but a header":         func(im image) { im[3] = im[3][:headerSize]; delete(im, 2) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			im, _ := threeSegments(t)
@@ -221,6 +229,9 @@ func TestFormatIsPinned(t *testing.T) {
 		"0e00000000000000" + "5ba3c9a7" + "f3cfdc75" + "03ac020207050108" + "030103707574" + "a5a5"
 	if got != want {
 		t.Fatalf("got %s", got)
+	}
+	if got := hex.EncodeToString(encodeSeal(9, 4096)); got != "52554e475345414c"+"00000000"+"3fb3442f" {
+		t.Fatalf("got the seal %s", got)
 	}
 }
 

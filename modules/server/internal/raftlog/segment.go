@@ -123,6 +123,26 @@ func resumeSegment(dir string, h header, end int64) (*segment, error) {
 	return &segment{header: h, device: dataFile{f}, end: end, size: end}, nil
 }
 
+// resealSegment seals a full segment whose successor has no group yet. A seal
+// that it already has may be in the page cache only, so it is written again.
+func resealSegment(dir string, h header, end int64) error {
+	f, err := os.OpenFile(segmentPath(dir, h.sequence), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	full := segment{header: h, device: dataFile{f}, end: end}
+	return full.seal()
+}
+
+// seal durably records that the next segment exists, and closes this one.
+func (s *segment) seal() error {
+	_, err := s.device.WriteAt(encodeSeal(s.salt, s.end), s.end)
+	if err == nil {
+		err = s.device.SyncData()
+	}
+	return errors.Join(err, s.device.Close())
+}
+
 // write durably adds an encoded group.
 func (s *segment) write(encoded []byte) error {
 	if _, err := s.device.WriteAt(encoded, s.end); err != nil {

@@ -137,7 +137,7 @@ func (l *Log) store(g *group) (span, error) {
 			return span{}, err
 		}
 		l.active = next
-		if err := full.device.Close(); err != nil {
+		if err := full.seal(); err != nil {
 			return span{}, err
 		}
 	}
