@@ -127,15 +127,6 @@ func bindAll(options Options) (endpoints []endpoint, err error) {
 	return endpoints, nil
 }
 
-// Addrs returns the bound addresses: those of URLs, then those of HTTPURLs.
-func (p *Port) Addrs() []net.Addr {
-	addrs := make([]net.Addr, len(p.endpoints))
-	for i, e := range p.endpoints {
-		addrs[i] = e.Addr()
-	}
-	return addrs
-}
-
 // Admit gives server the gRPC connections that are waiting, and all later ones.
 // The server must have the option [Credentials], and the port stops it. Only the
 // first call counts, and none after Drain has begun.

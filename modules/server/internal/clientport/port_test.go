@@ -54,6 +54,14 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
+// addrs returns the bound addresses: those of URLs, then those of HTTPURLs.
+func addrs(p *Port) (bound []net.Addr) {
+	for _, e := range p.endpoints {
+		bound = append(bound, e.Addr())
+	}
+	return bound
+}
+
 type kv struct {
 	pb.UnimplementedKVServer
 	onPut func(context.Context)
@@ -137,7 +145,7 @@ func TestBothProtocolsOnEveryScheme(t *testing.T) {
 			callers <- ""
 		}
 	})
-	for i, addr := range port.Addrs() {
+	for i, addr := range addrs(port) {
 		configs, wantCaller := []*tls.Config{nil}, ""
 		if i%2 == 1 {
 			wantCaller, configs = "alice", nil
@@ -164,7 +172,7 @@ func TestBothProtocolsOnEveryScheme(t *testing.T) {
 		}
 	}
 	client.GetClientCertificate = nil
-	if got, err := get(port.Addrs()[1], client); err == nil {
+	if got, err := get(addrs(port)[1], client); err == nil {
 		t.Errorf("a client without a certificate got %q", got)
 	}
 }
@@ -172,7 +180,7 @@ func TestBothProtocolsOnEveryScheme(t *testing.T) {
 func TestHTTPURLsSplitTheProtocols(t *testing.T) {
 	port := listen(t, Options{URLs: []url.URL{plainURL}, HTTPURLs: []url.URL{plainURL}})
 	admit(port, func(context.Context) {})
-	for i, addr := range port.Addrs() {
+	for i, addr := range addrs(port) {
 		_, httpErr := get(addr, nil)
 		grpcErr := put(t.Context(), dial(t, addr.String(), nil))
 		if (grpcErr == nil) != (i == 0) || (httpErr == nil) != (i == 1) {
@@ -183,11 +191,11 @@ func TestHTTPURLsSplitTheProtocols(t *testing.T) {
 
 func TestGRPCWaitsForAdmissionAndHTTPDoesNot(t *testing.T) {
 	port := listen(t, Options{URLs: []url.URL{plainURL}})
-	conn := dial(t, port.Addrs()[0].String(), nil)
+	conn := dial(t, addrs(port)[0].String(), nil)
 	answered := make(chan error, 1)
 	go func() { answered <- put(t.Context(), conn) }()
 	eventually(t, "the connection is held", func() bool { return len(port.unsorted) == 1 })
-	must(get(port.Addrs()[0], nil))
+	must(get(addrs(port)[0], nil))
 	if state := conn.GetState(); state != connectivity.Connecting {
 		t.Fatalf("before admission the client is %s", state)
 	}
@@ -201,7 +209,7 @@ func TestStalledHandshakes(t *testing.T) {
 	source, _ := mutualTLS(t)
 	stall := func(port *Port) (conns []net.Conn) {
 		for i, opening := range []string{"", "\x16\x03", "PRI", "", http2Preface} {
-			conn := must(net.Dial("tcp", port.Addrs()[i%2].String()))
+			conn := must(net.Dial("tcp", addrs(port)[i%2].String()))
 			t.Cleanup(func() { _ = conn.Close() })
 			must(io.WriteString(conn, opening))
 			conns = append(conns, conn)
@@ -222,7 +230,7 @@ func TestStalledHandshakes(t *testing.T) {
 	port := listen(t, options)
 	admit(port, func(context.Context) {})
 	conns := stall(port)
-	must(get(port.Addrs()[0], nil))
+	must(get(addrs(port)[0], nil))
 	if err := port.Drain(t.Context()); err != nil {
 		t.Fatal(err)
 	}
@@ -231,7 +239,7 @@ func TestStalledHandshakes(t *testing.T) {
 
 func refusesConnections(port *Port) func() bool {
 	return func() bool {
-		conn, err := net.Dial("tcp", port.Addrs()[0].String())
+		conn, err := net.Dial("tcp", addrs(port)[0].String())
 		if err == nil {
 			_ = conn.Close()
 		}
@@ -243,11 +251,11 @@ func TestDrainFinishesRequestsInFlight(t *testing.T) {
 	port := listen(t, Options{URLs: []url.URL{plainURL}})
 	entered, release := make(chan struct{}), make(chan struct{})
 	admit(port, func(context.Context) { close(entered); <-release })
-	conn := dial(t, port.Addrs()[0].String(), nil)
+	conn := dial(t, addrs(port)[0].String(), nil)
 	results := make(chan error, 2)
 	go func() { results <- put(t.Context(), conn) }()
 	<-entered
-	slow := must(net.Dial("tcp", port.Addrs()[0].String()))
+	slow := must(net.Dial("tcp", addrs(port)[0].String()))
 	defer func() { _ = slow.Close() }()
 	must(io.WriteString(slow, "POST / HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n"))
 	replies := bufio.NewReader(slow)
@@ -271,7 +279,7 @@ func TestDrainCutsOffAtItsDeadline(t *testing.T) {
 	ctx, expire := context.WithCancel(t.Context())
 	entered := make(chan struct{})
 	admit(port, func(call context.Context) { close(entered); <-call.Done() })
-	conn := dial(t, port.Addrs()[0].String(), nil)
+	conn := dial(t, addrs(port)[0].String(), nil)
 	called, drained := make(chan error, 1), make(chan error, 1)
 	go func() { called <- put(t.Context(), conn) }()
 	<-entered
@@ -298,7 +306,7 @@ func TestDrainFailsNoCall(t *testing.T) {
 		admit(staying, func(context.Context) { byStaying.Add(1) })
 		admit(leaving, func(context.Context) { byLeaving.Add(1) })
 		endpoints := manual.NewBuilderWithScheme("members")
-		endpoints.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: staying.Addrs()[0].String()}, {Addr: leaving.Addrs()[0].String()}}})
+		endpoints.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: addrs(staying)[0].String()}, {Addr: addrs(leaving)[0].String()}}})
 		conn := dial(t, "members:///", config, grpc.WithResolvers(endpoints), grpc.WithDefaultServiceConfig(`{"loadBalancingPolicy":"round_robin"}`))
 
 		var stop atomic.Bool

@@ -9,6 +9,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // Between keepers, a request is a question's byte and then the lease IDs, and a
@@ -65,10 +66,7 @@ func (k *Keeper) askOnce(ctx context.Context, q question, ids []int64) ([]standi
 	if err == nil {
 		return standings, true
 	}
-	select {
-	case <-time.After(askAgain):
-	case <-ctx.Done():
-	}
+	_ = wake.Sleep(ctx, askAgain) // the end of the reign only cuts the pause short
 	return nil, false
 }
 

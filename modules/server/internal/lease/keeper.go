@@ -11,6 +11,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // The leader proposes at most roundSize expiries and checkpoints, then pauses,
@@ -61,7 +62,7 @@ type KeeperConfig struct {
 type Keeper struct {
 	cfg   KeeperConfig
 	table *Table
-	wake  chan struct{}
+	wake  wake.Signal
 
 	mu sync.Mutex
 	// reign ends at the next change of leader or term.
@@ -71,7 +72,7 @@ type Keeper struct {
 
 // NewKeeper returns a keeper, which does nothing until it is run.
 func NewKeeper(cfg KeeperConfig) *Keeper {
-	k := &Keeper{cfg: cfg, table: cfg.Table, wake: make(chan struct{}, 1)}
+	k := &Keeper{cfg: cfg, table: cfg.Table, wake: wake.NewSignal()}
 	k.reign, k.endReign = context.WithCancel(context.Background())
 	return k
 }
@@ -82,7 +83,7 @@ func (k *Keeper) OnLeader(consensus.ID, consensus.Term) {
 	k.endReign()
 	k.reign, k.endReign = context.WithCancel(context.Background())
 	k.mu.Unlock()
-	signal(k.wake)
+	k.wake.Raise()
 }
 
 // Run expires and checkpoints leases, and serves the other members, until ctx
@@ -93,9 +94,9 @@ func (k *Keeper) Run(ctx context.Context) {
 
 	for ctx.Err() == nil {
 		next, proposed := k.round(ctx)
-		wake := k.wake
+		woken := k.wake
 		if proposed {
-			next, wake = time.Now().Add(roundPause), nil
+			next, woken = time.Now().Add(roundPause), nil
 		}
 		var due <-chan time.Time
 		if !next.IsZero() {
@@ -103,7 +104,7 @@ func (k *Keeper) Run(ctx context.Context) {
 		}
 		select {
 		case <-due:
-		case <-wake:
+		case <-woken:
 		case <-ctx.Done():
 		}
 	}

@@ -15,36 +15,27 @@ import (
 // MaxTTL is the longest lease in seconds. It still fits a time.Duration.
 const MaxTTL = 9_000_000_000
 
-const millisPerSecond = 1000
-
-// Record is a lease as a backup holds it. Times are in seconds.
+// Record is a lease as a backup holds it, with its TTL in seconds and no
+// checkpoint.
 type Record struct {
 	ID  int64
 	TTL int64
-	// TimeLeft is zero for a lease without a checkpoint.
-	TimeLeft int64
 }
 
 // Export visits every stored lease, in the order of their IDs as unsigned
-// numbers. The time left is rounded up.
+// numbers.
 func Export(r backend.Reader, visit func(Record) error) error {
 	return scanRows(r, func(row *recordpb.Lease) error {
-		left := (row.TimeLeft + millisPerSecond - 1) / millisPerSecond
-		return visit(Record{ID: row.Id, TTL: row.Ttl, TimeLeft: left})
+		return visit(Record{ID: row.Id, TTL: row.Ttl})
 	})
 }
 
-// Import stores a lease from a backup. For a storage version without
-// checkpoints the caller sets TimeLeft to zero.
+// Import stores a lease from a backup.
 func Import(b backend.Batch, lease Record) error {
 	if lease.ID == 0 || lease.TTL < 0 || lease.TTL > MaxTTL {
 		return fmt.Errorf("lease %x with a TTL of %d seconds is not valid", lease.ID, lease.TTL)
 	}
-	row := &recordpb.Lease{Id: lease.ID, Ttl: max(lease.TTL, 1)}
-	if lease.TimeLeft > 0 && lease.TimeLeft < lease.TTL {
-		row.TimeLeft = lease.TimeLeft * millisPerSecond
-	}
-	return putRow(b, row)
+	return putRow(b, &recordpb.Lease{Id: lease.ID, Ttl: max(lease.TTL, 1)})
 }
 
 // DropTimeLeft rewrites a row's value for a release without checkpoints. A

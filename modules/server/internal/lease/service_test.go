@@ -15,6 +15,7 @@ import (
 
 	"github.com/rungkv/rung/modules/server/internal/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/recordpb"
 )
 
 func TestGrantAndRevoke(t *testing.T) {
@@ -154,7 +155,7 @@ func TestBackupAndRewrite(t *testing.T) {
 		must(t, Export(b, func(r Record) error { records = append(records, r); return nil }))
 		return records
 	}
-	want := []Record{{ID: 1, TTL: 10, TimeLeft: 4}, {ID: -1, TTL: MaxTTL}}
+	want := []Record{{ID: 1, TTL: 10}, {ID: -1, TTL: MaxTTL}}
 	for _, record := range want {
 		must(t, Import(b, record))
 	}
@@ -165,6 +166,7 @@ func TestBackupAndRewrite(t *testing.T) {
 		t.Error("imported an invalid lease")
 	}
 
+	must(t, putRow(b, &recordpb.Lease{Id: 1, Ttl: 10, TimeLeft: 4000}))
 	for _, wantChanged := range []bool{true, false} {
 		value, _, err := b.Get(layout.Leases, rowKey(1))
 		must(t, err)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // expiryRetry is the wait before an expiry that has not applied is proposed
@@ -36,8 +37,8 @@ type timers struct {
 	interval time.Duration
 	byID     map[int64]*timer
 	queue    queue
-	// sooner is signalled when the first due time moves forward.
-	sooner chan<- struct{}
+	// sooner is raised when the first due time moves forward.
+	sooner wake.Signal
 }
 
 // start sets a lease's timer from its replicated terms.
@@ -85,7 +86,7 @@ func (ts *timers) schedule(t *timer, due time.Time) {
 
 func (ts *timers) announce(t *timer) {
 	if t.place == 0 {
-		signal(ts.sooner)
+		ts.sooner.Raise()
 	}
 }
 
@@ -146,11 +147,4 @@ func (q *queue) Pop() any {
 	(*q)[last] = nil
 	*q = (*q)[:last]
 	return t
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // BarrierConfig is what a Barrier needs.
@@ -36,7 +37,7 @@ type Indexer interface {
 // Barrier brings the local state up to date before a read.
 type Barrier struct {
 	cfg  BarrierConfig
-	wake chan struct{}
+	wake wake.Signal
 
 	mu sync.Mutex
 	// gathering takes the readers that arrive. They cannot share an attempt
@@ -59,7 +60,7 @@ func (r *round) finish(err error) {
 
 // NewBarrier returns a barrier that holds readers until it is run.
 func NewBarrier(cfg BarrierConfig) *Barrier {
-	return &Barrier{cfg: cfg, wake: make(chan struct{}, 1)}
+	return &Barrier{cfg: cfg, wake: wake.NewSignal()}
 }
 
 // Wait returns once the local state holds every write that was acknowledged,
@@ -72,7 +73,7 @@ func (b *Barrier) Wait(ctx context.Context) error {
 	}
 	if b.gathering == nil {
 		b.gathering = &round{opened: time.Now(), done: make(chan struct{})}
-		signal(b.wake)
+		b.wake.Raise()
 	}
 	r := b.gathering
 	b.mu.Unlock()

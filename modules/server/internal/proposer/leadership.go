@@ -74,10 +74,3 @@ func (l *Leadership) begin(leader consensus.ID, term consensus.Term) {
 	l.reign = Reign{Leader: leader, Term: term, Vacant: vacant}
 	l.reign.Context, l.end = context.WithCancel(context.Background())
 }
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

@@ -13,6 +13,7 @@ import (
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/command"
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // Config is what a Proposer needs.
@@ -41,8 +42,8 @@ type Log interface {
 // Proposer is the one way into the log.
 type Proposer struct {
 	cfg     Config
-	wake    chan struct{}
-	refused chan struct{}
+	wake    wake.Signal
+	refused wake.Signal
 
 	mu      sync.Mutex
 	queue   queue
@@ -53,8 +54,8 @@ type Proposer struct {
 func New(cfg Config) *Proposer {
 	return &Proposer{
 		cfg:     cfg,
-		wake:    make(chan struct{}, 1),
-		refused: make(chan struct{}, 1),
+		wake:    wake.NewSignal(),
+		refused: wake.NewSignal(),
 		queue:   queue{pending: map[Sequence]*request{}},
 	}
 }
@@ -98,7 +99,7 @@ func (p *Proposer) enqueue(r *request) error {
 	}
 	err := p.queue.add(r)
 	if p.queue.mayBoard() {
-		signal(p.wake)
+		p.wake.Raise()
 	}
 	return err
 }
@@ -111,7 +112,7 @@ func (p *Proposer) Resolve(outcomes []Outcome) {
 		p.queue.resolve(o)
 	}
 	if p.queue.mayBoard() {
-		signal(p.wake)
+		p.wake.Raise()
 	}
 }
 
@@ -127,7 +128,7 @@ func (p *Proposer) Pending() int {
 func (p *Proposer) Run(ctx context.Context, log Log) {
 	defer p.cfg.Transport.Serve(consensus.Handler{Message: func(from consensus.ID, entry []byte) {
 		if len(entry) == 0 {
-			signal(p.refused)
+			p.refused.Raise()
 		} else if log.Propose(entry) != nil {
 			p.cfg.Transport.Send(from, nil)
 		}

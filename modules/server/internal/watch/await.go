@@ -8,13 +8,14 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/rungkv/rung/modules/server/internal/mvcc"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // Await is a watch for the server's own use, with no permission check. It waits
 // until a key or range has changed at or after the revision from (if zero, the
 // next one), and returns the first whole revisions of those changes.
 func (s *Service) Await(ctx context.Context, key, rangeEnd []byte, from int64) ([]*mvccpb.Event, error) {
-	box := &mailbox{wake: newSignal()}
+	box := &mailbox{wake: wake.NewSignal()}
 	w := newWatcher(noID, box, mvcc.NewSpan(key, rangeEnd), &pb.WatchCreateRequest{StartRevision: from}, s.cfg.Store.Revision())
 	defer s.hub.dismiss(w)
 

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/rungkv/rung/modules/server/internal/mvcc"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 const (
@@ -26,7 +27,7 @@ type hub struct {
 
 // mailbox is what the hub has for one stream. The hub's lock guards it.
 type mailbox struct {
-	wake signal
+	wake wake.Signal
 	// ready lists the watchers whose queues hold events.
 	ready []*watcher
 	// dropped lists the watchers that have fallen behind.
@@ -57,7 +58,7 @@ func (h *hub) dispatch(u mvcc.Update) {
 	}
 	h.revision = u.Revision
 	for box := range h.waiting {
-		box.wake.raise()
+		box.wake.Raise()
 	}
 	clear(h.waiting)
 }
@@ -71,7 +72,7 @@ func (h *hub) enqueue(w *watcher, e *event) {
 	}
 	if queued == 0 {
 		box.ready = append(box.ready, w)
-		box.wake.raise()
+		box.wake.Raise()
 	}
 	w.queue = append(w.queue, e)
 	box.bytes += queueSlotBytes
@@ -84,7 +85,7 @@ func (h *hub) enqueue(w *watcher, e *event) {
 func (w *watcher) fallBehind(missed int64) {
 	w.live, w.next = false, max(w.next, missed)
 	w.mailbox.dropped = append(w.mailbox.dropped, w)
-	w.mailbox.wake.raise()
+	w.mailbox.wake.Raise()
 }
 
 // admit makes w live, unless the hub has dispatched something that w needs.

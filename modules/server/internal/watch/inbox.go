@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/rungkv/rung/modules/server/internal/mvcc"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 const (
@@ -12,21 +13,9 @@ const (
 	updateBytes = 64
 )
 
-// signal wakes one goroutine. Raising it never blocks.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
 // inbox carries the store's updates to the hub without blocking the writer.
 type inbox struct {
-	filled signal
+	filled wake.Signal
 
 	mu      sync.Mutex
 	updates []mvcc.Update
@@ -47,7 +36,7 @@ func (in *inbox) post(u mvcc.Update) {
 		in.updates, in.bytes = append(in.updates, u), in.bytes+size
 	}
 	in.mu.Unlock()
-	in.filled.raise()
+	in.filled.Raise()
 }
 
 func (in *inbox) take() []mvcc.Update {

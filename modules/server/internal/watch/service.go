@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/server/internal/mvcc"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 const (
@@ -69,7 +70,7 @@ func New(cfg Config) *Service {
 	cfg.FragmentBytes = cmp.Or(cfg.FragmentBytes, defaultFragmentBytes)
 	s := &Service{
 		cfg:    cfg,
-		inbox:  inbox{filled: newSignal()},
+		inbox:  inbox{filled: wake.NewSignal()},
 		hub:    hub{revision: cfg.Store.Revision(), waiting: map[*mailbox]struct{}{}},
 		closed: make(chan struct{}),
 	}

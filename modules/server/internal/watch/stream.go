@@ -10,6 +10,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/rungkv/rung/modules/server/internal/mvcc"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // etcd's reasons for refusing a watcher.
@@ -38,7 +39,7 @@ type stream struct {
 func newStream(s *Service, conn pb.Watch_WatchServer) *stream {
 	return &stream{
 		sender:   sender{service: s, conn: conn},
-		mailbox:  &mailbox{wake: newSignal()},
+		mailbox:  &mailbox{wake: wake.NewSignal()},
 		watchers: map[watchID]*watcher{},
 	}
 }
@@ -188,7 +189,7 @@ func (s *stream) advance(ctx context.Context) error {
 	if len(s.behind) == 0 {
 		return nil
 	}
-	s.mailbox.wake.raise() // come back, but let requests have their turn
+	s.mailbox.wake.Raise() // come back, but let requests have their turn
 	return s.catchUp(ctx)
 }
 
