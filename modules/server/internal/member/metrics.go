@@ -24,5 +24,7 @@ func trackMetrics(env *environment, r *replica) {
 		CompactRevision:  keys.CompactRevision,
 		Watchers:         func() int64 { return r.watches.Stats().Watchers },
 		WatchStreams:     func() int64 { return r.watches.Stats().Streams },
+		SlowWatchers:     func() int64 { return r.watches.Stats().SlowWatchers },
+		EventsSent:       func() int64 { return r.watches.Stats().EventsSent },
 	})
 }

@@ -29,6 +29,7 @@ func (r *replica) connect(_ context.Context, env *environment) (err error) {
 		OnRemoved:   func() { env.fail(peer.ErrRemoved) },
 		OnRoundTrip: func(to consensus.ID, took time.Duration) { env.metrics.ObservePeerRoundTrip(to.String(), took) },
 		OnDropped:   func(to consensus.ID) { env.metrics.PeerSendFailed(to.String()) },
+		Traffic:     func(with consensus.ID) (sent, received peer.Counter) { return env.metrics.PeerTraffic(with.String()) },
 		Logger:      env.logger,
 	})
 	if err != nil {

@@ -34,12 +34,17 @@ func TestSeries(t *testing.T) {
 			IsLeader:       func() bool { return true },
 			AppliedIndex:   func() uint64 { return 9 },
 			DBSize:         func() int64 { return 4096 },
+			SlowWatchers:   func() int64 { return 2 },
+			EventsSent:     func() int64 { return 70 },
 		})
 		scrape(m)
 		cluster = "3.5"
 		m.LeaderChanged()
 		m.ObserveLogSync(1500 * time.Microsecond)
 		m.PeerSendFailed("ab")
+		sent, received := m.PeerTraffic("ab")
+		sent.Add(30)
+		received.Add(40)
 		for _, err := range []error{nil, nil, rpctypes.ErrGRPCNoLeader} {
 			_, _ = m.UnaryInterceptor(t.Context(), nil, putInfo, returning(err))
 		}
@@ -61,6 +66,11 @@ func TestSeries(t *testing.T) {
 			`etcd_disk_wal_fsync_duration_seconds_bucket{le="0.001"} 0`:       true,
 			`etcd_disk_wal_fsync_duration_seconds_bucket{le="0.002"} 1`:       true,
 			`etcd_network_peer_sent_failures_total{To="ab"} 1`:                true,
+			`etcd_network_peer_sent_bytes_total{To="ab"} 30`:                  true,
+			`etcd_network_peer_received_bytes_total{From="ab"} 40`:            true,
+			`etcd_debugging_mvcc_slow_watcher_total 2`:                        true,
+			`etcd_debugging_mvcc_events_total 70`:                             true,
+			`# TYPE etcd_debugging_mvcc_events_total counter`:                 true,
 			`grpc_server_started_total{` + put + ` 3`:                         true,
 			`grpc_server_handled_total{grpc_code="OK",` + put + ` 2`:          true,
 			`grpc_server_handled_total{grpc_code="Unavailable",` + put + ` 1`: true,

@@ -15,7 +15,9 @@ type State struct {
 
 	QuotaBytes, DBSize, DBSizeInUse        func() int64
 	Keys, CurrentRevision, CompactRevision func() int64
-	Watchers, WatchStreams                 func() int64
+	Watchers, WatchStreams, SlowWatchers   func() int64
+	// EventsSent only rises.
+	EventsSent func() int64
 }
 
 // Track exports state. Call it once.
@@ -39,11 +41,19 @@ func (m *Metrics) Track(state State) {
 	gauge(m, "etcd_debugging_mvcc_compact_revision", "The revision of the last compaction.", state.CompactRevision)
 	gauge(m, "etcd_debugging_mvcc_watcher_total", "The number of watchers.", state.Watchers)
 	gauge(m, "etcd_debugging_mvcc_watch_stream_total", "The number of watch streams.", state.WatchStreams)
+	gauge(m, "etcd_debugging_mvcc_slow_watcher_total", "The number of watchers that are reading history.", state.SlowWatchers)
+	m.counter("etcd_debugging_mvcc_events_total", "Events sent to watchers.", state.EventsSent)
 }
 
 func gauge[N int64 | uint64](m *Metrics, name, help string, get func() N) {
 	if get != nil {
 		m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(get()) }))
+	}
+}
+
+func (m *Metrics) counter(name, help string, get func() int64) {
+	if get != nil {
+		m.registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help}, func() float64 { return float64(get()) }))
 	}
 }
 

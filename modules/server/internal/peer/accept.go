@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 )
@@ -48,7 +49,7 @@ func (n *Network) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	defer done()
 
-	conn, err := n.upgrade(w)
+	conn, err := n.upgrade(w, other.Member)
 	if err != nil {
 		return
 	}
@@ -78,20 +79,21 @@ func (n *Network) admit(other Hello, target string) error {
 	return nil
 }
 
-func (n *Network) upgrade(w http.ResponseWriter) (*wire, error) {
+func (n *Network) upgrade(w http.ResponseWriter, from consensus.ID) (*wire, error) {
 	conn, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusHTTPVersionNotSupported)
 		return nil, err
 	}
-	upgraded := &wire{conn: conn, early: buffered.Reader, stall: linkStall}
-	_, err = fmt.Fprintf(upgraded, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n%s: %s\r\n\r\n",
-		protocol, helloHeader, n.hello)
+	if err = conn.SetWriteDeadline(time.Now().Add(linkStall)); err == nil {
+		_, err = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n%s: %s\r\n\r\n",
+			protocol, helloHeader, n.hello)
+	}
 	if err != nil {
 		_ = conn.Close()
 		return nil, err
 	}
-	return upgraded, nil
+	return n.newWire(from, conn, buffered.Reader), nil
 }
 
 // caller is the receiving end of another member's link.

@@ -63,7 +63,7 @@ func (n *Network) dialURL(ctx context.Context, to consensus.ID, address string, 
 		return nil, err
 	}
 
-	w := &wire{conn: conn, early: bufio.NewReader(conn), stall: linkStall}
+	early, stall := bufio.NewReader(conn), linkStall
 	header := http.Header{
 		"Connection": {"Upgrade"},
 		"Upgrade":    {protocol},
@@ -72,10 +72,10 @@ func (n *Network) dialURL(ctx context.Context, to consensus.ID, address string, 
 	}
 	if stream != 0 {
 		header.Set(streamHeader, strconv.Itoa(int(stream)))
-		w.stall = streamStall
+		stall = streamStall
 	}
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	err = n.handshake(w, &http.Request{Method: http.MethodGet, URL: &url.URL{Host: target.Host, Path: Route}, Header: header})
+	err = n.handshake(conn, early, &http.Request{Method: http.MethodGet, URL: &url.URL{Host: target.Host, Path: Route}, Header: header})
 	if !keep() {
 		return nil, ctx.Err()
 	}
@@ -83,14 +83,16 @@ func (n *Network) dialURL(ctx context.Context, to consensus.ID, address string, 
 		_ = conn.Close()
 		return nil, err
 	}
+	w := n.newWire(to, conn, early)
+	w.stall = stall
 	return w, nil
 }
 
-func (n *Network) handshake(w *wire, request *http.Request) error {
-	if err := request.Write(w.conn); err != nil {
+func (n *Network) handshake(conn io.Writer, early *bufio.Reader, request *http.Request) error {
+	if err := request.Write(conn); err != nil {
 		return err
 	}
-	response, err := http.ReadResponse(w.early, request)
+	response, err := http.ReadResponse(early, request)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // Retries are spread at random over these intervals. A member that comes back
@@ -25,12 +26,11 @@ type link struct {
 	to      consensus.ID
 	urls    atomic.Pointer[[]string]
 	stop    context.CancelFunc
-	nudged  chan struct{}
+	nudged  wake.Signal
 
 	// session is nil while the member is down. It is set before a dial that is
 	// expected to succeed, so that traffic waits for that dial.
-	session   atomic.Pointer[session]
-	connected atomic.Bool
+	session atomic.Pointer[session]
 }
 
 // session is the traffic of one connection.
@@ -58,7 +58,7 @@ func (l *link) expect() *session {
 // nudge says that the member has just been heard from.
 func (l *link) nudge() {
 	l.expect()
-	signal(l.nudged)
+	l.nudged.Raise()
 }
 
 func (l *link) endSession() {
@@ -107,9 +107,6 @@ func (l *link) run(ctx context.Context) {
 
 func (l *link) serve(ctx context.Context, conn *wire) error {
 	s := l.expect()
-	l.connected.Store(true)
-	defer l.connected.Store(false)
-
 	ctx, cancel := context.WithCancel(ctx)
 	var pinger sync.WaitGroup
 	defer pinger.Wait()

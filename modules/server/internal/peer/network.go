@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 // Config is what a Network needs. Every field is required.
@@ -29,8 +30,15 @@ type Config struct {
 
 	OnRoundTrip func(to consensus.ID, took time.Duration)
 	OnDropped   func(to consensus.ID)
+	// Traffic is asked once for each connection to or from a member.
+	Traffic func(with consensus.ID) (sent, received Counter)
 
 	Logger *slog.Logger
+}
+
+// Counter adds up bytes. It must be safe for concurrent use.
+type Counter interface {
+	Add(bytes float64)
 }
 
 // Network is one member's connections to the others.
@@ -88,12 +96,6 @@ func (n *Network) SetMembers(urls map[consensus.ID][]string) {
 	}
 }
 
-// Connected reports whether the link to a member is up.
-func (n *Network) Connected(id consensus.ID) bool {
-	l := n.link(id)
-	return l != nil && l.connected.Load()
-}
-
 // Close ends every connection and waits for the handlers to return.
 func (n *Network) Close() {
 	n.mu.Lock()
@@ -116,12 +118,12 @@ func (n *Network) connect(to consensus.ID, urls []string) {
 	}
 	if l := n.links[to]; l != nil {
 		if old := l.urls.Swap(&urls); !slices.Equal(*old, urls) {
-			signal(l.nudged)
+			l.nudged.Raise()
 		}
 		return
 	}
 	ctx, stop := context.WithCancel(n.ctx)
-	l := &link{network: n, to: to, stop: stop, nudged: make(chan struct{}, 1)}
+	l := &link{network: n, to: to, stop: stop, nudged: wake.NewSignal()}
 	l.urls.Store(&urls)
 	l.expect()
 	n.links[to] = l

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 // outbox gathers the frames for one connection, so that a burst costs one
 // write and no sender waits for the network.
 type outbox struct {
-	wake chan struct{}
+	wake wake.Signal
 
 	mu     sync.Mutex
 	queued []byte
@@ -35,7 +36,7 @@ type eagerWriter interface {
 	writeNow(p []byte) int
 }
 
-func newOutbox() *outbox { return &outbox{wake: make(chan struct{}, 1)} }
+func newOutbox() *outbox { return &outbox{wake: wake.NewSignal()} }
 
 // put reports whether there was room for f. A small frame for an idle connection
 // leaves at once: its sender may be about to sync, and would keep drain waiting
@@ -55,7 +56,7 @@ func (o *outbox) put(f frame) bool {
 		o.queued = slices.Delete(o.queued, 0, o.idle.writeNow(o.queued))
 	}
 	if len(o.queued) > 0 {
-		signal(o.wake)
+		o.wake.Raise()
 	}
 	return true
 }
@@ -88,11 +89,4 @@ func (o *outbox) drain(ctx context.Context, w io.Writer) error {
 		}
 	}
 	return ctx.Err()
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/wake"
 )
 
 func hello(id consensus.ID) Hello {
@@ -26,13 +27,14 @@ type testMember struct {
 	*Network
 	url      string
 	shuns    atomic.Uint64
-	expelled chan struct{}
+	traffic  traffic
+	expelled wake.Signal
 }
 
 func startMember(t *testing.T, self Hello) *testMember {
 	t.Helper()
 	server := httptest.NewUnstartedServer(nil)
-	m := &testMember{url: "http://" + server.Listener.Addr().String(), expelled: make(chan struct{}, 1)}
+	m := &testMember{url: "http://" + server.Listener.Addr().String(), expelled: wake.NewSignal()}
 	self.URLs = []string{m.url}
 	var err error
 	m.Network, err = New(Config{
@@ -41,9 +43,10 @@ func startMember(t *testing.T, self Hello) *testMember {
 			return new(net.Dialer).DialContext(ctx, "tcp", to.Host)
 		},
 		Removed:     func(id consensus.ID) bool { return uint64(id) == m.shuns.Load() },
-		OnRemoved:   func() { signal(m.expelled) },
+		OnRemoved:   func() { m.expelled.Raise() },
 		OnRoundTrip: func(consensus.ID, time.Duration) {},
 		OnDropped:   func(consensus.ID) {},
+		Traffic:     m.traffic.with,
 		Logger:      slog.New(slog.DiscardHandler),
 	})
 	if err != nil {
@@ -156,8 +159,8 @@ func TestStoppingAHandlerEndsItsStreams(t *testing.T) {
 }
 
 func TestARemovedMemberIsTold(t *testing.T) {
-	heard := make(chan struct{}, 1)
-	a, b, _ := pair(t, consensus.Handler{Message: func(consensus.ID, []byte) { signal(heard) }})
+	heard := wake.NewSignal()
+	a, b, _ := pair(t, consensus.Handler{Message: func(consensus.ID, []byte) { heard.Raise() }})
 	a.Transport(Raft).Send(2, nil)
 	await(t, heard)
 	b.shuns.Store(1)

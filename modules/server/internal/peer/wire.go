@@ -6,8 +6,9 @@ import (
 	"io"
 	"net"
 	"sync"
-	"syscall"
 	"time"
+
+	"github.com/rungkv/rung/modules/core/consensus"
 )
 
 const (
@@ -31,9 +32,21 @@ type wire struct {
 	// early holds what was read together with the handshake.
 	early *bufio.Reader
 	stall time.Duration
+
+	sent, received Counter
+	// direct is nil under TLS.
+	direct *directWriter
 }
 
-func (w *wire) Read(p []byte) (int, error) {
+// newWire takes over a connection with a member, once the handshake is done.
+func (n *Network) newWire(with consensus.ID, conn net.Conn, early *bufio.Reader) *wire {
+	w := &wire{conn: conn, early: early, stall: linkStall, direct: newDirectWriter(conn)}
+	w.sent, w.received = n.cfg.Traffic(with)
+	return w
+}
+
+func (w *wire) Read(p []byte) (n int, err error) {
+	defer func() { w.received.Add(float64(n)) }()
 	if w.early.Buffered() > 0 {
 		return w.early.Read(p)
 	}
@@ -50,6 +63,7 @@ func (w *wire) Write(p []byte) (written int, err error) {
 		}
 		n, err := w.conn.Write(p[written:min(len(p), written+writeChunk)])
 		written += n
+		w.sent.Add(float64(n))
 		if err != nil {
 			return written, err
 		}
@@ -58,15 +72,13 @@ func (w *wire) Write(p []byte) (written int, err error) {
 }
 
 // writeNow leaves a full socket, a failure and TLS to Write.
-func (w *wire) writeNow(p []byte) (written int) {
-	socket, plain := w.conn.(syscall.Conn)
-	if !plain {
+func (w *wire) writeNow(p []byte) int {
+	if w.direct == nil {
 		return 0
 	}
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { written, _ = syscall.Write(int(fd), p) })
-	}
-	return max(written, 0)
+	n := w.direct.write(p)
+	w.sent.Add(float64(n))
+	return n
 }
 
 func (w *wire) Close() error { return w.conn.Close() }
