@@ -250,7 +250,7 @@ func TestSwitchIsTheCommitPoint(t *testing.T) {
 		t.Fatal("a staged generation outlived a restart")
 	}
 
-	former, err := d.Switch(fill(t, d, "second"), "bbolt", v34)
+	former, err := d.SwitchToCopy(fill(t, d, "second"), "bbolt")
 	check(t, err)
 	if d.Remove(d.Live()) == nil {
 		t.Fatal("the live generation was removed")
@@ -260,7 +260,10 @@ func TestSwitchIsTheCommitPoint(t *testing.T) {
 	if live(d) != "second" || exists(former.Path()) || d.Stamp().Backend != "bbolt" || d.StorageVersion() != v36 {
 		t.Fatalf("after a switch: %q, %+v", live(d), d.Stamp())
 	}
-	if _, err := d.Switch(fill(t, d, "third"), "bbolt", v37); err != nil || d.StorageVersion() != v37 {
+	if _, err := d.SwitchToSnapshot(fill(t, d, "third"), 8, v34); err != nil || d.StorageVersion() != v36 {
+		t.Fatalf("older rows took the storage version to %s: %v", d.StorageVersion(), err)
+	}
+	if _, err := d.SwitchToSnapshot(fill(t, d, "fourth"), 9, v37); err != nil || d.StorageVersion() != v37 {
 		t.Fatalf("newer rows left the storage version at %s: %v", d.StorageVersion(), err)
 	}
 }

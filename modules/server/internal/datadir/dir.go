@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
 )
@@ -103,7 +104,7 @@ func (d *Dir) NextBoot(seen uint64) (uint64, error) {
 }
 
 // NewGeneration makes an empty directory for a backend. It goes to Create, to
-// Switch or to Remove.
+// a switch or to Remove.
 func (d *Dir) NewGeneration() (Generation, error) {
 	d.mu.Lock()
 	d.lastGeneration++
@@ -129,16 +130,29 @@ func (d *Dir) Create(stamp Stamp, gen Generation) error {
 	return os.RemoveAll(filepath.Join(d.path, restoringName))
 }
 
-// Switch makes gen, whose backend must be durable, the live generation, and
-// raises the storage version to at least that of its rows. It returns the
+// SwitchToSnapshot makes gen, whose backend durably holds the snapshot at an
+// index, the live generation, and raises the storage version to at least that of
+// its rows. [Dir.CheckLog] then lets the log lack that index. It returns the
 // former generation, to be removed once its backend is closed.
-func (d *Dir) Switch(gen Generation, engine backend.Name, rows version.Version) (former Generation, err error) {
-	err = d.update(func(r *record) error {
-		former = d.generation(r.Generation)
-		r.Generation, r.Backend, r.Migrations = gen.number, engine, 0
+func (d *Dir) SwitchToSnapshot(gen Generation, at consensus.Index, rows version.Version) (former Generation, err error) {
+	return d.switchTo(gen, func(r *record) {
+		r.Snapshot, r.Migrations = at, 0
 		if r.Storage.Less(rows) {
 			r.Storage = rows
 		}
+	})
+}
+
+// SwitchToCopy is like [Dir.SwitchToSnapshot], for a generation that holds all
+// of the live one's rows on another engine.
+func (d *Dir) SwitchToCopy(gen Generation, engine backend.Name) (former Generation, err error) {
+	return d.switchTo(gen, func(r *record) { r.Backend = engine })
+}
+
+func (d *Dir) switchTo(gen Generation, describe func(*record)) (former Generation, err error) {
+	err = d.update(func(r *record) error {
+		former, r.Generation = d.generation(r.Generation), gen.number
+		describe(r)
 		return syncDirs(gen.path, d.path)
 	})
 	return former, err

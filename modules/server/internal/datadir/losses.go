@@ -6,15 +6,6 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 )
 
-// ExpectSnapshot must precede the installation of a snapshot. It allows the
-// state to be at that index while the log has not been reset to it.
-func (d *Dir) ExpectSnapshot(at consensus.Index) error {
-	return d.update(func(r *record) error {
-		r.Snapshot = at
-		return nil
-	})
-}
-
 // CheckLog refuses a log that does not belong with the state at a position, and
 // reports whether the log continues from there. One that does not is new, or was
 // overtaken by a snapshot, and [consensus.Align] resets it.

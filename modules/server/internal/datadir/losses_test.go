@@ -39,7 +39,10 @@ func TestCheckLog(t *testing.T) {
 				_, err = d.NextBoot(0)
 				check(t, err)
 			}
-			check(t, d.ExpectSnapshot(tc.snapshot))
+			_, err = d.SwitchToSnapshot(fill(t, d, "snapshot"), tc.snapshot, v34)
+			check(t, err)
+			_, err = d.SwitchToCopy(fill(t, d, "converted"), "bbolt")
+			check(t, err)
 
 			ok, err := d.CheckLog(log, tc.state)
 			if ok != (tc.want == continues) || errors.Is(err, ErrDamaged) != (tc.want == refused) {
@@ -49,15 +52,17 @@ func TestCheckLog(t *testing.T) {
 	}
 }
 
-func TestMigrationsBelongToAGeneration(t *testing.T) {
+func TestMigrationsAreCountedUntilASnapshot(t *testing.T) {
 	d := created(t)
 	migrated := d.Live()
 	check(t, d.RecordMigrations(migrated, 2))
+	_, err := d.SwitchToCopy(fill(t, d, "converted"), "bbolt")
+	check(t, err)
 	check(t, d.CheckMigrations(3))
 	if err := d.CheckMigrations(1); !errors.Is(err, ErrDamaged) {
 		t.Fatalf("an undone migration gave %v", err)
 	}
-	_, err := d.Switch(fill(t, d, "snapshot"), member.Backend, v34)
+	_, err = d.SwitchToSnapshot(fill(t, d, "snapshot"), 9, v34)
 	check(t, err)
 	check(t, d.RecordMigrations(migrated, 3))
 	check(t, d.CheckMigrations(0))

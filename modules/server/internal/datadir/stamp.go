@@ -34,7 +34,7 @@ type record struct {
 	MarkedTerm consensus.Term `json:"marked_term,omitempty"`
 	// Migrating is the target of an unfinished offline migration.
 	Migrating version.Version `json:"migrating_to,omitzero"`
-	// Snapshot is the index of the last snapshot that was about to be installed.
+	// Snapshot is the index of the last snapshot that was installed.
 	Snapshot consensus.Index `json:"snapshot_index,omitempty"`
 	// Migrations is a count of finished migrations that the live generation has
 	// durably reached.

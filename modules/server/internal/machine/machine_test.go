@@ -21,6 +21,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/datadir"
 	"github.com/rungkv/rung/modules/server/internal/membership"
 	"github.com/rungkv/rung/modules/server/internal/proposer"
+	"github.com/rungkv/rung/modules/server/internal/raftlog"
 	"github.com/rungkv/rung/modules/server/internal/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
@@ -129,6 +130,26 @@ func TestACommandSeenOnlyInASnapshotIsNotRepeated(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	behind.expectRevision(2)
+}
+
+func TestAMemberKilledBeforeItResetsItsLogCanStart(t *testing.T) {
+	ahead, behind := newRig(t), newRig(t)
+	dir := behind.cfg.Dir
+	log := must(raftlog.Open(dir.LogPath(), raftlog.Options{}))
+	if err := errors.Join(consensus.Align(log, behind.Position()), ahead.apply(1, put("k"))); err != nil {
+		t.Fatal(err)
+	}
+	must(dir.NextBoot(0))
+	var stream bytes.Buffer
+	captured := must(ahead.Snapshot())
+	must(captured.WriteTo(&stream))
+	if err := errors.Join(captured.Close(), must(behind.Stage(&stream)).Install()); err != nil {
+		t.Fatal(err)
+	}
+	continues, err := dir.CheckLog(log, behind.Position())
+	if err := errors.Join(err, log.Close()); err != nil || continues {
+		t.Fatalf("got %t, %v", continues, err)
+	}
 }
 
 func TestACommandAboveTheClusterVersionIsRefusedUnread(t *testing.T) {

@@ -124,7 +124,7 @@ func (s staged) Install() error {
 	if m.halted != nil {
 		return errors.Join(m.halted, s.Backend.Close())
 	}
-	former, err := m.cfg.Dir.Switch(s.Generation, m.cfg.Driver.Name(), s.Version)
+	former, err := m.cfg.Dir.SwitchToSnapshot(s.Generation, s.Position().Index, s.Version)
 	if err != nil {
 		return m.halt(errors.Join(fmt.Errorf("cannot install a snapshot: %w", err), s.Backend.Close()))
 	}

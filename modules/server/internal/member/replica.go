@@ -88,7 +88,7 @@ func (r *replica) startNode(_ context.Context, env *environment) error {
 		ID:        r.stamp.MemberID,
 		Log:       r.log,
 		Transport: r.network.Transport(peer.Raft),
-		Machine:   expecting{r.machine, r.dir},
+		Machine:   r.machine,
 		Heartbeat: env.cfg.HeartbeatInterval,
 		Election:  env.cfg.ElectionTimeout,
 		OnLeader:  r.leadership.OnLeader,

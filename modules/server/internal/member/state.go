@@ -3,7 +3,6 @@ package member
 import (
 	"context"
 	"fmt"
-	"io"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
@@ -73,32 +72,4 @@ func (r *replica) alignLog() error {
 		return err
 	}
 	return consensus.Align(r.log, r.machine.Position())
-}
-
-// expecting is a state machine that tells its directory of each snapshot before
-// it installs it.
-type expecting struct {
-	consensus.StateMachine
-	dir *datadir.Dir
-}
-
-func (e expecting) Stage(stream io.Reader) (consensus.Staged, error) {
-	staged, err := e.StateMachine.Stage(stream)
-	if err != nil {
-		return nil, err
-	}
-	return expected{staged, e.dir}, nil
-}
-
-type expected struct {
-	consensus.Staged
-	dir *datadir.Dir
-}
-
-func (e expected) Install() error {
-	if err := e.dir.ExpectSnapshot(e.Position().Index); err != nil {
-		e.Discard()
-		return err
-	}
-	return e.Staged.Install()
 }

@@ -54,7 +54,7 @@ func convert(ctx context.Context, env Env, dir *datadir.Dir, name backend.Name, 
 		// A kill after the switch leaves the former generation behind.
 		return dir.Tidy()
 	}
-	former, err := dir.Switch(gen, name, dir.StorageVersion())
+	former, err := dir.SwitchToCopy(gen, name)
 	if err != nil {
 		return err
 	}
