@@ -3,7 +3,6 @@ package bbolt
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"hash/crc32"
 
@@ -79,64 +78,6 @@ func (c *chain) end(sequence uint64) error {
 	return nil
 }
 
-// walker is a bbolt cursor that checks each row, and that none is missing before
-// it. Its users guard against panics and faults.
-type walker struct {
-	chain
-	cursor *bolt.Cursor
-	// head is the present row, and before the sum of the key that precedes it.
-	head
-	before keySum
-}
-
-func newWalker(t backend.Table, bucket *bolt.Bucket) walker {
-	return walker{chain: chain{table: t}, cursor: bucket.Cursor()}
-}
-
-// seek moves to the first key that is not less than target.
-func (w *walker) seek(target []byte) error {
-	key, stored := w.cursor.Seek(target)
-	return w.land(target, key, stored)
-}
-
-// land completes a seek, by looking at the row before.
-func (w *walker) land(target, key, stored []byte) error {
-	var previous []byte
-	if key == nil {
-		previous, _ = w.cursor.Last()
-	} else if previous, _ = w.cursor.Prev(); previous == nil {
-		w.cursor.First()
-	} else {
-		w.cursor.Next()
-	}
-	if (key != nil && bytes.Compare(key, target) < 0) || (previous != nil && bytes.Compare(previous, target) >= 0) {
-		return brokenChain(w.table)
-	}
-	w.last = sumKey(w.table, previous)
-	return w.stand(key, stored)
-}
-
-func (w *walker) next() error { return w.stand(w.cursor.Next()) }
-
-func (w *walker) stand(key, stored []byte) (err error) {
-	w.head, w.before = head{key: key}, w.last
-	if key == nil {
-		return w.end(w.cursor.Bucket().Sequence())
-	}
-	w.value, err = w.follow(key, stored)
-	return err
-}
-
-// find returns a key's value, or proves that there is none.
-func (w *walker) find(target []byte) (value []byte, found bool, err error) {
-	key, stored := w.cursor.Seek(target)
-	if key == nil || !bytes.Equal(key, target) {
-		return nil, false, w.land(target, key, stored)
-	}
-	value, _, err = unseal(w.table, sumKey(w.table, key), stored)
-	return value, err == nil, err
-}
-
 // sealRows turns ordered writes to one table into what is to be stored: the rows
 // with their seals, and the untouched rows that need a new link. It also returns
 // the bucket's new sequence. The bucket must be unchanged in its transaction.
@@ -171,45 +112,4 @@ func sealRows(bucket *bolt.Bucket, rows []*row) (sealed []row, sequence uint64, 
 		}
 	}
 	return sealed, sequence, nil
-}
-
-// rollName is the bucket whose sequence is a checksum of all the buckets' names,
-// so that a table cannot vanish whole.
-const rollName = "tables"
-
-func sumNames(tx *bolt.Tx) uint64 {
-	var sum uint32
-	c := tx.Cursor()
-	for name, _ := c.First(); name != nil; name, _ = c.Next() {
-		sum = crc32.Update(sum, castagnoli, name)
-	}
-	return uint64(sum)
-}
-
-func writeRoll(tx *bolt.Tx) error {
-	roll, err := tx.CreateBucketIfNotExists([]byte(rollName))
-	if err != nil {
-		return err
-	}
-	return roll.SetSequence(sumNames(tx))
-}
-
-func checkRoll(tx *bolt.Tx) error {
-	if roll := tx.Bucket([]byte(rollName)); roll == nil || roll.Sequence() != sumNames(tx) {
-		return corrupt("its list of tables does not match its checksum")
-	}
-	return nil
-}
-
-// tableBucket returns a table's bucket, which it creates if need be.
-func tableBucket(tx *bolt.Tx, t backend.Table) (*bolt.Bucket, error) {
-	name := []byte{byte(t)}
-	if bucket := tx.Bucket(name); bucket != nil {
-		return bucket, nil
-	}
-	bucket, err := tx.CreateBucket(name)
-	if err != nil {
-		return nil, err
-	}
-	return bucket, errors.Join(bucket.SetSequence(endLink(t, sumKey(t, nil))), writeRoll(tx))
 }

@@ -10,13 +10,3 @@
 // checked page by page, in memory that does not grow with its rows, and damage
 // is an error that wraps [ErrDamaged].
 package backup
-
-import "errors"
-
-var (
-	// ErrDamaged means that a file is not a whole, unaltered backup.
-	ErrDamaged = errors.New("the backup is damaged")
-
-	// ErrTooNew means that a file has a layout later than any that Rung knows.
-	ErrTooNew = errors.New("the backup is too new")
-)

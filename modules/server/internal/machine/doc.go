@@ -9,7 +9,3 @@
 // A part refuses a command by returning a gRPC status, having written nothing.
 // Any other error is a failure of this member, which then applies nothing more.
 package machine
-
-import "errors"
-
-var errClosed = errors.New("the state machine is closed")

@@ -2,10 +2,13 @@ package machine
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 
 	"github.com/rungkv/rung/modules/core/backend"
 )
+
+var errClosed = errors.New("the state machine is closed")
 
 // storage is a backend that stays open for as long as it is used. A snapshot
 // can then replace it without waiting for a slow reader.

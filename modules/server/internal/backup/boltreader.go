@@ -3,7 +3,6 @@ package backup
 import (
 	"bytes"
 	"encoding/binary"
-	"fmt"
 	"hash/fnv"
 	"io"
 )
@@ -40,10 +39,6 @@ type boltFile struct {
 	// pages is the number of pages that the database uses.
 	pages uint64
 	root  uint64
-}
-
-func damagedf(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
 }
 
 // openBolt picks the newer of the two meta pages that are intact.

@@ -1,0 +1,67 @@
+package bbolt
+
+import (
+	"bytes"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/rungkv/rung/modules/core/backend"
+)
+
+// walker is a bbolt cursor that checks each row, and that none is missing before
+// it. Its users guard against panics and faults.
+type walker struct {
+	chain
+	cursor *bolt.Cursor
+	// head is the present row, and before the sum of the key that precedes it.
+	head
+	before keySum
+}
+
+func newWalker(t backend.Table, bucket *bolt.Bucket) walker {
+	return walker{chain: chain{table: t}, cursor: bucket.Cursor()}
+}
+
+// seek moves to the first key that is not less than target.
+func (w *walker) seek(target []byte) error {
+	key, stored := w.cursor.Seek(target)
+	return w.land(target, key, stored)
+}
+
+// land completes a seek, by looking at the row before.
+func (w *walker) land(target, key, stored []byte) error {
+	var previous []byte
+	if key == nil {
+		previous, _ = w.cursor.Last()
+	} else if previous, _ = w.cursor.Prev(); previous == nil {
+		w.cursor.First()
+	} else {
+		w.cursor.Next()
+	}
+	if (key != nil && bytes.Compare(key, target) < 0) || (previous != nil && bytes.Compare(previous, target) >= 0) {
+		return brokenChain(w.table)
+	}
+	w.last = sumKey(w.table, previous)
+	return w.stand(key, stored)
+}
+
+func (w *walker) next() error { return w.stand(w.cursor.Next()) }
+
+func (w *walker) stand(key, stored []byte) (err error) {
+	w.head, w.before = head{key: key}, w.last
+	if key == nil {
+		return w.end(w.cursor.Bucket().Sequence())
+	}
+	w.value, err = w.follow(key, stored)
+	return err
+}
+
+// find returns a key's value, or proves that there is none.
+func (w *walker) find(target []byte) (value []byte, found bool, err error) {
+	key, stored := w.cursor.Seek(target)
+	if key == nil || !bytes.Equal(key, target) {
+		return nil, false, w.land(target, key, stored)
+	}
+	value, _, err = unseal(w.table, sumKey(w.table, key), stored)
+	return value, err == nil, err
+}
