@@ -85,8 +85,12 @@ type garbage struct {
 	deleted []byte
 }
 
+// givesWay reports whether the sweep should rest. One that a later compaction has
+// overtaken does not, or steady writes could make garbage faster than it goes.
+func (s *sweep) givesWay() bool { return s.store.Busy() && s.store.CompactRevision() == s.target }
+
 func (s *sweep) run(ctx context.Context, hashing func() bool) error {
-	pacer := pace.New(s.store.Busy)
+	pacer := pace.New(s.givesWay)
 	for s.next.revision <= s.target {
 		found, err := s.collect(ctx)
 		if err != nil {
@@ -205,7 +209,7 @@ func (s *sweep) finish(ctx context.Context, hashing func() bool) error {
 		// A later compaction may be ordered, but it has removed nothing yet.
 		completed := v.state
 		completed.CompactRevision, completed.swept = s.target, s.target
-		sum, err = hashHistory(ctx, pace.New(s.store.Busy).View(v.open), completed, s.target)
+		sum, err = hashHistory(ctx, pace.New(s.givesWay).View(v.open), completed, s.target)
 		v.release()
 		if err != nil {
 			return err

@@ -1,0 +1,36 @@
+package mvcc
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestASweepRestsUntilItIsOvertaken(t *testing.T) {
+	const batchTime = 2 * time.Millisecond
+	for _, overtaken := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFixture(t)
+			for range 2 * sweepRows {
+				f.write(func(w *Writer) { f.put(w, "k", "v") })
+			}
+			f.compact(f.Revision() - 1)
+
+			ctx, stop := context.WithCancel(t.Context())
+			defer stop()
+			began := time.Now()
+			check(t, f.RunCompaction(ctx, func(write func(*Writer) error) error {
+				if overtaken {
+					f.compact(f.Revision())
+				}
+				time.Sleep(batchTime)
+				stop()
+				return f.update(write)
+			}, func() bool { return false }))
+			if rest := time.Since(began) - batchTime; (rest == 0) != overtaken {
+				t.Errorf("overtaken %t: rested %v", overtaken, rest)
+			}
+		})
+	}
+}
