@@ -66,7 +66,8 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)
 	}
-	s := &store{files: stoppableFS{FS: files}, health: newHealth(dir, opts.Logger)}
+	markers := &markerFS{FS: files, logger: logger{opts.Logger}}
+	s := &store{files: stoppableFS{FS: markers}, health: newHealth(dir, opts.Logger)}
 	o := &pebble.Options{
 		FS:                 &s.files,
 		ReadOnly:           opts.ReadOnly,
@@ -96,6 +97,7 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	o.Experimental.SpanPolicyFunc = splitByTable
 	var err error
 	s.db, err = openDB(dir, o)
+	markers.running.Store(true)
 	return s, err
 }
 

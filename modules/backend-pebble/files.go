@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"syscall"
 
@@ -26,6 +27,48 @@ func (s *stoppableFS) Create(name string, category vfs.DiskWriteCategory) (vfs.F
 		return nil, errClosing
 	}
 	return s.FS.Create(name, category)
+}
+
+// markerFS ends the process with a message where Pebble would panic, on one of its
+// own goroutines: when it cannot sync the marker that names a new manifest.
+type markerFS struct {
+	vfs.FS
+	logger logger
+	// running is set after Open, which returns such a failure instead.
+	running atomic.Bool
+	// markers counts those created since.
+	markers atomic.Uint64
+}
+
+func (m *markerFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if m.running.Load() && strings.HasPrefix(filepath.Base(name), "marker.") {
+		m.markers.Add(1)
+	}
+	return m.FS.Create(name, category)
+}
+
+func (m *markerFS) OpenDir(name string) (vfs.File, error) {
+	dir, err := m.FS.OpenDir(name)
+	if err != nil {
+		return nil, err
+	}
+	return &markedDirectory{File: dir, of: m}, nil
+}
+
+type markedDirectory struct {
+	vfs.File
+	of *markerFS
+	// synced is the count of markers at this handle's last sync.
+	synced atomic.Uint64
+}
+
+func (d *markedDirectory) Sync() error {
+	markers := d.of.markers.Load()
+	err := d.File.Sync()
+	if marked := d.synced.Swap(markers) != markers; marked && err != nil {
+		d.of.logger.Fatalf("sync a new manifest: %v", explainFull(err))
+	}
+	return err
 }
 
 // lockingFS locks the directory itself. Pebble's own lock creates or truncates a

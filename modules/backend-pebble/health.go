@@ -4,12 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 )
+
+// stallGrace is how long a write may wait for background work that is failing.
+const stallGrace = 2 * time.Second
 
 // health remembers the first failure of Pebble's background work. Pebble itself
 // would retry for ever, and leave its callers waiting.
@@ -19,6 +23,8 @@ type health struct {
 	once   sync.Once
 	failed chan struct{} // closed once cause is set
 	cause  error
+	// stalled is when the write that waits for room began to, if one does.
+	stalled atomic.Pointer[time.Time]
 }
 
 func newHealth(dir string, logger *slog.Logger) *health {
@@ -30,6 +36,7 @@ func (h *health) listener() *pebble.EventListener {
 		BackgroundError: func(err error) {
 			if !errors.Is(err, pebble.ErrCancelledCompaction) && !errors.Is(err, errClosing) {
 				h.fail(err)
+				h.abortIfStalled()
 			}
 		},
 		DataCorruption: func(info pebble.DataCorruptionInfo) {
@@ -37,7 +44,9 @@ func (h *health) listener() *pebble.EventListener {
 		},
 		WriteStallBegin: func(info pebble.WriteStallBeginInfo) {
 			h.logger.Debug("writes wait for the disk", "reason", info.Reason)
+			h.stalled.Store(new(time.Now()))
 		},
+		WriteStallEnd: func() { h.stalled.Store(nil) },
 	}
 }
 
@@ -47,6 +56,15 @@ func (h *health) fail(err error) {
 		h.logger.Error("storage failed", "error", h.cause)
 		close(h.failed)
 	})
+}
+
+// abortIfStalled ends the process if a write is stuck. Nothing can interrupt that
+// write, so its caller would never learn of the failure. Pebble repeats work that
+// fails, and each repetition comes here.
+func (h *health) abortIfStalled() {
+	if since := h.stalled.Load(); since != nil && time.Since(*since) > stallGrace {
+		logger{h.logger}.Fatalf("%v", h.cause)
+	}
 }
 
 func explainFull(err error) error {
@@ -63,20 +81,4 @@ func (h *health) err() error {
 	default:
 		return nil
 	}
-}
-
-// logger passes Pebble's messages to slog.
-type logger struct{ to *slog.Logger }
-
-func (l logger) Infof(format string, args ...any)  { l.to.Debug(fmt.Sprintf(format, args...)) }
-func (l logger) Errorf(format string, args ...any) { l.to.Error(fmt.Sprintf(format, args...)) }
-
-// Fatalf must not return: Pebble calls it, with its locks held and on any
-// goroutine, when it cannot tell what is on disk. A full disk is one such case, so
-// the process ends with a message and not with a stack trace.
-func (l logger) Fatalf(format string, args ...any) {
-	message := fmt.Sprintf(format, args...)
-	l.to.Error("storage failed", "error", message)
-	fmt.Fprintf(os.Stderr, "rung: the pebble backend cannot go on; check the disk and its free space, and start the member again: %s\n", message)
-	os.Exit(1)
 }
