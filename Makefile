@@ -51,7 +51,7 @@ release-%:
 # The suite's binaries can be killed at named steps. "narrow" serves fewer
 # releases than the others, to test a cluster outside a binary's window.
 test-binaries: rungctl $(RELEASES:%=test-release-%) ## Build the servers that the suites run into bin/test
-	go build -tags failpoints -ldflags '-s -w -X $(STAMP).oldest=3.6' -o bin/test/narrow/rung $(SERVER)
+	go build -tags failpoints -ldflags '-s -w -X $(STAMP).oldest=3.6 -X $(STAMP).stamp=3.7' -o bin/test/narrow/rung $(SERVER)
 
 test-release-%:
 	go build -tags failpoints -ldflags '-s -w -X $(STAMP).stamp=$*' -o bin/test/$*/rung $(SERVER)
