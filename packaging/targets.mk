@@ -35,17 +35,17 @@ install: ## Install under PREFIX= (/usr/local); DESTDIR= stages
 	install -m 644 LICENSE README.md CONTRIBUTING.md '$(ROOT)/share/doc/rung'
 	install -m 644 docs/*.md '$(ROOT)/share/doc/rung/docs'
 
-# -trimpath recompiles every package, so only the archives have it.
-dist: TRIM := -trimpath
 dist: ## Build an archive for each of PLATFORMS=, with checksums, in dist/
 	rm -rf dist
-	set -e; for platform in $(PLATFORMS); do \
-		name=rung-$(VERSION)-$$platform; \
-		$(MAKE) install ROOT=dist/$$name TRIM=$(TRIM) TARGET="GOOS=$${platform%-*} GOARCH=$${platform#*-}"; \
-		tar -C dist --owner=0 --group=0 --numeric-owner -czf dist/$$name.tar.gz $$name; \
-		rm -r dist/$$name; \
-	done
+	$(MAKE) $(PLATFORMS:%=archive-%)
 	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) *.tar.gz > SHA256SUMS
+
+# -trimpath recompiles every package, so only the archives have it.
+archive-%: TRIM := -trimpath
+archive-%:
+	$(MAKE) install ROOT=dist/rung-$(VERSION)-$* TRIM=$(TRIM) TARGET='GOOS=$(subst -, GOARCH=,$*)'
+	cd dist && tar --owner=0 --group=0 --numeric-owner -czf rung-$(VERSION)-$*.tar.gz rung-$(VERSION)-$*
+	rm -r dist/rung-$(VERSION)-$*
 
 publish: ## Upload dist/ as the GitHub release of the tag VERSION=; needs gh
 	gh release create '$(VERSION)' --verify-tag --title 'Rung $(VERSION)' --generate-notes dist/rung-$(VERSION)-*.tar.gz dist/SHA256SUMS
