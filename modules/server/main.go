@@ -99,7 +99,6 @@ func serve(ctx context.Context, invocation *config.Invocation, engines member.En
 		return err
 	}
 	logging.QuietGRPC(log.Logger())
-	defer padHeap()()
 	err = member.Run(ctx, &invocation.Config, engines, log, func() {
 		if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 			log.Logger().Warn("could not tell systemd that the member is ready", "error", err)
