@@ -16,7 +16,7 @@ import (
 const (
 	prefix    = "/bench/"
 	valueSize = 256
-	warmUp    = 500 * time.Millisecond
+	warmUp    = 2 * time.Second
 
 	loaders    = 8
 	keysPerTxn = 100

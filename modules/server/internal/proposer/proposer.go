@@ -2,6 +2,7 @@ package proposer
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"time"
 
@@ -145,6 +146,8 @@ func (p *Proposer) Run(ctx context.Context, log Log) {
 		}
 		select {
 		case <-p.wake:
+			// The scheduler runs this next; let calls that are ready join first.
+			runtime.Gosched()
 		case <-p.refused:
 			if retry == nil {
 				retry = time.After(retryPause)
