@@ -141,4 +141,4 @@ clean: ## Remove what was built
 
 include packaging/targets.mk
 -include conformance/ecosystem/targets.mk
-include conformance/faults/targets.mk
+include conformance/planted/targets.mk

@@ -15,7 +15,6 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/join"
 	"github.com/rungkv/rung/modules/server/internal/membership"
 	"github.com/rungkv/rung/modules/server/internal/membership/membershiptest"
-	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
 const newcomer consensus.ID = 7
@@ -39,7 +38,7 @@ func serve(t *testing.T, binary string) (*membershiptest.Cluster, join.Joiner) {
 	t.Cleanup(server.Close)
 	return c, join.Joiner{
 		Client: server.Client(), Peers: []string{server.URL}, Self: []string{membershiptest.URL("n")},
-		Binary: release.All().Range(), Logger: quiet,
+		Binary: membershiptest.Range("3.4", "3.7"), Logger: quiet,
 	}
 }
 
