@@ -208,7 +208,7 @@ func (m *Machine) View() (view backend.View, err error) {
 }
 
 // Pacer starts to pace a piece of background work.
-func (m *Machine) Pacer() *pace.Pacer { return pace.New(m.cfg.Parts.Keys.Busy) }
+func (m *Machine) Pacer() *pace.Pacer { return pace.New(pace.Awaited, m.cfg.Parts.Keys.Busy) }
 
 // Sync makes durable all that the parts have shown so far, and returns a
 // durable position.

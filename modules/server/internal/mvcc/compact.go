@@ -90,7 +90,7 @@ type garbage struct {
 func (s *sweep) givesWay() bool { return s.store.Busy() && s.store.CompactRevision() == s.target }
 
 func (s *sweep) run(ctx context.Context, hashing func() bool) error {
-	pacer := pace.New(s.givesWay)
+	pacer := pace.New(pace.Leisurely, s.givesWay)
 	for s.next.revision <= s.target {
 		found, err := s.collect(ctx)
 		if err != nil {
@@ -209,7 +209,7 @@ func (s *sweep) finish(ctx context.Context, hashing func() bool) error {
 		// A later compaction may be ordered, but it has removed nothing yet.
 		completed := v.state
 		completed.CompactRevision, completed.swept = s.target, s.target
-		sum, err = hashHistory(ctx, pace.New(s.givesWay).View(v.open), completed, s.target)
+		sum, err = hashHistory(ctx, pace.New(pace.Leisurely, s.givesWay).View(v.open), completed, s.target)
 		v.release()
 		if err != nil {
 			return err

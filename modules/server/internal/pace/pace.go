@@ -11,14 +11,23 @@ import (
 const (
 	// stint is how long work goes on before it rests.
 	stint = time.Millisecond
-	// restFactor leaves the work a third of one processor.
-	restFactor = 2
 	// maxRest keeps a slow disk or a busy lock from stretching the rests too.
 	maxRest = 20 * time.Millisecond
 )
 
+// Rate is how many times longer than it works a piece of work rests.
+type Rate int
+
+const (
+	// Awaited is for work that an operator or a member waits for.
+	Awaited Rate = 2
+	// Leisurely is for housekeeping, whose writes cost the disk more later.
+	Leisurely Rate = 6
+)
+
 // Pacer paces one piece of work. It is safe for concurrent use.
 type Pacer struct {
+	rate Rate
 	busy func() bool
 
 	mu    sync.Mutex
@@ -26,7 +35,9 @@ type Pacer struct {
 }
 
 // New starts to pace work, which runs at full speed unless busy reports true.
-func New(busy func() bool) *Pacer { return &Pacer{busy: busy, since: time.Now()} }
+func New(rate Rate, busy func() bool) *Pacer {
+	return &Pacer{rate: rate, busy: busy, since: time.Now()}
+}
 
 // Step is called often by the work, with no lock held that a client needs. It
 // sleeps when a rest is due.
@@ -38,7 +49,7 @@ func (p *Pacer) Step() {
 		return
 	}
 	if p.busy() {
-		time.Sleep(min(restFactor*worked, maxRest))
+		time.Sleep(min(time.Duration(p.rate)*worked, maxRest))
 	}
 	p.since = time.Now()
 }

@@ -13,11 +13,11 @@ func TestWorkRestsOnlyBesideWrites(t *testing.T) {
 	}{
 		{false, time.Second, 0},
 		{true, stint / 2, 0},
-		{true, 3 * stint, 3 * stint * restFactor},
+		{true, 3 * stint, 6 * stint},
 		{true, time.Second, maxRest},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			p := New(func() bool { return tc.busy })
+			p := New(Awaited, func() bool { return tc.busy })
 			time.Sleep(tc.worked)
 			began := time.Now()
 			p.Step()
