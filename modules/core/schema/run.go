@@ -19,6 +19,9 @@ type Run struct {
 	// Limit ends a batch once it has read that many rows, or read and written
 	// that many bytes. A batch always takes at least one row.
 	Limit Volume
+
+	// last is the greatest key that a survey saw, by step.
+	last map[uint64][]byte
 }
 
 // Progress is how far a run has come.
@@ -51,25 +54,30 @@ func (r Run) progress(c cursor) Progress {
 	return Progress{Step: int(c.step), Steps: len(r.Plan.Steps), Scanned: int64(c.scanned), Changed: int64(c.changed)}
 }
 
-// Survey returns the stored progress, and counts the rows that remain.
-func (r Run) Survey(ctx context.Context, from backend.Reader) (Progress, error) {
+// Survey returns the stored progress, and counts the rows that remain. It also
+// returns a run that stops at the last of them in each table, and so ends
+// however fast rows are appended. Those must be in the target's form already.
+func (r Run) Survey(ctx context.Context, from backend.Reader) (bounded Run, p Progress, err error) {
 	c, err := r.load(from)
 	if err != nil {
-		return Progress{}, err
+		return Run{}, Progress{}, err
 	}
-	p := r.progress(c)
+	p = r.progress(c)
 	p.Total = p.Scanned
-	for _, step := range r.Plan.Steps[c.step:] {
-		err := scan(ctx, from, step.table, c.next, func(_, _ []byte) error {
+	r.last = map[uint64][]byte{}
+	for ; c.step < uint64(len(r.Plan.Steps)); c.step, c.next = c.step+1, nil {
+		last := bytes.Clone(c.next)
+		err := scan(ctx, from, r.Plan.Steps[c.step].table, c.next, func(key, _ []byte) error {
 			p.Total++
+			last = append(last[:0], key...)
 			return nil
 		})
 		if err != nil {
-			return Progress{}, err
+			return Run{}, Progress{}, err
 		}
-		c.next = nil
+		r.last[c.step] = last
 	}
-	return p, nil
+	return r, p, nil
 }
 
 // Advance does one batch of work in b, which the caller commits, or discards
@@ -105,9 +113,13 @@ type change struct{ key, value []byte }
 func (r Run) collect(from backend.Reader, step Step, c *cursor) (changes []change, err error) {
 	rows := from.Cursor(step.table, c.next, nil)
 	defer func() { err = errors.Join(err, rows.Close()) }()
+	last, bounded := r.last[c.step]
 	var spent Volume
 	for rows.Next() {
 		key, value := rows.Key(), rows.Value()
+		if bounded && bytes.Compare(key, last) > 0 {
+			break
+		}
 		if spent.Rows > 0 && (spent.Rows >= r.Limit.Rows || spent.Bytes >= r.Limit.Bytes) {
 			c.next = bytes.Clone(key)
 			return changes, nil

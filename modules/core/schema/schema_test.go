@@ -119,11 +119,11 @@ func TestRunResumesAfterEveryBatch(t *testing.T) {
 	m := newest()
 	var p schema.Progress
 	for batches := 0; batches == 0 || !p.Done(); batches++ {
-		surveyed := must(runDown(1).Survey(t.Context(), m))
-		if surveyed.Total != 21 || surveyed.Scanned != p.Scanned || surveyed.Percent() == 100 {
-			t.Fatalf("before batch %d: %+v", batches, surveyed)
+		run, surveyed, err := runDown(1).Survey(t.Context(), m)
+		if err != nil || surveyed.Total != 21 || surveyed.Scanned != p.Scanned || surveyed.Percent() == 100 {
+			t.Fatalf("before batch %d: %+v, %v", batches, surveyed, err)
 		}
-		if p = must(runDown(1).Advance(m)); p.Scanned-surveyed.Scanned > 3 {
+		if p = must(run.Advance(m)); p.Scanned-surveyed.Scanned > 3 {
 			t.Fatalf("a batch took %d rows", p.Scanned-surveyed.Scanned)
 		}
 	}

@@ -61,7 +61,8 @@ func (r *Runner) report(p schema.Progress) {
 // migration: see [schema.Run]. Calls must not overlap.
 //
 // The cursor is read from each batch, so a snapshot that replaces the state
-// meanwhile only makes the run start again.
+// meanwhile only makes the run start again. The survey's bound still holds then:
+// rows beyond it were written after the cluster version was lowered.
 func (r *Runner) Run(ctx context.Context, from, to version.Version, attempt uint64) error {
 	plan, err := Schema().Plan(from, to)
 	if err != nil {
@@ -74,7 +75,7 @@ func (r *Runner) Run(ctx context.Context, from, to version.Version, attempt uint
 	pacer := r.host.Pacer()
 	var p schema.Progress
 	err = transact.Read(r.host, func(view backend.View) (err error) {
-		p, err = run.Survey(ctx, pacer.View(view))
+		run, p, err = run.Survey(ctx, pacer.View(view))
 		return err
 	})
 	if err != nil {

@@ -121,3 +121,26 @@ func TestRunResumesBesideTraffic(t *testing.T) {
 	}
 	statetest.Equal(t, m.Rows(dataTables...), native.Rows(dataTables...))
 }
+
+func TestRunEndsThoughWritesOutpaceIt(t *testing.T) {
+	const rowsBetweenBatches, maxBatches = 300, 20
+	m, native := populated(t, v37), populated(t, v34)
+	write := func() {
+		for i := range rowsBetweenBatches {
+			m.Apply(statetest.Put(fmt.Sprint(i), statetest.Compressible))
+			native.Apply(statetest.Put(fmt.Sprint(i), statetest.Compressible))
+		}
+	}
+	write()
+	m.Apply(m.Cluster(membership.Downgrade(v34)))
+
+	batches := 0
+	runner := migration.NewRunner(busyHost{m.Machine, func() {
+		if batches++; batches > maxBatches {
+			t.Fatalf("still running after %d batches", maxBatches)
+		}
+		write()
+	}}, m.Dir)
+	statetest.Check(t, runner.Run(t.Context(), v37, v34, 1))
+	statetest.Equal(t, m.Rows(dataTables...), native.Rows(dataTables...))
+}

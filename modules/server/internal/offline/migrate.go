@@ -207,7 +207,7 @@ func (m *move) rewrite(ctx context.Context, env Env, be backend.Backend) (finish
 		run := schema.Run{Plan: plan, Attempt: uint64(m.applied.Index), Limit: batchLimit}
 		var survey schema.Progress
 		err := transact.Read(be, func(view backend.View) (err error) {
-			survey, err = run.Survey(ctx, view)
+			_, survey, err = run.Survey(ctx, view)
 			return err
 		})
 		if err != nil {
