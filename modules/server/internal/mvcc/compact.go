@@ -15,6 +15,7 @@ import (
 // One batch of physical compaction examines no more than this.
 const (
 	sweepRows     = 128
+	overtakenRows = 4096
 	sweepKeyBytes = 1 << 20
 )
 
@@ -85,9 +86,19 @@ type garbage struct {
 	deleted []byte
 }
 
-// givesWay reports whether the sweep should rest. One that a later compaction has
-// overtaken does not, or steady writes could make garbage faster than it goes.
-func (s *sweep) givesWay() bool { return s.store.Busy() && s.store.CompactRevision() == s.target }
+// overtaken reports whether a later compaction is ordered. The sweep then takes
+// larger batches and no rests, or steady writes could make garbage faster than
+// it goes.
+func (s *sweep) overtaken() bool { return s.store.CompactRevision() != s.target }
+
+func (s *sweep) givesWay() bool { return s.store.Busy() && !s.overtaken() }
+
+func (s *sweep) batchRows() int {
+	if s.overtaken() {
+		return overtakenRows
+	}
+	return sweepRows
+}
 
 func (s *sweep) run(ctx context.Context, hashing func() bool) error {
 	pacer := pace.New(pace.Leisurely, s.givesWay)
@@ -145,10 +156,10 @@ func (s *sweep) collect(ctx context.Context) (found []garbage, err error) {
 	past := history{src: v.src}
 	defer past.close(&err)
 
-	from, rows, keyBytes := s.next, 0, 0
+	from, maxRows, rows, keyBytes := s.next, s.batchRows(), 0, 0
 	s.next = link{revision: s.target + 1}
 	err = scanHistory(ctx, v.src, from, s.target, func(r *row) (bool, error) {
-		if rows == sweepRows || keyBytes >= sweepKeyBytes {
+		if rows == maxRows || keyBytes >= sweepKeyBytes {
 			s.next = r.at
 			return false, nil
 		}

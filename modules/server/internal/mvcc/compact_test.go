@@ -5,6 +5,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/rungkv/rung/modules/server/internal/layout"
 )
 
 func TestASweepRestsUntilItIsOvertaken(t *testing.T) {
@@ -32,5 +34,29 @@ func TestASweepRestsUntilItIsOvertaken(t *testing.T) {
 				t.Errorf("overtaken %t: rested %v", overtaken, rest)
 			}
 		})
+	}
+}
+
+func TestAnOvertakenSweepTakesLargerBatches(t *testing.T) {
+	f := newFixture(t)
+	for range 10 * sweepRows {
+		f.write(func(w *Writer) { f.put(w, "k", "v") })
+	}
+	first := f.Revision() - 1
+	f.compact(first)
+
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	batches := 0
+	check(t, f.RunCompaction(ctx, func(write func(*Writer) error) error {
+		if batches++; batches == 1 {
+			f.compact(f.Revision())
+		} else {
+			stop()
+		}
+		return f.update(write)
+	}, func() bool { return false }))
+	if left := len(f.rows(layout.History)); left > 3 {
+		t.Errorf("%d rows are left after %d batches", left, batches)
 	}
 }
