@@ -7,15 +7,16 @@ import (
 	"github.com/rungkv/rung/conformance/load"
 )
 
-// hurried keeps many requests in flight whenever a member stops.
-var hurried = load.Config{Writers: 16, Interval: 20 * time.Millisecond, Watchers: 3, Registers: 8}
+// ceaseless has requests in flight whenever a member stops. Writers that pause
+// do not, on a machine that answers them quickly.
+var ceaseless = load.Config{Writers: 16, Interval: time.Nanosecond, Watchers: 3, Registers: 8}
 
 // plannedSpecs hold Rung to its promise about SIGTERM: no request fails or is
 // applied twice, watches lose and repeat nothing, and live leases survive.
 func (s *suite) plannedSpecs() {
 	s.spec("fail no request when the leader is stopped again and again", tags(Quick), func(w *world) {
 		w.start(s.newest())
-		w.startLoad(hurried)
+		w.startLoad(ceaseless)
 		for range 4 {
 			w.restart(w.leader())
 		}
@@ -38,7 +39,7 @@ func (s *suite) plannedSpecs() {
 		}
 		roundTrip := func(w *world, options ...option) {
 			w.start(p.older, options...)
-			w.startLoad(hurried)
+			w.startLoad(ceaseless)
 			w.roll(p.newer)
 			w.downgrade(p.older)
 			w.finishPlanned()

@@ -11,6 +11,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/rungkv/rung/conformance/load"
 )
 
 // incompressible returns a value that takes its full size on disk.
@@ -33,7 +35,7 @@ func (s *suite) upkeepSpecs() {
 		}
 		got(w.client().Delete(w.step(), "bulk/", clientv3.WithPrefix()))
 		got(w.client().Compact(w.step(), w.store("key", "value"), clientv3.WithCompactPhysical()))
-		w.startLoad(hurried)
+		w.startLoad(load.Config{Writers: 16, Interval: 20 * time.Millisecond, Watchers: 3, Registers: 8})
 		for _, m := range c.Members() {
 			// Only the member that was asked is known to have finished compacting.
 			w.eventually(func() int64 {
