@@ -7,11 +7,13 @@ package control
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -161,6 +163,11 @@ func (s *Service) enable(ctx context.Context, state *membership.State, v *downgr
 		return nil
 	}
 	_, err := state.Propose(ctx, s.cfg.Proposer, membership.Downgrade(v.Target))
+	// The others cut their logs through this entry, so a member that lags may
+	// get it only inside a snapshot. The state then shows the outcome.
+	if errors.Is(err, rpctypes.ErrGRPCTimeoutDueToConnectionLost) && s.cfg.Members.ClusterVersion() == v.Target {
+		return nil
+	}
 	return err
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/downgrade"
@@ -19,6 +20,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/control"
 	"github.com/rungkv/rung/modules/server/internal/membership"
 	"github.com/rungkv/rung/modules/server/internal/membership/membershiptest"
+	"github.com/rungkv/rung/modules/server/internal/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/report"
 	"github.com/rungkv/rung/modules/server/internal/upgrade"
@@ -31,6 +33,16 @@ type fixture struct {
 	service *control.Service
 	down    []string
 	denied  error
+	// unanswered makes commands take effect as they do inside a snapshot.
+	unanswered bool
+}
+
+func (f *fixture) Propose(ctx context.Context, c *recordpb.Command) (proto.Message, error) {
+	response, err := f.Cluster.Propose(ctx, c)
+	if f.unanswered {
+		return nil, rpctypes.ErrGRPCTimeoutDueToConnectionLost
+	}
+	return response, err
 }
 
 func setUp(t *testing.T, binary string) *fixture {
@@ -97,6 +109,14 @@ func TestStatusThroughARoundTrip(t *testing.T) {
 		if s.Phase != tc.phase || safe != tc.safe || !strings.Contains(s.NextStep, tc.next) {
 			t.Errorf("got %s, safe %q, %q; want %s, safe %q, %q", s.Phase, safe, s.NextStep, tc.phase, tc.safe, tc.next)
 		}
+	}
+}
+
+func TestADowngradeSeenOnlyInASnapshotSucceeds(t *testing.T) {
+	f := setUp(t, "3.7")
+	f.unanswered = true
+	if _, err := f.service.Downgrade(t.Context(), admin.DowngradeRequest{Target: "3.5"}); err != nil {
+		t.Error(err)
 	}
 }
 
