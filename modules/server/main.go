@@ -11,8 +11,8 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
+	"github.com/rungkv/rung/modules/server/internal/base/logging"
 	"github.com/rungkv/rung/modules/server/internal/config"
-	"github.com/rungkv/rung/modules/server/internal/logging"
 	"github.com/rungkv/rung/modules/server/internal/member"
 	"github.com/rungkv/rung/modules/server/internal/offline"
 	"github.com/rungkv/rung/modules/server/internal/release"

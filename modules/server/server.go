@@ -23,8 +23,8 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/base/logging"
 	"github.com/rungkv/rung/modules/server/internal/config"
-	"github.com/rungkv/rung/modules/server/internal/logging"
 	"github.com/rungkv/rung/modules/server/internal/member"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )

@@ -11,8 +11,8 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/rungkv/rung/modules/server/internal/logging"
-	"github.com/rungkv/rung/modules/server/internal/tlsconfig"
+	"github.com/rungkv/rung/modules/server/internal/base/logging"
+	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 )
 
 // Config is a member's settings, with every default filled in.

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rungkv/rung/modules/server/internal/logging"
+	"github.com/rungkv/rung/modules/server/internal/base/logging"
+	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 	"github.com/rungkv/rung/modules/server/internal/release"
-	"github.com/rungkv/rung/modules/server/internal/tlsconfig"
 )
 
 // derive fills in the fields that depend on more than one setting.

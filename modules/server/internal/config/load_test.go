@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/core/version"
-	"github.com/rungkv/rung/modules/server/internal/logging"
+	"github.com/rungkv/rung/modules/server/internal/base/logging"
 )
 
 func newest(version.Feature) bool { return false }

@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/core/version"
-	"github.com/rungkv/rung/modules/server/internal/logging"
+	"github.com/rungkv/rung/modules/server/internal/base/logging"
+	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 	"github.com/rungkv/rung/modules/server/internal/release"
-	"github.com/rungkv/rung/modules/server/internal/tlsconfig"
 )
 
 // A setting is one row of the table.

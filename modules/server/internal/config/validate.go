@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rungkv/rung/modules/server/internal/tlsconfig"
+	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 )
 
 // The bounds on Raft's timers are etcd's.

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rungkv/rung/modules/server/internal/logging"
+	"github.com/rungkv/rung/modules/server/internal/base/logging"
 )
 
 // A value parses text from any source into one field.

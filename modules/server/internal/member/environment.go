@@ -9,12 +9,12 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
-	"github.com/rungkv/rung/modules/server/internal/auth"
+	"github.com/rungkv/rung/modules/server/internal/base/logging"
+	"github.com/rungkv/rung/modules/server/internal/base/metrics"
+	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 	"github.com/rungkv/rung/modules/server/internal/config"
-	"github.com/rungkv/rung/modules/server/internal/logging"
-	"github.com/rungkv/rung/modules/server/internal/metrics"
 	"github.com/rungkv/rung/modules/server/internal/release"
-	"github.com/rungkv/rung/modules/server/internal/tlsconfig"
+	"github.com/rungkv/rung/modules/server/internal/state/auth"
 )
 
 // environment is what every layer is built with: the settings, and the list of

@@ -9,12 +9,12 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 
-	"github.com/rungkv/rung/modules/server/internal/clientport"
-	"github.com/rungkv/rung/modules/server/internal/concurrency"
-	"github.com/rungkv/rung/modules/server/internal/gateway"
-	"github.com/rungkv/rung/modules/server/internal/health"
-	"github.com/rungkv/rung/modules/server/internal/logging"
-	"github.com/rungkv/rung/modules/server/internal/metrics"
+	"github.com/rungkv/rung/modules/server/internal/base/logging"
+	"github.com/rungkv/rung/modules/server/internal/base/metrics"
+	"github.com/rungkv/rung/modules/server/internal/front/clientport"
+	"github.com/rungkv/rung/modules/server/internal/front/concurrency"
+	"github.com/rungkv/rung/modules/server/internal/front/gateway"
+	"github.com/rungkv/rung/modules/server/internal/front/health"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
 

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 
+	"github.com/rungkv/rung/modules/server/internal/base/logging"
+	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/config"
-	"github.com/rungkv/rung/modules/server/internal/datadir"
-	"github.com/rungkv/rung/modules/server/internal/logging"
-	"github.com/rungkv/rung/modules/server/internal/peer"
+	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
 

@@ -1,7 +1,7 @@
 package member
 
 import (
-	"github.com/rungkv/rung/modules/server/internal/metrics"
+	"github.com/rungkv/rung/modules/server/internal/base/metrics"
 )
 
 func trackMetrics(env *environment, r *replica) {

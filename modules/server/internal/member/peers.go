@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/cluster/join"
+	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/config"
-	"github.com/rungkv/rung/modules/server/internal/join"
-	"github.com/rungkv/rung/modules/server/internal/peer"
 	"github.com/rungkv/rung/modules/server/internal/peerport"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rungkv/rung/modules/server/internal/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/membership"
 )
 
 // catchUp waits until the member has applied what was committed before it

@@ -4,14 +4,14 @@ import (
 	"context"
 
 	"github.com/rungkv/rung/modules/core/consensus"
-	"github.com/rungkv/rung/modules/server/internal/api"
-	"github.com/rungkv/rung/modules/server/internal/auth"
-	"github.com/rungkv/rung/modules/server/internal/datadir"
-	"github.com/rungkv/rung/modules/server/internal/machine"
-	"github.com/rungkv/rung/modules/server/internal/peer"
-	"github.com/rungkv/rung/modules/server/internal/proposer"
-	"github.com/rungkv/rung/modules/server/internal/raftlog"
-	"github.com/rungkv/rung/modules/server/internal/watch"
+	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
+	"github.com/rungkv/rung/modules/server/internal/cluster/proposer"
+	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
+	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
+	"github.com/rungkv/rung/modules/server/internal/front/api"
+	"github.com/rungkv/rung/modules/server/internal/front/watch"
+	"github.com/rungkv/rung/modules/server/internal/state/auth"
+	"github.com/rungkv/rung/modules/server/internal/state/machine"
 )
 
 // replica is a member's copy of the state, and what keeps it current.

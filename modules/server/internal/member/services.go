@@ -9,14 +9,14 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/rungkv/rung/modules/server/admin"
-	"github.com/rungkv/rung/modules/server/internal/api"
-	"github.com/rungkv/rung/modules/server/internal/auth"
-	"github.com/rungkv/rung/modules/server/internal/clientport"
-	"github.com/rungkv/rung/modules/server/internal/concurrency"
-	"github.com/rungkv/rung/modules/server/internal/control"
-	"github.com/rungkv/rung/modules/server/internal/lease"
+	"github.com/rungkv/rung/modules/server/internal/front/api"
+	"github.com/rungkv/rung/modules/server/internal/front/clientport"
+	"github.com/rungkv/rung/modules/server/internal/front/concurrency"
+	"github.com/rungkv/rung/modules/server/internal/front/control"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/roster"
+	"github.com/rungkv/rung/modules/server/internal/state/auth"
+	"github.com/rungkv/rung/modules/server/internal/state/lease"
 )
 
 // grpcServers builds the services once, and returns a maker of servers for

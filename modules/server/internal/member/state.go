@@ -6,13 +6,13 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
-	"github.com/rungkv/rung/modules/server/internal/datadir"
+	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
+	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
+	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
 	"github.com/rungkv/rung/modules/server/internal/failstop"
-	"github.com/rungkv/rung/modules/server/internal/machine"
-	"github.com/rungkv/rung/modules/server/internal/migration"
-	"github.com/rungkv/rung/modules/server/internal/peer"
-	"github.com/rungkv/rung/modules/server/internal/raftlog"
 	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/state/machine"
+	"github.com/rungkv/rung/modules/server/internal/state/migration"
 	"github.com/rungkv/rung/modules/server/internal/transact"
 )
 

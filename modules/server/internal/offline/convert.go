@@ -9,9 +9,9 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/schema"
-	"github.com/rungkv/rung/modules/server/internal/datadir"
-	"github.com/rungkv/rung/modules/server/internal/failpoint"
-	"github.com/rungkv/rung/modules/server/internal/migration"
+	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
+	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
+	"github.com/rungkv/rung/modules/server/internal/state/migration"
 	"github.com/rungkv/rung/modules/server/internal/transact"
 )
 

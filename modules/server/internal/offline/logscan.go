@@ -6,12 +6,12 @@ import (
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
-	"github.com/rungkv/rung/modules/server/internal/command"
-	"github.com/rungkv/rung/modules/server/internal/datadir"
-	"github.com/rungkv/rung/modules/server/internal/membership"
-	"github.com/rungkv/rung/modules/server/internal/raftlog"
-	"github.com/rungkv/rung/modules/server/internal/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
+	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
+	"github.com/rungkv/rung/modules/server/internal/format/command"
+	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/state/membership"
 )
 
 const scanBytes = 4 << 20

@@ -13,12 +13,12 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
-	"github.com/rungkv/rung/modules/server/internal/datadir"
-	"github.com/rungkv/rung/modules/server/internal/failpoint"
-	"github.com/rungkv/rung/modules/server/internal/membership"
-	"github.com/rungkv/rung/modules/server/internal/migration"
-	"github.com/rungkv/rung/modules/server/internal/raftlog"
+	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
+	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
+	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
 	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/state/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/migration"
 	"github.com/rungkv/rung/modules/server/internal/transact"
 )
 

@@ -12,10 +12,10 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
-	"github.com/rungkv/rung/modules/server/internal/backendtest"
-	"github.com/rungkv/rung/modules/server/internal/machine"
-	"github.com/rungkv/rung/modules/server/internal/membership"
-	"github.com/rungkv/rung/modules/server/internal/statetest"
+	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
+	"github.com/rungkv/rung/modules/server/internal/state/machine"
+	"github.com/rungkv/rung/modules/server/internal/state/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/statetest"
 )
 
 var (

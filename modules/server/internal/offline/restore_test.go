@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/rungkv/rung/modules/server/internal/layout"
-	"github.com/rungkv/rung/modules/server/internal/statetest"
+	"github.com/rungkv/rung/modules/server/internal/state/statetest"
 )
 
 const etcdBackup = "../backup/testdata/etcd-3.7.4.db"

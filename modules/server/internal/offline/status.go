@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/rungkv/rung/modules/server/internal/backup"
+	"github.com/rungkv/rung/modules/server/internal/state/backup"
 )
 
 const skipHashUsage = "Accept a file whose hash is wrong or missing, such as the database of a stopped etcd."

@@ -16,8 +16,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rungkv/rung/modules/server/internal/clientport"
-	"github.com/rungkv/rung/modules/server/internal/tlsconfig"
+	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
+	"github.com/rungkv/rung/modules/server/internal/front/clientport"
 )
 
 const (

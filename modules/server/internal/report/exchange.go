@@ -17,9 +17,9 @@ import (
 	"github.com/rungkv/rung/modules/core/downgrade"
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
-	"github.com/rungkv/rung/modules/server/internal/membership"
-	"github.com/rungkv/rung/modules/server/internal/upgrade"
-	"github.com/rungkv/rung/modules/server/internal/wake"
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
+	"github.com/rungkv/rung/modules/server/internal/cluster/upgrade"
+	"github.com/rungkv/rung/modules/server/internal/state/membership"
 )
 
 const (

@@ -10,10 +10,10 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
-	"github.com/rungkv/rung/modules/server/internal/membership"
-	"github.com/rungkv/rung/modules/server/internal/membership/membershiptest"
+	"github.com/rungkv/rung/modules/server/internal/cluster/upgrade"
 	"github.com/rungkv/rung/modules/server/internal/report"
-	"github.com/rungkv/rung/modules/server/internal/upgrade"
+	"github.com/rungkv/rung/modules/server/internal/state/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/membership/membershiptest"
 )
 
 // wires holds the handlers of the members that are up.

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
-	"github.com/rungkv/rung/modules/server/internal/membership"
-	"github.com/rungkv/rung/modules/server/internal/wake"
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
+	"github.com/rungkv/rung/modules/server/internal/state/membership"
 )
 
 const (

@@ -1,0 +1,165 @@
+package peer
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"math"
+	"net"
+	"net/url"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
+)
+
+// Config is what a Network needs. Every field is required.
+type Config struct {
+	Self Hello
+
+	// Dial opens a connection to a peer URL, with TLS if the URL asks for it.
+	Dial func(ctx context.Context, to *url.URL) (net.Conn, error)
+
+	// Removed reports whether a member has left for good.
+	Removed func(consensus.ID) bool
+	// OnRemoved is called when another member says so of this one.
+	OnRemoved func()
+
+	OnRoundTrip func(to consensus.ID, took time.Duration)
+	OnDropped   func(to consensus.ID)
+	// Traffic is asked once for each connection to or from a member.
+	Traffic func(with consensus.ID) (sent, received Counter)
+
+	Logger *slog.Logger
+}
+
+// Counter adds up bytes. It must be safe for concurrent use.
+type Counter interface {
+	Add(bytes float64)
+}
+
+// Network is one member's connections to the others.
+type Network struct {
+	cfg      Config
+	hello    string
+	services [math.MaxUint8 + 1]atomic.Pointer[service]
+
+	ctx   context.Context
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+
+	mu      sync.RWMutex
+	links   map[consensus.ID]*link
+	inbound map[*inbound]struct{}
+}
+
+// inbound is an accepted connection.
+type inbound struct {
+	from consensus.ID
+	stop context.CancelFunc
+}
+
+// New returns a network that knows no members yet.
+func New(cfg Config) (*Network, error) {
+	hello, err := json.Marshal(cfg.Self)
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	return &Network{
+		cfg: cfg, hello: string(hello), ctx: ctx, stop: stop,
+		links: map[consensus.ID]*link{}, inbound: map[*inbound]struct{}{},
+	}, nil
+}
+
+// SetMembers connects to the given members, and drops those that are removed.
+// It does not block.
+func (n *Network) SetMembers(urls map[consensus.ID][]string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for id, at := range urls {
+		n.connect(id, at)
+	}
+	for id, l := range n.links {
+		if n.cfg.Removed(id) {
+			l.stop()
+			delete(n.links, id)
+		}
+	}
+	for in := range n.inbound {
+		if n.cfg.Removed(in.from) {
+			in.stop()
+		}
+	}
+}
+
+// Close ends every connection and waits for the handlers to return.
+func (n *Network) Close() {
+	n.mu.Lock()
+	n.stop()
+	clear(n.links)
+	n.mu.Unlock()
+	n.tasks.Wait()
+}
+
+func (n *Network) link(to consensus.ID) *link {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	return n.links[to]
+}
+
+// connect makes sure of a link to the given URLs. The caller holds mu.
+func (n *Network) connect(to consensus.ID, urls []string) {
+	if to == n.cfg.Self.Member || n.ctx.Err() != nil {
+		return
+	}
+	if l := n.links[to]; l != nil {
+		if old := l.urls.Swap(&urls); !slices.Equal(*old, urls) {
+			l.nudged.Raise()
+		}
+		return
+	}
+	ctx, stop := context.WithCancel(n.ctx)
+	l := &link{network: n, to: to, stop: stop, nudged: wake.NewSignal()}
+	l.urls.Store(&urls)
+	l.expect()
+	n.links[to] = l
+	n.tasks.Go(func() { l.run(ctx) })
+}
+
+// track records an accepted connection until done is called, and connects
+// back. A member that lags may be called by a leader of which it has not yet
+// heard, or that has moved, so the caller's own word for its URLs is used too.
+func (n *Network) track(other Hello) (ctx context.Context, done func(), ok bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.ctx.Err() != nil {
+		return nil, nil, false
+	}
+	var urls []string
+	if l := n.links[other.Member]; l != nil {
+		urls = slices.Clone(*l.urls.Load())
+	}
+	for _, u := range other.URLs {
+		if !slices.Contains(urls, u) {
+			urls = append(urls, u)
+		}
+	}
+	n.connect(other.Member, urls)
+	n.links[other.Member].nudge()
+
+	ctx, stop := context.WithCancel(n.ctx)
+	in := &inbound{from: other.Member, stop: stop}
+	n.inbound[in] = struct{}{}
+	n.tasks.Add(1)
+	return ctx, func() {
+		stop()
+		n.mu.Lock()
+		delete(n.inbound, in)
+		n.mu.Unlock()
+		n.tasks.Done()
+	}, true
+}

@@ -1,0 +1,218 @@
+package proposer
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/format/command"
+	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+)
+
+const (
+	self    consensus.ID = 1
+	resend               = time.Second
+	timeout              = 7 * time.Second
+)
+
+// sent is an entry on its way to a leader.
+type sent struct {
+	to        consensus.ID
+	floor     uint64
+	sequences []uint64
+}
+
+// wiretap stands for both the local log and the network.
+type wiretap struct {
+	consensus.Transport
+	t       *testing.T
+	handler consensus.Handler
+	entries chan sent
+}
+
+func (w *wiretap) Serve(h consensus.Handler) func() { w.handler = h; return func() {} }
+func (w *wiretap) Propose(entry []byte) error       { w.Send(self, entry); return nil }
+
+func (w *wiretap) Send(to consensus.ID, entry []byte) bool {
+	proposals, err := command.Unpack(entry)
+	if err != nil {
+		w.t.Error(err)
+	}
+	s := sent{to: to, floor: proposals[0].Floor}
+	for _, e := range proposals[0].Envelopes {
+		s.sequences = append(s.sequences, e.Sequence)
+	}
+	w.entries <- s
+	return true
+}
+
+func (w *wiretap) expect(want ...sent) {
+	w.t.Helper()
+	synctest.Wait()
+	var got []sent
+	for len(w.entries) > 0 {
+		got = append(got, <-w.entries)
+	}
+	same := func(a, b sent) bool {
+		return a.to == b.to && a.floor == b.floor && slices.Equal(a.sequences, b.sequences)
+	}
+	if !slices.EqualFunc(got, want, same) {
+		w.t.Fatalf("sent %v, want %v", got, want)
+	}
+}
+
+func start(t *testing.T) (*Proposer, *Leadership, *wiretap) {
+	w := &wiretap{t: t, entries: make(chan sent, 100)}
+	leadership := new(Leadership)
+	p := New(Config{
+		Self: self, Boot: 1, Leadership: leadership, Transport: w, Resend: resend, Timeout: timeout, OnGivenUp: func() {},
+		ClusterVersion: func() version.Version { return version.MustParse("3.4") },
+	})
+	go p.Run(t.Context(), w)
+	return p, leadership, w
+}
+
+func put(ctx context.Context, p *Proposer) <-chan error {
+	result := make(chan error, 1)
+	go func() {
+		_, err := p.Propose(ctx, &recordpb.Command{Op: &recordpb.Command_Put{Put: &pb.PutRequest{Key: []byte("k")}}})
+		result <- err
+	}()
+	synctest.Wait()
+	return result
+}
+
+func TestCommandsFollowTheLeader(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, leadership, w := start(t)
+		first, second := put(t.Context(), p), put(t.Context(), p)
+		w.expect()
+
+		leadership.OnLeader(2, 1)
+		w.expect(sent{2, 1, []uint64{1, 2}})
+
+		w.handler.Message(2, nil)
+		time.Sleep(retryPause)
+		w.expect(sent{2, 1, []uint64{1, 2}})
+
+		p.Resolve([]Outcome{{Sequence: 1}})
+		leadership.OnLeader(self, 2)
+		w.expect(sent{self, 2, []uint64{2}})
+
+		time.Sleep(resend + resend/2)
+		w.expect(sent{self, 2, []uint64{2}})
+
+		p.Resolve([]Outcome{{Sequence: 2, Err: rpctypes.ErrGRPCNoSpace}, {Sequence: 2}})
+		if a, b := <-first, <-second; a != nil || !errors.Is(b, rpctypes.ErrGRPCNoSpace) {
+			t.Fatalf("results %v and %v", a, b)
+		}
+	})
+}
+
+func TestACommandThatNoPeerCouldReceiveIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, leadership, w := start(t)
+		leadership.OnLeader(self, 1)
+		huge := &pb.PutRequest{Key: []byte("k"), Value: make([]byte, consensus.MaxMessageSize)}
+		_, err := p.Propose(t.Context(), &recordpb.Command{Op: &recordpb.Command_Put{Put: huge}})
+		if !errors.Is(err, rpctypes.ErrGRPCRequestTooLarge) {
+			t.Errorf("got %v", err)
+		}
+		w.expect()
+	})
+}
+
+func TestCommandsShareAnEntryWhileOthersAreInFlight(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, leadership, w := start(t)
+		leadership.OnLeader(self, 1)
+		for i := range uint64(2) {
+			put(t.Context(), p)
+			w.expect(sent{self, 1, []uint64{i + 1}})
+		}
+		abandoned, cancel := context.WithCancel(t.Context())
+		put(t.Context(), p)
+		put(abandoned, p)
+		put(t.Context(), p)
+		cancel()
+		w.expect()
+
+		p.Resolve([]Outcome{{Sequence: 1}})
+		w.expect(sent{self, 2, []uint64{3, 5}})
+
+		// One command is too few to follow two.
+		p.Resolve([]Outcome{{Sequence: 2}})
+		put(t.Context(), p)
+		w.expect()
+		p.Resolve([]Outcome{{Sequence: 3}})
+		w.expect(sent{self, 5, []uint64{6}})
+	})
+}
+
+func TestACommandWithoutALeaderTimesOutAndIsNeverSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, leadership, w := start(t)
+		if err := <-put(t.Context(), p); !errors.Is(err, rpctypes.ErrGRPCTimeout) {
+			t.Fatalf("got %v", err)
+		}
+		put(t.Context(), p)
+		leadership.OnLeader(2, 1)
+		w.expect(sent{2, 2, []uint64{2}})
+	})
+}
+
+// scriptedLeader answers each ReadIndex with the next value that it is sent.
+type scriptedLeader chan consensus.Index
+
+func (l scriptedLeader) ReadIndex(ctx context.Context) (consensus.Index, error) {
+	select {
+	case index := <-l:
+		return index, nil
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+}
+
+func TestAReaderNeverSharesAnEarlierAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		leadership, leader, applied := new(Leadership), make(scriptedLeader), make(chan consensus.Index, 9)
+		leadership.OnLeader(self, 1)
+		b := NewBarrier(BarrierConfig{
+			Self: self, Leadership: leadership, Transport: new(wiretap), Attempt: resend, Timeout: timeout,
+			Applied: func(_ context.Context, index consensus.Index) error { applied <- index; return nil },
+		})
+		go b.Run(t.Context(), leader)
+		read := func() chan error {
+			result := make(chan error, 1)
+			go func() { result <- b.Wait(t.Context()) }()
+			synctest.Wait()
+			return result
+		}
+
+		early, late := read(), read()
+		leader <- 10
+		synctest.Wait()
+		if len(early) != 1 || len(late) != 0 || <-applied != 10 {
+			t.Fatalf("after one attempt %d early and %d late readers are through", len(early), len(late))
+		}
+
+		leadership.OnLeader(self, 2)
+		synctest.Wait()
+		leader <- 11
+		if err := <-late; err != nil || <-applied != 11 {
+			t.Fatalf("a reader did not ride out the election: %v", err)
+		}
+
+		if err := <-read(); !errors.Is(err, rpctypes.ErrGRPCTimeout) {
+			t.Fatalf("a reader without a quorum got %v", err)
+		}
+	})
+}

@@ -1,0 +1,142 @@
+package api
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/rungkv/rung/modules/server/admin"
+	"github.com/rungkv/rung/modules/server/internal/cluster/proposer"
+)
+
+// endless are the calls that last for as long as the client likes. A drain
+// ends them, and waits for all others.
+var endless = map[string]bool{
+	pb.Watch_Watch_FullMethodName:          true,
+	pb.Lease_LeaseKeepAlive_FullMethodName: true,
+	"/v3electionpb.Election/Observe":       true,
+	"/v3electionpb.Election/Campaign":      true,
+	"/v3lockpb.Lock/Lock":                  true,
+}
+
+// streamPatience is how many election timeouts a stream that requires a leader
+// goes without one.
+const streamPatience = 3
+
+// Admission decides which calls this member takes, and for how long.
+type Admission struct {
+	Leadership *proposer.Leadership
+	Election   time.Duration
+	IsLearner  func() bool
+	// Draining ends when the member starts to stop.
+	Draining context.Context
+}
+
+// Unary is a grpc.UnaryServerInterceptor.
+func (a *Admission) Unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	if a.IsLearner() && !learnerAnswers(info.FullMethod, request) {
+		return nil, rpctypes.ErrGRPCNotSupportedForLearner
+	}
+	if err := a.awaitLeader(ctx); err != nil {
+		return nil, err
+	}
+	if !endless[info.FullMethod] {
+		return handler(ctx, request)
+	}
+	ctx, release := a.untilDrain(ctx)
+	defer release(nil)
+	response, err := handler(ctx, request)
+	if err != nil && a.Draining.Err() != nil {
+		err = rpctypes.ErrGRPCStopped
+	}
+	return response, err
+}
+
+// Stream is a grpc.StreamServerInterceptor.
+func (a *Admission) Stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	if a.IsLearner() && info.FullMethod != pb.Maintenance_Snapshot_FullMethodName {
+		return rpctypes.ErrGRPCNotSupportedForLearner
+	}
+	if err := a.awaitLeader(stream.Context()); err != nil {
+		return err
+	}
+	if !endless[info.FullMethod] {
+		return handler(service, stream)
+	}
+
+	ctx, end := a.untilDrain(stream.Context())
+	watched := make(chan struct{})
+	defer func() { end(nil); <-watched }()
+	go func() {
+		defer close(watched)
+		if requiresLeader(ctx) && a.awaitLoss(ctx) {
+			end(rpctypes.ErrGRPCNoLeader)
+		}
+	}()
+	return handler(service, boundedStream{stream, ctx})
+}
+
+func learnerAnswers(method string, request any) bool {
+	read, _ := request.(*pb.RangeRequest)
+	return read.GetSerializable() || method == pb.Maintenance_Status_FullMethodName || strings.HasPrefix(method, "/"+admin.ServiceName+"/")
+}
+
+func requiresLeader(ctx context.Context) bool {
+	return slices.Contains(metadata.ValueFromIncomingContext(ctx, rpctypes.MetadataRequireLeaderKey), rpctypes.MetadataHasLeader)
+}
+
+// awaitLeader refuses a call that requires a leader when there is none. The gap
+// in a handover is far shorter than an election timeout, and is waited out.
+func (a *Admission) awaitLeader(ctx context.Context) error {
+	for reign := a.Leadership.Reign(); reign.Leader == 0 && requiresLeader(ctx); reign = a.Leadership.Reign() {
+		select {
+		case <-reign.Context.Done():
+		case <-time.After(time.Until(reign.Vacant.Add(a.Election))):
+			return rpctypes.ErrGRPCNoLeader
+		case <-ctx.Done():
+			return status.FromContextError(ctx.Err()).Err()
+		}
+	}
+	return nil
+}
+
+// awaitLoss reports whether the leader was lost for long before ctx ended.
+func (a *Admission) awaitLoss(ctx context.Context) bool {
+	for {
+		reign := a.Leadership.Reign()
+		var lost <-chan time.Time
+		if reign.Leader == 0 {
+			lost = time.After(time.Until(reign.Vacant.Add(streamPatience * a.Election)))
+		}
+		select {
+		case <-reign.Context.Done():
+		case <-lost:
+			return true
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+func (a *Admission) untilDrain(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	forget := context.AfterFunc(a.Draining, func() { cancel(rpctypes.ErrGRPCStopped) })
+	return ctx, func(cause error) {
+		forget()
+		cancel(cause)
+	}
+}
+
+type boundedStream struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s boundedStream) Context() context.Context { return s.ctx }

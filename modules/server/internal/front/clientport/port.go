@@ -1,0 +1,256 @@
+package clientport
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
+)
+
+const (
+	defaultHandshakeTimeout = 10 * time.Second
+	// maxUnsorted bounds the connections that no server has taken yet.
+	maxUnsorted = 16 << 10
+	// sortingGrace is how long a drain waits for connections that are still in
+	// their handshake, since an HTTP request may be right behind it.
+	sortingGrace = 250 * time.Millisecond
+	acceptPause  = 50 * time.Millisecond
+)
+
+// Options describes a port.
+type Options struct {
+	// URLs serve gRPC, and HTTP too unless there are HTTPURLs.
+	URLs []url.URL
+	// HTTPURLs serve only HTTP.
+	HTTPURLs []url.URL
+	// TLS is needed for https and unixs URLs.
+	TLS     *tlsconfig.Source
+	Handler http.Handler
+	Logger  *slog.Logger
+	// HandshakeTimeout bounds the time from accepting a connection to knowing
+	// its protocol. Zero means ten seconds.
+	HandshakeTimeout time.Duration
+}
+
+// A Port is a set of listeners. Its owner must call Drain.
+type Port struct {
+	logger           *slog.Logger
+	handshakeTimeout time.Duration
+	endpoints        []endpoint
+	http             *httpSide
+	grpcIntake       *handoff
+
+	accepting, sorting, serving sync.WaitGroup
+	unsorted                    chan struct{}   // one token for each sorting goroutine
+	sortingAllowed              context.Context // ends when a drain gives up on handshakes
+	stopSorting                 context.CancelFunc
+
+	mu       sync.Mutex
+	grpc     *grpc.Server
+	draining bool
+}
+
+type endpoint struct {
+	net.Listener
+	tls                    *tls.Config
+	servesGRPC, servesHTTP bool
+}
+
+// Listen binds every URL, or none, and starts to serve HTTP.
+func Listen(options Options) (*Port, error) {
+	endpoints, err := bindAll(options)
+	if err != nil {
+		return nil, err
+	}
+	addr := endpoints[0].Addr()
+	p := &Port{
+		logger:           options.Logger,
+		handshakeTimeout: cmp.Or(options.HandshakeTimeout, defaultHandshakeTimeout),
+		endpoints:        endpoints,
+		http:             newHTTPSide(options.Handler, addr, options.Logger),
+		grpcIntake:       newHandoff(addr),
+		unsorted:         make(chan struct{}, maxUnsorted),
+	}
+	p.sortingAllowed, p.stopSorting = context.WithCancel(context.Background())
+	// A handoff fails only by being closed, so Serve's error says nothing.
+	p.serving.Go(func() { _ = p.http.server.Serve(p.http.intake) })
+	for _, e := range endpoints {
+		p.accepting.Go(func() { p.accept(e) })
+	}
+	return p, nil
+}
+
+func bindAll(options Options) (endpoints []endpoint, err error) {
+	bind := func(u url.URL, e endpoint) (err error) {
+		if u.Scheme == "https" || u.Scheme == "unixs" {
+			if options.TLS == nil {
+				return fmt.Errorf("cannot listen on %s without a certificate; set --cert-file and --key-file, or --auto-tls", u.String())
+			}
+			protocols := []string{"http/1.1", "h2"}
+			if !e.servesGRPC {
+				protocols = protocols[:1]
+			}
+			e.tls = options.TLS.Server(protocols...)
+		}
+		if e.Listener, err = Bind(u); err == nil {
+			endpoints = append(endpoints, e)
+		}
+		return err
+	}
+	for _, u := range options.URLs {
+		err = errors.Join(err, bind(u, endpoint{servesGRPC: true, servesHTTP: len(options.HTTPURLs) == 0}))
+	}
+	for _, u := range options.HTTPURLs {
+		err = errors.Join(err, bind(u, endpoint{servesHTTP: true}))
+	}
+	if err != nil {
+		for _, e := range endpoints {
+			_ = e.Close()
+		}
+		return nil, err
+	}
+	if len(endpoints) == 0 {
+		return nil, errors.New("there is no URL to listen on")
+	}
+	return endpoints, nil
+}
+
+// Admit gives server the gRPC connections that are waiting, and all later ones.
+// The server must have the option [Credentials], and the port stops it. Only the
+// first call counts, and none after Drain has begun.
+func (p *Port) Admit(server *grpc.Server) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.grpc != nil || p.draining {
+		return
+	}
+	p.grpc = server
+	p.serving.Go(func() { _ = server.Serve(p.grpcIntake) })
+}
+
+func (p *Port) accept(e endpoint) {
+	for {
+		raw, err := e.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			p.logger.Warn("cannot accept a client connection", "address", e.Addr(), "error", err)
+			time.Sleep(acceptPause)
+			continue
+		}
+		select {
+		case p.unsorted <- struct{}{}:
+			p.sorting.Go(func() {
+				defer func() { <-p.unsorted }()
+				if !p.sort(raw, e) {
+					_ = raw.Close()
+				}
+			})
+		default:
+			_ = raw.Close()
+		}
+	}
+}
+
+// sort gives raw to the server for its protocol, and reports whether it did.
+func (p *Port) sort(raw net.Conn, e endpoint) bool {
+	keep := context.AfterFunc(p.sortingAllowed, func() { _ = raw.Close() })
+	c, isGRPC, err := p.handshake(raw, e.tls)
+	if !keep() {
+		return false
+	}
+	switch {
+	case errors.Is(err, io.EOF): // a TCP health check
+	case err != nil:
+		p.logger.Warn("rejected a client connection", "remote", raw.RemoteAddr(), "error", err)
+	case isGRPC && e.servesGRPC:
+		return p.grpcIntake.deliver(c)
+	case !isGRPC && e.servesHTTP:
+		return p.http.deliver(c)
+	case isGRPC:
+		p.logger.Warn("rejected HTTP/2 on an address that serves only HTTP/1.1", "remote", raw.RemoteAddr(), "address", e.Addr())
+	default:
+		p.logger.Warn("rejected HTTP on an address that serves only gRPC; use one of --listen-client-http-urls", "remote", raw.RemoteAddr(), "address", e.Addr())
+	}
+	return false
+}
+
+func (p *Port) handshake(raw net.Conn, config *tls.Config) (c *conn, isGRPC bool, err error) {
+	if err := raw.SetDeadline(time.Now().Add(p.handshakeTimeout)); err != nil {
+		return nil, false, err
+	}
+	c = &conn{Conn: raw}
+	if config != nil {
+		secure := tls.Server(raw, config)
+		if err := secure.HandshakeContext(p.sortingAllowed); err != nil {
+			return nil, false, err
+		}
+		c.Conn, c.tls = secure, new(secure.ConnectionState())
+	}
+	if isGRPC, err = c.sniff(); err != nil {
+		return nil, false, err
+	}
+	return c, isGRPC, raw.SetDeadline(time.Time{})
+}
+
+// Drain stops listening, sends GOAWAY, and waits for the calls and HTTP requests
+// in flight. Streams that never end by themselves, such as watches, are the
+// caller's to end, right after starting the drain. When ctx ends, Drain cuts off
+// whatever is left, waits for the cancelled handlers and returns ctx's error.
+func (p *Port) Drain(ctx context.Context) error {
+	p.mu.Lock()
+	p.draining = true
+	server := p.grpc
+	p.mu.Unlock()
+
+	for _, e := range p.endpoints {
+		_ = e.Close()
+	}
+	_ = p.grpcIntake.Close()
+	p.http.server.SetKeepAlivesEnabled(false)
+
+	cut := make(chan struct{})
+	finishedInTime := context.AfterFunc(ctx, func() {
+		defer close(cut)
+		p.stopSorting()
+		_ = p.http.server.Close()
+		if server != nil {
+			server.Stop()
+		}
+	})
+	var stopping sync.WaitGroup
+	if server != nil {
+		stopping.Go(server.GracefulStop)
+	}
+	p.drainHTTP()
+	stopping.Wait()
+	p.serving.Wait()
+	if finishedInTime() {
+		return nil
+	}
+	<-cut
+	return fmt.Errorf("cut off the requests that outlasted the drain: %w", ctx.Err())
+}
+
+func (p *Port) drainHTTP() {
+	p.accepting.Wait()
+	grace := time.AfterFunc(sortingGrace, p.stopSorting)
+	p.sorting.Wait()
+	grace.Stop()
+	p.stopSorting()
+	_ = p.http.intake.Close()
+	p.http.open.Wait()
+}

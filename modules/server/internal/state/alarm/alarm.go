@@ -1,0 +1,119 @@
+// Package alarm keeps the cluster's alarms. A member raises one when it finds
+// the quota exceeded or the data corrupt; apply then refuses the affected
+// commands everywhere, until an operator disarms it.
+//
+// A row's key is the member's ID (eight big-endian bytes) and the alarm's type
+// (one byte). Its value is empty.
+package alarm
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/layout"
+)
+
+const keySize = 9
+
+// Alarm is one member's complaint.
+type Alarm struct {
+	Member consensus.ID
+	Type   pb.AlarmType
+}
+
+func (a Alarm) key() []byte {
+	return append(binary.BigEndian.AppendUint64(nil, uint64(a.Member)), byte(a.Type))
+}
+
+func (a Alarm) message() *pb.AlarmMember {
+	return &pb.AlarmMember{MemberID: uint64(a.Member), Alarm: a.Type}
+}
+
+func compare(a, b Alarm) int {
+	return cmp.Or(cmp.Compare(a.Member, b.Member), cmp.Compare(a.Type, b.Type))
+}
+
+// Store is the set of alarms. The zero value is empty, and it may be read from
+// any goroutine.
+type Store struct {
+	raised atomic.Pointer[[]Alarm]
+}
+
+// Load replaces the set with the stored one.
+func (s *Store) Load(r backend.Reader) error {
+	var raised []Alarm
+	rows := r.Cursor(layout.Alarms, nil, nil)
+	for rows.Next() {
+		key := rows.Key()
+		if len(key) != keySize {
+			return errors.Join(fmt.Errorf("alarm row %x is damaged", key), rows.Close())
+		}
+		raised = append(raised, Alarm{consensus.ID(binary.BigEndian.Uint64(key)), pb.AlarmType(key[keySize-1])})
+	}
+	s.raised.Store(&raised)
+	return rows.Close()
+}
+
+// All returns the alarms in order. The slice must not be modified.
+func (s *Store) All() []Alarm {
+	if raised := s.raised.Load(); raised != nil {
+		return *raised
+	}
+	return nil
+}
+
+// Raised reports whether any member has raised an alarm of the given type.
+func (s *Store) Raised(t pb.AlarmType) bool {
+	return slices.ContainsFunc(s.All(), func(a Alarm) bool { return a.Type == t })
+}
+
+// List returns the alarms of one type, or of all for NONE.
+func (s *Store) List(t pb.AlarmType) *pb.AlarmResponse {
+	response := new(pb.AlarmResponse)
+	for _, a := range s.All() {
+		if t == pb.AlarmType_NONE || t == a.Type {
+			response.Alarms = append(response.Alarms, a.message())
+		}
+	}
+	return response
+}
+
+// Apply raises or disarms an alarm. The response lists it, unless there was
+// nothing to disarm.
+func (s *Store) Apply(b backend.Batch, r *pb.AlarmRequest) (*pb.AlarmResponse, error) {
+	a := Alarm{consensus.ID(r.MemberID), r.Alarm}
+	if a.Type != pb.AlarmType_NOSPACE && a.Type != pb.AlarmType_CORRUPT {
+		return new(pb.AlarmResponse), nil
+	}
+	raised := slices.Clone(s.All())
+	i, found := slices.BinarySearchFunc(raised, a, compare)
+
+	var err error
+	switch {
+	case r.Action == pb.AlarmRequest_ACTIVATE && found:
+	case r.Action == pb.AlarmRequest_ACTIVATE:
+		raised, err = slices.Insert(raised, i, a), b.Put(layout.Alarms, a.key(), nil)
+	case r.Action == pb.AlarmRequest_DEACTIVATE && found:
+		raised, err = slices.Delete(raised, i, i+1), b.Delete(layout.Alarms, a.key())
+	default:
+		return new(pb.AlarmResponse), nil
+	}
+	s.raised.Store(&raised)
+	return &pb.AlarmResponse{Alarms: []*pb.AlarmMember{a.message()}}, err
+}
+
+// Raise is the command that raises an alarm about a member.
+func Raise(member consensus.ID, t pb.AlarmType) *recordpb.Command {
+	return &recordpb.Command{Op: &recordpb.Command_Alarm{
+		Alarm: &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, MemberID: uint64(member), Alarm: t},
+	}}
+}

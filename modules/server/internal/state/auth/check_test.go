@@ -1,0 +1,111 @@
+package auth
+
+import (
+	"errors"
+	"math/rand/v2"
+	"testing"
+
+	"go.etcd.io/etcd/api/v3/authpb"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+)
+
+func TestKeySetAgreesWithListingTheKeys(t *testing.T) {
+	// Every key that a range can start or end at is here, and one beyond.
+	keys := []string{"a", "a\x00", "a\x00\x00", "b", "b\x00", "b\x00\x00", "c", "c\x00", "c\x00\x00", "z"}
+	bounds := []string{"a", "a\x00", "b", "b\x00", "c", "c\x00"}
+	random := rand.New(rand.NewPCG(1, 2))
+	pick := func() (key, end string) {
+		i := random.IntN(len(bounds))
+		ends := append([]string{"", "\x00"}, bounds[i+1:]...)
+		return bounds[i], ends[random.IntN(len(ends))]
+	}
+	within := func(k, key, end string) bool { return k == key || k > key && (end == "\x00" || k < end) }
+
+	for range 5000 {
+		var spans []span
+		granted := map[string]bool{}
+		for range random.IntN(5) {
+			key, end := pick()
+			spans = append(spans, spanOf([]byte(key), []byte(end)))
+			for _, k := range keys {
+				granted[k] = granted[k] || within(k, key, end)
+			}
+		}
+		key, end := pick()
+		want := true
+		for _, k := range keys {
+			want = want && (granted[k] || !within(k, key, end))
+		}
+		if got := newKeySet(spans).covers([]byte(key), []byte(end)); got != want {
+			t.Fatalf("%q covers [%q, %q) = %v", spans, key, end, got)
+		}
+	}
+}
+
+func TestAuthorize(t *testing.T) {
+	m := newCluster(t, "simple").join()
+	m.populate(permission(authpb.Permission_READWRITE, "a", "c"), permission(authpb.Permission_READ, "r", ""), permission(authpb.Permission_WRITE, "w", ""))
+	const ownLease, readOnlyLease = 1, 2
+	keys := func(id int64) ([][]byte, error) {
+		return map[int64][][]byte{ownLease: {[]byte("a")}, readOnlyLease: {[]byte("a"), []byte("r")}}[id], nil
+	}
+	put := func(req *pb.PutRequest) *recordpb.Command {
+		return &recordpb.Command{Op: &recordpb.Command_Put{Put: req}}
+	}
+	remove := func(key, end string, prev bool) *recordpb.Command {
+		req := &pb.DeleteRangeRequest{Key: []byte(key), RangeEnd: []byte(end), PrevKv: prev}
+		return &recordpb.Command{Op: &recordpb.Command_DeleteRange{DeleteRange: req}}
+	}
+	revoke := func(id int64) *recordpb.Command {
+		op := &recordpb.LeaseCommand_Revoke{Revoke: &recordpb.LeaseRevoke{Id: id}}
+		return &recordpb.Command{Op: &recordpb.Command_Lease{Lease: &recordpb.LeaseCommand{Op: op}}}
+	}
+	nested := func(compared, written string) *recordpb.Command {
+		inner := &pb.TxnRequest{
+			Compare: []*pb.Compare{{Key: []byte(compared)}},
+			Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(written)}}}},
+		}
+		outer := &pb.TxnRequest{Failure: []*pb.RequestOp{{Request: &pb.RequestOp_RequestTxn{RequestTxn: inner}}}}
+		return &recordpb.Command{Op: &recordpb.Command_Txn{Txn: outer}}
+	}
+
+	denied := rpctypes.ErrGRPCPermissionDenied
+	for cmd, forAlice := range map[*recordpb.Command]error{
+		put(&pb.PutRequest{Key: []byte("w")}):                       nil,
+		put(&pb.PutRequest{Key: []byte("r")}):                       denied,
+		put(&pb.PutRequest{Key: []byte("c")}):                       denied,
+		put(&pb.PutRequest{Key: []byte("w"), PrevKv: true}):         denied,
+		put(&pb.PutRequest{Key: []byte("b"), Lease: ownLease}):      nil,
+		put(&pb.PutRequest{Key: []byte("b"), Lease: readOnlyLease}): denied,
+		remove("a", "c", true):                                      nil,
+		remove("a", "\x00", false):                                  denied,
+		remove("w", "", true):                                       denied,
+		revoke(ownLease):                                            nil,
+		revoke(readOnlyLease):                                       denied,
+		nested("r", "w"):                                            nil,
+		nested("w", "w"):                                            denied,
+		nested("r", "r"):                                            denied,
+	} {
+		for caller, want := range map[*recordpb.Caller]error{
+			{User: "alice"}:             forAlice,
+			{User: "root"}:              nil,
+			{User: "stranger"}:          denied,
+			{User: "root", Revision: 1}: rpctypes.ErrGRPCInvalidAuthToken,
+			nil:                         rpctypes.ErrGRPCUserEmpty,
+		} {
+			cmd.Caller = caller
+			if got := m.store.Authorize(cmd, keys); !errors.Is(got, want) {
+				t.Errorf("%v: got %v, want %v", cmd, got, want)
+			}
+			must(t, NewStore().Authorize(cmd, nil))
+		}
+	}
+
+	alice := &recordpb.Caller{User: "alice"}
+	must(t, m.store.CheckLeaseRead(alice, readOnlyLease, keys))
+	wantErr(t, m.store.CheckLeaseWrite(alice, readOnlyLease, keys), denied)
+	wantErr(t, m.store.CheckRoot(&recordpb.Caller{User: "stranger"}), rpctypes.ErrGRPCUserNotFound)
+}

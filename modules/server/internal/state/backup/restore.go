@@ -1,0 +1,76 @@
+package backup
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/server/internal/state/auth"
+	"github.com/rungkv/rung/modules/server/internal/state/lease"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
+	"github.com/rungkv/rung/modules/server/internal/transact"
+)
+
+// Restore fills an empty backend with the keys, leases and auth state, in the
+// form of the first release. Equal backups give equal rows. It does not sync,
+// and after an error the caller discards the backend.
+//
+// A bump raises the revision by that much and compacts the store there, so
+// that no client sees a revision go back or misses an event unawares.
+func (r *Reader) Restore(ctx context.Context, to backend.Backend, bump uint64, progress Progress) (mvcc.Summary, error) {
+	w := r.file.walk()
+	importer := mvcc.NewImporter(to)
+	defer importer.Abort()
+	revision, err := r.history(ctx, w, func(c mvcc.Change) error {
+		if progress != nil {
+			progress(w.read, r.file.size())
+		}
+		return importer.Add(c)
+	})
+	if err != nil {
+		return mvcc.Summary{}, err
+	}
+	compacted := r.compacted
+	if bump > uint64(maxRevision-revision) {
+		return mvcc.Summary{}, fmt.Errorf("cannot bump revision %d by %d: the highest is %d", revision, bump, int64(maxRevision))
+	}
+	if bump > 0 {
+		revision += int64(bump)
+		compacted = revision
+	}
+	store, err := importer.Finish(revision, compacted)
+	if err != nil {
+		return mvcc.Summary{}, err
+	}
+	return store, r.restoreLeasesAndAuth(ctx, w, to)
+}
+
+func (r *Reader) restoreLeasesAndAuth(ctx context.Context, w *walk, to backend.Backend) error {
+	var pending []lease.Record
+	flush := func(b backend.Batch) error {
+		for _, l := range pending {
+			if err := lease.Import(b, l); err != nil {
+				return err
+			}
+		}
+		pending = pending[:0]
+		return nil
+	}
+	err := r.leases(ctx, w, func(l lease.Record) error {
+		if pending = append(pending, l); len(pending) < batchBytes/rowOverhead {
+			return nil
+		}
+		return transact.Write(to, flush)
+	})
+	if err != nil {
+		return err
+	}
+	if err := transact.Write(to, flush); err != nil {
+		return err
+	}
+	state, err := r.auth(ctx, w)
+	if err != nil {
+		return err
+	}
+	return transact.Write(to, func(b backend.Batch) error { return auth.Import(b, state) })
+}

@@ -1,0 +1,258 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/base/pace"
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
+	"github.com/rungkv/rung/modules/server/internal/cluster/proposer"
+	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
+	"github.com/rungkv/rung/modules/server/internal/state/migration"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
+)
+
+// closeGrace is how long Close waits for the last reader.
+const closeGrace = 10 * time.Second
+
+// Config is what a Machine needs.
+type Config struct {
+	Dir    *datadir.Dir
+	Driver backend.Driver
+	Parts  Parts
+
+	// OnFailure is told of the error after which nothing more is written.
+	OnFailure func(error)
+	// OnCommit is told how long each commit took.
+	OnCommit func(time.Duration)
+	Logger   *slog.Logger
+}
+
+// Local is this run of this member, whose commands are answered.
+type Local struct {
+	Member consensus.ID
+	Boot   uint64
+	// Resolve must not keep the slice.
+	Resolve func([]proposer.Outcome)
+}
+
+// Machine is one member's copy of the replicated state.
+type Machine struct {
+	cfg      Config
+	cursor   cursor
+	storage  atomic.Pointer[storage]
+	shipping shipping
+	// retiring counts the replaced backends that still have readers.
+	retiring sync.WaitGroup
+	// reconfigured is raised when Raft's configuration has changed.
+	reconfigured wake.Signal
+
+	// writing orders every write, and guards the fields below.
+	writing  sync.Mutex
+	local    Local
+	sessions sessions
+	outcomes []proposer.Outcome
+	// halted is why nothing more may be written.
+	halted error
+}
+
+// Open loads the directory's live state into the parts.
+func Open(cfg Config) (*Machine, error) {
+	m := &Machine{cfg: cfg, reconfigured: wake.NewSignal()}
+	opened, err := cfg.Driver.Open(cfg.Dir.Live().Path(), backend.Options{Logger: cfg.Logger})
+	if err != nil {
+		return nil, fmt.Errorf("cannot open the %s backend in %s: %w", cfg.Driver.Name(), cfg.Dir.Path(), err)
+	}
+	if err := m.load(share(opened)); err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot load %s: %w", cfg.Dir.Path(), err), m.Close())
+	}
+	return m, nil
+}
+
+// load makes s the machine's storage, even if it then fails.
+func (m *Machine) load(s *storage) error {
+	m.storage.Store(s)
+	view, err := s.View()
+	if err != nil {
+		return err
+	}
+	at, sessions, err := readProgress(view)
+	if err == nil {
+		err = m.cfg.Parts.load(s, view)
+	}
+	if err := errors.Join(err, view.Close()); err != nil {
+		return err
+	}
+	m.sessions = sessions
+	m.moveTo(at)
+	return nil
+}
+
+func (m *Machine) moveTo(at consensus.Position) {
+	before := m.cursor.get()
+	m.cursor.set(at)
+	if at.Configuration.Index != before.Configuration.Index {
+		m.reconfigured.Raise()
+	}
+}
+
+// LastBoot returns the newest boot of a member that the state has seen.
+func (m *Machine) LastBoot(member consensus.ID) uint64 {
+	m.writing.Lock()
+	defer m.writing.Unlock()
+	for _, s := range m.sessions {
+		if consensus.ID(s.Member) == member {
+			return s.Boot
+		}
+	}
+	return 0
+}
+
+// Answer names the proposer that receives results.
+func (m *Machine) Answer(local Local) {
+	m.writing.Lock()
+	defer m.writing.Unlock()
+	m.local = local
+}
+
+// Position implements consensus.StateMachine.
+func (m *Machine) Position() consensus.Position { return m.cursor.get() }
+
+// WaitApplied returns once readers see the effects of an index.
+func (m *Machine) WaitApplied(ctx context.Context, index consensus.Index) error {
+	return m.cursor.wait(ctx, index)
+}
+
+// Reconfigured tells its one reader that Raft's configuration has changed.
+func (m *Machine) Reconfigured() <-chan struct{} { return m.reconfigured }
+
+// Update commits local work that no entry asked for, such as a migration. An
+// error from change halts the machine.
+func (m *Machine) Update(change func(backend.Batch) error) error {
+	m.writing.Lock()
+	defer m.writing.Unlock()
+	return m.write(func(b backend.Batch, _ *mvcc.Writer) error { return change(b) })
+}
+
+// UpdateKeys is Update for the key-value store's own housekeeping.
+func (m *Machine) UpdateKeys(change func(*mvcc.Writer) error) error {
+	m.writing.Lock()
+	defer m.writing.Unlock()
+	return m.write(func(_ backend.Batch, keys *mvcc.Writer) error { return change(keys) })
+}
+
+// write commits and publishes one batch. The caller holds the write lock.
+func (m *Machine) write(fill func(backend.Batch, *mvcc.Writer) error) error {
+	if m.halted != nil {
+		return m.halted
+	}
+	batch, err := m.storage.Load().Batch()
+	if err != nil {
+		return m.halt(err)
+	}
+	batch = migration.Schema().Guard(batch, m.cfg.Parts.Members.ClusterVersion)
+	keys := m.cfg.Parts.Keys.Writer(batch)
+	if err = fill(batch, keys); err == nil {
+		err = keys.Flush()
+	}
+	if err != nil {
+		batch.Discard()
+		return m.halt(err)
+	}
+	began := time.Now()
+	if err := batch.Commit(); err != nil {
+		return m.halt(err)
+	}
+	m.cfg.OnCommit(time.Since(began))
+	return m.halt(keys.Publish())
+}
+
+// halt stops all writing if err is not nil. The caller holds the write lock.
+func (m *Machine) halt(err error) error {
+	if err != nil && m.halted == nil {
+		m.halted = err
+		m.cfg.OnFailure(err)
+	}
+	return err
+}
+
+// use runs f on the live backend, which stays open meanwhile.
+func (m *Machine) use(f func(*storage) error) error {
+	for {
+		s := m.storage.Load()
+		if s.acquire() {
+			defer s.release()
+			return f(s)
+		}
+		if m.storage.Load() == s {
+			return errClosed
+		}
+	}
+}
+
+// View returns the committed rows.
+func (m *Machine) View() (view backend.View, err error) {
+	err = m.use(func(s *storage) error {
+		view, err = s.View()
+		return err
+	})
+	return view, err
+}
+
+// Pacer starts to pace a piece of background work.
+func (m *Machine) Pacer() *pace.Pacer { return pace.New(pace.Awaited, m.cfg.Parts.Keys.Busy) }
+
+// Sync makes durable all that the parts have shown so far, and returns a
+// durable position.
+func (m *Machine) Sync() (consensus.Position, error) {
+	// Parts publish while their batch is open, so wait for it to commit.
+	m.writing.Lock()
+	at, halted := m.cursor.get(), m.halted
+	m.writing.Unlock()
+	if halted != nil {
+		return at, halted
+	}
+	err := m.use(func(s *storage) error { return s.Sync() })
+	if err != nil {
+		m.writing.Lock()
+		defer m.writing.Unlock()
+		return at, m.halt(err)
+	}
+	return at, nil
+}
+
+// Size reports the backend's footprint.
+func (m *Machine) Size() (size backend.Size) {
+	_ = m.use(func(s *storage) error { size = s.Size(); return nil }) // zero once closed
+	return size
+}
+
+// Defragment returns unused space to the file system, beside traffic.
+func (m *Machine) Defragment(ctx context.Context) error {
+	if err := m.use(func(s *storage) error { return s.Defragment(ctx) }); err != nil {
+		return err
+	}
+	// The published view pins what was replaced, until the next write.
+	return m.Update(func(backend.Batch) error { return nil })
+}
+
+// Close makes the state durable and closes the backend.
+func (m *Machine) Close() error {
+	m.writing.Lock()
+	m.halted = cmp.Or(m.halted, errClosed)
+	m.writing.Unlock()
+	m.cfg.Parts.Keys.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
+	defer cancel()
+	err := m.storage.Load().retire(ctx)
+	m.retiring.Wait()
+	return err
+}

@@ -1,0 +1,113 @@
+package machine
+
+import (
+	"errors"
+	"fmt"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/format/command"
+	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/state/alarm"
+	"github.com/rungkv/rung/modules/server/internal/state/auth"
+	"github.com/rungkv/rung/modules/server/internal/state/lease"
+	"github.com/rungkv/rung/modules/server/internal/state/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
+)
+
+// Parts are the owners of the replicated facts. Anyone may read them; only the
+// machine changes them.
+type Parts struct {
+	Members *membership.Store
+	Alarms  *alarm.Store
+	Auth    *auth.Store
+	Leases  *lease.Table
+	Keys    *mvcc.Store
+}
+
+// NewParts returns empty parts, whose first cluster version is stamped on
+// storage.
+func NewParts(storage membership.Storage) Parts {
+	return Parts{
+		Members: membership.New(release.Catalogue(), storage),
+		Alarms:  new(alarm.Store),
+		Auth:    auth.NewStore(),
+		Leases:  lease.NewTable(),
+		Keys:    mvcc.New(),
+	}
+}
+
+// load is the one way in which stored state reaches memory. The keys come last,
+// so that no reader sees them before the permissions that guard them.
+func (p Parts) load(from backend.Backend, view backend.Reader) error {
+	for _, load := range []func(backend.Reader) error{p.Members.Load, p.Alarms.Load, p.Auth.Load, p.Leases.Load} {
+		if err := load(view); err != nil {
+			return err
+		}
+	}
+	return p.Keys.Load(from)
+}
+
+// step is the context of one command.
+type step struct {
+	batch backend.Batch
+	keys  *mvcc.Writer
+	index consensus.Index
+	term  consensus.Term
+	// answered says that a client of this member waits for the response.
+	answered bool
+}
+
+// run hands a command to its owner.
+func (p Parts) run(s step, c *recordpb.Command) (proto.Message, error) {
+	if err := p.Auth.Authorize(c, s.keys.LeaseKeys); err != nil {
+		return nil, err
+	}
+	if p.Alarms.Raised(pb.AlarmType_CORRUPT) && command.TouchesKeys(c) {
+		return nil, rpctypes.ErrGRPCCorrupt
+	}
+	if p.Alarms.Raised(pb.AlarmType_NOSPACE) && command.Grows(c) {
+		return nil, rpctypes.ErrGRPCNoSpace
+	}
+
+	options := mvcc.Options{
+		Compress:    p.Members.Enabled(release.CompressedValues),
+		Unanswered:  !s.answered,
+		LeaseExists: p.Leases.Exists,
+	}
+	switch op := c.Op.(type) {
+	case *recordpb.Command_Put:
+		return s.keys.Put(op.Put, options)
+	case *recordpb.Command_DeleteRange:
+		return s.keys.DeleteRange(op.DeleteRange, options)
+	case *recordpb.Command_Txn:
+		return s.keys.Txn(op.Txn, options)
+	case *recordpb.Command_Compact:
+		return s.keys.Compact(op.Compact)
+	case *recordpb.Command_Alarm:
+		return p.Alarms.Apply(s.batch, op.Alarm)
+	case *recordpb.Command_Lease:
+		return p.Leases.Apply(s.batch, op.Lease, s.term, s.keys.DeleteLeaseKeys)
+	case *recordpb.Command_Auth:
+		return nil, p.Auth.Apply(s.batch, op.Auth, c.Caller)
+	case *recordpb.Command_Cluster:
+		return p.changeCluster(s, op.Cluster)
+	}
+	return nil, errors.New("no part owns the command")
+}
+
+func (p Parts) changeCluster(s step, c *recordpb.ClusterCommand) (proto.Message, error) {
+	hadCheckpoints := p.Members.Enabled(release.LeaseCheckpoints)
+	response, err := p.Members.Apply(s.batch, c, s.index)
+	if err == nil && hadCheckpoints && !p.Members.Enabled(release.LeaseCheckpoints) {
+		if err := p.Leases.DropCheckpoints(s.batch); err != nil {
+			return nil, fmt.Errorf("dropping lease checkpoints: %w", err)
+		}
+	}
+	return response, err
+}

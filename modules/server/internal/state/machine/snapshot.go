@@ -1,0 +1,53 @@
+package machine
+
+import (
+	"cmp"
+	"errors"
+	"io"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/disk/snapshot"
+	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/state/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/migration"
+)
+
+// capture is a state on its way to another member.
+type capture struct {
+	view    backend.View
+	at      consensus.Position
+	shipped func()
+}
+
+// Snapshot implements consensus.StateMachine.
+func (m *Machine) Snapshot() (consensus.Snapshot, error) {
+	view, err := m.View()
+	if err != nil {
+		return nil, err
+	}
+	at, err := ReadPosition(view)
+	if err != nil {
+		return nil, errors.Join(err, view.Close())
+	}
+	return &capture{view: m.Pacer().View(view), at: at, shipped: m.shipping.begin(at.Index)}, nil
+}
+
+// Shipping returns the lowest index of a snapshot that is being sent, or has
+// just been.
+func (m *Machine) Shipping() (consensus.Index, bool) { return m.shipping.lowest() }
+
+func (c *capture) Position() consensus.Position { return c.at }
+
+func (c *capture) WriteTo(w io.Writer) (int64, error) {
+	cluster, err := membership.Read(c.view)
+	if err != nil {
+		return 0, err
+	}
+	return snapshot.Write(w, c.view, migration.Schema(), cmp.Or(cluster.Version.Cluster, release.Catalogue().Range().Oldest))
+}
+
+func (c *capture) Close() error {
+	c.shipped()
+	return c.view.Close()
+}
