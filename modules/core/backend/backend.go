@@ -38,6 +38,18 @@ type Options struct {
 
 	// Logger receives the engine's messages. Nil discards them.
 	Logger *slog.Logger
+
+	// Pacer slows long background work, such as a defragmentation. Nil lets it
+	// run at full speed.
+	Pacer Pacer
+}
+
+// Pacer makes background work give way to clients. It is an interface, and not
+// a function, so that [Options] can be compared.
+type Pacer interface {
+	// Step is called between the steps of the work, with no lock held that a
+	// read or a commit needs. It may sleep.
+	Step()
 }
 
 // Backend is an open engine. Its methods are safe for concurrent use.

@@ -5,7 +5,8 @@
 // It also forwards proposals and read barriers to the leader, repeats the
 // proposals whose fate is unknown, and decides when to cut the log. A plug-in
 // supplies only a [Node]: elections, replication and commitment. It may leave
-// the exchange of snapshots to [SendSnapshot] and [ReceiveSnapshots].
+// the exchange of snapshots to [SendSnapshot] and [ReceiveSnapshots]. The
+// packages await and wire, below this one, hold code that plug-ins may share.
 //
 // # Starting
 //
@@ -30,6 +31,8 @@
 //     the leadership is handed over, without waiting for a timer. Members that
 //     have just started elect a leader, or catch up with one, within a few
 //     heartbeats.
+//   - Independence of Apply. While a call of Apply lasts, the node goes on
+//     replicating, voting, confirming reads and handing over its leadership.
 //
 // # What the host guarantees
 //

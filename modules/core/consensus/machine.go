@@ -125,8 +125,8 @@ type Staged interface {
 	Position() Position
 
 	// Install durably and atomically replaces the live state. The node resets
-	// its log afterwards; [Align] mends a crash between the two. An error is
-	// fatal.
+	// its log afterwards; [Align] repairs the log after a crash between
+	// the two. An error is fatal.
 	Install() error
 
 	Discard()

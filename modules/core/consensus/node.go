@@ -63,7 +63,7 @@ type Config struct {
 	Machine   StateMachine
 
 	// Heartbeat is the leader's idle interval, and Election the silence after
-	// which a follower may stand.
+	// which a follower may campaign.
 	Heartbeat, Election time.Duration
 
 	// OnLeader is called, in order, whenever the leader or the term that

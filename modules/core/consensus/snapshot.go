@@ -27,7 +27,7 @@ func SendSnapshot(ctx context.Context, cfg Config, to ID, term Term, leads func(
 	if err != nil {
 		return Position{}, err
 	}
-	closeStream := func() { _ = stream.Close() } // The receipt, not this, tells of success.
+	closeStream := func() { _ = stream.Close() } // The receiver's answer reports success, so this error adds nothing.
 	defer closeStream()
 	defer context.AfterFunc(ctx, closeStream)()
 
@@ -58,7 +58,7 @@ func SendSnapshot(ctx context.Context, cfg Config, to ID, term Term, leads func(
 //
 // accept checks the term, passes state to [StateMachine.Stage], and returns nil
 // once the node holds all that the snapshot does. Its error fails the sender,
-// and is logged unless ctx, the node's life, has ended.
+// and is logged unless ctx, which ends when the node stops, has ended.
 func ReceiveSnapshots(ctx context.Context, cfg Config, accept func(from ID, term Term, state io.Reader) error) func(ID, io.ReadWriter) {
 	var receiving atomic.Bool
 	return func(from ID, stream io.ReadWriter) {

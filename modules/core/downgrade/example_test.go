@@ -18,7 +18,7 @@ func ExampleJudge() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	state := version.Found(1, 2).Initialize(2, v11)
+	state := version.Bootstrap(1, 2).Initialize(2, v11)
 
 	verdict := downgrade.Judge(catalogue, state, v10, []downgrade.Finding{
 		{ID: 1, Name: "a", Reachable: true},

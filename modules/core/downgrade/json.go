@@ -18,7 +18,7 @@ func (id *hexID) UnmarshalText(text []byte) error {
 	return err
 }
 
-// document points to f's fields as JSON has them.
+// document returns a struct that points to f's fields, with the ID in hexadecimal.
 func (f *Finding) document() any {
 	type fields Finding
 	return &struct {
@@ -33,7 +33,7 @@ func (f Finding) MarshalJSON() ([]byte, error) { return json.Marshal(f.document(
 // UnmarshalJSON reads what MarshalJSON wrote.
 func (f *Finding) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, f.document()) }
 
-// document points to b's fields as JSON has them.
+// document returns a struct that points to b's fields, with the ID in hexadecimal.
 func (b *Blocker) document() any {
 	type fields Blocker
 	return &struct {

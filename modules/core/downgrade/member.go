@@ -1,5 +1,5 @@
-// Package downgrade is what a downgrade asks of each member, and the verdict
-// on whether one can go ahead.
+// Package downgrade holds the steps that each member takes in a downgrade, and
+// the preflight check that decides whether a downgrade can go ahead.
 //
 // Package version decides when a member migrates. [Complete] takes it through
 // the steps in the one order that survives a crash between any two. Before
@@ -14,7 +14,7 @@ import (
 	"github.com/rungkv/rung/modules/core/version"
 )
 
-// Member is the local half of a downgrade. Each step can be repeated, and is
+// Member is the work that one member does in a downgrade. Each step can be repeated, and is
 // durable when it returns.
 type Member interface {
 	// Migrate rewrites the data for the target of the downgrade entry.
@@ -23,11 +23,11 @@ type Member interface {
 	// CutLog drops the log's prefix, which an older binary may not read.
 	CutLog(ctx context.Context, through consensus.Index) error
 
-	// Stamp lowers the storage version, which admits an older binary.
+	// Stamp lowers the storage version, so that an older binary may open the data.
 	Stamp(target version.Version) error
 }
 
-// Complete does a member's part of the downgrade that an entry began. After an
+// Complete takes a member through the downgrade at log index entry. After an
 // error or a crash it is simply called again.
 func Complete(ctx context.Context, m Member, target version.Version, entry consensus.Index) error {
 	if err := m.Migrate(ctx, target, entry); err != nil {

@@ -18,7 +18,7 @@ type Survey struct {
 	Failure string `json:"failure,omitempty"`
 }
 
-// Finding is what is known of one member.
+// Finding is the preflight's result for one member.
 type Finding struct {
 	ID   consensus.ID `json:"-"`
 	Name string       `json:"name"`
@@ -70,7 +70,7 @@ func (v *Verdict) Waive(cause Cause) {
 	v.Blockers = slices.DeleteFunc(v.Blockers, func(b Blocker) bool { return b.Cause == cause })
 }
 
-// Judge weighs the findings for a downgrade from state s.
+// Judge lists what blocks a downgrade from state s, and what it would disable.
 func Judge(c version.Catalogue, s version.State, target version.Version, findings []Finding) Verdict {
 	v := Verdict{From: s.Cluster, Target: target, Members: findings}
 	_, v.Disables = c.Changes(s.Cluster, target)
@@ -81,7 +81,7 @@ func Judge(c version.Catalogue, s version.State, target version.Version, finding
 		switch m, _ := s.Member(f.ID); {
 		case f.Empty:
 		case m.Excludes(target):
-			block(OutOfWindow, fmt.Sprintf("runs a binary that serves %s: first give it one that also serves %s", m.Range, target.Series()))
+			block(OutOfWindow, fmt.Sprintf("runs a binary that serves %s: first give it one that also serves %s", m.Range, c.Name(target)))
 		case !f.Reachable:
 			block(Unreachable, fmt.Sprintf("is unreachable: start it, or remove it with `etcdctl member remove %s`", f.ID))
 		case f.Failure != "":

@@ -23,8 +23,8 @@ func (r Run) identity() []byte {
 	return fmt.Appendf(nil, "%s>%s#%d\x00", r.Plan.From, r.Plan.To, r.Attempt)
 }
 
-// load returns the run's cursor. Another run's counts as none, which is always
-// safe, since steps are idempotent.
+// load returns the run's stored cursor. A cursor that another run left is
+// ignored, so this run starts over, which is safe because steps are idempotent.
 func (r Run) load(from backend.Reader) (cursor, error) {
 	row, _, err := from.Get(r.Plan.cursors, []byte(cursorKey))
 	if err != nil {

@@ -1,5 +1,5 @@
 // Package schema declares what a program stores, release by release, and
-// derives from that declaration the way from any storage version to any other.
+// derives from that declaration the migration between any two versions.
 //
 // A [Schema] lists tables and their fields, each with the release that
 // introduced it. [Schema.Guard] keeps a program from writing anything else.

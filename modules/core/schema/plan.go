@@ -11,7 +11,7 @@ import (
 // Action is what a step does to the rows that it changes.
 type Action string
 
-// The actions. The two that drop lose information.
+// The actions. DropField and DropTable lose information.
 const (
 	Reencode  Action = "rewrite"
 	DropField Action = "drop field"
@@ -35,7 +35,7 @@ func (s Step) String() string {
 	return fmt.Sprintf("%s %s (%s)", s.Action, s.Subject, s.Release)
 }
 
-// Plan is the way from one storage version to another.
+// Plan lists the steps that take data from one storage version to another.
 type Plan struct {
 	From, To version.Version
 	// Steps is empty when rows of From are valid in To.

@@ -20,7 +20,7 @@ type Run struct {
 	// that many bytes. A batch always takes at least one row.
 	Limit Volume
 
-	// last is the greatest key that a survey saw, by step.
+	// last holds, for each step, the greatest key that [Run.Survey] saw.
 	last map[uint64][]byte
 }
 
@@ -55,8 +55,9 @@ func (r Run) progress(c cursor) Progress {
 }
 
 // Survey returns the stored progress, and counts the rows that remain. It also
-// returns a run that stops at the last of them in each table, and so ends
-// however fast rows are appended. Those must be in the target's form already.
+// returns a run that stops at the last counted row of each table, so that the
+// run ends however fast rows are appended. Rows appended after the survey must
+// already be in the target's form.
 func (r Run) Survey(ctx context.Context, from backend.Reader) (bounded Run, p Progress, err error) {
 	c, err := r.load(from)
 	if err != nil {
@@ -108,8 +109,9 @@ func (r Run) Advance(b backend.Batch) (Progress, error) {
 
 type change struct{ key, value []byte }
 
-// collect reads one batch of rows and moves c past them. The writes wait,
-// because a batch cannot be written while a cursor of its is open.
+// collect reads one batch of rows and moves c past them. It returns the changes
+// instead of writing them, because a batch cannot be written while one of its
+// cursors is open.
 func (r Run) collect(from backend.Reader, step Step, c *cursor) (changes []change, err error) {
 	rows := from.Cursor(step.table, c.next, nil)
 	defer func() { err = errors.Join(err, rows.Close()) }()

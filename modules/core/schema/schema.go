@@ -50,7 +50,7 @@ type Schema struct {
 }
 
 // New checks a declaration. Runs keep their cursor in the table cursors, which
-// must be local and as old as any.
+// must be local and exist in the first release.
 func New(cursors backend.Table, tables ...Table) (*Schema, error) {
 	s := &Schema{tables: cloneTables(tables), cursors: cursors}
 	slices.SortFunc(s.tables, func(a, b Table) int { return int(a.ID) - int(b.ID) })

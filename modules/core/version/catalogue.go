@@ -21,6 +21,8 @@ type Release struct {
 	Reports Version
 	// Adds and Removes are the differences from the row before.
 	Adds, Removes []Feature
+	// Open marks a last row that has not shipped, so its formats may still change.
+	Open bool
 }
 
 // Catalogue is an append-only list of releases, of which a binary serves a
@@ -40,7 +42,10 @@ func NewCatalogue(rows ...Release) (Catalogue, error) {
 	}
 	var previous Version
 	on := map[Feature]bool{}
-	for _, row := range rows {
+	for i, row := range rows {
+		if row.Open && i < len(rows)-1 {
+			return Catalogue{}, fmt.Errorf("release %s is open, and is not the last", row.Version)
+		}
 		if !previous.Less(row.Version) {
 			return Catalogue{}, fmt.Errorf("release %q does not follow %q", row.Version, previous)
 		}
@@ -102,11 +107,22 @@ func (c Catalogue) Resolve(text string) (Version, error) {
 	}
 	for _, row := range slices.Backward(c.Releases()) {
 		v := row.Version
-		if v.major == typed.major && v.minor == typed.minor && (omitsPatch(text) || v.patch <= typed.patch) {
+		if v.Series() == typed.Series() && (omitsPatch(text) || v.patch <= typed.patch) {
 			return v, nil
 		}
 	}
 	return Version{}, fmt.Errorf("%w as %s: this binary knows %s", ErrUnknownRelease, text, c.Range())
+}
+
+// Name writes a release as an operator should type it. That is "3.6" if the
+// series has one row and a later series follows, so that it can never get
+// another. Any other release, known or not, has three numbers.
+func (c Catalogue) Name(v Version) string {
+	i := c.find(v)
+	if v.patch == 0 && i >= 0 && i+1 < len(c.rows) && c.rows[i+1].Version.Series() != v.Series() {
+		return v.Series()
+	}
+	return v.String()
 }
 
 // Enabled reports whether f is on at a version. A cluster that has no version

@@ -3,8 +3,12 @@
 // A [Catalogue] lists the releases and the features that each adds or removes.
 // A [State] is the replicated half of the negotiation: its transitions are
 // pure, check their preconditions when they are applied, and read only
-// replicated ranges, never a catalogue. [State.Duty] is the local half: it
+// replicated ranges, never a catalogue. [State.NextStep] is the local half: it
 // tells one member what to do next. No timer decides anything.
+//
+// The cluster version goes up through a [Raise]: each member first writes the
+// target as its storage version, and then promises so through the log. It goes
+// down at once, and each member then migrates its data.
 //
 // # Invariants
 //
@@ -20,7 +24,7 @@
 //   - A binary opens no directory whose storage version is outside its range,
 //     and halts before applying a cluster version outside it.
 //   - The storage version is raised to the first cluster version, and to a
-//     snapshot's, before either is stored. Only a [Duty] lowers it; installing
+//     snapshot's, before either is stored. Only a [Step] lowers it; installing
 //     a snapshot does not.
-//   - A member performs one Duty at a time, each step durable before the next.
+//   - A member performs one Step at a time, and makes it durable before the next.
 package version

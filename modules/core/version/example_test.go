@@ -8,20 +8,20 @@ import (
 	"github.com/rungkv/rung/modules/core/version"
 )
 
-// Two members that serve 1.0 and 1.1 found a cluster, and raise it to 1.1. In a
+// Two members that serve 1.0 and 1.1 start a cluster, and raise it to 1.1. In a
 // real program each transition is a log entry, which every member applies.
 func Example() {
 	serves := version.Range{Oldest: version.MustParse("1.0"), Newest: version.MustParse("1.1")}
 	members := []*version.Local{{ID: 1, Range: serves, Leader: true}, {ID: 2, Range: serves}}
-	state := version.Found(1, 2)
+	state := version.Bootstrap(1, 2)
 
 	var at consensus.Index
 	for range 4 {
 		for _, m := range members {
 			at++
-			switch duty := state.Duty(*m); duty.Action {
+			switch step := state.NextStep(*m); step.Action {
 			case version.Initialize:
-				state = state.Initialize(at, duty.Version)
+				state = state.Initialize(at, step.Version)
 				fmt.Println(m.ID, "starts the cluster at", state.Cluster)
 			case version.Announce:
 				var err error
@@ -31,10 +31,10 @@ func Example() {
 				m.Announced = true
 				fmt.Println(m.ID, "announces", m.Range)
 			case version.Stamp:
-				m.Storage = duty.Version
+				m.Storage = step.Version
 				fmt.Println(m.ID, "stamps its data", m.Storage)
 			case version.Promise:
-				state = state.Promise(at, m.ID, version.Raise{Name: duty.Index, Target: duty.Version})
+				state = state.Promise(at, m.ID, version.Raise{Name: step.Index, Target: step.Version})
 				fmt.Println(m.ID, "promises: the cluster is", state.Phase(), "at", state.Cluster)
 			}
 		}

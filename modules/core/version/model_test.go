@@ -18,15 +18,15 @@ var deeper = flag.Int("deeper", 0, "disturbances to add to the budget of every s
 // rules is the code under test. A planted fault replaces a part of it.
 type rules struct {
 	apply               func(version.State, proposal, consensus.Index) version.State
-	duty                func(version.State, version.Local) version.Duty
-	settled             func(version.State, consensus.ID, version.Standing) bool
-	descent             steps
+	task                func(version.State, version.Local) version.Step
+	settled             func(version.State, consensus.ID, version.Progress) bool
+	downgradeSteps      steps
 	snapshotSetsStorage bool
 }
 
 func realRules() rules {
-	r := rules{apply: apply, duty: version.State.Duty, settled: version.State.Settled}
-	_ = downgrade.Complete(context.Background(), &r.descent, version.Version{}, 0)
+	r := rules{apply: apply, task: version.State.NextStep, settled: version.State.Settled}
+	_ = downgrade.Complete(context.Background(), &r.downgradeSteps, version.Version{}, 0)
 	return r
 }
 
@@ -43,10 +43,10 @@ func (s *steps) Stamp(version.Version) error                   { return s.did("s
 // scenario bounds one search: from its start, every interleaving of the
 // cluster's own steps with every sequence of up to budget disturbances.
 type scenario struct {
-	name     string
-	founders []binary
+	name    string
+	initial []binary
 	// then, if set, follows once the new cluster has come to rest.
-	then func(*checker, *world)
+	then func(*checker, *system)
 	// lagging is the number of members that apply late, act late, have their
 	// proposals delayed and lose entries in a crash. The others apply and sync
 	// at once, and take each step whole, at any time.
@@ -58,8 +58,8 @@ type scenario struct {
 
 func (s scenario) lags(i uint8) bool { return i < s.lagging }
 
-func lastUpgrade(c *checker, w *world) { c.restart(w, 2, recent, w.members[2].applied) }
-func goDown(c *checker, w *world)      { c.commit(w, proposal{duty: duty{action: lower, level: 1}}) }
+func lastUpgrade(c *checker, w *system) { c.restart(w, 2, recent, w.members[2].applied) }
+func goDown(c *checker, w *system)      { c.commit(w, proposal{task: task{action: lower, level: 1}}) }
 
 var (
 	two      = []binary{old, recent}
@@ -67,22 +67,22 @@ var (
 	mixed    = []binary{recent, recent, old}
 	upgraded = []binary{recent, recent, recent}
 
-	founding      = scenario{"founding", []binary{recent, middle, recent}, nil, 1, everything, three, 1}
+	bootstrapping = scenario{"bootstrapping", []binary{recent, middle, recent}, nil, 1, everything, three, 1}
 	raising       = scenario{"raising", mixed, lastUpgrade, 1, everything &^ membership, three, 2}
 	raisingLate   = scenario{"raising while all lag", mixed, lastUpgrade, 3, everything &^ membership, two, 1}
 	reshaping     = scenario{"raising while members change", mixed, lastUpgrade, 1, membership | holds, nil, 2}
 	holding       = scenario{"holding and finalizing", mixed, lastUpgrade, 1, holds | timeouts, nil, 5}
 	lowering      = scenario{"downgrading", upgraded, goDown, 1, everything &^ membership, two, 2}
 	loweringLate  = scenario{"downgrading while all lag", upgraded, goDown, 3, restarts | snapshots | holds, two, 1}
-	changingMinds = scenario{"cancelling and downgrading again", upgraded, func(*checker, *world) {}, 1, downgrades | snapshots, nil, 4}
-	growing       = scenario{"adding and removing", []binary{recent, old}, func(*checker, *world) {}, 1, membership | restarts | downgrades, two, 3}
+	cancelling    = scenario{"cancelling and downgrading again", upgraded, func(*checker, *system) {}, 1, downgrades | snapshots, nil, 4}
+	growing       = scenario{"adding and removing", []binary{recent, old}, func(*checker, *system) {}, 1, membership | restarts | downgrades, two, 3}
 )
 
 type checker struct {
 	scenario
 	states
-	// seen says whether each world's search is finished.
-	seen    map[world]bool
+	// seen says whether the search from each state is finished.
+	seen    map[system]bool
 	trace   []move
 	failure string
 }
@@ -96,18 +96,18 @@ func (c *checker) fail(format string, args ...any) {
 	}
 }
 
-// check returns the number of worlds reached, and the first failure.
+// check returns the number of states reached, and the first failure.
 func check(s scenario, r rules) (int, string) {
-	c := &checker{scenario: s, seen: map[world]bool{}, states: states{
-		rules: r, byText: map[string]stateID{}, next: map[transition]stateID{}, duties: map[question]duty{},
+	c := &checker{scenario: s, seen: map[system]bool{}, states: states{
+		rules: r, byText: map[string]stateID{}, next: map[transition]stateID{}, tasks: map[stepInput]task{},
 	}}
-	var w world
+	var w system
 	var ids []consensus.ID
-	for i, b := range s.founders {
-		w.members[i] = member{life: running, binary: b, storage: b.oldest}
+	for i, b := range s.initial {
+		w.members[i] = member{stage: running, binary: b, storage: b.oldest}
 		ids = append(ids, id(uint8(i)))
 	}
-	w.log[0] = c.intern(version.Found(ids...))
+	w.log[0] = c.intern(version.Bootstrap(ids...))
 	if s.then != nil {
 		c.rest(&w)
 		s.then(c, &w)
@@ -120,7 +120,7 @@ func check(s scenario, r rules) (int, string) {
 // explore searches depth first. A disturbance spends budget, so a cycle can
 // only be made of the cluster's own steps. With no cycle, and every dead end a
 // proper finish, the cluster finishes from anywhere under any schedule.
-func (c *checker) explore(w world) {
+func (c *checker) explore(w system) {
 	c.normalize(&w)
 	finished, seen := c.seen[w]
 	if seen && !finished {
@@ -132,7 +132,7 @@ func (c *checker) explore(w world) {
 	c.seen[w] = false
 	c.checkSafety(&w)
 	atRest := true
-	follow := func(m move, next world) {
+	follow := func(m move, next system) {
 		atRest = false
 		c.trace = append(c.trace, m)
 		c.explore(next)
@@ -148,10 +148,10 @@ func (c *checker) explore(w world) {
 	c.seen[w] = true
 }
 
-func (c *checker) checkSafety(w *world) {
+func (c *checker) checkSafety(w *system) {
 	for i := range w.members {
 		m := &w.members[i]
-		if m.life != running {
+		if m.stage != running {
 			continue
 		}
 		switch {
@@ -170,25 +170,25 @@ func (c *checker) checkSafety(w *world) {
 	}
 }
 
-// checkFinished judges a world in which nothing more happens by itself.
-func (c *checker) checkFinished(w *world) {
+// checkFinished checks a state in which nothing more happens by itself.
+func (c *checker) checkFinished(w *system) {
 	head := c.at(w, w.head)
 	lowest, highest := level(len(releases)), level(0)
 	for i := range uint8(len(w.members)) {
 		m := &w.members[i]
 		switch {
-		case m.life == unborn || m.life == removed:
+		case m.stage == absent || m.stage == removed:
 			continue
-		case m.life == added && m.binary.newest < head.cluster:
+		case m.stage == added && m.binary.newest < head.cluster:
 			// It was turned away, and keeps the version where it is.
 			lowest, highest = head.cluster, level(len(releases))
 			continue
-		case m.life == running && !head.Settled(id(i), head.Standing(c.question(w, i).local())):
+		case m.stage == running && !head.Settled(id(i), head.Progress(c.stepInput(w, i).local())):
 			c.fail("member %d is stuck before it has settled", i+1)
-		case m.life != running && m.binary.oldest <= head.cluster:
+		case m.stage != running && m.binary.oldest <= head.cluster:
 			c.fail("member %d is stuck outside a cluster that it can serve", i+1)
 		}
-		if lowest = min(lowest, m.binary.newest); m.life == running {
+		if lowest = min(lowest, m.binary.newest); m.stage == running {
 			highest = max(highest, m.binary.newest)
 		}
 	}
@@ -201,13 +201,13 @@ func (c *checker) checkFinished(w *world) {
 }
 
 // rest runs the cluster until nothing more happens.
-func (c *checker) rest(w *world) {
+func (c *checker) rest(w *system) {
 	for steps, moved := 0, true; moved && c.failure == ""; steps++ {
 		c.normalize(w)
 		c.checkSafety(w)
 		from := *w
 		moved = false
-		c.progress(&from, func(_ move, next world) { *w, moved = next, true })
+		c.progress(&from, func(_ move, next system) { *w, moved = next, true })
 		if steps > 1000 {
 			c.fail("the members can go round in a circle")
 		}
@@ -215,9 +215,9 @@ func (c *checker) rest(w *world) {
 }
 
 // roll restarts the members one at a time.
-func (c *checker) roll(w *world, choose func(binary) binary) {
+func (c *checker) roll(w *system, choose func(binary) binary) {
 	for i := range uint8(len(w.members)) {
-		if m := w.members[i]; m.life != unborn && m.life != removed && choose(m.binary) != m.binary {
+		if m := w.members[i]; m.stage != absent && m.stage != removed && choose(m.binary) != m.binary {
 			if !c.restart(w, i, choose(m.binary), m.applied) {
 				c.fail("member %d is stranded: the documented binary refuses its data", i+1)
 			}
@@ -226,48 +226,48 @@ func (c *checker) roll(w *world, choose func(binary) binary) {
 	}
 }
 
-func (c *checker) operate(w *world, d duty) {
-	c.commit(w, proposal{duty: d})
+func (c *checker) operate(w *system, d task) {
+	c.commit(w, proposal{task: d})
 	c.rest(w)
 }
 
 // checkWayUp and checkWayDown follow the documented steps.
-func (c *checker) checkWayUp(w world) {
+func (c *checker) checkWayUp(w system) {
 	w.budget = 0
-	c.operate(&w, duty{action: cancel})
+	c.operate(&w, task{action: cancel})
 	c.roll(&w, func(b binary) binary { return binary{b.oldest, recent.newest} })
-	c.operate(&w, duty{action: finalize})
+	c.operate(&w, task{action: finalize})
 	c.checkArrived(&w, recent.newest)
 }
 
-func (c *checker) checkWayDown(w world) {
+func (c *checker) checkWayDown(w system) {
 	w.budget = 0
 	c.roll(&w, func(b binary) binary { return binary{old.oldest, b.newest} })
 	if c.at(&w, w.head).cluster != old.newest {
-		c.operate(&w, duty{action: cancel})
-		c.operate(&w, duty{action: lower, level: old.newest})
+		c.operate(&w, task{action: cancel})
+		c.operate(&w, task{action: lower, level: old.newest})
 	}
 	c.roll(&w, func(binary) binary { return old })
 	c.checkArrived(&w, old.newest)
 }
 
-func (c *checker) checkArrived(w *world, at level) {
+func (c *checker) checkArrived(w *system, at level) {
 	c.checkFinished(w)
-	outside := slices.ContainsFunc(w.members[:], func(m member) bool { return m.life == added })
+	outside := slices.ContainsFunc(w.members[:], func(m member) bool { return m.stage == added })
 	if head := c.at(w, w.head); head.cluster != at || head.Downgrading || outside {
 		c.fail("the documented steps are stuck on the way to %s", releases[at])
 	}
 }
 
 func TestEveryInterleaving(t *testing.T) {
-	for _, s := range []scenario{founding, raising, raisingLate, reshaping, holding, lowering, loweringLate, changingMinds, growing} {
+	for _, s := range []scenario{bootstrapping, raising, raisingLate, reshaping, holding, lowering, loweringLate, cancelling, growing} {
 		t.Run(s.name, func(t *testing.T) {
 			s.budget = uint8(int(s.budget) + *deeper)
-			worlds, failure := check(s, realRules())
+			systems, failure := check(s, realRules())
 			if failure != "" {
 				t.Fatal(failure)
 			}
-			t.Logf("%d states", worlds)
+			t.Logf("%d states", systems)
 		})
 	}
 }
@@ -291,27 +291,27 @@ func TestTheModelFindsPlantedFaults(t *testing.T) {
 		want     string
 	}{
 		{"a promise without a stamp", raising, func(r *rules) {
-			r.duty = func(s version.State, l version.Local) version.Duty {
+			r.task = func(s version.State, l version.Local) version.Step {
 				if s.Raise.Open() {
 					l.Storage = s.Raise.Target
 				}
-				return s.Duty(l)
+				return s.NextStep(l)
 			}
 		}, "storage version"},
 		{"a promise counts for any raise", holding, instead(version.Promise, func(s version.State, p proposal, at consensus.Index) version.State {
 			return s.Promise(at, id(p.member), s.Raise)
 		}), "storage version"},
 		{"a restarted member trusts its old state", raising, func(r *rules) {
-			r.duty = func(s version.State, l version.Local) version.Duty {
+			r.task = func(s version.State, l version.Local) version.Step {
 				if !l.Announced && s.Cluster.Less(l.Storage) && !s.Migrating() && !s.Raise.Open() {
-					return version.Duty{Action: version.Retract, Version: s.Cluster}
+					return version.Step{Action: version.Retract, Version: s.Cluster}
 				}
-				return s.Duty(l)
+				return s.NextStep(l)
 			}
 		}, "storage version"},
-		{"the stamp comes before the migration", lowering, func(r *rules) { slices.Reverse(r.descent) }, "holds data above"},
-		{"the log is not cut", lowering, func(r *rules) { r.descent = steps{"migrate", "stamp"} }, "holds data above"},
-		{"a cancel does not wait for migrations", changingMinds, instead(cancel, func(s version.State, _ proposal, at consensus.Index) version.State {
+		{"the stamp comes before the migration", lowering, func(r *rules) { slices.Reverse(r.downgradeSteps) }, "holds data above"},
+		{"the log is not cut", lowering, func(r *rules) { r.downgradeSteps = steps{"migrate", "stamp"} }, "holds data above"},
+		{"a cancel does not wait for migrations", cancelling, instead(cancel, func(s version.State, _ proposal, at consensus.Index) version.State {
 			for _, m := range s.Members {
 				s = s.Migrated(at, m.ID, m.Migrating, s.Cluster)
 			}
@@ -331,7 +331,7 @@ func TestTheModelFindsPlantedFaults(t *testing.T) {
 			return apply(s, p, at)
 		}), "stranded"},
 		{"a member is settled before it has seen the last raise", holding, func(r *rules) {
-			r.settled = func(s version.State, id consensus.ID, its version.Standing) bool {
+			r.settled = func(s version.State, id consensus.ID, its version.Progress) bool {
 				its.LastRaise = s.LastRaise
 				return s.Settled(id, its)
 			}

@@ -1,6 +1,6 @@
 package version
 
-// Phase sums a [State] up in a word.
+// Phase summarizes a [State] for an operator.
 type Phase string
 
 // The phases. Where several fit, the first listed is given.

@@ -16,7 +16,8 @@ type State struct {
 	Cluster Version
 	// Held keeps the cluster version from rising.
 	Held bool
-	// Downgrading keeps it from rising until every member runs that release.
+	// Downgrading keeps the cluster version from rising until every member runs
+	// the cluster version's release.
 	Downgrading bool
 	// Raise is the open raise, if any.
 	Raise Raise
@@ -28,41 +29,43 @@ type State struct {
 
 // Raise is an attempt to lift the cluster version. The zero value means none.
 type Raise struct {
-	// Name is the index of the entry that opened it. One entry may carry many
-	// transitions, so a name that is taken gives way to the next number.
+	// Name identifies the raise. It is the index of the entry that opened it,
+	// or one more than the last name if that is higher: one entry may carry
+	// many transitions, and so open several raises.
 	Name   consensus.Index
 	Target Version
 }
 
-// Open reports whether r is an attempt at all.
+// Open reports whether r is a raise in progress, and not the zero value.
 func (r Raise) Open() bool { return r.Name != 0 }
 
 // Member is what the negotiation knows of one member.
 type Member struct {
 	ID consensus.ID
-	// Range is what it last announced. While that is unknown, the cluster
+	// Range is what the member last announced. While that is unknown, the cluster
 	// version does not rise.
 	Range Range
 	// Waiting marks a joiner that is too new for the cluster. It holds no
 	// data, so nothing waits for it.
 	Waiting bool
-	// Promised says that it has promised for the open raise.
+	// Promised is true once the member has promised for the open raise.
 	Promised bool
-	// Migrating is the index of a downgrade that it has yet to complete.
+	// Migrating is the index of a downgrade entry for which the member has yet
+	// to migrate its data, or zero.
 	Migrating consensus.Index
 }
 
 // Excludes reports whether the member's binary rules out a downgrade to target.
-// An unknown range does not: it may be that of a joiner which was turned away
-// as too old, and needs that very downgrade.
+// An unknown range rules out nothing, because the member may be a joiner that
+// was refused as too old and can join only after the downgrade.
 func (m Member) Excludes(target Version) bool {
 	return !m.Waiting && !m.Range.IsZero() && !m.Range.Contains(target)
 }
 
-// Found returns the state of a new cluster.
-func Found(founders ...consensus.ID) State {
+// Bootstrap returns the state of a new cluster with the given members.
+func Bootstrap(members ...consensus.ID) State {
 	var s State
-	for _, id := range founders {
+	for _, id := range members {
 		s = s.with(Member{ID: id})
 	}
 	return s

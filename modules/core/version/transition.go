@@ -139,8 +139,9 @@ func (s State) Migrated(at consensus.Index, id consensus.ID, downgrade consensus
 }
 
 // Cancel ends a downgrade, if there is one. The version rises again only after
-// every member has finished migrating: what the downgrade dropped must be gone
-// from all disks before it could count again on some.
+// every member has finished migrating. Otherwise rows that the downgrade drops
+// would come back into use on the members that had not yet deleted them, and
+// the members would diverge.
 func (s State) Cancel(at consensus.Index) State {
 	s.Downgrading = false
 	return s.settle(at)
@@ -152,8 +153,8 @@ func (s State) Reset(target Version) State {
 	return State{Cluster: target, Members: s.Members}.withEach(func(m *Member) { *m = Member{ID: m.ID} })
 }
 
-// settle draws the consequences of a transition: it ends a downgrade, and
-// abandons, opens or commits a raise.
+// settle runs after every transition. It ends a downgrade whose binaries are all
+// replaced, and abandons, opens or commits a raise as the new state requires.
 func (s State) settle(at consensus.Index) State {
 	if s.Cluster.IsZero() {
 		return s
@@ -176,6 +177,7 @@ func (s State) settle(at consensus.Index) State {
 	return s
 }
 
+// abandon closes the open raise, if any, and forgets its promises.
 func (s State) abandon() State {
 	if !s.Raise.Open() {
 		return s

@@ -13,7 +13,7 @@ import (
 var ErrFormat = errors.New("a version is written like 3.6 or 3.6.0")
 
 // Version is a release number. Versions can be compared with ==. The zero
-// value means none, and is below every other.
+// value means "no version", and is below every other.
 type Version struct {
 	major, minor, patch int64
 }
@@ -47,7 +47,7 @@ func MustParse(text string) Version {
 	return v
 }
 
-// IsZero reports whether v is none.
+// IsZero reports whether v is the zero value.
 func (v Version) IsZero() bool { return v == Version{} }
 
 // Compare returns -1, 0 or 1 as v is below, equal to or above other.
@@ -58,7 +58,7 @@ func (v Version) Compare(other Version) int {
 // Less reports whether v is below other.
 func (v Version) Less(other Version) bool { return v.Compare(other) < 0 }
 
-// String gives "3.6.0", or nothing for none.
+// String gives "3.6.0", or "" for the zero value.
 func (v Version) String() string {
 	if v.IsZero() {
 		return ""
@@ -66,7 +66,8 @@ func (v Version) String() string {
 	return semver.Version{Major: v.major, Minor: v.minor, Patch: v.patch}.String()
 }
 
-// Series gives "3.6", or nothing for none.
+// Series gives "3.6", or "" for the zero value. A series may hold several
+// releases, so use [Catalogue.Name] in anything that an operator might type.
 func (v Version) Series() string {
 	if v.IsZero() {
 		return ""

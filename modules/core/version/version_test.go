@@ -45,6 +45,27 @@ func TestResolve(t *testing.T) {
 	}
 }
 
+func TestANameResolvesToItsRelease(t *testing.T) {
+	c := catalogue(t)
+	for release, want := range map[string]string{"3.4.0": "3.4", "3.6.0": "3.6", "3.7.0": "3.7.0", "3.7.100": "3.7.100"} {
+		got := c.Name(v(release))
+		if back, err := c.Resolve(got); got != want || err != nil || back != v(release) {
+			t.Errorf("%s is named %s, which resolves to %s, %v", release, got, back, err)
+		}
+	}
+	// A binary whose catalogue ends at 3.6.0 cannot know that no 3.6.100 followed.
+	earlier, err := c.Window(version.Range{Oldest: v("3.4"), Newest: v("3.6")})
+	if got := earlier.Name(v("3.6")) + " " + earlier.Name(v("3.8")); err != nil || got != "3.6.0 3.8.0" {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
+func TestOnlyTheLastRowMayBeOpen(t *testing.T) {
+	if _, err := version.NewCatalogue(version.Release{Version: v("3.6"), Open: true}, version.Release{Version: v("3.7")}); err == nil {
+		t.Error("a row was appended to an open one")
+	}
+}
+
 func TestAWindowEndsTheCatalogue(t *testing.T) {
 	c, err := catalogue(t).Window(version.Range{Oldest: v("3.6"), Newest: v("3.7")})
 	if err != nil {
@@ -90,7 +111,7 @@ func TestABadCatalogueIsRefused(t *testing.T) {
 
 func raisingAlone(t *testing.T) version.State {
 	t.Helper()
-	s, err := version.Found(1).Initialize(2, v("3.4")).Announce(3, 1, version.Range{Oldest: v("3.4"), Newest: v("3.7")})
+	s, err := version.Bootstrap(1).Initialize(2, v("3.4")).Announce(3, 1, version.Range{Oldest: v("3.4"), Newest: v("3.7")})
 	if err != nil || s.Raise != (version.Raise{Name: 3, Target: v("3.7")}) {
 		t.Fatalf("no raise was opened: %+v, %v", s, err)
 	}

@@ -9,8 +9,9 @@ import (
 )
 
 // The model is a cluster with one agreed log, as Raft provides it. Each member
-// has a binary, a disk, a place in the log and an agent. A world is one state
-// of all that, packed small so that millions fit in a map.
+// has a binary, a disk, a position in the log and an agent that takes its
+// steps. A system value is one state of the whole model, packed small so that
+// millions fit in a map.
 
 // level is a release: 1, 2 or 3.
 type level uint8
@@ -27,18 +28,19 @@ func (b binary) span() version.Range {
 	return version.Range{Oldest: releases[b.oldest], Newest: releases[b.newest]}
 }
 
-type life uint8
+// stage is where a member is between being added and being removed.
+type stage uint8
 
 const (
-	unborn life = iota
+	absent stage = iota
 	added
 	admitted
 	running
 	removed
 )
 
-// duty is a version.Duty.
-type duty struct {
+// task is a version.Step, packed small.
+type task struct {
 	action version.Action
 	level  level
 	index  uint8
@@ -56,45 +58,46 @@ const (
 )
 
 var actionNames = []string{
-	"rest", "initialize", "announce", "stamp", "promise", "migrate", "report", "retract",
+	"wait", "initialize", "announce", "stamp", "promise", "migrate", "report", "retract",
 	"join", "add", "remove", "hold", "finalize", "downgrade", "cancel",
 }
 
 // proposal is a command that has not been committed. The zero value is none.
 type proposal struct {
-	duty
+	task
 	member uint8
 	binary binary
 }
 
 type member struct {
-	life   life
+	stage  stage
 	binary binary
 	// storage is the stamp. data and log are the newest forms in the synced
 	// state and in the Raft log.
 	storage, data, log level
-	// synced and applied are places in world.log. A crash loses any part of
+	// synced and applied are places in system.log. A crash loses any part of
 	// what lies between them.
 	synced, applied uint8
 	announced       bool
-	// duty is what the agent has in hand, and step how far it is with it. After
-	// proposing, it waits to apply the place in awaits.
-	duty         duty
+	// task is what the agent is doing, and step how far it has come. After
+	// proposing, the agent waits until it has applied the position in awaits.
+	task         task
 	step, awaits uint8
-	// cleared says that a status has shown it as fit for the older binary.
+	// cleared is true once a status has told the operator that the member can
+	// go back to the older binary.
 	cleared bool
 }
 
 type stateID uint32
 
-type world struct {
+type system struct {
 	members [4]member
 	// log holds the states from the oldest synced one to the head.
 	log  [28]stateID
 	head uint8
-	// strays are proposals that outlived their agent's wait. Each may be
+	// delayed holds proposals that their agent stopped waiting for. Each may be
 	// committed at any later time.
-	strays [4]proposal
+	delayed [4]proposal
 	// named is the highest index that names a raise or a downgrade.
 	named uint8
 	// budget is the number of disturbances that may still happen.
@@ -115,7 +118,7 @@ type states struct {
 	all    []state
 	byText map[string]stateID
 	next   map[transition]stateID
-	duties map[question]duty
+	tasks  map[stepInput]task
 }
 
 type transition struct {
@@ -124,7 +127,7 @@ type transition struct {
 	at uint8
 }
 
-type question struct {
+type stepInput struct {
 	view      stateID
 	member    uint8
 	binary    binary
@@ -132,7 +135,7 @@ type question struct {
 	announced bool
 }
 
-func (q question) local() version.Local {
+func (q stepInput) local() version.Local {
 	return version.Local{ID: id(q.member), Range: q.binary.span(), Storage: releases[q.storage], Leader: q.member == 0, Announced: q.announced}
 }
 
@@ -156,12 +159,12 @@ func (s *states) after(t transition) stateID {
 	return to
 }
 
-func (s *states) duty(q question) duty {
-	d, found := s.duties[q]
+func (s *states) task(q stepInput) task {
+	d, found := s.tasks[q]
 	if !found {
-		answer := s.rules.duty(s.all[q.view].State, q.local())
-		d = duty{answer.Action, levelOf(answer.Version), uint8(answer.Index)}
-		s.duties[q] = d
+		answer := s.rules.task(s.all[q.view].State, q.local())
+		d = task{answer.Action, levelOf(answer.Version), uint8(answer.Index)}
+		s.tasks[q] = d
 	}
 	return d
 }
