@@ -2,96 +2,67 @@ package bbolt
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"hash/fnv"
 	"io"
 	"math"
+	"slices"
+	"sync"
 
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
-// The layout of version 2 of bbolt's file, in the machine's byte order.
-const (
-	pageHeaderSize, elementSize, bucketHeaderSize = 16, 16, 16
-
-	branchPage, leafPage, freelistPage = 0x01, 0x02, 0x10
-	holdsBucket                        = 0x01
-
-	metaRoot, metaFreelist, metaPages, metaTransaction, metaChecksum, metaSize = 16, 32, 40, 48, 56, 64
-)
-
-var native = binary.NativeEndian
-
-type pageID uint64
-
-// page is a page with its overflow. Reading outside it panics, which an audit
-// takes for damage.
-type page []byte
-
-func (p page) id() pageID       { return pageID(native.Uint64(p)) }
-func (p page) kind() uint16     { return native.Uint16(p[8:]) }
-func (p page) count() int       { return int(native.Uint16(p[10:])) }
-func (p page) overflow() pageID { return pageID(native.Uint32(p[12:])) }
-
-func (p page) branch(i int) (key []byte, child pageID) {
-	e := p[pageHeaderSize+i*elementSize:]
-	return e[native.Uint32(e):][:native.Uint32(e[4:])], pageID(native.Uint64(e[8:]))
-}
-
-func (p page) leaf(i int) (flags uint32, key, value []byte) {
-	e := p[pageHeaderSize+i*elementSize:]
-	data, keySize := e[native.Uint32(e[4:]):], native.Uint32(e[8:])
-	return native.Uint32(e), data[:keySize], data[keySize:][:native.Uint32(e[12:])]
-}
-
-// depth is how much of a file an audit reads.
-type depth bool
-
-const (
-	// skeleton is all but the tables' leaves, about a hundredth of the file. It
-	// shows that no pointer leads to a free page, where old rows lie with good
-	// checksums, and so makes the file safe to read.
-	skeleton depth = false
-	// everything makes it safe to write. bbolt trusts each page that it rewrites.
-	everything depth = true
-)
-
-// auditor checks a file without bbolt, which has no means to. It reads through
-// the descriptor, so the pages do not join the process's resident memory.
+// auditor checks a file, as it was when it was opened, by parsing its pages
+// itself, as bbolt has no checksums. It reads through the descriptor, so the
+// pages do not join the process's resident memory.
 type auditor struct {
 	from     io.ReaderAt
 	pageSize int
-	depth    depth
+
+	// mu guards the rest once the file is open.
+	mu sync.Mutex
 	// claimed says of each page whether it is known to be in use or free.
 	claimed []bool
 	// buffers holds one page for each level that is being visited.
 	buffers []page
+	// leaves has an entry for each page, until all are checked.
+	leaves []leafEntry
+	// next is the first page that the pass over all leaves has yet to reach.
+	next pageID
+	// links is the XOR of the links between leaves, each taken once from either
+	// side. It ends as zero unless rows are missing there.
+	links   uint32
+	failure error
 }
 
-// audit checks a file that is not being written.
-func (f *file) audit(d depth) (err error) {
+// auditBranches checks all but most of the tables' leaves, about a hundredth of
+// the file. That shows that no pointer leads to a free page, where old rows lie
+// with good checksums, and so makes the file safe to read.
+func (f *file) auditBranches() (_ *auditor, err error) {
 	defer catch(&err)
 	info, err := f.os.Stat()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	a := auditor{from: f.os, pageSize: f.db.Info().PageSize, depth: d}
+	a := &auditor{from: f.os, pageSize: f.db.Info().PageSize}
 	meta, err := a.newestMeta()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	pages := native.Uint64(meta[metaPages:])
 	if pages > uint64(info.Size())/uint64(a.pageSize) {
-		return corrupt(fmt.Sprintf("it has %d of its %d bytes", info.Size(), pages*uint64(a.pageSize)))
+		return nil, corrupt(fmt.Sprintf("it has %d of its %d bytes", info.Size(), pages*uint64(a.pageSize)))
 	}
-	a.claimed = make([]bool, pages)
+	a.claimed, a.leaves = make([]bool, pages), make([]leafEntry, pages)
 	a.claimed[0], a.claimed[1] = true, true
 	if err := a.claimFree(pageID(native.Uint64(meta[metaFreelist:]))); err != nil {
-		return err
+		return nil, err
 	}
-	_, err = a.visit(pageID(native.Uint64(meta[metaRoot:])), 0, nil, tree{whole: true, leaf: a.visitBuckets})
-	return err
+	_, err = a.visit(pageID(native.Uint64(meta[metaRoot:])), 0, nil, &tree{ofBuckets: true})
+	if err == nil && !slices.ContainsFunc(a.leaves, func(l leafEntry) bool { return l.unchecked }) {
+		err = a.finish()
+	}
+	return a, err
 }
 
 // newestMeta requires both meta pages to be good. Each is written within one
@@ -124,30 +95,50 @@ func (a *auditor) claim(id pageID) error {
 	return nil
 }
 
-// read claims a page and returns it, valid until the next read for that level.
-func (a *auditor) read(id pageID, level int) (page, error) {
-	if err := a.claim(id); err != nil {
-		return nil, err
-	}
+// readStart returns a page without its overflow, valid until the next read for
+// that level.
+func (a *auditor) readStart(id pageID, level int) (page, error) {
 	for len(a.buffers) <= level {
 		a.buffers = append(a.buffers, make(page, a.pageSize))
 	}
-	p, offset := a.buffers[level][:a.pageSize], int64(id)*int64(a.pageSize)
-	if _, err := a.from.ReadAt(p, offset); err != nil {
+	p := a.buffers[level][:a.pageSize]
+	if _, err := a.from.ReadAt(p, int64(id)*int64(a.pageSize)); err != nil {
 		return nil, err
 	}
 	if p.id() != id {
 		return nil, damagedPage(id)
+	}
+	return p, nil
+}
+
+// readOverflow completes what readStart returned.
+func (a *auditor) readOverflow(p page, level int) (page, error) {
+	p = append(p, make(page, int(p.overflow())*a.pageSize)...)
+	a.buffers[level] = p
+	_, err := a.from.ReadAt(p[a.pageSize:], int64(p.id()+1)*int64(a.pageSize))
+	return p[:len(p):len(p)], err
+}
+
+// read claims a page and returns it.
+func (a *auditor) read(id pageID, level int) (page, error) {
+	if err := a.claim(id); err != nil {
+		return nil, err
+	}
+	return a.readClaimed(id, level)
+}
+
+// readClaimed returns a page that is claimed, and claims its overflow.
+func (a *auditor) readClaimed(id pageID, level int) (page, error) {
+	p, err := a.readStart(id, level)
+	if err != nil {
+		return nil, err
 	}
 	for i := range p.overflow() {
 		if err := a.claim(id + 1 + i); err != nil {
 			return nil, err
 		}
 	}
-	p = append(p, make(page, int(p.overflow())*a.pageSize)...)
-	a.buffers[level] = p
-	_, err := a.from.ReadAt(p[a.pageSize:], offset+int64(a.pageSize))
-	return p[:len(p):len(p)], err
+	return a.readOverflow(p, level)
 }
 
 func (a *auditor) claimFree(id pageID) error {
@@ -170,16 +161,27 @@ func (a *auditor) claimFree(id pageID) error {
 	return nil
 }
 
-// tree says what to do with the leaves of one tree.
+// tree is the state of a visit to the tree of buckets, or to a table's.
 type tree struct {
-	// whole asks for all the leaves, and not only the first of each branch.
-	whole bool
-	leaf  func(p page, level int) error
+	ofBuckets bool
+	table     backend.Table
+	// last is the branch key of the leaf that was passed last.
+	last []byte
+}
+
+// follow checks that a leaf's branch key is above those before it. bbolt finds
+// its way by them.
+func (t *tree) follow(key []byte, leaf pageID) error {
+	if bytes.Compare(key, t.last) <= 0 {
+		return damagedPage(leaf)
+	}
+	t.last = append(t.last[:0], key...)
+	return nil
 }
 
 // visit checks the subtree at id, which begins with the given key unless it is
 // a root, and reports whether it is a leaf.
-func (a *auditor) visit(id pageID, level int, first []byte, t tree) (isLeaf bool, err error) {
+func (a *auditor) visit(id pageID, level int, first []byte, t *tree) (isLeaf bool, err error) {
 	p, err := a.read(id, level)
 	switch {
 	case err != nil:
@@ -190,7 +192,10 @@ func (a *auditor) visit(id pageID, level int, first []byte, t tree) (isLeaf bool
 				return false, damagedPage(id)
 			}
 		}
-		return true, t.leaf(p, level)
+		if t.ofBuckets {
+			return true, a.visitBuckets(p, level)
+		}
+		return true, a.checkRows(p, t.table)
 	case p.kind() != branchPage || p.count() == 0:
 		return false, damagedPage(id)
 	}
@@ -198,12 +203,15 @@ func (a *auditor) visit(id pageID, level int, first []byte, t tree) (isLeaf bool
 		return false, damagedPage(id)
 	}
 	// A branch's children are all leaves, or none is.
-	for i, skip := 0, false; i < p.count() && err == nil; i++ {
-		if key, child := p.branch(i); skip {
-			err = a.claim(child)
+	for i := 0; i < p.count() && err == nil; i++ {
+		key, child := p.branch(i)
+		if isLeaf && !t.ofBuckets {
+			err = a.postpone(child, t.table, key)
 		} else {
 			isLeaf, err = a.visit(child, level+1, key, t)
-			skip = isLeaf && !t.whole
+		}
+		if isLeaf && err == nil {
+			err = t.follow(key, child)
 		}
 	}
 	return false, err
@@ -224,31 +232,18 @@ func (a *auditor) visitBuckets(p page, level int) error {
 
 func (a *auditor) visitBucket(name, header []byte, level int) (err error) {
 	table := backend.Table(name[0])
-	rows := chain{table: table, last: sumKey(table, nil)}
-	t := tree{whole: a.depth == everything}
-	t.leaf = func(p page, _ int) error {
-		for i := 0; t.whole && i < p.count(); i++ {
-			flags, key, stored := p.leaf(i)
-			if flags != 0 {
-				return damagedPage(p.id())
-			}
-			if _, err := rows.follow(key, stored); err != nil {
-				return err
-			}
-		}
-		return nil
+	if string(name) != tableListName {
+		// The sequence links the table's end, which also comes before its first row.
+		end := sumKey(table, nil)
+		a.links ^= uint32(native.Uint64(header[8:])) ^ end.after(end)
 	}
-
 	switch root, inline := pageID(native.Uint64(header)), page(header[bucketHeaderSize:]); {
 	case root != 0:
-		_, err = a.visit(root, level, nil, t)
+		_, err = a.visit(root, level, nil, &tree{table: table})
 	case inline.kind() != leafPage:
 		err = corrupt(fmt.Sprintf("the page of bucket %q is damaged", name))
 	default:
-		err = t.leaf(inline, level)
+		err = a.checkRows(inline, table)
 	}
-	if err != nil || !t.whole || string(name) == rollName {
-		return err
-	}
-	return rows.end(native.Uint64(header[8:]))
+	return err
 }

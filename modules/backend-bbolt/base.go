@@ -33,20 +33,20 @@ func (f *file) begin() (*base, error) {
 	f.users.Add(1)
 	b := &base{file: f, tx: tx}
 	b.share()
-	if err := b.survey(); err != nil {
+	if err := b.load(); err != nil {
 		return nil, errors.Join(err, b.release())
 	}
 	return b, nil
 }
 
-// survey finds the base's size and buckets.
-func (b *base) survey() (err error) {
+// load finds the base's size and buckets.
+func (b *base) load() (err error) {
 	defer b.file.guard(debug.SetPanicOnFault(true), &err)
 	info, err := b.file.os.Stat()
 	if err != nil {
 		return err
 	}
-	if err := checkRoll(b.tx); err != nil {
+	if err := checkTableList(b.tx); err != nil {
 		return err
 	}
 	stats := b.file.db.Stats()

@@ -11,7 +11,7 @@ type batch struct {
 	store *store
 	layers
 	origin *btree.BTreeG[*row] // what was forked
-	writes []*row              // in order, should the origin be frozen meanwhile
+	writes []*row              // kept in order, to be replayed if the origin is frozen meanwhile
 	probe  row
 }
 

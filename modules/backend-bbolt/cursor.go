@@ -10,7 +10,7 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
-// head is the row on which one layer stands. Its key is nil past the table's end.
+// head is the current row of one layer. Its key is nil past the table's end.
 type head struct {
 	key, value []byte
 	deleted    bool
@@ -34,7 +34,7 @@ type cursor struct {
 
 const fileLayer = 2
 
-// newCursor takes over one use of l.base.
+// newCursor takes over the caller's reference to l.base, which Close releases.
 func newCursor(l layers, t backend.Table, lower, upper []byte) *cursor {
 	c := &cursor{table: t, lower: lower, upper: upper, base: l.base}
 	c.overlays[0].Init(l.active.rows, false)
@@ -55,13 +55,13 @@ func (c *cursor) Seek(key []byte) bool {
 	}
 	c.started, c.probe = true, row{table: c.table, key: key}
 	for i := range c.overlays {
-		c.stand(i, c.overlays[i].Seek(&c.probe))
+		c.setHead(i, c.overlays[i].Seek(&c.probe))
 	}
 	if c.file.cursor != nil {
 		c.err = c.file.seek(key)
 		c.heads[fileLayer] = c.file.head
 	}
-	return c.settle()
+	return c.findNext()
 }
 
 func (c *cursor) Next() bool {
@@ -72,23 +72,23 @@ func (c *cursor) Next() bool {
 		return false
 	}
 	defer c.base.file.guard(debug.SetPanicOnFault(true), &c.err)
-	c.pass()
-	return c.settle()
+	c.skipKey()
+	return c.findNext()
 }
 
-// stand notes where an overlay's iterator has moved to.
-func (c *cursor) stand(layer int, found bool) {
+// setHead notes where an overlay's iterator has moved to.
+func (c *cursor) setHead(layer int, found bool) {
 	c.heads[layer] = head{}
 	if r := c.overlays[layer].Item(); found && r.table == c.table {
 		c.heads[layer] = head{r.key, r.value, r.deleted}
 	}
 }
 
-// pass moves every layer past the present key.
-func (c *cursor) pass() {
+// skipKey moves every layer past the present key.
+func (c *cursor) skipKey() {
 	for i := range c.overlays {
 		if bytes.Equal(c.heads[i].key, c.at.key) {
-			c.stand(i, c.overlays[i].Next())
+			c.setHead(i, c.overlays[i].Next())
 		}
 	}
 	if bytes.Equal(c.file.key, c.at.key) {
@@ -97,8 +97,8 @@ func (c *cursor) pass() {
 	}
 }
 
-// settle stops on the least key that is not deleted. The newest layer wins a tie.
-func (c *cursor) settle() bool {
+// findNext stops on the least key that is not deleted. The newest layer wins a tie.
+func (c *cursor) findNext() bool {
 	for {
 		least := &c.heads[0]
 		for i := 1; i < len(c.heads); i++ {
@@ -113,7 +113,7 @@ func (c *cursor) settle() bool {
 		if c.at = *least; !c.at.deleted {
 			return true
 		}
-		c.pass()
+		c.skipKey()
 	}
 }
 

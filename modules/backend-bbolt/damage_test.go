@@ -99,7 +99,7 @@ func TestAFlippedByteNeverChangesWhatIsRead(t *testing.T) {
 		damaged[offset] ^= []byte{1, 1 << random.IntN(8), byte(1 + random.IntN(255))}[random.IntN(3)]
 		must(t, os.WriteFile(path, damaged, 0o600))
 		tried++
-		if err := useDamaged(t, dir, want, fmt.Sprintf("with %#x at offset %d", damaged[offset], offset)); err != nil {
+		if err := useDamaged(t, dir, want, tried%2 == 0, fmt.Sprintf("with %#x at offset %d", damaged[offset], offset)); err != nil {
 			wantMessage(t, err, "corrupt")
 			noticed++
 		}
@@ -110,19 +110,22 @@ func TestAFlippedByteNeverChangesWhatIsRead(t *testing.T) {
 	}
 }
 
-// useDamaged reads, writes and reads again, and returns the first failure.
-func useDamaged(t *testing.T, dir string, want content, when string) error {
+// useDamaged may read, then writes and reads, and returns the first failure.
+func useDamaged(t *testing.T, dir string, want content, readFirst bool, when string) error {
 	t.Helper()
-	db, err := Driver{}.Open(dir, backend.Options{})
+	b, err := openBase(dir, false)
 	if err != nil {
 		return err
 	}
+	db := idleStore(dir, b)           // so that only reads and writes can find the damage
 	defer func() { _ = db.Close() }() // it repeats a failure
-	db.(*store).latest.base.file.db.NoSync = true
-	if err := compare(t, db, &want, when); err != nil {
-		_, refusal := db.Batch()
-		wantMessage(t, refusal, "corrupt")
-		return err
+	db.latest.base.file.db.NoSync = true
+	if readFirst {
+		if err := compare(t, db, &want, when); err != nil {
+			_, refusal := db.Batch()
+			wantMessage(t, refusal, "corrupt")
+			return err
+		}
 	}
 	for table := range want {
 		want[table] = maps.Clone(want[table])

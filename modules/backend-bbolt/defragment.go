@@ -24,7 +24,7 @@ type rewrite struct {
 	err  error
 }
 
-// follow repeats a write-out.
+// follow applies the rows of a write-out to the part that has been copied.
 func (r *rewrite) follow(rows []*row) {
 	if r.err == nil {
 		copied := sort.Search(len(rows), func(i int) bool { return !rows[i].less(&r.next) })
@@ -73,22 +73,23 @@ func (s *store) Defragment(ctx context.Context) error {
 	if err := s.Sync(); err != nil {
 		return err
 	}
-	draft, err := createDraft(s.dir, s.Size().Allocated)
+	temp, err := createTemp(s.dir, s.Size().Allocated)
 	if err == nil {
-		err = errors.Join(s.rewriteTo(ctx, draft), draft.release())
+		err = errors.Join(s.rewriteTo(ctx, temp), temp.release())
 	}
-	if err = errors.Join(err, removeDraft(s.dir)); err != nil {
+	if err = errors.Join(err, removeTemp(s.dir)); err != nil {
 		return fmt.Errorf("defragment the bbolt backend in %s: %w", s.dir, explain(err))
 	}
 	return nil
 }
 
-func (s *store) rewriteTo(ctx context.Context, draft *file) error {
-	r := &rewrite{to: draft}
+func (s *store) rewriteTo(ctx context.Context, temp *file) error {
+	r := &rewrite{to: temp}
 	for {
 		if over, err := s.advance(ctx, r); over {
 			return err
 		}
+		s.pace()
 	}
 }
 
@@ -112,7 +113,7 @@ func (s *store) advance(ctx context.Context, r *rewrite) (over bool, err error) 
 		s.rewrite = r
 		return false, nil
 	}
-	if err = publishDraft(s.dir); err == nil {
+	if err = publishTemp(s.dir); err == nil {
 		err = s.rebase(r.to)
 	}
 	if err != nil {

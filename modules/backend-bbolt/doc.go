@@ -16,12 +16,12 @@
 //
 // A bbolt writer that must enlarge the memory map waits for every reader. The map
 // is therefore made far larger than the file from the start, which costs address
-// space only, and outgrowing it is an error that a restart mends. A view that is
+// space only, and outgrowing it is an error that a restart clears. A view that is
 // held for long keeps the file's freed pages from being used again.
 //
 // # Damage
 //
-// bbolt checks nothing but its meta pages, so each stored value ends in a seal:
+// bbolt checks nothing but its meta pages, so each stored value is sealed with two sums:
 //
 //	checksum:4  CRC-32C of the table's number, the key and the value
 //	link:4      a sum of this key and the one before it
@@ -31,8 +31,8 @@
 // nothing is missing. Once a read has failed, so does every batch.
 //
 // Opening a file reads the list of free pages and the branches, and no more of
-// the leaves than that needs. The first write-out reads and checks the whole
-// file, in the background, because bbolt would spread the damage of a page that
-// it rewrites. A pointer that is damaged while the file is open can go unnoticed
-// if it then leads to an older copy of the same page.
+// the leaves than that needs. The other leaves are checked in the background. bbolt
+// would spread the damage of a page that it rewrites, so a write-out first checks
+// those that it can reach. A pointer that is damaged while the file is open can go
+// unnoticed if it then leads to an older copy of the same page.
 package bbolt

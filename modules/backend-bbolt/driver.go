@@ -13,8 +13,8 @@ import (
 
 const (
 	fileName = "data.db"
-	// draftName is a new file until it is complete and durable.
-	draftName = "data.db.new"
+	// tempName is the name of a new file until it is complete and durable.
+	tempName = "data.db.new"
 )
 
 // Driver opens bbolt backends.
@@ -44,19 +44,19 @@ func openBase(dir string, readOnly bool) (*base, error) {
 	info, err := os.Stat(path)
 	switch {
 	case err == nil && info.Size() == 0:
-		// bbolt would take it for a new file.
+		// bbolt would treat an empty file as a new database.
 		return nil, corrupt(fileName + " is empty")
 	case err == nil:
 		if f, err = openFile(path, info.Size(), readOnly); err == nil && !readOnly {
-			err = removeDraft(dir)
+			err = removeTemp(dir)
 		}
 	case !errors.Is(err, fs.ErrNotExist):
 	case readOnly:
 		return emptyBase(), nil
 	default:
 		// A crash while bbolt creates a file can leave it unreadable.
-		if f, err = createDraft(dir, 0); err == nil {
-			err = publishDraft(dir)
+		if f, err = createTemp(dir, 0); err == nil {
+			err = publishTemp(dir)
 		}
 	}
 	if f == nil {
@@ -70,31 +70,31 @@ func openBase(dir string, readOnly bool) (*base, error) {
 	return f.begin()
 }
 
-// createDraft starts an empty file that is expected to reach the given size.
-func createDraft(dir string, size int64) (*file, error) {
-	if err := removeDraft(dir); err != nil {
+// createTemp starts an empty file that is expected to reach the given size.
+func createTemp(dir string, size int64) (*file, error) {
+	if err := removeTemp(dir); err != nil {
 		return nil, err
 	}
-	f, err := openFile(filepath.Join(dir, draftName), size, false)
+	f, err := openFile(filepath.Join(dir, tempName), size, false)
 	if err != nil {
 		return nil, err
 	}
-	if err := f.db.Update(writeRoll); err != nil {
+	if err := f.db.Update(writeTableList); err != nil {
 		return nil, errors.Join(err, f.release())
 	}
 	return f, nil
 }
 
-func removeDraft(dir string) error {
-	if err := os.Remove(filepath.Join(dir, draftName)); !errors.Is(err, fs.ErrNotExist) {
+func removeTemp(dir string) error {
+	if err := os.Remove(filepath.Join(dir, tempName)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
 }
 
-// publishDraft durably makes the draft the backend's file.
-func publishDraft(dir string) error {
-	if err := os.Rename(filepath.Join(dir, draftName), filepath.Join(dir, fileName)); err != nil {
+// publishTemp durably renames the temporary file to the backend's file.
+func publishTemp(dir string) error {
+	if err := os.Rename(filepath.Join(dir, tempName), filepath.Join(dir, fileName)); err != nil {
 		return err
 	}
 	d, err := os.Open(dir)

@@ -36,6 +36,10 @@ func openIdle(t *testing.T, dir string) *store {
 	t.Helper()
 	b, err := openBase(dir, false)
 	must(t, err)
+	return idleStore(dir, b)
+}
+
+func idleStore(dir string, b *base) *store {
 	return newStore(dir, b, backend.Options{ReadOnly: true, Logger: slog.New(slog.DiscardHandler)})
 }
 
@@ -96,9 +100,9 @@ func TestWriteOutsDuringADefragmentationReachTheNewFile(t *testing.T) {
 	for key := 2; key <= 4; key++ {
 		must(t, errors.Join(put(s, key, rewriteStep), s.Sync()))
 	}
-	draft, err := createDraft(s.dir, 0)
+	temp, err := createTemp(s.dir, 0)
 	must(t, err)
-	r := &rewrite{to: draft}
+	r := &rewrite{to: temp}
 	if over, err := s.advance(t.Context(), r); over {
 		t.Fatalf("one step ended the rewrite: %v", err)
 	}
@@ -115,7 +119,7 @@ func TestWriteOutsDuringADefragmentationReachTheNewFile(t *testing.T) {
 			t.Errorf("key %d has %d bytes, %v", key, len(value), err)
 		}
 	}
-	must(t, errors.Join(draft.release(), s.Close()))
+	must(t, errors.Join(temp.release(), s.Close()))
 }
 
 func TestDamageIsAnError(t *testing.T) {

@@ -13,7 +13,7 @@ func corrupt(detail string) error {
 	return fmt.Errorf("the bbolt file is corrupt (%s); replace this member or restore a backup", detail)
 }
 
-// catch, when deferred, turns the panic with which bbolt meets a damaged page
+// catch, when deferred, turns bbolt's panic on a damaged page
 // into an error.
 func catch(err *error) {
 	if cause := recover(); cause != nil {

@@ -6,7 +6,6 @@ import (
 	"math"
 	"os"
 	"runtime/debug"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -30,8 +29,8 @@ type file struct {
 	db    *bolt.DB
 	os    *os.File // the database's own handle, which follows a rename
 	users atomic.Int32
-	// audited checks the whole file, once, before the first write.
-	audited func() error
+	// auditor is nil if the file is read-only.
+	auditor *auditor
 	// damage is the first failure of a read.
 	damage atomic.Pointer[error]
 }
@@ -67,10 +66,12 @@ func openFile(path string, size int64, readOnly bool) (_ *file, err error) {
 		return nil, err
 	}
 	f.db.AllocSize = growthStep
-	if err := f.audit(skeleton); err != nil {
+	if f.auditor, err = f.auditBranches(); err != nil {
 		return nil, errors.Join(err, f.db.Close())
 	}
-	f.audited = sync.OnceValue(func() error { return f.audit(everything) })
+	if readOnly {
+		f.auditor = nil
+	}
 	f.users.Store(1)
 	return f, nil
 }
@@ -87,9 +88,6 @@ func (f *file) write(rows []*row) (err error) {
 	if len(rows) == 0 {
 		return nil
 	}
-	if err := f.audited(); err != nil {
-		return err
-	}
 	defer catch(&err)
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	return f.db.Update(func(tx *bolt.Tx) error {
@@ -98,7 +96,7 @@ func (f *file) write(rows []*row) (err error) {
 			for n < len(rest) && rest[n].table == rest[0].table {
 				n++
 			}
-			if err := writeTable(tx, rest[:n]); err != nil {
+			if err := f.writeTable(tx, rest[:n]); err != nil {
 				return err
 			}
 			rest = rest[n:]
@@ -107,13 +105,16 @@ func (f *file) write(rows []*row) (err error) {
 	})
 }
 
-func writeTable(tx *bolt.Tx, rows []*row) error {
+func (f *file) writeTable(tx *bolt.Tx, rows []*row) error {
 	bucket, err := tableBucket(tx, rows[0].table)
 	if err != nil {
 		return err
 	}
 	sealed, sequence, err := sealRows(bucket, rows)
 	if err != nil {
+		return err
+	}
+	if err := f.auditor.checkAround(pageID(bucket.Root()), sealed); err != nil {
 		return err
 	}
 	last, _ := bucket.Cursor().Last()

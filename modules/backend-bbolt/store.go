@@ -26,9 +26,10 @@ const (
 type store struct {
 	dir    string
 	logger *slog.Logger
+	pace   func()
 
 	wake, stop chan struct{}
-	writer     sync.WaitGroup
+	background sync.WaitGroup
 
 	// defragmenting holds a token while Defragment runs.
 	defragmenting chan struct{}
@@ -46,13 +47,22 @@ type store struct {
 
 func newStore(dir string, b *base, opts backend.Options) *store {
 	s := &store{
-		dir: dir, logger: opts.Logger,
+		dir: dir, logger: opts.Logger, pace: func() {},
 		wake: make(chan struct{}, 1), stop: make(chan struct{}), defragmenting: make(chan struct{}, 1),
 		latest: newState(layers{active: newOverlay(), frozen: newOverlay(), base: b}),
 	}
 	s.room.L = &s.mu
+	if opts.Pacer != nil {
+		s.pace = opts.Pacer.Step
+	}
 	if !opts.ReadOnly {
-		s.writer.Go(s.writeInBackground)
+		s.background.Go(s.writeInBackground)
+		b.file.users.Add(1)
+		s.background.Go(func() {
+			if err := errors.Join(s.auditLeaves(b.file), b.file.release()); err != nil {
+				_ = s.fail(err) // the next call reports it
+			}
+		})
 	}
 	return s
 }
@@ -122,6 +132,21 @@ func (s *store) writeInBackground() {
 	}
 }
 
+// auditLeaves checks f's leaves, until the store is closed.
+func (s *store) auditLeaves(f *file) error {
+	for {
+		if done, err := f.auditor.checkSome(); done {
+			return err
+		}
+		select {
+		case <-s.stop:
+			return nil
+		default:
+			s.pace()
+		}
+	}
+}
+
 // Sync writes out the active overlay.
 func (s *store) Sync() error {
 	s.disk.Lock()
@@ -152,7 +177,7 @@ func (s *store) freeze() (layers, error) {
 		s.latest.move(layers{active: newOverlay(), frozen: l.active, base: l.base})
 		s.room.Broadcast()
 		select {
-		case <-s.wake: // it was about the overlay just frozen
+		case <-s.wake: // a pending signal refers to the overlay just frozen
 		default:
 		}
 	}
@@ -193,6 +218,6 @@ func (s *store) Size() backend.Size {
 
 func (s *store) Close() error {
 	close(s.stop)
-	s.writer.Wait()
+	s.background.Wait()
 	return errors.Join(s.Sync(), s.latest.Close())
 }

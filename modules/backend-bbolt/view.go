@@ -19,7 +19,8 @@ type state struct {
 	layers
 }
 
-// newState takes over one use of l.base, and has one user.
+// newState takes over the caller's reference to l.base. The caller holds the
+// only reference to the result.
 func newState(l layers) *state { return (&state{layers: l}).share() }
 
 func (s *state) share() *state {

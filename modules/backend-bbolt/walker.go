@@ -16,20 +16,23 @@ type walker struct {
 	// head is the present row, and before the sum of the key that precedes it.
 	head
 	before keySum
+	ahead  readAhead
 }
 
 func newWalker(t backend.Table, bucket *bolt.Bucket) walker {
-	return walker{chain: chain{table: t}, cursor: bucket.Cursor()}
+	tx := bucket.Tx()
+	return walker{chain: chain{table: t}, cursor: bucket.Cursor(), ahead: readAhead{mapped: tx.DB().Info().Data, size: tx.Size()}}
 }
 
 // seek moves to the first key that is not less than target.
 func (w *walker) seek(target []byte) error {
 	key, stored := w.cursor.Seek(target)
-	return w.land(target, key, stored)
+	return w.finishSeek(target, key, stored)
 }
 
-// land completes a seek, by looking at the row before.
-func (w *walker) land(target, key, stored []byte) error {
+// finishSeek reads the row before the one that a seek found, to check that no
+// row is missing between the two.
+func (w *walker) finishSeek(target, key, stored []byte) error {
 	var previous []byte
 	if key == nil {
 		previous, _ = w.cursor.Last()
@@ -42,16 +45,17 @@ func (w *walker) land(target, key, stored []byte) error {
 		return brokenChain(w.table)
 	}
 	w.last = sumKey(w.table, previous)
-	return w.stand(key, stored)
+	return w.setHead(key, stored)
 }
 
-func (w *walker) next() error { return w.stand(w.cursor.Next()) }
+func (w *walker) next() error { return w.setHead(w.cursor.Next()) }
 
-func (w *walker) stand(key, stored []byte) (err error) {
+func (w *walker) setHead(key, stored []byte) (err error) {
 	w.head, w.before = head{key: key}, w.last
 	if key == nil {
 		return w.end(w.cursor.Bucket().Sequence())
 	}
+	w.ahead.note(key)
 	w.value, err = w.follow(key, stored)
 	return err
 }
@@ -60,7 +64,7 @@ func (w *walker) stand(key, stored []byte) (err error) {
 func (w *walker) find(target []byte) (value []byte, found bool, err error) {
 	key, stored := w.cursor.Seek(target)
 	if key == nil || !bytes.Equal(key, target) {
-		return nil, false, w.land(target, key, stored)
+		return nil, false, w.finishSeek(target, key, stored)
 	}
 	value, _, err = unseal(w.table, sumKey(w.table, key), stored)
 	return value, err == nil, err

@@ -37,12 +37,12 @@ func (b *batch) Get(t backend.Table, key []byte) ([]byte, bool, error) {
 			return nil, false, err
 		}
 	}
-	b.lookup.SetOptions(&opts) // shows it the writes since the last lookup
+	b.lookup.SetOptions(&opts) // makes the writes since the last lookup visible to it
 	return find(b.lookup, b.rowKey(t, key))
 }
 
 func (b *batch) Cursor(t backend.Table, lower, upper []byte) backend.Cursor {
-	return newCursor(b.writes.NewIter, t, lower, upper)
+	return b.store.newCursor(b.writes.NewIter, t, lower, upper)
 }
 
 func (b *batch) Put(t backend.Table, key, value []byte) error {
@@ -62,8 +62,11 @@ func (b *batch) Commit() error {
 	if err := b.store.health.err(); err != nil || b.writes.Empty() {
 		return err
 	}
+	b.store.empty.mu.Lock()
+	defer b.store.empty.mu.Unlock()
+	b.store.empty.beforeCommit(b.writes)
 	defer b.store.commits.Add(1)
-	return errors.Join(b.store.retire(), b.writes.Commit(pebble.NoSync))
+	return errors.Join(b.store.outdateLatest(), b.writes.Commit(pebble.NoSync))
 }
 
 func (b *batch) closeLookup() {

@@ -29,10 +29,15 @@ type cursor struct {
 	started bool
 	value   []byte
 	err     error
-	scratch []byte
+	// sought is the key of the last seek, or else the lower bound.
+	sought  []byte
+	upper   []byte
+	deleted *deletedRanges
+	// empty is a range to seek past, or nil.
+	empty *emptyRange
 }
 
-func newCursor(iterate func(*pebble.IterOptions) (*pebble.Iterator, error), t backend.Table, lower, upper []byte) *cursor {
+func (s *store) newCursor(iterate func(*pebble.IterOptions) (*pebble.Iterator, error), t backend.Table, lower, upper []byte) *cursor {
 	bounds := rowKey(make([]byte, 0, 2+len(lower)+len(upper)), t, lower)
 	split := len(bounds)
 	if upper == nil {
@@ -41,9 +46,9 @@ func newCursor(iterate func(*pebble.IterOptions) (*pebble.Iterator, error), t ba
 		bounds = rowKey(bounds, t, upper)
 	}
 	// Pebble copies the bounds.
-	c := &cursor{table: t, scratch: bounds}
-	if from, to := bounds[:split], bounds[split:]; bytes.Compare(from, to) < 0 {
-		c.it, c.err = iterate(&pebble.IterOptions{LowerBound: from, UpperBound: to})
+	c := &cursor{table: t, sought: bounds[:split:split], upper: bounds[split:], deleted: &s.deleted}
+	if bytes.Compare(c.sought, c.upper) < 0 {
+		c.it, c.err = iterate(&pebble.IterOptions{LowerBound: c.sought, UpperBound: c.upper})
 	}
 	return c
 }
@@ -52,12 +57,14 @@ func (c *cursor) Next() bool {
 	switch {
 	case c.it == nil || c.err != nil:
 		return false
+	case !c.started && c.empty.contains(c.sought):
+		return c.finishMove(c.it.SeekGE(c.empty.end))
 	case !c.started:
-		return c.arrive(c.it.First())
+		return c.finishMove(c.it.First())
 	default:
 		// Next would step over each old version of a much rewritten row;
 		// NextPrefix seeks past them.
-		return c.it.Valid() && c.arrive(c.it.NextPrefix())
+		return c.it.Valid() && c.finishMove(c.it.NextPrefix())
 	}
 }
 
@@ -65,12 +72,16 @@ func (c *cursor) Seek(key []byte) bool {
 	if c.it == nil || c.err != nil {
 		return false
 	}
-	c.scratch = rowKey(c.scratch[:0], c.table, key)
-	return c.arrive(c.it.SeekGE(c.scratch))
+	c.sought = rowKey(c.sought[:0], c.table, key)
+	c.it.ResetStats()
+	if c.empty.contains(c.sought) {
+		return c.finishMove(c.it.SeekGE(c.empty.end))
+	}
+	return c.finishMove(c.it.SeekGE(c.sought))
 }
 
-// arrive ends a move. It keeps the error, which Pebble forgets at the next seek.
-func (c *cursor) arrive(found bool) bool {
+// finishMove records the outcome of a move. It keeps the error, which Pebble forgets at the next seek.
+func (c *cursor) finishMove(found bool) bool {
 	c.started = true
 	if !found {
 		c.err = c.it.Error()
@@ -83,8 +94,26 @@ func (c *cursor) arrive(found bool) bool {
 func (c *cursor) Key() []byte   { return c.it.Key()[1:] }
 func (c *cursor) Value() []byte { return c.value }
 
+// reportDeleted reports the range passed since the last seek, if it held mostly
+// deleted rows.
+func (c *cursor) reportDeleted() {
+	steps := c.it.Stats().ForwardStepCount
+	wasted := steps[pebble.InternalIterCall]
+	if wasted < minWastedSteps+wastedStepsPerRow*steps[pebble.InterfaceCall] {
+		return
+	}
+	end := c.upper
+	if c.it.Valid() {
+		end = bytes.Clone(c.it.Key())
+	}
+	if bytes.Compare(c.sought, end) < 0 {
+		c.deleted.report(deletedRange{c.sought, end, wasted})
+	}
+}
+
 func (c *cursor) Close() error {
 	if c.it != nil {
+		c.reportDeleted()
 		c.err, c.it = cmp.Or(c.err, c.it.Close()), nil
 	}
 	return c.err

@@ -8,6 +8,9 @@
 // They are flushed in order and never split a batch, so a crash leaves a prefix
 // of the batches, and opening replays nothing.
 //
+// A range in which cursors keep stepping over deleted rows is compacted in the
+// background.
+//
 // Memory does not grow with the data: the memtables and the block cache share
 // one budget. A view that is held for long also keeps alive the memtables and
 // files that it was taken from.

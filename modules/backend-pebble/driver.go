@@ -1,10 +1,12 @@
 package pebble
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"sync"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -53,8 +55,8 @@ func (Driver) Open(dir string, opts backend.Options) (backend.Backend, error) {
 	return s, nil
 }
 
-// explainOpen takes every failure for damage, unless the system gave another
-// reason than a missing file. Pebble marks only some damage as such.
+// explainOpen reports every failure as damage, except a system error other than
+// a missing file. Pebble marks only some damage as such.
 func explainOpen(err error) error {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok && errno != syscall.ENOENT {
 		return explainFull(err)
@@ -67,7 +69,8 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 		opts.Logger = slog.New(slog.DiscardHandler)
 	}
 	markers := &markerFS{FS: files, logger: logger{opts.Logger}}
-	s := &store{files: stoppableFS{FS: markers}, health: newHealth(dir, opts.Logger)}
+	s := &store{files: stoppableFS{FS: markers}, health: newHealth(dir, opts.Logger), defragmenting: make(chan struct{}, 1)}
+	s.deleted.due = make(chan struct{}, 1)
 	o := &pebble.Options{
 		FS:                 &s.files,
 		ReadOnly:           opts.ReadOnly,
@@ -98,11 +101,17 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	var err error
 	s.db, err = openDB(dir, o)
 	markers.running.Store(true)
+	var compactor sync.WaitGroup
+	ctx, stop := context.WithCancel(context.Background())
+	s.stopCompacting = func() { stop(); compactor.Wait() }
+	if err == nil && !opts.ReadOnly {
+		compactor.Go(func() { s.compactDeletedRanges(ctx) })
+	}
 	return s, err
 }
 
-// openDB returns as an error the panic with which Pebble meets a failure to sync
-// its directory.
+// openDB opens the database. Pebble panics if it cannot sync its directory, and
+// openDB returns that as an error.
 func openDB(dir string, o *pebble.Options) (db *pebble.DB, err error) {
 	defer func() {
 		cause := recover()

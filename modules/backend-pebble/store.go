@@ -18,6 +18,13 @@ type store struct {
 	files  stoppableFS
 	health *health
 
+	deleted deletedRanges
+	empty   emptyRanges
+	// stopCompacting ends the compaction of deleted ranges, and waits for it.
+	stopCompacting func()
+	// defragmenting holds a token while Defragment runs.
+	defragmenting chan struct{}
+
 	// commits rises before and after each commit, so it is odd during one.
 	commits atomic.Uint64
 	synced  atomic.Uint64 // a value of commits that is durable
@@ -33,19 +40,19 @@ func (s *store) View() (backend.View, error) {
 		return s.latest.share(), nil
 	}
 	commits := s.commits.Load()
-	anchor, err := s.db.NewIter(nil)
+	root, err := s.db.NewIter(nil)
 	if err != nil {
 		return nil, err
 	}
-	st := &state{store: s, commits: commits, anchor: anchor}
+	st := &state{store: s, commits: commits, root: root}
 	if commits%2 == 0 {
 		s.latest = st.share()
 	}
 	return st.share(), nil
 }
 
-// retire counts the start of a commit, which outdates the latest state.
-func (s *store) retire() error {
+// outdateLatest counts the start of a commit, so that later views get a new state.
+func (s *store) outdateLatest() error {
 	s.mu.Lock()
 	s.commits.Add(1)
 	old := s.latest
@@ -65,11 +72,11 @@ func (s *store) refresh() error {
 	if s.latest == nil {
 		return nil
 	}
-	anchor, err := s.db.NewIter(nil)
+	root, err := s.db.NewIter(nil)
 	if err != nil {
 		return err
 	}
-	return s.latest.swap(anchor).Close()
+	return s.latest.swap(root).Close()
 }
 
 func (s *store) Batch() (backend.Batch, error) {
@@ -110,20 +117,32 @@ func (s *store) Defragment(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	select {
+	case s.defragmenting <- struct{}{}:
+		defer func() { <-s.defragmenting }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	if err := s.Sync(); err != nil {
 		return err
 	}
+	return s.compact(ctx, []byte{0}, tableEnd(nil, math.MaxUint8))
+}
+
+// compact drops the deleted and replaced rows from start through end.
+func (s *store) compact(ctx context.Context, start, end []byte) error {
 	// In parallel mode Pebble takes the files in independent runs, between which
 	// the compactions that new writes need have their turn. Those come first, so
 	// this waits for as long as they keep the disk busy.
-	if err := s.db.Compact(ctx, []byte{0}, tableEnd(nil, math.MaxUint8), true); err != nil {
+	if err := s.db.Compact(ctx, start, end, true); err != nil {
 		return err
 	}
 	return s.refresh()
 }
 
 func (s *store) Close() error {
+	s.stopCompacting()
 	err := s.Sync()
 	s.files.stopped.Store(true)
-	return errors.Join(err, s.retire(), s.db.Close())
+	return errors.Join(err, s.outdateLatest(), s.db.Close())
 }

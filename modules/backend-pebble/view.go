@@ -14,15 +14,15 @@ import (
 
 // state is what the views taken between two commits share.
 //
-// It rests on an iterator and not on a Pebble snapshot, because closing a
+// It holds an iterator and not a Pebble snapshot, because closing a
 // snapshot runs the compaction picker and waits for any sync of the manifest.
 type state struct {
 	store   *store
 	commits uint64 // the store's count when the state was taken
 	shares  atomic.Int32
 
-	mu     sync.RWMutex
-	anchor *pebble.Iterator // only ever cloned
+	mu   sync.RWMutex
+	root *pebble.Iterator // only ever cloned
 }
 
 // share adds a user, who must call Close.
@@ -38,17 +38,17 @@ func (s *state) Close() error {
 	return s.swap(nil).Close()
 }
 
-func (s *state) swap(anchor *pebble.Iterator) (old *pebble.Iterator) {
+func (s *state) swap(root *pebble.Iterator) (old *pebble.Iterator) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	old, s.anchor = s.anchor, anchor
+	old, s.root = s.root, root
 	return old
 }
 
 func (s *state) iterate(opts *pebble.IterOptions) (*pebble.Iterator, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.anchor.Clone(pebble.CloneOptions{IterOptions: opts})
+	return s.root.Clone(pebble.CloneOptions{IterOptions: opts})
 }
 
 // isLatest reports whether no commit has begun since the state was taken.
@@ -72,7 +72,9 @@ func (s *state) Get(t backend.Table, key []byte) ([]byte, bool, error) {
 }
 
 func (s *state) Cursor(t backend.Table, lower, upper []byte) backend.Cursor {
-	return newCursor(s.iterate, t, lower, upper)
+	c := s.store.newCursor(s.iterate, t, lower, upper)
+	c.empty = s.store.empty.inView(s.commits)
+	return c
 }
 
 // find looks up one key through an iterator, using the Bloom filters.

@@ -9,9 +9,9 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
-// rollName is the bucket whose sequence is a checksum of all the buckets' names,
+// tableListName is the bucket whose sequence is a checksum of all the buckets' names,
 // so that a table cannot vanish whole.
-const rollName = "tables"
+const tableListName = "tables"
 
 func sumNames(tx *bolt.Tx) uint64 {
 	var sum uint32
@@ -22,16 +22,16 @@ func sumNames(tx *bolt.Tx) uint64 {
 	return uint64(sum)
 }
 
-func writeRoll(tx *bolt.Tx) error {
-	roll, err := tx.CreateBucketIfNotExists([]byte(rollName))
+func writeTableList(tx *bolt.Tx) error {
+	list, err := tx.CreateBucketIfNotExists([]byte(tableListName))
 	if err != nil {
 		return err
 	}
-	return roll.SetSequence(sumNames(tx))
+	return list.SetSequence(sumNames(tx))
 }
 
-func checkRoll(tx *bolt.Tx) error {
-	if roll := tx.Bucket([]byte(rollName)); roll == nil || roll.Sequence() != sumNames(tx) {
+func checkTableList(tx *bolt.Tx) error {
+	if list := tx.Bucket([]byte(tableListName)); list == nil || list.Sequence() != sumNames(tx) {
 		return corrupt("its list of tables does not match its checksum")
 	}
 	return nil
@@ -47,5 +47,5 @@ func tableBucket(tx *bolt.Tx, t backend.Table) (*bolt.Bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	return bucket, errors.Join(bucket.SetSequence(endLink(t, sumKey(t, nil))), writeRoll(tx))
+	return bucket, errors.Join(bucket.SetSequence(endLink(t, sumKey(t, nil))), writeTableList(tx))
 }
