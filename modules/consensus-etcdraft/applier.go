@@ -70,7 +70,7 @@ func (n *node) reportApplied(group []*pb.Message, changes []change) {
 	for _, c := range changes {
 		// A snapshot that raft has accepted meanwhile includes the change.
 		if c.result.Index > n.restored {
-			n.adopt(c)
+			n.applyConfChange(c)
 		}
 	}
 	for _, m := range group {
@@ -82,9 +82,9 @@ func (n *node) reportApplied(group []*pb.Message, changes []change) {
 	last := entries[len(entries)-1]
 	n.setApplied(consensus.Index(last.GetIndex()), consensus.Term(last.GetTerm()))
 	if len(changes) > 0 {
-		n.answerSummons()
+		n.retryTimeoutNow()
 		// The members that a read is waiting for may be gone.
-		n.askForReads()
+		n.requestReadIndex()
 	}
 }
 
@@ -92,10 +92,10 @@ func (n *node) setApplied(index consensus.Index, term consensus.Term) {
 	if index <= n.applied {
 		return
 	}
-	wasSettled := n.settled()
+	hadAppliedInTerm := n.appliedInTerm()
 	n.applied, n.appliedTerm = index, term
-	if !wasSettled {
-		n.askForReads()
+	if !hadAppliedInTerm {
+		n.requestReadIndex()
 	}
-	n.announceChange()
+	n.changed.Broadcast()
 }

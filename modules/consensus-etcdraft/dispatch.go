@@ -7,27 +7,28 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/consensus/await"
 )
 
-// occasion is the kind of input that raft is reacting to.
+// cause is the kind of input that raft is reacting to.
 //
 // Raft spreads a new commit index with empty appends, and acknowledges each.
 // Those acknowledgements say nothing new and would be a quarter of all
-// messages, so such an append is marked as a notice, and is not acknowledged.
-// To raft that is a lost message, which the next heartbeat makes good.
-type occasion uint8
+// messages, so the leader marks such an append as commit-only, and the follower
+// does not acknowledge it. Raft treats that like any lost message.
+type cause uint8
 
 const (
-	ordinary occasion = iota
-	// afterAcknowledgement makes the empty appends that follow notices.
+	ordinary cause = iota
+	// afterAcknowledgement marks the empty appends that follow as commit-only.
 	afterAcknowledgement
-	// afterNotice withholds the acknowledgement that follows.
-	afterNotice
+	// afterCommitOnly withholds the acknowledgement that follows.
+	afterCommitOnly
 )
 
 // receive handles a message from another member.
 func (n *node) receive(from consensus.ID, data []byte) {
-	m, notice, err := decodeMessage(from, n.cfg.ID, data)
+	m, commitOnly, err := decodeMessage(from, n.cfg.ID, data)
 	if err != nil {
 		n.cfg.Logger.Warn("dropped a raft message", "from", from, "error", err)
 		return
@@ -37,21 +38,22 @@ func (n *node) receive(from consensus.ID, data []byte) {
 			return
 		}
 		if m.GetType() == pb.MsgPreVote && *n.leadership.Load() == (leadership{from, consensus.Term(m.GetTerm() - 1)}) {
-			_ = n.raft.ForgetLeader() // It has restarted or stepped down. Raft reports no outcome.
+			// The leader is campaigning, so it has restarted or stepped down.
+			_ = n.raft.ForgetLeader() // This call cannot fail.
 		}
 		n.step(m)
 		switch {
-		case notice:
-			n.dispatch(afterNotice)
+		case commitOnly:
+			n.dispatch(afterCommitOnly)
 		case isAcknowledgement(m):
 			n.dispatch(afterAcknowledgement)
 		case m.GetType() == pb.MsgTimeoutNow:
-			n.summons, n.handover = m, consensus.Term(m.GetTerm()+1)
-		case m.GetType() == pb.MsgVote && len(m.Context) > 0: // Only a summoned candidate gives one.
-			n.handover = consensus.Term(m.GetTerm())
+			n.timeoutNow, n.transferTerm = m, consensus.Term(m.GetTerm()+1)
+		case m.GetType() == pb.MsgVote && len(m.Context) > 0: // Only the target of a transfer sets a context.
+			n.transferTerm = consensus.Term(m.GetTerm())
 		case m.GetType() == pb.MsgPreVote:
 			n.dispatch(ordinary)
-			n.greet(from)
+			n.sendHeartbeat(from)
 		}
 	})
 }
@@ -60,24 +62,26 @@ func isAcknowledgement(m *pb.Message) bool {
 	return m.GetType() == pb.MsgAppResp && !m.GetReject()
 }
 
-// greet sends a leader's heartbeat out of turn. The reply resumes replication.
-func (n *node) greet(id consensus.ID) {
+// sendHeartbeat makes a leader send a heartbeat without waiting for the next
+// tick. The member's reply makes raft resume replication to it.
+func (n *node) sendHeartbeat(id consensus.ID) {
 	if n.leads() && n.configuration.Role(id) != consensus.Absent {
 		n.send(&pb.Message{Type: pb.MsgHeartbeat.Enum(), To: new(uint64(id)), Term: new(uint64(n.hard.Term))}, false)
 	}
 }
 
-func (n *node) send(m *pb.Message, notice bool) {
+func (n *node) send(m *pb.Message, commitOnly bool) {
 	if m.GetType() == pb.MsgTimeoutNow {
-		n.handover = consensus.Term(m.GetTerm() + 1)
+		n.transferTerm = consensus.Term(m.GetTerm() + 1)
 	}
-	if !n.cfg.Transport.Send(consensus.ID(m.GetTo()), encodeMessage(m, notice)) {
+	if !n.cfg.Transport.Send(consensus.ID(m.GetTo()), encodeMessage(m, commitOnly)) {
 		n.raft.ReportUnreachable(m.GetTo())
 	}
 }
 
-// dispatch passes on all that raft has to say. The caller holds mu.
-func (n *node) dispatch(why occasion) {
+// dispatch passes raft's output to the writer, the applier and the transport.
+// The caller holds mu.
+func (n *node) dispatch(why cause) {
 	for ; n.raft.HasReady(); why = ordinary {
 		ready := n.raft.Ready()
 		before := n.hard
@@ -91,7 +95,7 @@ func (n *node) dispatch(why occasion) {
 				}
 			case pb.MsgStorageApply:
 				n.applies = append(n.applies, m)
-				wake(n.wakeApplier)
+				await.Wake(n.wakeApplier)
 			case pb.MsgSnap:
 				n.startSnapshot(consensus.ID(m.GetTo()), consensus.Term(m.GetTerm()))
 			default:
@@ -133,12 +137,12 @@ func (n *node) observe(ready *raft.Ready) {
 // nor vote has anything to write or release. A new commit index alone waits for
 // the next write, and within a term the report of stable entries repeats that
 // of the write which carried them.
-func needsWriter(m *pb.Message, why occasion) bool {
+func needsWriter(m *pb.Message, why cause) bool {
 	if len(m.Entries) > 0 || m.Snapshot != nil {
 		return true
 	}
 	for _, response := range m.Responses {
-		withheld := why == afterNotice && isAcknowledgement(response)
+		withheld := why == afterCommitOnly && isAcknowledgement(response)
 		if !withheld && response.GetType() != pb.MsgStorageAppendResp {
 			return true
 		}

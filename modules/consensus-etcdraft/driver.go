@@ -54,7 +54,7 @@ func (Driver) Start(cfg consensus.Config) (consensus.Node, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	// Raft takes all that it finds for durable, but a killed process may have
+	// Raft assumes that the whole log is durable, but a killed process may have
 	// left writes that never were synced.
 	if err := cfg.Log.Sync(); err != nil {
 		return nil, fmt.Errorf("etcdraft: sync the log: %w", err)
@@ -83,14 +83,14 @@ func (Driver) Start(cfg consensus.Config) (consensus.Node, error) {
 	n.workers.Go(n.runWriter)
 	n.workers.Go(n.runApplier)
 	n.workers.Go(n.runTicker)
-	n.workers.Go(n.seekLeader)
+	n.workers.Go(n.runCampaigner)
 	return n, nil
 }
 
 func (n *node) openRaft(at consensus.Position) (err error) {
 	defer func() {
-		if cause := recover(); cause != nil {
-			err = panicError(cause)
+		if value := recover(); value != nil {
+			err = panicError(value)
 		}
 	}()
 	n.raft, err = raft.NewRawNode(&raft.Config{
@@ -128,9 +128,9 @@ func resumedHardState(log consensus.Log, at consensus.Position) consensus.HardSt
 
 // panicError turns a panic of the library, which is how it reports a broken
 // log, into an error.
-func panicError(cause any) error {
-	if err, ok := cause.(error); ok {
+func panicError(value any) error {
+	if err, ok := value.(error); ok {
 		return fmt.Errorf("etcdraft: %w", err)
 	}
-	return fmt.Errorf("etcdraft: %v", cause)
+	return fmt.Errorf("etcdraft: %v", value)
 }

@@ -17,7 +17,7 @@ func (n *node) runTicker() {
 			n.run(func() {
 				n.raft.Tick()
 				// Raft abandons a transfer on a tick, and does not say so.
-				n.announceChange()
+				n.changed.Broadcast()
 			})
 		case <-n.ctx.Done():
 			return
@@ -25,13 +25,14 @@ func (n *node) runTicker() {
 	}
 }
 
-// seekLeader polls the voters whenever the node knows no leader, as at its
-// start or after a split vote. A pre-vote disturbs no leader, and is answered
-// with a greeting; where there is none, it saves an election timeout.
-func (n *node) seekLeader() {
+// runCampaigner starts a pre-vote whenever the node knows no leader, as at its
+// start or after a split vote. If there is a leader, the pre-vote does not
+// disturb it, and it answers with a heartbeat. If there is none, the pre-vote
+// saves an election timeout.
+func (n *node) runCampaigner() {
 	term := n.Status().Term
-	patience := n.cfg.Heartbeat
-	// Members that start together must not all stand at once.
+	backoff := n.cfg.Heartbeat
+	// Members that start together must not all campaign at once.
 	pause := rand.N(n.cfg.Heartbeat / 2)
 	if slices.Equal(n.cfg.Machine.Position().Configuration.Voters, []consensus.ID{n.cfg.ID}) {
 		pause = 0
@@ -46,15 +47,15 @@ func (n *node) seekLeader() {
 		n.run(func() {
 			switch now := n.leadership.Load(); {
 			case now.leader != 0:
-				term, patience = now.term, n.cfg.Heartbeat
-			case now.term == n.handover:
+				term, backoff = now.term, n.cfg.Heartbeat
+			case now.term == n.transferTerm:
 			case now.term != term:
 				// An election is under way. Each gets longer than the last,
 				// so that a slow disk cannot keep them all from ending.
-				term, pause = now.term, patience+rand.N(patience)
-				patience = min(2*patience, n.cfg.Election)
+				term, pause = now.term, backoff+rand.N(backoff)
+				backoff = min(2*backoff, n.cfg.Election)
 			case n.configuration.Role(n.cfg.ID) == consensus.Voter:
-				_ = n.raft.Campaign() // Raft reports no outcome.
+				_ = n.raft.Campaign() // This call cannot fail.
 			}
 		})
 	}

@@ -15,23 +15,23 @@ func (n *node) leadsIn(term consensus.Term) bool {
 	return *n.leadership.Load() == leadership{leader: n.cfg.ID, term: term}
 }
 
-// settled reports whether an entry of the present term has been applied. Until
-// then a leader knows neither the commit index nor the configuration.
-func (n *node) settled() bool { return n.appliedTerm == n.hard.Term }
+// appliedInTerm reports whether an entry of the present term has been applied.
+// Until then a leader knows neither the commit index nor the configuration.
+func (n *node) appliedInTerm() bool { return n.appliedTerm == n.hard.Term }
 
 func (n *node) setLeadership(now leadership) {
 	if now == *n.leadership.Load() {
 		return
 	}
 	n.leadership.Store(new(now))
-	if now.leader != 0 && now.term >= n.handover {
-		n.handover = 0
+	if now.leader != 0 && now.term >= n.transferTerm {
+		n.transferTerm = 0
 	}
 	n.reconfiguring, n.leaving = false, false
 	if n.ctx.Err() == nil {
 		n.reads.fail(consensus.ErrNotLeader)
 	}
-	n.announceChange()
+	n.changed.Broadcast()
 	n.cfg.OnLeader(now.leader, now.term)
 }
 

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/consensus/await"
 )
 
 // changeTypes gives the change that leads to each role.
@@ -45,7 +46,7 @@ func decodeChange(e *pb.Entry, from consensus.Configuration) (change, error) {
 
 func (n *node) Reconfigure(ctx context.Context, id consensus.ID, role consensus.Role) error {
 	var proposedIn *leadership
-	return n.await(ctx, func() error {
+	return n.changed.Until(ctx, n.do, func() error {
 		if proposedIn != nil {
 			switch {
 			case n.configuration.Role(id) == role:
@@ -53,15 +54,15 @@ func (n *node) Reconfigure(ctx context.Context, id consensus.ID, role consensus.
 			case n.leadership.Load() != proposedIn:
 				return consensus.ErrLeadershipLost
 			}
-			return errNotYet
+			return await.ErrNotYet
 		}
 		// Raft silently blanks a change that follows an unapplied one, or
-		// that an unsettled leader is given.
+		// that a leader is given before it has applied an entry of its term.
 		switch {
 		case !n.leads():
 			return consensus.ErrNotLeader
-		case !n.settled():
-			return errNotYet
+		case !n.appliedInTerm():
+			return await.ErrNotYet
 		case n.reconfiguring:
 			return consensus.ErrBusy
 		}
@@ -72,12 +73,12 @@ func (n *node) Reconfigure(ctx context.Context, id consensus.ID, role consensus.
 			return n.refusal()
 		}
 		n.reconfiguring, n.leaving, proposedIn = true, id == n.cfg.ID, n.leadership.Load()
-		return errNotYet
+		return await.ErrNotYet
 	})
 }
 
 // inheritRemoval marks a new leader as leaving if an earlier term left its
-// removal in the log. Raft does not stand while a committed change is unapplied,
+// removal in the log. Raft does not campaign while a committed change is unapplied,
 // nor win before its earlier writes are made, so the stored, uncommitted entries
 // are all that need reading.
 func (n *node) inheritRemoval() error {
@@ -103,12 +104,12 @@ func (n *node) inheritRemoval() error {
 	return nil
 }
 
-// adopt makes raft use a configuration that the state machine has applied.
-func (n *node) adopt(c change) {
+// applyConfChange makes raft use a configuration that the state machine has applied.
+func (n *node) applyConfChange(c change) {
 	if n.leads() && c.result.Role(n.cfg.ID) == consensus.Absent {
-		n.summonSuccessor()
+		n.transferToLongestLog()
 	}
 	n.raft.ApplyConfChange(c.step)
 	n.configuration, n.reconfiguring = c.result, false
-	n.greet(consensus.ID(c.step.GetNodeId()))
+	n.sendHeartbeat(consensus.ID(c.step.GetNodeId()))
 }

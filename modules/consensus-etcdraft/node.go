@@ -10,6 +10,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/consensus/await"
 )
 
 type node struct {
@@ -54,13 +55,13 @@ type node struct {
 	// once its log holds its own removal. It then appends nothing more, so that
 	// a voter which holds what it commits can succeed it.
 	reconfiguring, leaving bool
-	// summons is a leader's request to stand, kept while raft may refuse it.
-	summons *pb.Message
-	// handover is the term of an election that a leader has called, until it
-	// has a winner. Such an election is left to take its time.
-	handover consensus.Term
-	// changed, if not nil, is closed when a condition of await may have changed.
-	changed chan struct{}
+	// timeoutNow is the leader's last MsgTimeoutNow, kept for retryTimeoutNow.
+	timeoutNow *pb.Message
+	// transferTerm is the term of the election that a leadership transfer has
+	// started, until it has a winner. The node does not compete in that term.
+	transferTerm consensus.Term
+	// changed wakes the calls that wait for any of the above.
+	changed await.Condition
 }
 
 // do runs input on the raft state machine, and dispatches the outcome.
@@ -71,8 +72,8 @@ func (n *node) do(input func() error) (err error) {
 		return consensus.ErrStopped
 	}
 	defer func() {
-		if cause := recover(); cause != nil {
-			n.failLocked(panicError(cause))
+		if value := recover(); value != nil {
+			n.failLocked(panicError(value))
 			err = consensus.ErrStopped
 		}
 	}()
@@ -90,8 +91,8 @@ func (n *node) run(input func()) {
 	})
 }
 
-// step gives raft a message. Raft refuses only replies from members that it
-// does not know, which is as good as losing them.
+// step gives raft a message. The error is ignored: raft refuses only replies
+// from members that it does not know, and those may be lost like any message.
 func (n *node) step(m *pb.Message) { _ = n.raft.Step(m) }
 
 func (n *node) Propose(command []byte) error {
@@ -124,9 +125,9 @@ func (n *node) Compact(ctx context.Context, through consensus.Index) error {
 		return fmt.Errorf("%w: cannot cut the log through %d with the state at %d", consensus.ErrInvalid, through, at)
 	}
 	// Raft reads entries until it hears that they have been applied.
-	err := n.await(ctx, func() error {
+	err := n.changed.Until(ctx, n.do, func() error {
 		if n.applied < through {
-			return errNotYet
+			return await.ErrNotYet
 		}
 		return nil
 	})
@@ -168,7 +169,7 @@ func (n *node) halt() {
 	n.cancel()
 	n.reads.fail(consensus.ErrStopped)
 	n.setLeadership(leadership{term: n.leadership.Load().term})
-	n.announceChange()
+	n.changed.Broadcast()
 }
 
 func (n *node) Stop() (err error) {

@@ -50,7 +50,7 @@ func (n *node) ReadIndex(ctx context.Context) (consensus.Index, error) {
 			return consensus.ErrBusy
 		}
 		n.reads.waiting = append(n.reads.waiting, done)
-		n.askForReads()
+		n.requestReadIndex()
 		return nil
 	})
 	if err != nil {
@@ -64,11 +64,11 @@ func (n *node) ReadIndex(ctx context.Context) (consensus.Index, error) {
 	}
 }
 
-// askForReads starts a round for the waiting reads. It holds them until the
-// leader has settled, as raft answers for a sole voter at once, even with a
-// commit index that a restart has set back.
-func (n *node) askForReads() {
-	if len(n.reads.waiting) > 0 && n.settled() {
+// requestReadIndex starts a round for the waiting reads. It holds them until
+// the leader has applied an entry of its term, because raft answers for a sole
+// voter at once, even with a commit index that a restart has set back.
+func (n *node) requestReadIndex() {
+	if len(n.reads.waiting) > 0 && n.appliedInTerm() {
 		n.raft.ReadIndex(binary.BigEndian.AppendUint64(nil, n.reads.newest()))
 	}
 }

@@ -22,7 +22,7 @@ type incoming struct {
 // than the one that raft asked for. The caller holds mu.
 func (n *node) startSnapshot(to consensus.ID, term consensus.Term) {
 	if n.sending[to] {
-		return // The outcome of the one under way answers for both.
+		return // Raft takes the outcome of the snapshot under way for this one too.
 	}
 	n.sending[to] = true
 	n.workers.Go(func() {
@@ -37,7 +37,7 @@ func (n *node) startSnapshot(to consensus.ID, term consensus.Term) {
 				return
 			}
 			n.raft.ReportSnapshot(uint64(to), raft.SnapshotFinish)
-			n.greet(to)
+			n.sendHeartbeat(to)
 		})
 	})
 }

@@ -8,6 +8,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/consensus/wire"
 )
 
 // A message is a sequence of unsigned varints and of byte strings, each after
@@ -19,7 +20,8 @@ import (
 // The entries' indexes follow the message's. The transport names the sender.
 const (
 	flagReject = 1 << iota
-	flagNotice
+	// flagCommitOnly marks an append that only carries a commit index. See [cause].
+	flagCommitOnly
 )
 
 const (
@@ -32,7 +34,7 @@ const (
 
 var errMalformed = errors.New("malformed message")
 
-func encodeMessage(m *pb.Message, notice bool) []byte {
+func encodeMessage(m *pb.Message, commitOnly bool) []byte {
 	size := maxHeaderBytes + len(m.Context)
 	for _, e := range m.Entries {
 		size += maxEntryHeaderBytes + len(e.Data)
@@ -41,8 +43,8 @@ func encodeMessage(m *pb.Message, notice bool) []byte {
 	if m.GetReject() {
 		flags |= flagReject
 	}
-	if notice {
-		flags |= flagNotice
+	if commitOnly {
+		flags |= flagCommitOnly
 	}
 	b := make([]byte, 0, size)
 	for _, number := range [...]uint64{uint64(m.GetType()), flags, m.GetTerm(), m.GetLogTerm(), m.GetIndex(), m.GetCommit(), m.GetRejectHint()} {
@@ -63,7 +65,7 @@ func appendBytes(b, data []byte) []byte {
 }
 
 // decodeMessage returns a message whose entries share data's memory.
-func decodeMessage(from, to consensus.ID, data []byte) (m *pb.Message, notice bool, err error) {
+func decodeMessage(from, to consensus.ID, data []byte) (m *pb.Message, commitOnly bool, err error) {
 	// One allocation holds the message and all that its fields point to.
 	c := &struct {
 		message                                      pb.Message
@@ -71,33 +73,29 @@ func decodeMessage(from, to consensus.ID, data []byte) (m *pb.Message, notice bo
 		kind                                         pb.MessageType
 		reject                                       bool
 	}{from: uint64(from), to: uint64(to)}
-	d := decoder{rest: data}
-	c.kind = pb.MessageType(d.number())
-	flags := d.number()
+	d := wire.NewDecoder(data)
+	c.kind = pb.MessageType(d.Uvarint())
+	flags := d.Uvarint()
 	c.reject = flags&flagReject != 0
-	c.term, c.logTerm, c.index, c.commit, c.hint = d.number(), d.number(), d.number(), d.number(), d.number()
+	c.term, c.logTerm, c.index, c.commit, c.hint = d.Uvarint(), d.Uvarint(), d.Uvarint(), d.Uvarint(), d.Uvarint()
 
 	m = &c.message
 	m.Type, m.From, m.To, m.Term, m.Reject = &c.kind, &c.from, &c.to, &c.term, &c.reject
 	m.LogTerm, m.Index, m.Commit, m.RejectHint = &c.logTerm, &c.index, &c.commit, &c.hint
-	m.Context = d.bytes()
-	count := d.number()
-	if count > uint64(len(d.rest)/minEntryBytes) {
-		return nil, false, errMalformed
-	}
-	m.Entries = newEntries(int(count))
+	m.Context = nilIfEmpty(d.Bytes())
+	m.Entries = newEntries(d.Count(minEntryBytes))
 	for i, e := range m.Entries {
 		setEntry(e, consensus.Record{
 			Index: consensus.Index(c.index + 1 + uint64(i)),
-			Term:  consensus.Term(d.number()),
-			Kind:  consensus.Kind(d.number()),
-			Data:  d.bytes(),
+			Term:  consensus.Term(d.Uvarint()),
+			Kind:  consensus.Kind(d.Uvarint()),
+			Data:  nilIfEmpty(d.Bytes()),
 		})
 	}
-	if d.broken || len(d.rest) > 0 {
+	if !d.Done() {
 		return nil, false, errMalformed
 	}
-	return m, flags&flagNotice != 0, checkMessage(m)
+	return m, flags&flagCommitOnly != 0, checkMessage(m)
 }
 
 // checkMessage refuses what no member sends, as raft trusts its input.
@@ -117,32 +115,10 @@ func checkMessage(m *pb.Message) error {
 	return nil
 }
 
-// decoder reads fields until its input is broken, and zeros from then on.
-type decoder struct {
-	rest   []byte
-	broken bool
-}
-
-func (d *decoder) number() uint64 {
-	number, size := binary.Uvarint(d.rest)
-	if size <= 0 {
-		*d = decoder{broken: true}
-		return 0
-	}
-	d.rest = d.rest[size:]
-	return number
-}
-
-func (d *decoder) bytes() []byte {
-	size := d.number()
-	if size > uint64(len(d.rest)) {
-		*d = decoder{broken: true}
+// nilIfEmpty keeps an empty field unset, as it was in the sender's message.
+func nilIfEmpty(data []byte) []byte {
+	if len(data) == 0 {
 		return nil
 	}
-	if size == 0 {
-		return nil
-	}
-	data := d.rest[:size:size]
-	d.rest = d.rest[size:]
 	return data
 }

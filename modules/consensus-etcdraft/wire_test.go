@@ -22,8 +22,8 @@ func TestWireFormat(t *testing.T) {
 	if got := encodeMessage(want, true); string(got) != sampleAppend {
 		t.Errorf("encoded as %q, want %q", got, sampleAppend)
 	}
-	if got, notice, err := decodeMessage(1, 2, []byte(sampleAppend)); err != nil || !notice || !proto.Equal(got, want) {
-		t.Errorf("decoded %v, %v, %v; want the notice %v", got, notice, err, want)
+	if got, commitOnly, err := decodeMessage(1, 2, []byte(sampleAppend)); err != nil || !commitOnly || !proto.Equal(got, want) {
+		t.Errorf("decoded %v, %v, %v; want the commit-only %v", got, commitOnly, err, want)
 	}
 }
 
@@ -49,11 +49,11 @@ func TestBadMessagesAreRefused(t *testing.T) {
 func FuzzDecodeMessage(f *testing.F) {
 	f.Add([]byte(sampleAppend))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		m, notice, err := decodeMessage(1, 2, data)
+		m, commitOnly, err := decodeMessage(1, 2, data)
 		if err != nil {
 			return
 		}
-		if again, _, err := decodeMessage(1, 2, encodeMessage(m, notice)); err != nil || !proto.Equal(again, m) {
+		if again, _, err := decodeMessage(1, 2, encodeMessage(m, commitOnly)); err != nil || !proto.Equal(again, m) {
 			t.Errorf("%v came back as %v, %v", m, again, err)
 		}
 	})

@@ -6,6 +6,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/consensus/await"
 )
 
 // write is one of raft's requests to the log.
@@ -25,7 +26,7 @@ func (n *node) queueWrite(m *pb.Message) {
 		n.configuration = w.snapshot.at.Configuration
 	}
 	n.writes = append(n.writes, w)
-	wake(n.wakeWriter)
+	await.Wake(n.wakeWriter)
 }
 
 func (n *node) runWriter() {

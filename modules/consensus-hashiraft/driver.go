@@ -15,10 +15,13 @@
 //   - The library takes no snapshots and installs none. The host cuts the log.
 //     A follower stages the leader's snapshot, stops the library, installs it
 //     and starts the library afresh, which leaves no stale cache behind.
+//   - A goroutine of the node applies entries, so a slow state machine holds up
+//     neither replication nor elections.
 //   - The node hands over the leadership itself, as the library's transfer can
 //     stay in progress for ever.
 //   - A voter that is being removed cannot block the election of another.
-//   - Heartbeats take the main loop like any request: the fast path races it.
+//   - Heartbeats go through the main loop like any request, because the
+//     library's fast path races with that loop.
 //
 // No call waits on one of the library's futures, which shutdown can abandon.
 //
@@ -38,6 +41,8 @@ const (
 	// in flight. The library's queues hold as many, so they never block it.
 	maxUnapplied      = 128
 	maxUnappliedBytes = 64 << 20
+	// maxApplyingBytes bounds the entries in one call of Apply, beyond the first.
+	maxApplyingBytes = 8 << 20
 	// maxAppendBytes bounds the entries in one request, beyond the first.
 	maxAppendBytes = 4 << 20
 	// maxQueuedRequests bounds the requests that wait for the main loop.
@@ -56,9 +61,11 @@ func (Driver) Start(cfg consensus.Config) (consensus.Node, error) {
 		return nil, err
 	}
 	n := &node{
-		cfg:        cfg,
-		elected:    make(chan struct{}, 1),
-		wakeSyncer: make(chan struct{}, 1),
+		cfg:         cfg,
+		elected:     make(chan struct{}, 1),
+		wakeSyncer:  make(chan struct{}, 1),
+		wakeApplier: make(chan struct{}, 1),
+		applied:     cfg.Machine.Position(),
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.leadership.Store(&leadership{term: cfg.Log.HardState().Term})
@@ -72,6 +79,7 @@ func (Driver) Start(cfg consensus.Config) (consensus.Node, error) {
 		Stream:  consensus.ReceiveSnapshots(n.ctx, cfg, n.acceptSnapshot),
 	})
 	n.workers.Go(n.runSyncer)
+	n.workers.Go(n.runApplier)
 	n.workers.Go(n.supervise)
 	return n, nil
 }

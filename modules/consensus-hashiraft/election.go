@@ -12,17 +12,18 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 )
 
-// supervise does what the library does late or not at all, and stops it when
+// supervise proposes a new leader's empty command, repeats lost read queries,
+// and starts elections sooner than the library would. It stops the library when
 // the node halts.
 func (n *node) supervise() {
-	// Members that start together must not all stand at once.
+	// Members that start together must not all campaign at once.
 	pause := rand.N(n.cfg.Heartbeat / 2)
 	if slices.Equal(n.cfg.Machine.Position().Configuration.Voters, []consensus.ID{n.cfg.ID}) {
 		pause = 0
 	}
 	timer := time.NewTimer(pause)
 	defer timer.Stop()
-	var vacancy interregnum
+	var wait electionWait
 	for {
 		select {
 		case <-n.elected:
@@ -30,7 +31,7 @@ func (n *node) supervise() {
 		case <-timer.C:
 			timer.Reset(n.cfg.Heartbeat/2 + rand.N(n.cfg.Heartbeat))
 			n.repeatQuery()
-			n.hastenElection(&vacancy)
+			n.hastenElection(&wait)
 		case <-n.ctx.Done():
 			n.engineMu.Lock()
 			defer n.engineMu.Unlock()
@@ -40,48 +41,51 @@ func (n *node) supervise() {
 	}
 }
 
-// interregnum times a spell without a leader, in turns of supervise.
-type interregnum struct {
+// electionWait measures how long the node has known no leader, in ticks of
+// supervise's timer.
+type electionWait struct {
 	since *leadership
-	// turns is the age of since, and restarts counts those since the last leader.
-	turns, restarts int
+	// ticks is the age of since. restarts counts the restarts of the engine since
+	// there last was a leader.
+	ticks, restarts int
 }
 
-func (n *node) hastenElection(i *interregnum) {
+// hastenElection makes the library campaign as soon as that is safe.
+func (n *node) hastenElection(wait *electionWait) {
 	e, now := n.engine.Load(), n.leadership.Load()
 	switch state := e.raft.State(); {
 	case state == raft.Follower && time.Since(e.raft.LastContact()) > n.cfg.Election:
-		// An engine that has just started has had no contact, and so stands
+		// An engine that has just started has had no contact, and so campaigns
 		// at once: its pre-vote disturbs no leader.
 		if err := e.checkLeader(); err != nil {
 			n.cfg.Logger.Warn("could not hasten an election", "error", err)
 		}
 	case now.leader != 0:
-		*i = interregnum{}
-	case i.since != now:
-		i.since, i.turns = now, 0
+		*wait = electionWait{}
+	case wait.since != now:
+		wait.since, wait.ticks = now, 0
 	case n.waitsForTimeout(state):
-		// Only a fresh start ends that wait. Each election gets twice as long
-		// as the last, so that a slow disk can finish one.
-		if i.turns++; i.turns == 2<<i.restarts {
-			i.restarts++
-			i.turns = math.MinInt    // Once is enough.
+		// Only a restart of the engine cuts that timeout short. Each election
+		// gets twice as long as the last, so that a slow disk can finish one.
+		if wait.ticks++; wait.ticks == 2<<wait.restarts {
+			wait.restarts++
+			wait.ticks = math.MinInt // Restart at most once in a term.
 			_ = n.restartEngine(nil) // A failure halts the node.
 		}
 	}
 }
 
-// waitsForTimeout reports whether a voter that knows no leader will stand only
+// waitsForTimeout reports whether a voter that knows no leader will campaign only
 // after an election timeout: it has voted or led, and is not asking for
 // pre-votes. A leader that removed itself is left to apply that.
 func (n *node) waitsForTimeout(state raft.RaftState) bool {
 	hard := n.cfg.Log.HardState()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.applied.Configuration.Role(n.cfg.ID) != consensus.Voter || n.reign.reconfiguring || n.term() == n.handover {
+	if n.applied.Configuration.Role(n.cfg.ID) != consensus.Voter || n.leading.reconfiguring || n.term() == n.transferTerm {
 		return false
 	}
-	// A sole voter that has stood is waiting for its disk, and cannot lose.
+	// A sole voter that has campaigned is waiting for its disk, and cannot lose.
 	contested := len(n.applied.Configuration.Voters) > 1
 	return state == raft.Follower || contested && hard.Vote == n.cfg.ID && hard.VoteTerm == hard.Term
 }
@@ -129,7 +133,7 @@ func (t *transport) RequestVote(id raft.ServerID, _ raft.ServerAddress, request 
 	defer cancel()
 	vote := voteRequest{kind: kindVote, term: request.Term, last: request.LastLogIndex, lastTerm: request.LastLogTerm}
 	if request.LeadershipTransfer {
-		vote.kind = kindSummonedVote
+		vote.kind = kindTransferVote
 	}
 	for {
 		answer, err := n.call(ctx, memberID(id), vote.encode())

@@ -28,7 +28,10 @@ func (n *node) startEngine() (err error) {
 	if err := n.cfg.Log.Sync(); err != nil {
 		return fmt.Errorf("sync the log: %w", err)
 	}
-	n.setApplied(n.cfg.Machine.Position())
+	n.mu.Lock()
+	n.committed = n.cfg.Machine.Position().Index
+	n.changed.Broadcast()
+	n.mu.Unlock()
 	e := &engine{log: newLogStore(n), requests: make(chan raft.RPC, maxQueuedRequests)}
 	e.ctx, e.cancel = context.WithCancel(n.ctx)
 	watched := make(chan struct{})
@@ -87,7 +90,7 @@ func (n *node) raftConfig() *raft.Config {
 		ProtocolVersion:    raft.ProtocolVersionMax,
 		LocalID:            serverID(n.cfg.ID),
 		HeartbeatTimeout:   n.cfg.Election,
-		ElectionTimeout:    n.cfg.Election + 1, // The nanosecond is for checkLeader.
+		ElectionTimeout:    n.cfg.Election + 1, // checkLeader raises HeartbeatTimeout by 1 ns, and that may not exceed this.
 		LeaderLeaseTimeout: n.cfg.Election,
 		// An idle leader sends empty appends after one to two of these.
 		CommitTimeout:            max(n.cfg.Heartbeat/2, time.Millisecond),
@@ -124,7 +127,8 @@ func (e *engine) ask(request raft.WithRPCHeader) (reply, error) {
 	}
 	select {
 	case response := <-responses:
-		// After a failure the stores only pretend, so a response is worthless.
+		// After a failure the stores report success without writing, so the
+		// response cannot be trusted.
 		if e.ctx.Err() == nil {
 			return toReply(response)
 		}

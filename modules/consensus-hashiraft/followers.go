@@ -21,7 +21,7 @@ func (n *node) prepareAppend(to consensus.ID, request *appendRequest) (*follower
 	if !n.leadsIn(consensus.Term(request.term)) {
 		return nil, consensus.ErrNotLeader
 	}
-	shared, f := request.end(), n.reign.followers[to]
+	shared, f := request.end(), n.leading.followers[to]
 	if f != nil {
 		shared = max(shared, f.match)
 	}
@@ -34,13 +34,13 @@ func (n *node) prepareAppend(to consensus.ID, request *appendRequest) (*follower
 func (n *node) acknowledge(id consensus.ID, f *follower, match, told consensus.Index) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if f == nil || f != n.reign.followers[id] || match <= f.match || !n.leads() {
+	if f == nil || f != n.leading.followers[id] || match <= f.match || !n.leads() {
 		return
 	}
 	f.match, f.told = match, max(f.told, told)
 	n.tellCommit(id, f, n.commit())
-	if n.reign.transferring {
-		n.announceChange()
+	if n.leading.transferring {
+		n.changed.Broadcast()
 	}
 }
 
@@ -50,7 +50,7 @@ func (n *node) spreadCommit() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	commit := n.commit()
-	for id, f := range n.reign.followers {
+	for id, f := range n.leading.followers {
 		n.tellCommit(id, f, commit)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/consensus/await"
 )
 
 // leadership is who leads in a term. Each change stores a new one, so an equal
@@ -21,9 +22,9 @@ func (n *node) leadsIn(term consensus.Term) bool {
 
 func (n *node) term() consensus.Term { return n.leadership.Load().term }
 
-// settled reports whether an entry of the present term has been applied. Until
-// then a leader knows neither the commit index nor the configuration.
-func (n *node) settled() bool { return n.applied.Term == n.term() }
+// appliedInTerm reports whether an entry of the present term has been applied.
+// Until then a leader knows neither the commit index nor the configuration.
+func (n *node) appliedInTerm() bool { return n.applied.Term == n.term() }
 
 // commit is the library's commit index, as far as the local log is durable.
 // The library counts a leader's own copy of an entry before it is synced.
@@ -44,9 +45,9 @@ func (n *node) observe(o *raft.Observation) bool {
 		n.setLeadership(leadership{leader: memberID(event.LeaderID), term: n.term()})
 	case raft.PeerObservation:
 		if id := memberID(event.Peer.ID); event.Removed {
-			delete(n.reign.followers, id)
+			delete(n.leading.followers, id)
 		} else if n.leads() {
-			n.reign.followers[id] = &follower{}
+			n.leading.followers[id] = &follower{}
 		}
 	}
 	return false
@@ -58,21 +59,21 @@ func (n *node) setLeadership(now leadership) {
 		return
 	}
 	n.leadership.Store(new(now))
-	if now.leader != 0 && now.term >= n.handover {
-		n.handover = 0
+	if now.leader != 0 && now.term >= n.transferTerm {
+		n.transferTerm = 0
 	}
 	switch {
 	case now.leader == n.cfg.ID:
-		// The one proposal is the empty command that supervise is woken for.
-		n.reign = reign{followers: map[consensus.ID]*follower{}, unapplied: 1}
-		wake(n.elected)
+		// The counts start with the empty command that supervise is about to propose.
+		n.leading = leaderState{followers: map[consensus.ID]*follower{}, unapplied: 1, uncommitted: 1}
+		await.Wake(n.elected)
 	case now.term != before.term:
-		n.reign = reign{}
+		n.leading = leaderState{}
 	}
 	if before.leader == n.cfg.ID {
-		n.abdicatedAt = consensus.Index(n.engine.Load().raft.CommitIndex())
+		n.commitAtStepDown = consensus.Index(n.engine.Load().raft.CommitIndex())
 	}
-	n.announceChange()
+	n.changed.Broadcast()
 	n.cfg.OnLeader(now.leader, now.term)
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/consensus/await"
 )
 
 // placeholder marks an entry of which only the index and the term are known.
@@ -86,7 +87,8 @@ func (n *node) runSyncer() {
 }
 
 func (s *logStore) FirstIndex() (uint64, error) {
-	// A metrics goroutine that the library does not wait for begins with this.
+	// The library's metrics goroutine outlives Shutdown. It calls this first, so
+	// an error keeps it away from a closed log.
 	if s.n.ctx.Err() != nil {
 		return 0, consensus.ErrStopped
 	}
@@ -139,7 +141,7 @@ func (s *logStore) StoreLogs(entries []*raft.Log) error {
 		return s.n.fail(fmt.Errorf("append to the log: %w", err))
 	}
 	if s.n.leads() {
-		wake(s.n.wakeSyncer)
+		await.Wake(s.n.wakeSyncer)
 	}
 	return nil
 }
@@ -152,7 +154,7 @@ func (s *logStore) DeleteRange(from, _ uint64) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.syncing { // It would vouch for the entries that replace these.
+	for s.syncing { // The sync would mark the entries that replace these as durable.
 		s.idle.Wait()
 	}
 	s.durable.Store(min(s.durable.Load(), from-1))

@@ -9,53 +9,54 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/consensus/await"
 )
 
 func (n *node) Reconfigure(ctx context.Context, id consensus.ID, role consensus.Role) error {
 	var proposedIn *leadership
-	return n.await(ctx, func() error {
+	return n.changed.Until(ctx, n.locked, func() error {
 		present := n.applied.Configuration
 		if proposedIn != nil {
 			now := n.leadership.Load()
 			// A leader steps down when its removal commits, before applying it.
-			applying := id == n.cfg.ID && n.applied.Index < n.abdicatedAt
+			applying := id == n.cfg.ID && n.applied.Index < n.commitAtStepDown
 			switch {
 			case present.Role(id) == role:
 				return nil
 			case now != proposedIn && !applying:
 				return consensus.ErrLeadershipLost
 			}
-			return errNotYet
+			return await.ErrNotYet
 		}
 		switch {
-		case !n.leads() || n.reign.transferring:
+		case !n.leads() || n.leading.transferring:
 			return consensus.ErrNotLeader
-		case !n.settled():
-			return errNotYet
-		case n.reign.reconfiguring:
+		case !n.appliedInTerm():
+			return await.ErrNotYet
+		case n.leading.reconfiguring:
 			return consensus.ErrBusy
 		}
 		if _, err := present.With(id, role); err != nil || present.Role(id) == role {
 			return err
 		}
-		n.reign.reconfiguring, n.reign.leaving, proposedIn = true, 0, n.leadership.Load()
+		n.leading.reconfiguring, n.leading.leaving, proposedIn = true, 0, n.leadership.Load()
 		if role == consensus.Absent {
-			n.reign.leaving = id
+			n.leading.leaving = id
 		}
 		n.workers.Go(func() { n.requestRole(proposedIn, id, role) })
-		return errNotYet
+		return await.ErrNotYet
 	})
 }
 
 // requestRole returns once the main loop has taken the change, or the leadership
 // has ended.
 func (n *node) requestRole(in *leadership, id consensus.ID, role consensus.Role) {
-	err := n.await(n.ctx, func() error {
+	err := n.changed.Until(n.ctx, n.locked, func() error {
 		switch {
 		case n.leadership.Load() != in:
 			return consensus.ErrLeadershipLost
-		case n.reign.leaving == n.cfg.ID && n.reign.unapplied > 0: // The change could overtake them.
-			return errNotYet
+		case n.leading.leaving == n.cfg.ID && n.leading.unapplied > 0: // The change could overtake them.
+			return await.ErrNotYet
 		}
 		return nil
 	})

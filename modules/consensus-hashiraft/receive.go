@@ -26,10 +26,10 @@ func (n *node) receiveMessage(from consensus.ID, data []byte) {
 	switch s.kind {
 	case kindCommit:
 		n.engine.Load().tell(&raft.AppendEntriesRequest{RPCHeader: header(from), Term: uint64(s.term), LeaderCommitIndex: s.value})
-	case kindSummons:
-		// The library would obey anyone, in any term.
+	case kindTimeoutNow:
+		// The library checks neither the sender nor the term of this request.
 		if *n.leadership.Load() == (leadership{leader: from, term: s.term}) {
-			n.expectHandover(s.term + 1)
+			n.expectTransfer(s.term + 1)
 			n.engine.Load().tell(&raft.TimeoutNowRequest{RPCHeader: header(from)})
 		}
 	case kindQuery:
@@ -97,8 +97,8 @@ func (n *node) answerVote(from consensus.ID, data []byte) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	if request.kind == kindSummonedVote {
-		n.expectHandover(consensus.Term(request.term))
+	if request.kind == kindTransferVote {
+		n.expectTransfer(consensus.Term(request.term))
 	}
 	if n.lacksOnlyRemoval(request) {
 		request.last++
@@ -111,7 +111,7 @@ func (n *node) answerVote(from consensus.ID, data []byte) (reply, error) {
 			Term:               request.term,
 			LastLogIndex:       request.last,
 			LastLogTerm:        request.lastTerm,
-			LeadershipTransfer: request.kind == kindSummonedVote,
+			LeadershipTransfer: request.kind == kindTransferVote,
 		})
 	}
 	answer, err := e.ask(&raft.RequestPreVoteRequest{

@@ -6,9 +6,10 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/consensus/await"
 )
 
-// The library does not let a voter stand once its log holds its own removal,
+// The library does not let a voter campaign once its log holds its own removal,
 // even uncommitted. Those that lack the entry still need that voter's vote, and
 // it would refuse them for their shorter logs: a majority could be up and never
 // elect a leader. So a follower is not sent its removal until that has
@@ -19,9 +20,9 @@ func isConfiguration(entry *raft.Log) bool { return entry.Type == raft.LogConfig
 // awaitRemoval waits while a member's removal is unapplied. The change commits
 // without that member.
 func (n *node) awaitRemoval(ctx context.Context, id consensus.ID, term consensus.Term) error {
-	return n.await(ctx, func() error {
-		if n.leadsIn(term) && n.reign.reconfiguring && n.reign.leaving == id {
-			return errNotYet
+	return n.changed.Until(ctx, n.locked, func() error {
+		if n.leadsIn(term) && n.leading.reconfiguring && n.leading.leaving == id {
+			return await.ErrNotYet
 		}
 		return nil
 	})

@@ -14,11 +14,11 @@ import (
 // The library starts from its position, and asks for it to be sent.
 type snapshotStore struct{ machine consensus.StateMachine }
 
-// ticket stands in for a snapshot's data between the store and the transport.
-type ticket struct{ meta *raft.SnapshotMeta }
+// snapshotHandle takes the place of a snapshot's data between the store and the transport.
+type snapshotHandle struct{ meta *raft.SnapshotMeta }
 
-func (ticket) Read([]byte) (int, error) { return 0, io.EOF }
-func (ticket) Close() error             { return nil }
+func (snapshotHandle) Read([]byte) (int, error) { return 0, io.EOF }
+func (snapshotHandle) Close() error             { return nil }
 
 func (s snapshotStore) describe() *raft.SnapshotMeta {
 	at := s.machine.Position()
@@ -39,7 +39,7 @@ func (s snapshotStore) List() ([]*raft.SnapshotMeta, error) {
 
 func (s snapshotStore) Open(string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	meta := s.describe()
-	return meta, ticket{meta}, nil
+	return meta, snapshotHandle{meta}, nil
 }
 
 func (snapshotStore) Create(raft.SnapshotVersion, uint64, uint64, raft.Configuration, uint64, raft.Transport) (raft.SnapshotSink, error) {
@@ -62,7 +62,7 @@ func (t *transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, requ
 		if err == nil {
 			// The library resumes after the index in its description, which
 			// may be long out of date.
-			if asked, ok := data.(ticket); ok {
+			if asked, ok := data.(snapshotHandle); ok {
 				asked.meta.Index = uint64(sent.Index)
 			}
 			n.acknowledge(to, f, sent.Index, 0)
@@ -105,6 +105,8 @@ func (n *node) follow(leader consensus.ID, term consensus.Term) error {
 // replaceState installs a snapshot while no engine runs. A log that holds the
 // snapshot's last entry stays, as this node may have acknowledged what follows.
 func (n *node) replaceState(staged consensus.Staged) error {
+	n.machineMu.Lock()
+	defer n.machineMu.Unlock()
 	at := staged.Position()
 	if at.Index <= n.cfg.Machine.Position().Index {
 		staged.Discard()
@@ -122,6 +124,7 @@ func (n *node) replaceState(staged consensus.Staged) error {
 	if err != nil {
 		return fmt.Errorf("install the snapshot at %d: %w", at.Index, err)
 	}
+	n.setApplied(at)
 	n.cfg.Logger.Info("installed a snapshot", "index", at.Index)
 	return nil
 }

@@ -21,8 +21,8 @@ type stableStore struct {
 	n *node
 	// watched is closed once the node observes the engine. No term starts earlier.
 	watched <-chan struct{}
-	// voteTerm waits for its candidate: stored alone, it would turn the last
-	// vote into one of this term.
+	// voteTerm is kept until Set gives the candidate. Stored alone, it would turn
+	// the previous vote into a vote of this term.
 	voteTerm consensus.Term
 }
 

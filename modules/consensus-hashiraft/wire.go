@@ -7,10 +7,12 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/consensus/wire"
 )
 
-// kind opens everything but a reply. The fields follow as unsigned varints, in
-// the order in which they are declared. The transport names the sender.
+// kind is the first field of every message but a reply. The other fields follow
+// as unsigned varints, in the order in which they are declared. The transport
+// names the sender.
 type kind uint8
 
 // The kinds of call.
@@ -18,18 +20,18 @@ const (
 	kindAppend kind = iota + 1
 	kindPreVote
 	kindVote
-	// kindSummonedVote is asked by a member that its leader told to stand.
-	kindSummonedVote
+	// kindTransferVote is the vote request of the target of a leadership transfer.
+	kindTransferVote
 )
 
 // The kinds of signal.
 const (
 	// kindCommit gives a commit index that the follower's log is known to reach.
 	kindCommit kind = iota + 16
-	// kindSummons tells a voter to stand at once.
-	kindSummons
-	// kindQuery names a round, which a member that has seen no later term
-	// sends back as kindConfirmation.
+	// kindTimeoutNow tells a voter to campaign at once.
+	kindTimeoutNow
+	// kindQuery asks a voter to confirm the leadership for a round of reads. One
+	// that has seen no later term sends the round back as kindConfirmation.
 	kindQuery
 	kindConfirmation
 )
@@ -52,9 +54,9 @@ type signal struct {
 func (s signal) encode() []byte { return encodeNumbers(uint64(s.kind), uint64(s.term), s.value) }
 
 func decodeSignal(data []byte) (signal, error) {
-	d := decoder{rest: data}
-	s := signal{kind: d.kind(kindCommit, kindConfirmation), term: consensus.Term(d.number()), value: d.number()}
-	return s, d.finish()
+	d := wire.NewDecoder(data)
+	s := signal{kind: decodeKind(d, kindCommit, kindConfirmation), term: consensus.Term(d.Uvarint()), value: d.Uvarint()}
+	return s, finish(d, s.kind)
 }
 
 // appendRequest is followed by a count and by that many entries, each a term, a
@@ -83,18 +85,18 @@ func (r *appendRequest) encode() []byte {
 
 // decodeAppendRequest returns a request whose entries share data's memory.
 func decodeAppendRequest(data []byte) (appendRequest, error) {
-	d := decoder{rest: data}
-	d.kind(kindAppend, kindAppend)
-	r := appendRequest{term: d.number(), previous: d.number(), previousTerm: d.number(), commit: d.number()}
-	count := d.number()
-	if count > uint64(len(d.rest)/minEntryBytes) || r.previous+count < r.previous {
+	d := wire.NewDecoder(data)
+	k := decodeKind(d, kindAppend, kindAppend)
+	r := appendRequest{term: d.Uvarint(), previous: d.Uvarint(), previousTerm: d.Uvarint(), commit: d.Uvarint()}
+	count := d.Count(minEntryBytes)
+	if r.previous+uint64(count) < r.previous {
 		return r, errMalformed
 	}
 	entries := make([]raft.Log, count)
 	r.entries = make([]*raft.Log, count)
 	for i := range entries {
 		e := &entries[i]
-		*e = raft.Log{Index: r.previous + 1 + uint64(i), Term: d.number(), Type: raft.LogType(d.number()), Data: d.bytes()}
+		*e = raft.Log{Index: r.previous + 1 + uint64(i), Term: d.Uvarint(), Type: raft.LogType(d.Uvarint()), Data: d.Bytes()}
 		if !isKnownType(e.Type) {
 			return r, errMalformed
 		}
@@ -105,7 +107,7 @@ func decodeAppendRequest(data []byte) (appendRequest, error) {
 		}
 		r.entries[i] = e
 	}
-	return r, d.finish()
+	return r, finish(d, k)
 }
 
 type voteRequest struct {
@@ -118,9 +120,9 @@ func (r voteRequest) encode() []byte {
 }
 
 func decodeVoteRequest(data []byte) (voteRequest, error) {
-	d := decoder{rest: data}
-	r := voteRequest{kind: d.kind(kindPreVote, kindSummonedVote), term: d.number(), last: d.number(), lastTerm: d.number()}
-	return r, d.finish()
+	d := wire.NewDecoder(data)
+	r := voteRequest{kind: decodeKind(d, kindPreVote, kindTransferVote), term: d.Uvarint(), last: d.Uvarint(), lastTerm: d.Uvarint()}
+	return r, finish(d, r.kind)
 }
 
 // reply answers every kind of call.
@@ -140,10 +142,10 @@ func (r reply) encode() []byte {
 }
 
 func decodeReply(data []byte) (reply, error) {
-	d := decoder{rest: data}
-	r := reply{term: d.number(), last: d.number(), ok: d.number() == 1}
-	if err := d.finish(); err != nil {
-		return reply{}, err
+	d := wire.NewDecoder(data)
+	r := reply{term: d.Uvarint(), last: d.Uvarint(), ok: d.Uvarint() == 1}
+	if !d.Done() {
+		return reply{}, errMalformed
 	}
 	return r, nil
 }
@@ -159,45 +161,18 @@ func appendNumbers(b []byte, numbers ...uint64) []byte {
 	return b
 }
 
-// decoder reads fields until its input is broken, and zeros from then on.
-type decoder struct {
-	rest   []byte
-	broken bool
-}
-
-func (d *decoder) number() uint64 {
-	number, size := binary.Uvarint(d.rest)
-	if size <= 0 {
-		*d = decoder{broken: true}
-		return 0
-	}
-	d.rest = d.rest[size:]
-	return number
-}
-
-// kind reads a kind from first to last.
-func (d *decoder) kind(first, last kind) kind {
-	number := d.number()
+// decodeKind reads a kind. It returns zero for one outside first to last.
+func decodeKind(d *wire.Decoder, first, last kind) kind {
+	number := d.Uvarint()
 	if number < uint64(first) || number > uint64(last) {
-		*d = decoder{broken: true}
 		return 0
 	}
 	return kind(number)
 }
 
-func (d *decoder) bytes() []byte {
-	size := d.number()
-	if size > uint64(len(d.rest)) {
-		*d = decoder{broken: true}
-		return nil
-	}
-	data := d.rest[:size:size]
-	d.rest = d.rest[size:]
-	return data
-}
-
-func (d *decoder) finish() error {
-	if d.broken || len(d.rest) > 0 {
+// finish checks that d has read a whole message of a valid kind.
+func finish(d *wire.Decoder, k kind) error {
+	if k == 0 || !d.Done() {
 		return errMalformed
 	}
 	return nil

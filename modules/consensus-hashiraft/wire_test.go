@@ -18,7 +18,7 @@ func TestWireFormat(t *testing.T) {
 		{Index: 9, Term: 3, Type: raft.LogNoop, Data: []byte{}},
 	}}
 	checkFormat(t, request, request.encode(), sampleAppend, decodeAppendRequest)
-	vote := voteRequest{kind: kindSummonedVote, term: 4, last: 300, lastTerm: 3}
+	vote := voteRequest{kind: kindTransferVote, term: 4, last: 300, lastTerm: 3}
 	checkFormat(t, vote, vote.encode(), "\x04\x04\xac\x02\x03", decodeVoteRequest)
 	query := signal{kind: kindQuery, term: 4, value: 9}
 	checkFormat(t, query, query.encode(), "\x12\x04\x09", decodeSignal)

@@ -9,13 +9,14 @@ import (
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/consensus/await"
 )
 
-// answerSummons repeats this term's request to stand, which raft ignores while
+// retryTimeoutNow steps this term's MsgTimeoutNow again. Raft ignores it while
 // a change of configuration is unapplied.
-func (n *node) answerSummons() {
-	if n.summons != nil && consensus.Term(n.summons.GetTerm()) == n.hard.Term {
-		n.step(n.summons)
+func (n *node) retryTimeoutNow() {
+	if n.timeoutNow != nil && consensus.Term(n.timeoutNow.GetTerm()) == n.hard.Term {
+		n.step(n.timeoutNow)
 	}
 }
 
@@ -24,7 +25,7 @@ func (n *node) Transfer(ctx context.Context, to consensus.ID) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*n.cfg.Election)
 	defer cancel()
 	var begunIn *leadership
-	err := n.await(ctx, func() error {
+	err := n.changed.Until(ctx, n.do, func() error {
 		now := n.leadership.Load()
 		switch {
 		case now.leader == to && to != 0:
@@ -39,7 +40,7 @@ func (n *node) Transfer(ctx context.Context, to consensus.ID) error {
 		case now != begunIn && now.leader != 0:
 			return fmt.Errorf("%w, but not to member %v", consensus.ErrLeadershipLost, to)
 		}
-		return errNotYet
+		return await.ErrNotYet
 	})
 	if err != nil && begunIn != nil {
 		n.run(func() {
@@ -62,13 +63,13 @@ func (n *node) beginTransfer(to consensus.ID) error {
 		return consensus.ErrBusy
 	}
 	n.raft.TransferLeader(uint64(to))
-	n.greet(to)
+	n.sendHeartbeat(to)
 	return nil
 }
 
-// summonSuccessor asks the voter with the longest log to stand, so that a
-// leader's removal does not cost an election timeout.
-func (n *node) summonSuccessor() {
+// transferToLongestLog tells the voter with the longest log to campaign, so
+// that a leader's removal does not cost an election timeout.
+func (n *node) transferToLongestLog() {
 	var successor, longest uint64
 	n.raft.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
 		if id != uint64(n.cfg.ID) && !progress.IsLearner && progress.Match >= longest {

@@ -1,0 +1,16 @@
+package etcdraft
+
+import "github.com/rungkv/rung/modules/core/consensus"
+
+var _ consensus.ConfigurationDecoder = Driver{}
+
+// DecodeConfiguration implements [consensus.ConfigurationDecoder].
+func (Driver) DecodeConfiguration(r consensus.Record, before consensus.Configuration) (*consensus.Configuration, error) {
+	entry := newEntries(1)[0]
+	setEntry(entry, r)
+	c, err := decodeChange(entry, before)
+	if err != nil {
+		return nil, err
+	}
+	return &c.result, nil
+}
