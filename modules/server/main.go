@@ -11,17 +11,20 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
+	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/base/engines"
+	"github.com/rungkv/rung/modules/server/internal/base/listen"
 	"github.com/rungkv/rung/modules/server/internal/base/logging"
 	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/member"
 	"github.com/rungkv/rung/modules/server/internal/offline"
-	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
 const usage = `Usage:
   rung [flags]                 run a member
   rung migrate [flags]         change a stopped member's storage version or backend
   rung inspect [flags]         describe a data directory
+  rung snapshot save FILE      make a backup from a data directory
   rung snapshot status FILE    verify a backup
   rung snapshot restore FILE   make a data directory from a backup
 
@@ -29,8 +32,8 @@ const usage = `Usage:
 
 // Main runs the rung command with the process's arguments, environment and
 // signals, and exits.
-func Main(engines Engines) {
-	err := command(engines, os.Args[1:])
+func Main(linked Engines) {
+	err := command(linked, os.Args[1:])
 	if err == nil {
 		os.Exit(0)
 	}
@@ -42,7 +45,7 @@ func Main(engines Engines) {
 }
 
 func command(linked Engines, args []string) error {
-	engines, err := member.NewEngines(linked.Backends, linked.Consensus)
+	build, err := newBuild(linked, version.Version{})
 	if err != nil {
 		return err
 	}
@@ -52,54 +55,58 @@ func command(linked Engines, args []string) error {
 
 	if len(args) > 0 && offline.Handles(args[0]) {
 		os.Exit(offline.Run(ctx, args, offline.Env{
-			Stdout: os.Stdout, Stderr: os.Stderr, Backends: engines.Backends, Consensus: member.Names(engines.Consensus),
+			Stdout: os.Stdout, Stderr: os.Stderr, Release: build.Release, Engines: build.Engines,
 		}))
 	}
 
-	invocation, err := config.Load(args, os.Environ(), release.Has)
+	invocation, err := config.Load(args, os.Environ(), build.Release.Has)
 	switch {
 	case err != nil:
 		return err
 	case invocation.Action == config.ShowHelp:
-		fmt.Print(usage, config.Help(release.Has))
+		fmt.Print(usage, config.Help(build.Release.Has))
 		return nil
 	case invocation.Action == config.ShowVersion:
-		printVersion(engines)
+		printVersion(build)
 		return nil
 	case invocation.Action == config.Check:
-		return check(&invocation, engines)
+		return check(&invocation, build)
 	}
-	return serve(ctx, &invocation, engines)
+	return serve(ctx, &invocation, build)
 }
 
-// printVersion starts as etcd's output does, which scripts parse.
-func printVersion(engines member.Engines) {
+// printVersion has every line of etcd's output, which scripts parse.
+func printVersion(build member.Build) {
 	fmt.Printf("rung Version: %s\nGit SHA: %s\nGo Version: %s\nGo OS/Arch: %s/%s\n",
-		release.Reported(), release.Commit(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+		build.Release.Reported(), build.Release.Commit(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 	fmt.Printf("Cluster versions: %s\nBackends: %s\nConsensus modules: %s\n",
-		release.Catalogue().Range(), member.Names(engines.Backends), member.Names(engines.Consensus))
+		build.Release.Range(), engines.Names(build.Engines.Backends), engines.Names(build.Engines.Consensus))
+	fmt.Printf("etcd Version: %s\n", build.Release.Reported())
 }
 
-func check(invocation *config.Invocation, engines member.Engines) error {
+func check(invocation *config.Invocation, build member.Build) error {
 	invocation.Config.Log.Outputs = nil // a check creates no file
 	log, err := openLog(invocation)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(member.Check(&invocation.Config, engines, log), log.Close()); err != nil {
+	if err := errors.Join(member.Check(&invocation.Config, build, log), log.Close()); err != nil {
 		return err
 	}
 	fmt.Println("The configuration is valid.")
 	return nil
 }
 
-func serve(ctx context.Context, invocation *config.Invocation, engines member.Engines) error {
+func serve(ctx context.Context, invocation *config.Invocation, build member.Build) (err error) {
+	if build.Sockets, err = listen.FromSystemd(); err != nil {
+		return err
+	}
 	log, err := openLog(invocation)
 	if err != nil {
 		return err
 	}
 	logging.QuietGRPC(log.Logger())
-	err = member.Run(ctx, &invocation.Config, engines, log, func() {
+	err = member.Run(ctx, &invocation.Config, build, log, func() {
 		if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 			log.Logger().Warn("could not tell systemd that the member is ready", "error", err)
 		}

@@ -23,6 +23,8 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/base/engines"
 	"github.com/rungkv/rung/modules/server/internal/base/logging"
 	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/member"
@@ -43,6 +45,9 @@ type Config struct {
 	// Flags are those of the rung command, such as "--name=a". The environment
 	// is not read.
 	Flags []string
+	// Release is the release to run as, such as 3.6.0: the member then behaves
+	// as that release's binary does. Zero means the newest that the program has.
+	Release version.Version
 }
 
 // Server is a running member.
@@ -56,11 +61,11 @@ type Server struct {
 // cluster, or has waited some seconds in vain for a leader. ctx bounds only the
 // start.
 func Start(ctx context.Context, cfg Config) (*Server, error) {
-	engines, err := member.NewEngines(cfg.Engines.Backends, cfg.Engines.Consensus)
+	build, err := newBuild(cfg.Engines, cfg.Release)
 	if err != nil {
 		return nil, err
 	}
-	invocation, err := config.Load(cfg.Flags, nil, release.Has)
+	invocation, err := config.Load(cfg.Flags, nil, build.Release.Has)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +81,7 @@ func Start(ctx context.Context, cfg Config) (*Server, error) {
 	s, ready := &Server{stop: stop, done: make(chan struct{})}, make(chan struct{})
 	go func() {
 		defer close(s.done)
-		s.err = errors.Join(member.Run(running, &invocation.Config, engines, log, func() { close(ready) }), log.Close())
+		s.err = errors.Join(member.Run(running, &invocation.Config, build, log, func() { close(ready) }), log.Close())
 	}()
 	select {
 	case <-ready:
@@ -99,6 +104,18 @@ func (s *Server) Stop() error {
 	s.stop()
 	<-s.done
 	return s.err
+}
+
+// newBuild is the one place that reads the link-time stamp.
+func newBuild(linked Engines, as version.Version) (build member.Build, err error) {
+	build.Release = release.Stamped()
+	if !as.IsZero() {
+		if build.Release, err = build.Release.As(as); err != nil {
+			return build, err
+		}
+	}
+	build.Engines, err = engines.New(linked.Backends, linked.Consensus)
+	return build, err
 }
 
 func openLog(invocation *config.Invocation) (*logging.Log, error) {

@@ -21,18 +21,18 @@ func NewClient(conn grpc.ClientConnInterface) *Client { return &Client{conn} }
 
 // Status implements [Service].
 func (c *Client) Status(ctx context.Context) (*Status, error) {
-	return call[Status](ctx, c, "Status", nothing{})
+	return call[Status](ctx, c, "Status", empty{})
 }
 
 // Hold implements [Service].
 func (c *Client) Hold(ctx context.Context) error {
-	_, err := call[nothing](ctx, c, "Hold", nothing{})
+	_, err := call[empty](ctx, c, "Hold", empty{})
 	return err
 }
 
 // Finalize implements [Service].
 func (c *Client) Finalize(ctx context.Context) error {
-	_, err := call[nothing](ctx, c, "Finalize", nothing{})
+	_, err := call[empty](ctx, c, "Finalize", empty{})
 	return err
 }
 
@@ -48,7 +48,7 @@ func (c *Client) Downgrade(ctx context.Context, request DowngradeRequest) (*down
 
 // CancelDowngrade implements [Service].
 func (c *Client) CancelDowngrade(ctx context.Context) error {
-	_, err := call[nothing](ctx, c, "CancelDowngrade", nothing{})
+	_, err := call[empty](ctx, c, "CancelDowngrade", empty{})
 	return err
 }
 

@@ -15,13 +15,13 @@ import (
 // Register serves s.
 func Register(r grpc.ServiceRegistrar, s Service) {
 	command := func(name string, run func(context.Context) error) grpc.MethodDesc {
-		return method(name, func(ctx context.Context, _ nothing) (nothing, error) { return nothing{}, run(ctx) })
+		return method(name, func(ctx context.Context, _ empty) (empty, error) { return empty{}, run(ctx) })
 	}
-	r.RegisterService(&grpc.ServiceDesc{
+	service := &grpc.ServiceDesc{
 		ServiceName: ServiceName,
 		HandlerType: (*Service)(nil),
 		Methods: []grpc.MethodDesc{
-			method("Status", func(ctx context.Context, _ nothing) (*Status, error) { return s.Status(ctx) }),
+			method("Status", func(ctx context.Context, _ empty) (*Status, error) { return s.Status(ctx) }),
 			command("Hold", s.Hold),
 			command("Finalize", s.Finalize),
 			method("Preflight", func(ctx context.Context, r DowngradeRequest) (*downgrade.Verdict, error) {
@@ -30,7 +30,11 @@ func Register(r grpc.ServiceRegistrar, s Service) {
 			method("Downgrade", s.Downgrade),
 			command("CancelDowngrade", s.CancelDowngrade),
 		},
-	}, s)
+	}
+	if mover, moves := s.(Mover); moves {
+		service.Methods = append(service.Methods, method("Move", mover.Move))
+	}
+	r.RegisterService(service, s)
 }
 
 func method[Request, Reply any](name string, serve func(context.Context, Request) (Reply, error)) grpc.MethodDesc {

@@ -19,7 +19,7 @@ type Service interface {
 	// Status answers even without a quorum.
 	Status(ctx context.Context) (*Status, error)
 
-	// Hold keeps the cluster version from rising, and Finalize lets it.
+	// Hold keeps the cluster version from rising, and Finalize ends the hold.
 	Hold(ctx context.Context) error
 	Finalize(ctx context.Context) error
 
@@ -45,6 +45,7 @@ type DowngradeRequest struct {
 	IgnoreUnreachable bool `json:"ignore_unreachable,omitempty"`
 }
 
-type nothing struct{}
+// empty is the request or the reply of a call that has none.
+type empty struct{}
 
 func fullName(method string) string { return "/" + ServiceName + "/" + method }

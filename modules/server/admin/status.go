@@ -2,6 +2,7 @@ package admin
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
@@ -41,6 +42,12 @@ type Status struct {
 	// Downgrading lasts until every member runs the cluster version's release.
 	Downgrading bool `json:"downgrading"`
 
+	// Revision and Alarms are empty if the reporter is too old to give them.
+	Revision int64   `json:"revision,omitempty"`
+	Alarms   []Alarm `json:"alarms,omitempty"`
+	// Move is set on a cluster that was started with --follow.
+	Move *MoveStatus `json:"move,omitempty"`
+
 	// Members is sorted by name.
 	Members []Member `json:"members"`
 	// NextStep tells the operator what to do, in plain words.
@@ -61,8 +68,8 @@ const (
 	Unstarted Role = "unstarted"
 )
 
-// Member is one member. Of an unreachable one, only what the cluster remembers
-// is filled in.
+// Member describes one member. For an unreachable member, only the fields that
+// come from the replicated state are filled in.
 type Member struct {
 	ID         ID       `json:"id"`
 	Name       string   `json:"name"`
@@ -70,6 +77,10 @@ type Member struct {
 	ClientURLs []string `json:"client_urls"`
 	Role       Role     `json:"role"`
 	Reachable  bool     `json:"reachable"`
+
+	// StartedAt is when the member's process started, by its own clock. It is
+	// zero if that member or the reporter is too old to say.
+	StartedAt time.Time `json:"started_at,omitzero"`
 
 	Backend   backend.Name   `json:"backend"`
 	Consensus consensus.Name `json:"consensus"`
@@ -89,10 +100,15 @@ type Member struct {
 	// and is not far behind.
 	Healthy bool `json:"healthy"`
 
+	// Quota is nil if that member or the reporter is too old to give it.
+	Quota *Quota `json:"quota,omitempty"`
+
+	// CheckedBytes is what it has read so far for a preflight, or zero if none is running.
+	CheckedBytes int64 `json:"checked_bytes,omitempty"`
 	// Migration is set until it has completed a downgrade.
 	Migration *Migration `json:"migration,omitempty"`
-	// Settled says that it has done its part in the cluster's present state:
-	// its storage version is the cluster version, and is not about to change.
+	// Settled says that the member's storage version is the cluster version,
+	// and is not about to change.
 	Settled bool `json:"settled"`
 	// Problem is the failure that keeps it from settling, if there is one.
 	Problem string `json:"problem,omitempty"`

@@ -2,26 +2,30 @@ package main
 
 import (
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 )
 
-func TestACombinationLinksNoOtherPlugIn(t *testing.T) {
-	libraries := map[string]string{
-		"bbolt":     "rung/modules/backend-bbolt",
-		"pebble":    "github.com/cockroachdb/pebble",
-		"etcdraft":  "go.etcd.io/raft",
-		"hashiraft": "github.com/hashicorp/raft",
-	}
-	for _, tags := range []string{"", "bbolt etcdraft", "bbolt hashiraft", "pebble etcdraft", "pebble hashiraft"} {
-		packages, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-tags", tags, ".").Output()
-		if err != nil {
-			t.Fatal(err)
+func TestEveryFolderIsLinkedAndATagLeavesOutTheOthers(t *testing.T) {
+	for _, kind := range []string{"backend", "consensus"} {
+		folders, err := filepath.Glob("../../../" + kind + "-*")
+		if err != nil || len(folders) == 0 {
+			t.Fatal(folders, err)
 		}
-		for engine, library := range libraries {
-			want := tags == "" || strings.Contains(tags, engine)
-			if linked := strings.Contains(string(packages), library); linked != want {
-				t.Errorf("with tags %q, %s is linked: %t", tags, library, linked)
+		tags := []string{""}
+		for _, folder := range folders {
+			tags = append(tags, strings.TrimPrefix(filepath.Base(folder), kind+"-"))
+		}
+		for _, tag := range tags {
+			packages, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-tags", tag, ".").Output()
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, engine := range tags[1:] {
+				if linked := strings.Contains(string(packages), "rung/modules/"+kind+"-"+engine+"\n"); linked != (tag == "" || tag == engine) {
+					t.Errorf(`with the tag %q, %s is linked: %t; run "make engines"`, tag, engine, linked)
+				}
 			}
 		}
 	}

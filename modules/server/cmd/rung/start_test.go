@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server"
 )
 
@@ -115,4 +116,24 @@ func TestAnAbandonedStartReleasesItsSockets(t *testing.T) {
 	}
 	start(t, embedded(dir))
 	expectAnswer(t, dir, "/v3/kv/put", `{"key":"aw=="}`, `"revision":"2"`)
+}
+
+func TestOneProcessHoldsTwoReleases(t *testing.T) {
+	dirs := map[string]string{"3.5.0": shortDir(t), "3.6.0": shortDir(t)}
+	for release, dir := range dirs {
+		config := embedded(dir)
+		config.Release = version.MustParse(release)
+		start(t, config)
+	}
+	for release, dir := range dirs {
+		if answer, err := ask(dir, http.MethodGet, "/version", ""); err != nil || !strings.Contains(answer, `"etcdcluster":"`+release) {
+			t.Errorf("the member of release %s answered %q, %v", release, answer, err)
+		}
+	}
+
+	config := embedded(shortDir(t))
+	config.Release = version.MustParse("3.3.0")
+	if _, err := server.Start(t.Context(), config); err == nil || !strings.Contains(err.Error(), "cannot run as release 3.3.0") {
+		t.Errorf("a release that does not exist: %v", err)
+	}
 }

@@ -13,12 +13,15 @@ import (
 
 	"github.com/rungkv/rung/modules/server/internal/base/logging"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
+	"github.com/rungkv/rung/modules/server/internal/base/tracing"
 )
 
 // Config is a member's settings, with every default filled in.
 type Config struct {
 	Name    string
 	DataDir string
+	// WALDir is empty to leave the Raft log where it is.
+	WALDir string
 	// Backend and Consensus name plug-ins. Empty means what the data directory
 	// remembers, or else the default.
 	Backend, Consensus string
@@ -35,8 +38,14 @@ type Config struct {
 	InitialCluster      []Member
 	InitialClusterToken string
 	InitialClusterState ClusterState
-	StrictReconfigCheck bool
-	MaxLearners         int
+	// Discovery, if enabled, is to replace InitialCluster at the first start.
+	Discovery              Discovery
+	ForceNewCluster        bool
+	StrictReconfigCheck    bool
+	StrictReconfigInterval time.Duration
+	MaxLearners            int
+
+	Follow Follow
 
 	HeartbeatInterval, ElectionTimeout    time.Duration
 	SnapshotCount, SnapshotCatchUpEntries uint64
@@ -55,9 +64,10 @@ type Config struct {
 	CorruptionCheck         CorruptionCheck
 
 	// AuthToken is "simple", or "jwt" followed by its options.
-	AuthToken    string
-	AuthTokenTTL time.Duration
-	BcryptCost   int
+	AuthToken      string
+	AuthTokenTTL   time.Duration
+	BcryptCost     int
+	MemberListAuth bool
 
 	ClientTLS, PeerTLS tlsconfig.Settings
 	// CORS and HostWhitelist allow everything if they are empty or hold "*".
@@ -68,9 +78,15 @@ type Config struct {
 	// ExtensiveMetrics adds a latency histogram for each RPC.
 	ExtensiveMetrics bool
 	Log              logging.Options
+	Warnings         Warnings
+	Tracing          tracing.Options
 }
 
-// A Member is one entry of --initial-cluster.
+// Warnings are the times beyond which work is logged as slow.
+type Warnings struct{ Apply, UnaryRequest time.Duration }
+
+// A Member is one entry of --initial-cluster. One that was added and has not started
+// has no name.
 type Member struct {
 	Name     string
 	PeerURLs URLs
@@ -96,6 +112,9 @@ func (urls URLs) Hosts() []string {
 	}
 	return hosts
 }
+
+// DefaultClusterToken is the --initial-cluster-token of an operator who has chosen none.
+const DefaultClusterToken = "etcd-cluster"
 
 // ClusterState says what a member with an empty data directory does.
 type ClusterState string

@@ -4,8 +4,7 @@ import (
 	"cmp"
 	"log/slog"
 	"math"
-	"net"
-	"slices"
+	"os"
 	"time"
 
 	"github.com/rungkv/rung/modules/server/internal/base/logging"
@@ -15,7 +14,7 @@ import (
 
 // derive fills in the fields that depend on more than one setting.
 func (l *loader) derive() {
-	l.DataDir = cmp.Or(l.DataDir, l.Name+".rung")
+	l.deriveDataDir()
 	if l.QuotaBytes < 0 {
 		l.QuotaBytes = math.MaxInt64
 	}
@@ -37,26 +36,36 @@ func (l *loader) derive() {
 	l.deriveLog()
 }
 
+// deriveDataDir lets a unit file say where the data is, and a configuration file the
+// rest. etcd would ignore the unit, as the first release of Rung did, so data in the
+// default place comes first.
+func (l *loader) deriveDataDir() {
+	l.DataDir = cmp.Or(l.DataDir, l.Name+".rung")
+	outside := l.outsideDataDir
+	if outside.text == "" {
+		return
+	}
+	if _, err := os.Stat(l.DataDir); err == nil {
+		l.warn("%s is ignored, because %s exists; set data-dir in the configuration file", outside.origin, l.DataDir)
+	} else {
+		l.DataDir = outside.text
+	}
+}
+
 func (l *loader) deriveAddresses() {
 	if len(l.AdvertiseClientURLs) == 0 {
-		l.AdvertiseClientURLs = l.ListenClientURLs
+		l.AdvertiseClientURLs = l.ListenClientURLs.onLocalhost()
 		if wildcard, found := l.ListenClientURLs.find(isWildcard); found {
-			l.fail("--listen-client-urls has %s, which clients cannot dial; set --advertise-client-urls to this member's address", wildcard)
+			l.warn("--listen-client-urls has %s, so localhost is advertised; set --advertise-client-urls to this member's address", wildcard)
 		}
 	}
 	if len(l.AdvertisePeerURLs) == 0 {
-		l.AdvertisePeerURLs = slices.Clone(l.ListenPeerURLs)
+		l.AdvertisePeerURLs = l.ListenPeerURLs.onLocalhost() // good enough for one member, and unused after the first start
 		if i := indexOfMember(l.InitialCluster, l.Name); i >= 0 {
 			l.AdvertisePeerURLs = l.InitialCluster[i].PeerURLs
-		} else {
-			// Good enough for one member, and unused after the first start.
-			for i, u := range l.AdvertisePeerURLs {
-				if isWildcard(u) {
-					l.AdvertisePeerURLs[i].Host = net.JoinHostPort("localhost", u.Port())
-				}
-			}
 		}
 	}
+	l.validateDiscovery()
 	if len(l.InitialCluster) == 0 {
 		l.InitialCluster = []Member{{Name: l.Name, PeerURLs: l.AdvertisePeerURLs}}
 	}
@@ -71,6 +80,10 @@ func (l *loader) deriveCompaction() {
 		return
 	}
 	revisions, err := parseInteger(l.compactionRetention)
+	if length, notTime := time.ParseDuration(l.compactionRetention); err != nil && notTime == nil {
+		revisions, err = int64(length), nil
+		l.warn("--auto-compaction-retention=%s keeps %d revisions, as in etcd; for a time, set --auto-compaction-mode=periodic", l.compactionRetention, revisions)
+	}
 	if err != nil || revisions < 0 {
 		l.fail("--auto-compaction-retention: %q is not a number of revisions; for a time, set --auto-compaction-mode=periodic", l.compactionRetention)
 	}
@@ -88,6 +101,9 @@ func (l *loader) deriveLog() {
 	if level, ok := l.Log.PackageLevels["*"]; ok {
 		l.Log.Level = level
 		delete(l.Log.PackageLevels, "*")
+	}
+	if l.rotateLogs {
+		l.Log.Rotation = &l.logRotation
 	}
 	if l.debug {
 		l.Log.Level = slog.LevelDebug

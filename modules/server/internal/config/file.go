@@ -17,7 +17,10 @@ import (
 const maxFileSize = 1 << 20
 
 // fileSections are the keys that hold further keys. Nothing nests more deeply.
-var fileSections = []string{"client-transport-security", "peer-transport-security", "discovery-config", "socket-options"}
+var fileSections = []string{
+	"client-transport-security", "peer-transport-security", "socket-options",
+	"discovery-config", "discovery-config.client", "discovery-config.client.secure", "discovery-config.client.auth",
+}
 
 // fileReader walks YAML's syntax tree and takes each value as it was written, so
 // that YAML's guesses at types ("name: y", "name: 1.10") never apply.
@@ -26,6 +29,7 @@ type fileReader struct {
 	path        string
 	budget      int // bytes of values that may still be read
 	assignments []assignment
+	unknown     int
 }
 
 func (l *loader) readFile(path string) []assignment {
@@ -80,6 +84,8 @@ func parseDocument(contents []byte) (*yaml.Node, error) {
 		}
 		switch node := document.Content[0]; {
 		case isNull(node):
+		case node.Kind != yaml.MappingNode && strings.Contains(node.Value, noBreakSpace):
+			return nil, fmt.Errorf("line %d: expected lines of the form `name: value`%s", node.Line, noBreakHint)
 		case node.Kind != yaml.MappingNode:
 			return nil, fmt.Errorf("line %d: expected lines of the form `name: value`; a file of ETCD_NAME=value lines belongs in the environment", node.Line)
 		case root != nil:
@@ -89,6 +95,11 @@ func parseDocument(contents []byte) (*yaml.Node, error) {
 		}
 	}
 }
+
+const (
+	noBreakSpace = "\u00a0"
+	noBreakHint  = "; replace the file's non-breaking spaces (U+00A0) with plain ones"
+)
 
 var slashComment = regexp.MustCompile(`(^|\s)//`)
 
@@ -103,8 +114,8 @@ func syntaxHint(err error, contents []byte) string {
 		return "; start comments with #, not //"
 	case bytes.Contains(contents, []byte("\n\t")):
 		return "; indent with spaces, not tabs"
-	case bytes.Contains(contents, []byte("\u00a0")):
-		return "; replace the file's non-breaking spaces with plain ones"
+	case bytes.Contains(contents, []byte(noBreakSpace)):
+		return noBreakHint
 	case bytes.Contains(contents, []byte(": *")):
 		return `; put "*" in quotes`
 	}
@@ -130,14 +141,14 @@ func (r *fileReader) readMapping(mapping *yaml.Node, prefix string) {
 		place := fmt.Sprintf("%s:%d", r.path, pair[0].Line)
 		s, known := r.spellings[prefix+key]
 		switch {
-		case prefix == "" && slices.Contains(fileSections, key):
+		case slices.Contains(fileSections, prefix+key):
 			if node.Kind == yaml.MappingNode {
-				r.readMapping(node, key+".")
+				r.readMapping(node, prefix+key+".")
 			} else if !isNull(node) {
 				r.fail("%s: %s must hold indented `name: value` lines", place, key)
 			}
 		case !known:
-			r.fail("%s: unknown key %.80q%s", place, prefix+key, r.suggestKey(key, prefix))
+			r.unknownKey(place, key, prefix)
 		case key == "config-file" || key == "version" || key == "check-config":
 			r.fail("%s: %s works only on the command line", place, key)
 		default:
@@ -146,17 +157,36 @@ func (r *fileReader) readMapping(mapping *yaml.Node, prefix string) {
 	}
 }
 
-func (r *fileReader) suggestKey(key, prefix string) string {
+// unknownKey only warns, since etcd ignores such a key. But one that is nearly a
+// setting on which security or the data's place depends is a slip that must not pass.
+func (r *fileReader) unknownKey(place, key, prefix string) {
+	const maxWarnings = 100
+	meant, hint := r.meantKey(key, prefix)
+	if s := r.spellings[meant]; slices.Contains(fileSections[:2], meant) || s != nil && (s.protective || slices.Contains(placesData, s.name)) {
+		r.fail("%s: unknown key %.80q%s", place, prefix+key, hint)
+	} else if r.unknown++; r.unknown <= maxWarnings {
+		r.warn("%s: unknown key %.80q is ignored%s", place, prefix+key, hint)
+	}
+}
+
+// placesData holds the settings without which a member would start on other data.
+var placesData = []string{"data-dir", "wal-dir", "initial-cluster", "initial-cluster-state"}
+
+// meantKey returns the spelling that an unknown key most likely stands for, if any.
+func (r *fileReader) meantKey(key, prefix string) (meant, hint string) {
+	names := r.spellingsUnder(prefix)
 	if prefix == "" {
 		if _, ok := r.spellings[peerSection+key]; ok {
-			return " (indent it under client-transport-security or peer-transport-security)"
+			return peerSection + key, " (indent it under client-transport-security or peer-transport-security)"
 		}
-		return suggest(key, slices.Concat(r.spellingsUnder(""), fileSections), "")
+		names = append(names, fileSections...)
+	} else if s, ok := r.spellings[key]; ok && !s.protective {
+		return key, " (it belongs at the top level; remove its indentation)"
 	}
-	if s, ok := r.spellings[key]; ok && !s.protective {
-		return " (it belongs at the top level; remove its indentation)"
+	if near := nearest(key, names); near != "" {
+		meant = prefix + near
 	}
-	return suggest(key, r.spellingsUnder(prefix), "")
+	return meant, suggest(key, names, "")
 }
 
 func (r *fileReader) readValue(s *setting, node *yaml.Node, origin string) {
@@ -164,7 +194,7 @@ func (r *fileReader) readValue(s *setting, node *yaml.Node, origin string) {
 	if err != nil {
 		r.fail("%s: %w", origin, err)
 	} else if text != "" {
-		r.assignments = append(r.assignments, assignment{setting: s, text: text, origin: origin})
+		r.assignments = append(r.assignments, assignment{setting: s, text: text, origin: origin, inFile: true})
 	}
 }
 

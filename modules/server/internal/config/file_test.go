@@ -72,26 +72,29 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestBadFiles(t *testing.T) {
 	for contents, complaint := range map[string]string{
-		"name: a\nsnapshot-cuont: 1":                            `rung.yaml:2: unknown key "snapshot-cuont" (did you mean snapshot-count?)`,
+		"name: a\ndata_dir: d":                                  `rung.yaml:2: unknown key "data_dir" (did you mean data-dir?)`,
+		"client-transport-securty: {}":                          "did you mean client-transport-security?",
+		"name:\u00a0a":                                          "non-breaking",
+		"name:\u00a0a\ndata-dir: d":                             "non-breaking",
 		"peer-transport-security:\n  client-cert-auht: hunter2": "did you mean client-cert-auth?",
 		"peer-transport-security:\n  data-dir: d":               "top level",
-		"allowed-cn: a":                   "indent it under",
-		"client-transport-security: true": "must hold",
-		"name: a\nname: b":                "different values",
-		"name: [a]":                       "expected one value",
-		"name: a\n---\nname: b":           "second YAML document",
-		"ETCD_NAME=a":                     "belongs in the environment",
-		"peer-transport-security:\n\tauto-tls: true": "not tabs",
-		"# nothing yet":                         "holds no settings",
-		"```yaml\nname: a\n```":                 "remove the ```",
-		"// a member\nname: a":                  "not //",
-		"cors: *":                               "in quotes",
-		"name: caf\xe9":                         "save the file as UTF-8",
-		"config-file: other.yaml":               "only on the command line",
-		"force-new-cluster: true":               "refused",
-		"cors: &a [*a]":                         "nests too deeply",
-		"cors: " + strings.Repeat("[", 100_000): "depth",
-		strings.Repeat("#\n", maxFileSize):      "larger than 1 MiB",
+		"allowed-cn: a":                                         "indent it under",
+		"client-transport-security: true":                       "must hold",
+		"name: a\nname: b":                                      "different values",
+		"name: [a]":                                             "expected one value",
+		"name: a\n---\nname: b":                                 "second YAML document",
+		"ETCD_NAME=a":                                           "belongs in the environment",
+		"peer-transport-security:\n\tauto-tls: true":            "not tabs",
+		"# nothing yet":                                         "holds no settings",
+		"```yaml\nname: a\n```":                                 "remove the ```",
+		"// a member\nname: a":                                  "not //",
+		"cors: *":                                               "in quotes",
+		"name: caf\xe9":                                         "save the file as UTF-8",
+		"config-file: other.yaml":                               "only on the command line",
+		"proxy: on":                                             "refused",
+		"cors: &a [*a]":                                         "nests too deeply",
+		"cors: " + strings.Repeat("[", 100_000):                 "depth",
+		strings.Repeat("#\n", maxFileSize):                      "larger than 1 MiB",
 		"cors: [&a " + strings.Repeat("x", 50_000) + strings.Repeat(",*a", 100) + "]": "expand",
 	} {
 		_, err := loadFile(t, contents, "")
@@ -104,12 +107,43 @@ func TestBadFiles(t *testing.T) {
 func TestFileReplacesFlagsAndVariables(t *testing.T) {
 	got, err := loadFile(t, "name: file\nbackend: pebble", "ETCD_DATA_DIR=d --name=flag --backend=bbolt --check-config")
 	expectEqual(t, err, nil)
-	expectEqual(t, []string{got.Config.Name, got.Config.DataDir, got.Config.Backend}, []string{"file", "file.rung", "bbolt"})
+	expectEqual(t, []string{got.Config.Name, got.Config.DataDir, got.Config.Backend}, []string{"file", "d", "bbolt"})
 	expectEqual(t, got.Action, Check)
-	expectEqual(t, len(got.Warnings), 2)
+	expectEqual(t, len(got.Warnings), 1)
 
 	_, err = loadFile(t, "name: file", "--client-cert-auth")
 	expectError(t, "a protective flag", err, "--client-cert-auth would be ignored")
+}
+
+func TestKeysThatEtcdIgnoresAreWarnings(t *testing.T) {
+	for contents, want := range map[string]string{
+		"ca-file: ca.crt": "use trusted-ca-file",
+		"client-transport-security:\n  ca-file: ca.crt":           "use trusted-ca-file",
+		"peer-transport-security:\n  peer-client-cert-auth: true": "the key is client-cert-auth",
+		"snapshot-cuont: 1":          "did you mean snapshot-count?",
+		"x-owner: {team: hunter2}":   `"x-owner" is ignored`,
+		"grpc-keepalive-timeout: 20": "means 20ns",
+	} {
+		got, err := loadFile(t, contents, "")
+		expectEqual(t, err, nil)
+		expectEqual(t, got.Config, mustLoad(t, "").Config)
+		if len(got.Warnings) != 1 || !strings.Contains(got.Warnings[0], want) || strings.Contains(got.Warnings[0], "hunter2") {
+			t.Errorf("%q: got %q, want %q", contents, got.Warnings, want)
+		}
+	}
+}
+
+func TestTheUnitsDataDirectoryYieldsToTheFileAndToData(t *testing.T) {
+	t.Chdir(t.TempDir())
+	dataDir := func(contents string) string {
+		got, err := loadFile(t, contents, "ETCD_DATA_DIR=unit")
+		expectEqual(t, err, nil)
+		return got.Config.DataDir
+	}
+	expectEqual(t, dataDir("name: a"), "unit")
+	expectEqual(t, dataDir("data-dir: file"), "file")
+	expectEqual(t, os.Mkdir("a.rung", 0o700), nil)
+	expectEqual(t, dataDir("name: a"), "a.rung")
 }
 
 func FuzzFile(f *testing.F) {

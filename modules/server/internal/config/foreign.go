@@ -18,38 +18,18 @@ type foreign struct {
 
 var foreignFlags = []foreign{
 	{
-		refused:  true,
-		reason:   "Rung does not rewrite the members of a data directory; restore a backup with `rung snapshot restore` to form a new cluster",
-		switches: "force-new-cluster",
-	},
-	{
-		refused: true,
-		reason:  "without discovery each member would found a cluster of its own; list the members in --initial-cluster",
-		valued:  "discovery discovery-srv discovery-token discovery-endpoints",
-		keys:    "discovery-config.discovery-token discovery-config.endpoints",
-	},
-	{
 		refused: true,
 		reason:  "Rung has no proxy mode and would start as a member; point clients at the members, or run `etcd grpc-proxy`",
 		valued:  "proxy",
 	},
 	{
-		reason: "Rung has no discovery",
-		valued: `discovery-srv-name discovery-fallback discovery-proxy discovery-dial-timeout discovery-request-timeout
-			discovery-keepalive-time discovery-keepalive-timeout discovery-cert discovery-key discovery-cacert
-			discovery-user discovery-password`,
-		switches: "discovery-insecure-transport discovery-insecure-skip-tls-verify",
-		keys: `discovery-config.dial-timeout discovery-config.request-timeout discovery-config.keep-alive-time
-			discovery-config.keep-alive-timeout discovery-config.secure discovery-config.auth`,
-	},
-	{
 		reason:   "Rung serves only the v3 API",
-		valued:   "v2-deprecation experimental-enable-v2v3 proxy-failure-wait proxy-refresh-interval proxy-dial-timeout proxy-write-timeout proxy-read-timeout",
+		valued:   "v2-deprecation experimental-enable-v2v3 proxy-failure-wait proxy-refresh-interval proxy-dial-timeout proxy-write-timeout proxy-read-timeout discovery-fallback discovery-proxy",
 		switches: "enable-v2",
 	},
 	{
-		reason: "the Raft log stays in --data-dir, and is cut by --snapshot-count",
-		valued: "wal-dir max-wals max-snapshots",
+		reason: "the Raft log is cut by --snapshot-count",
+		valued: "max-wals max-snapshots",
 	},
 	{
 		reason:   "Rung always syncs its log",
@@ -58,13 +38,28 @@ var foreignFlags = []foreign{
 	{
 		reason: "it tunes a part of etcd that Rung does not have",
 		valued: `backend-batch-interval backend-batch-limit backend-bbolt-freelist-type~ bootstrap-defrag-threshold-megabytes~
-			compaction-batch-limit~ compaction-sleep-interval~ downgrade-check-time~ raft-read-timeout raft-write-timeout
-			warning-apply-duration~ warning-unary-request-duration~`,
+			compaction-batch-limit~ compaction-sleep-interval~ downgrade-check-time~ raft-read-timeout raft-write-timeout`,
 		switches: `memory-mlock~ initial-election-tick-advance socket-reuse-port socket-reuse-address experimental-set-member-localaddr
 			experimental-stop-grpc-service-on-defrag experimental-txn-mode-write-with-shared-buffer`,
 		keys: `socket-options.reuse-port socket-options.reuse-address grpc-additional-server-options
 			feature-gates.FastLeaseKeepAlive feature-gates.PriorityRequest feature-gates.SetMemberLocalAddr
 			feature-gates.StopGRPCServiceOnDefrag feature-gates.TxnModeWriteWithSharedBuffer`,
+	},
+	{
+		reason:   "a member joins any cluster whose version it serves; lower that first with `rungctl downgrade`",
+		switches: "next-cluster-version-compatible",
+	},
+	{
+		reason: "etcd ignores it too; use trusted-ca-file",
+		keys:   "ca-file peer-ca-file client-transport-security.ca-file peer-transport-security.ca-file",
+	},
+	{
+		reason: "etcd ignores it too; in this section the key is client-cert-auth",
+		keys:   "peer-transport-security.peer-client-cert-auth",
+	},
+	{
+		reason: "the messages of discovery are small",
+		keys:   "discovery-config.client.max-request-bytes discovery-config.client.max-recv-bytes",
 	},
 	{
 		reason: "name each feature gate that you want",
@@ -80,16 +75,6 @@ var foreignFlags = []foreign{
 		valued: "client-cert-file client-key-file",
 		keys: `client-transport-security.client-cert-file client-transport-security.client-key-file
 			client-transport-security.skip-client-san-verification`,
-	},
-	{
-		reason:   "Rung appends to its log files; rotate them with logrotate's copytruncate",
-		valued:   "log-rotation-config-json",
-		switches: "enable-log-rotation",
-	},
-	{
-		reason:   "Rung exports no traces",
-		valued:   "distributed-tracing-address~ distributed-tracing-service-name~ distributed-tracing-instance-id~ distributed-tracing-sampling-rate~",
-		switches: "enable-distributed-tracing~",
 	},
 }
 

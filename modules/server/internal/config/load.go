@@ -34,10 +34,10 @@ type Invocation struct {
 
 // An assignment is a setting's value as one source gave it.
 type assignment struct {
-	setting *setting
-	text    string
-	origin  string // such as "--name", "ETCD_NAME" or "rung.yaml:3: name"
-	isFlag  bool
+	setting        *setting
+	text           string
+	origin         string // such as "--name", "ETCD_NAME" or "rung.yaml:3: name"
+	isFlag, inFile bool
 }
 
 type loader struct {
@@ -45,8 +45,10 @@ type loader struct {
 	has       func(version.Feature) bool
 	settings  []setting
 	spellings map[string]*setting
-	warnings  []string
-	failures  []error
+	// outsideDataDir is a --data-dir beside a file that has none.
+	outsideDataDir assignment
+	warnings       []string
+	failures       []error
 }
 
 // gates is the row of --feature-gates, whose value is a list of assignments.
@@ -143,6 +145,8 @@ func (l *loader) replaceWithFile(given []assignment, path string) []assignment {
 		case a.setting.own:
 			fromFile = slices.DeleteFunc(fromFile, func(b assignment) bool { return b.setting == a.setting })
 			fromFile = append(fromFile, a)
+		case a.setting.name == "data-dir" && !inFile:
+			l.outsideDataDir = a
 		case a.setting.protective && !inFile && a.text != "" && a.text != a.setting.initial:
 			l.fail("%s would be ignored, because %s replaces flags and variables; move the setting into the file, or remove it", a.origin, path)
 		default:
@@ -230,7 +234,12 @@ func (l *loader) apply(a assignment) {
 	case strings.ContainsAny(a.text, "“”‘’«»„"):
 		l.fail("%s: the value has typographic quotes; use plain ones, or none", a.origin)
 	default:
-		if err := s.value.set(a.text); err != nil {
+		switch err := s.value.set(a.text); {
+		case isAdjustment(err):
+			l.warn("%s: %v", a.origin, err)
+		case errors.Is(err, errNoUnit) && a.inFile: // where etcd takes it
+			l.warn("%s is ignored: %v", a.origin, err)
+		case err != nil:
 			l.fail("%s: %w", a.origin, err)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/base/logging"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
+	"github.com/rungkv/rung/modules/server/internal/base/tracing"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
@@ -46,7 +47,8 @@ type draft struct {
 	compactionMode, compactionRetention string
 	leaseCheckpoints, compactHashCheck  bool
 	metrics, logger, logFormat          string
-	debug                               bool
+	debug, rotateLogs                   bool
+	logRotation                         logging.Rotation
 	certValidityYears                   int
 	checkConfig, version                bool
 }
@@ -65,12 +67,15 @@ func (d *draft) table() []section {
 	return []section{
 		{"Member", d.memberSettings()},
 		{"Cluster", d.clusterSettings()},
+		{"Discovery", d.discoverySettings()},
 		{"Limits", d.limitSettings()},
 		{"Maintenance", d.maintenanceSettings()},
 		{"Client TLS", d.clientTLSSettings()},
 		{"Peer TLS", d.peerTLSSettings()},
 		{"Security", d.securitySettings()},
+		{"Moving", d.followSettings()},
 		{"Logs and metrics", d.logSettings()},
+		{"Tracing", d.tracingSettings()},
 		{"Command", d.commandSettings()},
 	}
 }
@@ -79,6 +84,7 @@ func (d *draft) memberSettings() []setting {
 	return []setting{
 		{name: "name", value: text(&d.Name), initial: "default", help: "The member's name."},
 		{name: "data-dir", value: text(&d.DataDir), help: "The data directory. Default: NAME.rung."},
+		{name: "wal-dir", value: text(&d.WALDir), help: "A directory on another disk, to which the Raft log moves at the next start."},
 		{name: "backend", own: true, value: text(&d.Backend), help: "The storage engine, bbolt or pebble. Default: what the data directory remembers, else pebble."},
 		{name: "consensus", own: true, value: text(&d.Consensus), help: "The Raft library, etcdraft or hashiraft. Default: what the data directory remembers, else etcdraft."},
 		{name: "listen-client-urls", value: urls(&d.ListenClientURLs), initial: "http://localhost:2379", help: "Where to serve gRPC and HTTP to clients."},
@@ -94,13 +100,15 @@ func (d *draft) clusterSettings() []setting {
 	return []setting{
 		{name: "initial-cluster", value: members(&d.InitialCluster), help: "The members at first start, as NAME=URL pairs. Default: this member alone."},
 		{name: "initial-cluster-state", value: choice(&d.InitialClusterState, NewCluster, ExistingCluster), initial: "new", help: "Whether an empty member founds a cluster or joins one."},
-		{name: "initial-cluster-token", value: text(&d.InitialClusterToken), initial: "etcd-cluster", help: "Tells apart clusters that are founded with the same members."},
+		{name: "initial-cluster-token", value: text(&d.InitialClusterToken), initial: DefaultClusterToken, help: "Tells apart clusters that are founded with the same members."},
+		{name: "force-new-cluster", value: boolean(&d.ForceNewCluster), initial: "false", help: "Make a new cluster of this member alone, with all its data. Ignored if the previous start had it too."},
 		{name: "version-skew", own: true, value: choice(&d.VersionSkew, SkewWindow, SkewNone), initial: "window", help: "Work with any release whose range overlaps, or only with an equal one."},
 		{name: "strict-reconfig-check", value: boolean(&d.StrictReconfigCheck), initial: "true", help: "Refuse a change of members that would lose the quorum."},
-		{name: "max-learners", aliases: also(experimental + "max-learners"), value: number(&d.MaxLearners, 0, 1000), initial: "1", help: "The most learners that the cluster may have."},
+		{name: "strict-reconfig-interval", own: true, value: duration(&d.StrictReconfigInterval), initial: "0s", help: "How long a member must have been connected to count in that check. etcd has 5s."},
+		{name: "max-learners", aliases: also(experimental + "max-learners"), value: capped(number, &d.MaxLearners, 1000), initial: "1", help: "The most learners that the cluster may have."},
 		{name: "heartbeat-interval", value: counted(&d.HeartbeatInterval, time.Millisecond, "milliseconds"), initial: "100", help: "The time between the leader's heartbeats."},
 		{name: "election-timeout", value: counted(&d.ElectionTimeout, time.Millisecond, "milliseconds"), initial: "1000", help: "The silence after which a follower stands for election."},
-		{name: "snapshot-count", value: orDefault(number(&d.SnapshotCount, 0, math.MaxInt64)), initial: "10000", help: "Log entries between cuts of the log."},
+		{name: "snapshot-count", value: orDefault(capped(number, &d.SnapshotCount, math.MaxInt64)), initial: "10000", help: "Log entries between cuts of the log."},
 		{name: "snapshot-catchup-entries", aliases: also(experimental+"snapshot-catchup-entries", experimental+"snapshot-catch-up-entries"), value: orDefault(number(&d.SnapshotCatchUpEntries, 0, math.MaxInt64)), initial: "5000", help: "Log entries kept at a cut, for slow followers."},
 	}
 }
@@ -108,8 +116,8 @@ func (d *draft) clusterSettings() []setting {
 func (d *draft) limitSettings() []setting {
 	return []setting{
 		{name: "quota-backend-bytes", value: orDefault(size(&d.QuotaBytes, math.MinInt64, math.MaxInt64)), initial: "2GiB", help: "The size at which the NOSPACE alarm stops writes. Negative: no quota."},
-		{name: "max-request-bytes", value: orDefault(size(&d.MaxRequestBytes, 0, 1<<30)), initial: "1572864", help: "The largest request. No write may exceed 64 MiB."},
-		{name: "max-txn-ops", value: orDefault(number(&d.MaxTxnOps, 0, math.MaxInt32)), initial: "128", help: "The most operations in a transaction."},
+		{name: "max-request-bytes", value: orDefault(capped(size, &d.MaxRequestBytes, 1<<30)), initial: "1572864", help: "The largest request. No write may exceed 64 MiB."},
+		{name: "max-txn-ops", value: orDefault(capped(number, &d.MaxTxnOps, math.MaxInt32)), initial: "128", help: "The most operations in a transaction."},
 		{name: "max-concurrent-streams", value: orDefault(number(&d.MaxConcurrentStreams, 0, math.MaxUint32)), initial: "4294967295", help: "The most calls in flight on one connection."},
 		{name: "grpc-keepalive-min-time", value: duration(&d.Keepalive.MinTime), initial: "5s", help: "The shortest time allowed between a client's pings."},
 		{name: "grpc-keepalive-interval", value: duration(&d.Keepalive.Interval), initial: "2h", help: "The silence after which the server pings a client. 0: never."},
@@ -154,7 +162,7 @@ func (d *draft) peerTLSSettings() []setting {
 		{name: "peer-client-cert-file", aliases: also(peerSection + "client-cert-file"), value: text(&s.ClientCertFile), help: "A different certificate for calling peers."},
 		{name: "peer-client-key-file", aliases: also(peerSection + "client-key-file"), value: text(&s.ClientKeyFile), help: "Its key."},
 		{name: "peer-trusted-ca-file", aliases: also(peerSection + "trusted-ca-file"), value: text(&s.TrustedCAFile), help: "The authorities of peers' certificates."},
-		{name: "peer-client-cert-auth", aliases: also(peerSection + "client-cert-auth"), value: boolean(&s.ClientCertAuth), initial: "false", help: "Demand a verified certificate. Implied by a peer certificate."},
+		{name: "peer-client-cert-auth", aliases: also(peerSection + "client-cert-auth"), value: boolean(&s.ClientCertAuth), initial: "false", help: "Demand a verified certificate. Implied by a CA file."},
 		{name: "peer-crl-file", aliases: also(peerSection + "crl-file"), value: text(&s.CRLFile), help: "Revoked peer certificates."},
 		{name: "peer-cert-allowed-cn", aliases: also(peerSection + "allowed-cn"), value: list(&s.AllowedCNs), help: "Admit only certificates with one of these common names."},
 		{name: "peer-cert-allowed-hostname", aliases: also(peerSection + "allowed-hostname"), value: list(&s.AllowedHostnames), help: "Admit only certificates valid for one of these hosts."},
@@ -169,12 +177,13 @@ func (d *draft) securitySettings() []setting {
 		{name: "cipher-suites", value: listOf(&s.CipherSuites, tlsconfig.ParseCipherSuite), help: "The cipher suites for TLS 1.2. Default: Go's."},
 		{name: "tls-min-version", value: parsed(&s.MinVersion, "version", tlsconfig.ParseVersion), initial: "TLS1.2", help: "The oldest TLS version, TLS1.2 or TLS1.3."},
 		{name: "tls-max-version", value: parsed(&s.MaxVersion, "version", tlsconfig.ParseVersion), help: "The newest TLS version."},
-		{name: "self-signed-cert-validity", value: number(&d.certValidityYears, 1, 200), initial: "1", help: "The years for which a generated certificate is valid."},
+		{name: "self-signed-cert-validity", value: orDefault(capped(number, &d.certValidityYears, 200)), initial: "1", help: "The years for which a generated certificate is valid."},
 		{name: "cors", value: list(&d.CORS), initial: "*", help: "The origins whose pages may read HTTP answers."},
 		{name: "host-whitelist", value: list(&d.HostWhitelist), initial: "*", help: "The host names accepted in HTTP requests without TLS."},
 		{name: "auth-token", value: tokenSpec(&d.AuthToken), initial: "simple", help: "The kind of token: simple, or jwt with etcd's options."},
 		{name: "auth-token-ttl", value: orDefault(counted(&d.AuthTokenTTL, time.Second, "seconds")), initial: "300", help: "The life of a simple token."},
-		{name: "bcrypt-cost", value: number(&d.BcryptCost, 4, 31), initial: "10", help: "The cost of hashing a password."},
+		{name: "bcrypt-cost", value: bcryptCost(&d.BcryptCost), initial: "10", help: "The cost of hashing a password, 4 to 31."},
+		{name: "member-list-auth", own: true, value: boolean(&d.MemberListAuth), initial: "false", help: "With authentication on, list the members only for a user, as etcd does."},
 	})
 }
 
@@ -187,10 +196,29 @@ func (d *draft) logSettings() []setting {
 		{name: "logger", value: choice(&d.logger, "zap", "capnslog"), initial: "zap", help: "The style of the log. Only release 3.4 has capnslog."},
 		{name: "log-output", needs: release.LogOutputFlag, replacement: "--log-outputs", value: list(&d.Log.Outputs), help: "Release 3.4 only: the same as --log-outputs."},
 		{name: "log-package-levels", needs: release.LogPackageLevelsFlag, replacement: "--log-level", value: packageLevels(&d.Log.PackageLevels), help: "Release 3.4 only: levels by package, such as mvcc=DEBUG."},
+		{name: "enable-log-rotation", value: boolean(&d.rotateLogs), initial: "false", help: "Rename a log file when it is full, and begin another."},
+		{name: "log-rotation-config-json", value: parsed(&d.logRotation, "JSON", logging.ParseRotation), initial: `{"maxsize":100}`, help: "maxsize in MiB, maxage in days, maxbackups, localtime and compress."},
+		{name: "warning-apply-duration", aliases: also(experimental + "warning-apply-duration"), value: orDefault(duration(&d.Warnings.Apply)), initial: "100ms", help: "Log a command that takes longer to apply."},
+		{name: "warning-unary-request-duration", aliases: also(experimental + "warning-unary-request-duration"), value: orDefault(duration(&d.Warnings.UnaryRequest)), initial: "300ms", help: "Log a call that takes longer to answer."},
 		{name: "listen-metrics-urls", value: urls(&d.ListenMetricsURLs), help: "Further URLs that serve only metrics and probes."},
 		{name: "metrics", value: choice(&d.metrics, "basic", "extensive"), initial: "basic", help: "extensive adds a latency histogram for each RPC."},
 		{name: "enable-pprof", value: boolean(&d.EnablePprof), initial: "false", help: "Serve Go's profiles under /debug/pprof/ on the client URLs."},
 	}
+}
+
+func (d *draft) tracingSettings() []setting {
+	t := &d.Tracing
+	settings := []setting{
+		{name: "enable-distributed-tracing", value: boolean(&t.Enabled), initial: "false", help: "Send spans of gRPC calls to an OpenTelemetry collector."},
+		{name: "distributed-tracing-address", value: text(&t.Address), initial: "localhost:4317", help: "The collector, which takes OTLP over gRPC without TLS."},
+		{name: "distributed-tracing-service-name", value: text(&t.ServiceName), initial: "etcd", help: "The service's name in spans."},
+		{name: "distributed-tracing-instance-id", value: text(&t.InstanceID), help: "This member's name in spans."},
+		{name: "distributed-tracing-sampling-rate", value: number(&t.SamplingRate, 0, tracing.AllCalls), initial: "0", help: "Calls traced in a million, besides those whose caller is tracing."},
+	}
+	for i := range settings {
+		settings[i].aliases = also(experimental + settings[i].name)
+	}
+	return settings
 }
 
 func (d *draft) commandSettings() []setting {

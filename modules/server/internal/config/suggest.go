@@ -21,21 +21,29 @@ var dropSeparators = strings.NewReplacer("-", "", "_", "", " ", "")
 
 func fold(name string) string { return dropSeparators.Replace(strings.ToLower(name)) }
 
-// suggest returns " (did you mean X?)" for the closest name, if one is close.
-func suggest(typed string, names []string, prefix string) string {
-	const longestName = 80
+const longestName = 80
+
+// nearest returns the name of which typed is most likely a misspelling, if any.
+func nearest(typed string, names []string) (best string) {
 	if len(typed) > longestName {
 		return ""
 	}
 	typed = fold(typed)
-	best, bestDistance := "", min(2+len(typed)/6, (len(typed)+2)/2)+1
+	bestDistance := min(2+len(typed)/6, (len(typed)+2)/2) + 1
 	for _, name := range names {
 		if distance := editDistance(typed, fold(name)); distance < bestDistance {
 			best, bestDistance = name, distance
 		}
 	}
+	return best
+}
+
+// suggest returns " (did you mean X?)" for the closest name, if one is close.
+func suggest(typed string, names []string, prefix string) string {
+	best := nearest(typed, names)
 	if best == "" { // perhaps a word was left out
 		const shortestPart = 6
+		typed = fold(typed)
 		i := slices.IndexFunc(names, func(name string) bool { return strings.Contains(fold(name), typed) })
 		if i < 0 || len(typed) < shortestPart {
 			return ""

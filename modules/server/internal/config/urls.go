@@ -13,7 +13,36 @@ import (
 func urls(field *URLs) value {
 	v := listOf(field, parseURL)
 	v.kind = "URLs"
+	set := v.set
+	v.set = func(text string) error {
+		err := set(text)
+		*field = field.distinct()
+		return err
+	}
 	return v
+}
+
+// distinct leaves out repeats, as a template makes them when two addresses are one.
+func (urls URLs) distinct() (kept URLs) {
+	seen := map[url.URL]bool{}
+	for _, u := range urls {
+		if !seen[u] || isAnyPort(u) {
+			kept = append(kept, u)
+		}
+		seen[u] = true
+	}
+	return kept
+}
+
+// onLocalhost returns the URLs with localhost in place of each wildcard.
+func (urls URLs) onLocalhost() URLs {
+	local := slices.Clone(urls)
+	for i, u := range local {
+		if isWildcard(u) {
+			local[i].Host = net.JoinHostPort("localhost", u.Port())
+		}
+	}
+	return local.distinct()
 }
 
 func parseURL(text string) (url.URL, error) {
@@ -51,7 +80,7 @@ func parseMembers(text string) ([]Member, error) {
 	for i, pair := range splitList(text) {
 		name, address, _ := strings.Cut(pair, "=")
 		name, address = strings.TrimSpace(name), strings.TrimSpace(address)
-		if name == "" || address == "" {
+		if address == "" {
 			return nil, fmt.Errorf("entry %d is not NAME=URL, as in a=http://10.0.0.1:2380", i+1)
 		}
 		u, err := parseURL(address)
@@ -63,7 +92,7 @@ func parseMembers(text string) ([]Member, error) {
 		}
 		owners[u] = name
 		at := indexOfMember(cluster, name)
-		if at < 0 {
+		if at < 0 || name == "" {
 			at, cluster = len(cluster), append(cluster, Member{Name: name})
 		}
 		cluster[at].PeerURLs = append(cluster[at].PeerURLs, u)
@@ -76,6 +105,8 @@ func indexOfMember(cluster []Member, name string) int {
 }
 
 func isSocket(u url.URL) bool { return u.Scheme == "unix" || u.Scheme == "unixs" }
+
+func isAnyPort(u url.URL) bool { return !isSocket(u) && u.Port() == "0" }
 
 func isSecure(u url.URL) bool { return u.Scheme == "https" || u.Scheme == "unixs" }
 

@@ -30,19 +30,25 @@ func (l *loader) validate() {
 	}
 	l.validateListeners()
 	l.validateTLS()
+	l.validateFollow()
 }
 
 func (l *loader) validateListeners() {
 	if len(l.ListenClientURLs) == 0 || len(l.ListenPeerURLs) == 0 {
 		l.fail("--listen-client-urls and --listen-peer-urls each need at least one URL")
 	}
-	taken := map[string]bool{}
-	for _, u := range slices.Concat(l.ListenClientURLs, l.ListenClientHTTPURLs, l.ListenMetricsURLs, l.ListenPeerURLs) {
-		address := u.Host + u.Path
-		if taken[address] && (isSocket(u) || u.Port() != "0") {
-			l.fail("%s appears twice among the --listen-*-urls; give each its own port", address)
+	// Only a port for clients can tell TLS from plain connections.
+	lists := []URLs{l.ListenClientURLs, l.ListenClientHTTPURLs, l.ListenMetricsURLs}
+	lists = slices.AppendSeq(lists, slices.Chunk(l.ListenPeerURLs, 1))
+	takenBy := map[string]int{}
+	for i, list := range lists {
+		for _, u := range list {
+			address := u.Host + u.Path
+			if other, taken := takenBy[address]; taken && other != i && !isAnyPort(u) {
+				l.fail("%s appears twice among the --listen-*-urls; give each its own port", address)
+			}
+			takenBy[address] = i
 		}
-		taken[address] = true
 	}
 }
 
@@ -58,24 +64,16 @@ func (l *loader) validateTLS() {
 	l.validateSide(client, "", slices.Concat(clientURLs, l.ListenMetricsURLs))
 	l.validateSide(peer, "peer-", l.ListenPeerURLs)
 
-	if plain, found := clientURLs.find(isPlain); found {
-		_, anySecure := clientURLs.find(isSecure)
-		if demandsCertificate(client) && !anySecure {
-			l.fail("client certificates are demanded, but %s would admit anyone; change it to https, or remove the client TLS settings", plain)
-		} else if client.Enabled() {
-			l.warn("%s serves clients without TLS or certificates", plain)
-		}
+	if plain, found := clientURLs.find(isPlain); found && (client.Enabled() || demandsCertificate(client)) {
+		l.warn("%s admits any client, without TLS or a certificate", plain)
 	}
-	if plain, found := l.ListenPeerURLs.find(isPlain); found {
-		_, anySecure := l.ListenPeerURLs.find(isSecure)
-		if anySecure || peer.CertFile != "" || demandsCertificate(peer) {
-			l.fail("peer TLS is set up, but %s would admit anyone as a peer; change it to https, or remove the peer TLS settings", plain)
-		} else if peer.AutoTLS {
-			l.warn("--peer-auto-tls has no effect on %s", plain)
-			l.PeerTLS.AutoTLS = false
-		}
-	} else if peer.AutoTLS && peer.CertFile == "" {
+	switch plain, found := l.ListenPeerURLs.find(isPlain); {
+	case found && (peer.Enabled() || demandsCertificate(peer)):
+		l.warn("%s admits anyone as a peer, without TLS or a certificate; remove it once every member has an https peer URL", plain)
+	case peer.AutoTLS && peer.CertFile == "":
 		l.warn("--peer-auto-tls encrypts peer traffic, but authenticates nobody")
+	case peer.CertFile != "" && !demandsCertificate(peer):
+		l.warn("without --peer-trusted-ca-file, anyone with a certificate that the system trusts is admitted as a peer")
 	}
 }
 
@@ -94,14 +92,27 @@ func (l *loader) validateSide(s tlsconfig.Settings, prefix string, listen URLs) 
 	if secure, found := listen.find(isSecure); found && !s.Enabled() {
 		l.fail("%s needs a certificate; set --%scert-file and --%[2]skey-file, or --%[2]sauto-tls", secure, prefix)
 	}
-	if demandsCertificate(s) && s.TrustedCAFile == "" {
-		l.fail("checking certificates needs --%strusted-ca-file; to trust the system's authorities, name their bundle", prefix)
+	_, secure := listen.find(isSecure)
+	switch {
+	case !secure || s.TrustedCAFile != "":
+	case s.ClientCertAuth:
+		l.warn("without --%strusted-ca-file, a certificate from any authority that the system trusts is admitted", prefix)
+	case len(s.AllowedCNs)+len(s.AllowedHostnames) > 0:
+		l.fail("allowed names need --%strusted-ca-file; without it etcd asks for no certificate, and admits anyone", prefix)
+	case s.CRLFile != "" && prefix == "":
+		l.warn("--client-crl-file has no effect, because clients are not asked for certificates; set --trusted-ca-file")
 	}
 }
 
 // CheckBootstrap checks the --initial-* settings. Call it only for an empty data
 // directory: later starts ignore them, and they may have gone stale.
 func (c *Config) CheckBootstrap() error {
+	if c.Discovery.V2 != "" {
+		return errors.New("--discovery uses the v2 API, which Rung lacks; use --discovery-token and --discovery-endpoints, or --initial-cluster")
+	}
+	if c.Discovery.Enabled() {
+		return nil
+	}
 	i := indexOfMember(c.InitialCluster, c.Name)
 	if i < 0 {
 		names := make([]string, len(c.InitialCluster))

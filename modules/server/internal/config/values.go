@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/crypto/bcrypt"
+
 	"github.com/rungkv/rung/modules/server/internal/base/logging"
 )
 
@@ -28,12 +30,20 @@ type value struct {
 func parsed[T any](field *T, kind string, parse func(string) (T, error)) value {
 	return value{kind: kind, set: func(text string) error {
 		result, err := parse(text)
-		if err == nil {
+		if err == nil || isAdjustment(err) {
 			*field = result
 		}
 		return err
 	}}
 }
+
+// An adjustment is the error of a value that etcd takes, and in whose place Rung has
+// taken another. It is only a warning.
+type adjustment string
+
+func (a adjustment) Error() string { return string(a) }
+
+func isAdjustment(err error) bool { return errors.As(err, new(adjustment)) }
 
 func orDefault(v value) value {
 	v.zeroIsDefault = true
@@ -109,6 +119,31 @@ func number[N integer](field *N, low, high int64) value {
 	return bounded(field, "number", parseInteger, low, high)
 }
 
+// capped reads a count that etcd does not limit, and lowers it to the most that Rung has a use for.
+func capped[N integer](read func(*N, int64, int64) value, field *N, most int64) value {
+	v := read(field, 0, math.MaxInt64)
+	set := v.set
+	v.set = func(text string) error {
+		err := set(text)
+		if _, unsigned := strconv.ParseUint(text, 10, 64); err != nil && unsigned != nil || err == nil && *field <= N(most) {
+			return err
+		}
+		*field = N(most)
+		return adjustment(fmt.Sprintf("%s is taken as %d, the most that Rung uses", text, most))
+	}
+	return v
+}
+
+func bcryptCost(field *int) value {
+	return parsed(field, "number", func(text string) (int, error) {
+		cost, err := parseInteger(text)
+		if err == nil && (cost < int64(bcrypt.MinCost) || cost > int64(bcrypt.MaxCost)) {
+			return bcrypt.DefaultCost, adjustment(fmt.Sprintf("%s is outside %d to %d, and is taken as %d", text, bcrypt.MinCost, bcrypt.MaxCost, bcrypt.DefaultCost))
+		}
+		return int(cost), err
+	})
+}
+
 func size[N integer](field *N, low, high int64) value {
 	return bounded(field, "bytes", parseSize, low, high)
 }
@@ -127,10 +162,13 @@ func parseSize(text string) (int64, error) {
 	return n, nil
 }
 
+var errNoUnit = errors.New("which is too short; write the time with its unit, like 5s")
+
 // parseTime reads a time with units, or a bare number of unit.
 func parseTime(text string, unit time.Duration) (time.Duration, error) {
 	length, err := time.ParseDuration(text)
-	if n, notBare := parseInteger(text); notBare == nil {
+	n, notBare := parseInteger(text)
+	if notBare == nil {
 		if n > math.MaxInt64/int64(unit) {
 			return 0, fmt.Errorf("%s is too long a time", text)
 		}
@@ -142,8 +180,8 @@ func parseTime(text string, unit time.Duration) (time.Duration, error) {
 	if length < 0 {
 		return 0, fmt.Errorf("%s is negative", text)
 	}
-	if length > 0 && length < time.Millisecond {
-		return 0, fmt.Errorf("%s means %s, which is too short; write the time with its unit, like 5s", text, length)
+	if notBare == nil && length > 0 && length < time.Millisecond {
+		return 0, fmt.Errorf("%s means %s, %w", text, length, errNoUnit)
 	}
 	return length, nil
 }

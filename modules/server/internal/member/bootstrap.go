@@ -8,20 +8,23 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/cluster/discovery"
 	"github.com/rungkv/rung/modules/server/internal/cluster/join"
+	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
-	"github.com/rungkv/rung/modules/server/internal/peerport"
-	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
-	"github.com/rungkv/rung/modules/server/internal/transact"
 )
 
 // bootstrap gives an empty data directory its first state.
 func bootstrap(ctx context.Context, env *environment, dir *datadir.Dir) error {
 	cfg := env.cfg
-	if err := cfg.CheckBootstrap(); err != nil {
+	if err := errors.Join(cfg.CheckBootstrap(), env.badFollow, dir.CheckWALDir(cfg.WALDir)); err != nil {
+		return err
+	}
+	if err := discover(ctx, env); err != nil {
 		return err
 	}
 	driver, err := env.engines.Backend(backend.Name(cfg.Backend))
@@ -29,20 +32,47 @@ func bootstrap(ctx context.Context, env *environment, dir *datadir.Dir) error {
 		return err
 	}
 	joiner := join.Joiner{
-		Client:    peerport.Dialer{TLS: env.peerTLS}.Client(),
+		Client:    peer.Dialer{TLS: env.peerTLS}.Client(),
 		Self:      cfg.AdvertisePeerURLs.Strings(),
-		Binary:    release.Catalogue().Range(),
+		Peers:     cfg.AdvertisePeerURLs.Strings(), // however --initial-cluster spells them
+		Binary:    env.release.Range(),
 		Consensus: consensus.Name(cfg.Consensus),
 		Strict:    cfg.VersionSkew == config.SkewNone,
 		Logger:    env.logger,
 	}
+	if cfg.InitialClusterToken != config.DefaultClusterToken {
+		joiner.Token = cfg.InitialClusterToken
+	}
 	for _, m := range cfg.InitialCluster {
-		joiner.Peers = append(joiner.Peers, m.PeerURLs.Strings()...)
+		if m.Name != cfg.Name {
+			joiner.Peers = append(joiner.Peers, m.PeerURLs.Strings()...)
+		}
 	}
 	if cfg.InitialClusterState == config.ExistingCluster {
 		return joinCluster(ctx, env, dir, driver, joiner)
 	}
 	return foundCluster(ctx, env, dir, driver, joiner)
+}
+
+// discover fills in the initial cluster, if the settings say where to find it.
+func discover(ctx context.Context, env *environment) (err error) {
+	cfg, d := env.cfg, env.cfg.Discovery
+	self := discovery.Member{Name: cfg.Name, PeerURLs: cfg.AdvertisePeerURLs}
+	var pairs []string
+	switch {
+	case d.Domain != "":
+		pairs, err = discovery.FromDNS(d.Domain, d.ServiceName, self)
+	case d.Token != "":
+		registry := discovery.Registry{Client: d.Client, Token: d.Token, Logger: env.logger}
+		pairs, err = registry.Meet(ctx, self, cfg.InitialClusterState == config.NewCluster)
+	default:
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	env.logger.Info("discovered the initial cluster", "members", pairs)
+	return cfg.SetDiscovered(pairs)
 }
 
 func foundCluster(ctx context.Context, env *environment, dir *datadir.Dir, driver backend.Driver, joiner join.Joiner) error {
@@ -63,6 +93,11 @@ func foundCluster(ctx context.Context, env *environment, dir *datadir.Dir, drive
 	if err := joiner.CheckFounder(ctx, cluster.ClusterID, self.ID); err != nil {
 		return err
 	}
+	if len(founders) == 1 {
+		if err := joiner.CheckLoneFounder(ctx, env.cfg.ListenPeerURLs, env.peerTLS, env.cfg.ElectionTimeout); err != nil {
+			return err
+		}
+	}
 
 	generation, err := dir.NewGeneration()
 	if err != nil {
@@ -72,7 +107,7 @@ func foundCluster(ctx context.Context, env *environment, dir *datadir.Dir, drive
 	if err != nil {
 		return err
 	}
-	err = transact.Write(state, func(b backend.Batch) error {
+	err = storage.Write(state, func(b backend.Batch) error {
 		if _, err := membership.Found(b, env.cfg.InitialClusterToken, founders); err != nil {
 			return err
 		}
@@ -93,7 +128,7 @@ func joinCluster(ctx context.Context, env *environment, dir *datadir.Dir, driver
 	}
 	var got *machine.Received
 	admission, err := joiner.Join(ctx, func(_ join.Admission, stream io.Reader) (err error) {
-		got, err = machine.Receive(stream, dir, driver, env.logger)
+		got, err = machine.Receive(stream, env.release, dir, driver, env.logger)
 		return err
 	})
 	if err != nil {
@@ -103,8 +138,12 @@ func joinCluster(ctx context.Context, env *environment, dir *datadir.Dir, driver
 		return err
 	}
 	env.logger.Info("installed snapshot", "index", uint64(got.Position.Index), "storage-version", got.Version.String())
-	return dir.Create(datadir.Stamp{
+	err = dir.Create(datadir.Stamp{
 		Storage: got.Version, Backend: driver.Name(), Consensus: admission.Consensus,
 		ClusterID: admission.ClusterID, MemberID: admission.MemberID, Mark: admission.Mark,
 	}, got.Generation)
+	if err != nil {
+		return err
+	}
+	return dir.SaveHistory(admission.History)
 }

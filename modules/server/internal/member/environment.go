@@ -7,29 +7,42 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc"
+
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/base/engines"
+	"github.com/rungkv/rung/modules/server/internal/base/listen"
 	"github.com/rungkv/rung/modules/server/internal/base/logging"
 	"github.com/rungkv/rung/modules/server/internal/base/metrics"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
+	"github.com/rungkv/rung/modules/server/internal/base/tracing"
 	"github.com/rungkv/rung/modules/server/internal/config"
+	"github.com/rungkv/rung/modules/server/internal/front/api"
+	"github.com/rungkv/rung/modules/server/internal/front/authservice"
 	"github.com/rungkv/rung/modules/server/internal/release"
-	"github.com/rungkv/rung/modules/server/internal/state/auth"
 )
 
-// environment is what every layer is built with: the settings, and the list of
+// environment is what every stage is built with: the settings, and the list of
 // what has been started.
 type environment struct {
 	cfg     *config.Config
-	engines Engines
+	release release.Binary
+	engines engines.Set
+	sockets listen.Inherited
 	log     *logging.Log
 	logger  *slog.Logger
 	metrics *metrics.Metrics
+	// tracing is what a gRPC server needs in order to trace its calls, if it is to.
+	tracing []grpc.ServerOption
 
-	clientTLS, peerTLS *tlsconfig.Source
-	tokens             auth.Tokens
+	clientTLS, peerTLS, followTLS *tlsconfig.Source
+	tokens                        authservice.Tokens
+	// badFollow is why the --follow files cannot be used, which after a move is no fault.
+	badFollow error
 
-	// fail makes the member stop. Only the first reason counts.
+	// fail ends alive, and makes the member stop. Only the first reason counts.
+	alive context.Context
 	fail  context.CancelCauseFunc
 	stops []func() error
 }
@@ -37,6 +50,13 @@ type environment struct {
 // requestTimeout outlasts an election, as in etcd.
 func (e *environment) requestTimeout() time.Duration {
 	return 5*time.Second + 2*e.cfg.ElectionTimeout
+}
+
+func (e *environment) transport() api.Transport {
+	return api.Transport{
+		MaxRequestBytes: e.cfg.MaxRequestBytes, MaxConcurrentStreams: e.cfg.MaxConcurrentStreams,
+		KeepaliveMinTime: e.cfg.Keepalive.MinTime, KeepaliveInterval: e.cfg.Keepalive.Interval, KeepaliveTimeout: e.cfg.Keepalive.Timeout,
+	}
 }
 
 // onStop registers the undoing of what was just started.
@@ -66,17 +86,39 @@ func (e *environment) stop() (err error) {
 	return err
 }
 
-func newEnvironment(cfg *config.Config, engines Engines, log *logging.Log) (*environment, error) {
-	env := &environment{cfg: cfg, engines: engines, log: log, logger: log.Logger()}
-	_, noBackend := engines.Backend(backend.Name(cfg.Backend))
-	_, noModule := engines.Module(consensus.Name(cfg.Consensus))
+func (e *environment) startTracing() error {
+	if !e.cfg.Tracing.Enabled {
+		return nil
+	}
+	tracer, err := tracing.Start(e.cfg.Tracing)
+	if err != nil {
+		return err
+	}
+	e.tracing = []grpc.ServerOption{tracer.ServerOption()}
+	e.onStop(func() error {
+		if err := tracer.Stop(); err != nil {
+			e.logger.Warn("could not send the last spans", "error", err)
+		}
+		return nil
+	})
+	return nil
+}
+
+func newEnvironment(cfg *config.Config, build Build, log *logging.Log) (*environment, error) {
+	env := &environment{cfg: cfg, release: build.Release, engines: build.Engines, sockets: build.Sockets, log: log, logger: log.Logger()}
+	_, noBackend := env.engines.Backend(backend.Name(cfg.Backend))
+	_, noModule := env.engines.Module(consensus.Name(cfg.Consensus))
 	var badTLS, badTokens error
 	env.clientTLS, env.peerTLS, badTLS = cfg.LoadTLS(env.logger)
-	env.tokens, badTokens = auth.ParseTokens(cfg.AuthToken, cfg.AuthTokenTTL)
+	env.followTLS, env.badFollow = cfg.Follow.Load(env.logger)
+	env.tokens, badTokens = authservice.ParseTokens(cfg.AuthToken, cfg.AuthTokenTTL)
 	env.metrics = metrics.New(metrics.Options{
-		ServerVersion:   release.Reported().String(),
+		ServerVersion:   env.release.Reported().String(),
 		Extensive:       cfg.ExtensiveMetrics,
-		DebuggingDBSize: release.Has(release.DebuggingDBSizeMetric),
+		SlowCall:        cfg.Warnings.UnaryRequest,
+		Logger:          env.logger,
+		DebuggingDBSize: env.release.Has(release.DebuggingDBSizeMetric),
 	})
-	return env, errors.Join(noBackend, noModule, badTLS, badTokens)
+	straySocket := env.sockets.Check(slices.Concat(cfg.ListenClientURLs, cfg.ListenClientHTTPURLs, cfg.ListenMetricsURLs))
+	return env, errors.Join(straySocket, noBackend, noModule, badTLS, badTokens)
 }

@@ -9,6 +9,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/base/limit"
 	"github.com/rungkv/rung/modules/server/internal/base/logging"
 	"github.com/rungkv/rung/modules/server/internal/base/metrics"
 	"github.com/rungkv/rung/modules/server/internal/front/clientport"
@@ -18,26 +20,34 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
+// maxMetricsConnections is apart from the limit of the client port, so that a member
+// whose clients have filled that can still be watched.
+const maxMetricsConnections = 256
+
 // front is what clients reach.
 type front struct {
 	phase     atomic.Int32
 	port      *clientport.Port
 	gateway   *gateway.Gateway
+	probes    *health.Metrics
 	newServer func() *grpc.Server
 	// endStreams ends the calls that would never finish by themselves.
 	endStreams context.CancelFunc
 }
 
 // startFront answers HTTP at once. gRPC clients wait for admit.
-func startFront(env *environment, r *replica, d *duties) (*front, error) {
-	f := new(front)
+func startFront(env *environment, r *replica, bg *background) (*front, error) {
+	f := &front{probes: health.NewMetrics(env.metrics.Registerer())}
 	draining, endStreams := context.WithCancel(context.Background())
-	f.endStreams, f.newServer = endStreams, grpcServers(draining, env, r, d)
+	f.endStreams, f.newServer = endStreams, grpcServers(draining, env, r, bg)
 	trackMetrics(env, r)
 
 	if len(env.cfg.ListenMetricsURLs) > 0 {
+		connections := limit.New("metrics_connections", maxMetricsConnections)
+		env.metrics.Registerer().MustRegister(connections)
 		port, err := clientport.Listen(clientport.Options{
-			HTTPURLs: env.cfg.ListenMetricsURLs, TLS: env.clientTLS, Handler: f.monitoringRoutes(env, r), Logger: env.logger,
+			HTTPURLs: env.cfg.ListenMetricsURLs, Sockets: env.sockets, TLS: env.clientTLS, Handler: f.monitoringRoutes(env, r, bg), Logger: env.logger,
+			Connections: connections,
 		})
 		if err != nil {
 			return nil, err
@@ -45,18 +55,21 @@ func startFront(env *environment, r *replica, d *duties) (*front, error) {
 		env.onStop(func() error { drain(port, 0); return nil })
 	}
 
-	routes, err := f.clientRoutes(env, r)
+	routes, err := f.clientRoutes(env, r, bg)
 	if err != nil {
 		return nil, err
 	}
+	connections := clientport.NewConnectionLimit()
+	env.metrics.Registerer().MustRegister(connections)
 	f.port, err = clientport.Listen(clientport.Options{
-		URLs: env.cfg.ListenClientURLs, HTTPURLs: env.cfg.ListenClientHTTPURLs, TLS: env.clientTLS, Logger: env.logger,
-		Handler: gateway.Access{Origins: env.cfg.CORS, Hosts: env.cfg.HostWhitelist}.Guard(routes),
+		URLs: env.cfg.ListenClientURLs, HTTPURLs: env.cfg.ListenClientHTTPURLs, Sockets: env.sockets, TLS: env.clientTLS, Logger: env.logger,
+		Handler:     gateway.Access{Origins: env.cfg.CORS, Hosts: env.cfg.HostWhitelist}.Guard(routes),
+		Connections: connections,
 	})
 	return f, err
 }
 
-func (f *front) monitoringRoutes(env *environment, r *replica) *http.ServeMux {
+func (f *front) monitoringRoutes(env *environment, r *replica, bg *background) *http.ServeMux {
 	routes := http.NewServeMux()
 	env.metrics.Register(routes)
 	health.Probes{
@@ -73,18 +86,46 @@ func (f *front) monitoringRoutes(env *environment, r *replica) *http.ServeMux {
 			_, err := r.state.Keys.Range(ctx, &pb.RangeRequest{Key: []byte{0}, KeysOnly: true})
 			return err
 		},
-		LinearizableRead: r.barrier.Wait,
+		LinearizableRead: quorumCheck(r, bg),
+		Metrics:          f.probes,
 	}.Register(routes)
 	return routes
 }
 
-func (f *front) clientRoutes(env *environment, r *replica) (_ *http.ServeMux, err error) {
-	routes := f.monitoringRoutes(env, r)
-	routes.Handle("/version", versionHandler(r))
+// quorumCheck is the probes' linearizable read. With --follow it has to be the one
+// that clients make, which may depend on the source.
+func quorumCheck(r *replica, bg *background) func(context.Context) error {
+	if bg.mover != nil {
+		return bg.path.barrier.Wait
+	}
+	quorum := &health.Quorum{
+		Confirm: r.barrier.Confirm, Applied: r.machine.WaitApplied, ApplyProgress: r.machine.RowsWritten,
+		Committed: func() consensus.Index { return r.node.Status().Commit },
+	}
+	return func(ctx context.Context) error {
+		heard := r.network.Heard()
+		if err := quorum.Check(ctx); err != nil || r.isLeader() {
+			return err
+		}
+		// A follower that can call the leader, but cannot be called, reads well only until
+		// the next write.
+		select {
+		case <-heard:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (f *front) clientRoutes(env *environment, r *replica, bg *background) (_ *http.ServeMux, err error) {
+	routes := f.monitoringRoutes(env, r, bg)
+	routes.Handle("/version", versionHandler(env, r))
+	metrics.RegisterVariables(routes)
 	if env.cfg.EnablePprof {
 		metrics.RegisterProfiles(routes)
 	}
-	if release.Has(release.LocalLogRoute) {
+	if env.release.Has(release.LocalLogRoute) {
 		routes.Handle(logging.LevelRoute, env.log.LevelHandler())
 	}
 	if !env.cfg.EnableGateway {
@@ -92,19 +133,20 @@ func (f *front) clientRoutes(env *environment, r *replica) (_ *http.ServeMux, er
 	}
 	f.gateway, err = gateway.New(gateway.Options{
 		MaxRequestBytes: env.cfg.MaxRequestBytes,
-		V3Beta:          release.Has(release.GatewayV3Beta),
+		V3Beta:          env.release.Has(release.GatewayV3Beta),
 		Routes:          []gateway.Routes{concurrency.RegisterGateway},
 	})
 	if err != nil {
 		return nil, err
 	}
 	f.gateway.Register(routes)
+	env.metrics.Registerer().MustRegister(f.gateway.Collectors()...)
 	env.onStop(f.gateway.Close)
 	return routes, nil
 }
 
 func (f *front) admit() {
-	f.port.Admit(f.newServer())
+	f.port.Admit(f.newServer)
 	if f.gateway != nil {
 		f.gateway.Admit(f.newServer())
 	}
@@ -127,10 +169,10 @@ func drain(port *clientport.Port, grace time.Duration) {
 	_ = port.Drain(ctx) // only says that the time ran out
 }
 
-func versionHandler(r *replica) http.Handler {
+func versionHandler(env *environment, r *replica) http.Handler {
 	return health.VersionHandler(func() health.Versions {
 		return health.Versions{
-			Server:  release.Reported().String(),
+			Server:  env.release.Reported().String(),
 			Cluster: r.state.Members.ClusterVersion().String(),
 			Storage: r.dir.StorageVersion().String(),
 		}

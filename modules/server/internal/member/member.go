@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/rungkv/rung/modules/server/internal/base/engines"
+	"github.com/rungkv/rung/modules/server/internal/base/listen"
 	"github.com/rungkv/rung/modules/server/internal/base/logging"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/config"
@@ -11,23 +13,30 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
+// Build is what a binary brings to a member: its release, its plug-ins, and the
+// sockets that its process was given.
+type Build struct {
+	Release release.Binary
+	Engines engines.Set
+	Sockets listen.Inherited
+}
+
 // Run is a member's whole life. It calls ready once clients are admitted. When
 // ctx ends it stops without failing a request, and returns nil.
-func Run(ctx context.Context, cfg *config.Config, engines Engines, log *logging.Log, ready func()) error {
-	env, err := newEnvironment(cfg, engines, log)
+func Run(ctx context.Context, cfg *config.Config, build Build, log *logging.Log, ready func()) error {
+	env, err := newEnvironment(cfg, build, log)
 	if err != nil {
 		return err
 	}
-	alive, fail := context.WithCancelCause(context.Background())
-	env.fail = fail
-	defer fail(nil)
+	env.alive, env.fail = context.WithCancelCause(context.Background())
+	defer env.fail(nil)
 	running, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(alive, cancel)()
+	defer context.AfterFunc(env.alive, cancel)()
 
-	err = serve(running, alive, env, ready)
+	err = serve(running, env, ready)
 	if running.Err() != nil {
-		err = context.Cause(alive)
+		err = context.Cause(env.alive)
 	}
 	if errors.Is(err, peer.ErrRemoved) {
 		env.logger.Warn("this member has been removed from the cluster, and stops; its data directory can be deleted")
@@ -37,9 +46,9 @@ func Run(ctx context.Context, cfg *config.Config, engines Engines, log *logging.
 }
 
 // Check does all of Run's checks that change nothing and need no other member.
-func Check(cfg *config.Config, engines Engines, log *logging.Log) error {
-	if _, err := newEnvironment(cfg, engines, log); err != nil {
-		return err
+func Check(cfg *config.Config, build Build, log *logging.Log) error {
+	if env, err := newEnvironment(cfg, build, log); err != nil || env.badFollow != nil {
+		return errors.Join(err, env.badFollow)
 	}
 	if _, err := datadir.ReadStamp(cfg.DataDir); !errors.Is(err, datadir.ErrNoData) {
 		return err
@@ -47,14 +56,17 @@ func Check(cfg *config.Config, engines Engines, log *logging.Log) error {
 	return cfg.CheckBootstrap()
 }
 
-// serve returns once running ends. The member has failed if alive has too.
-func serve(running, alive context.Context, env *environment, ready func()) error {
-	env.logger.Info("starting", "name", env.cfg.Name, "version", release.Reported().String(), "commit", release.Commit(), "data-dir", env.cfg.DataDir)
+// serve returns once running ends. The member has failed if env.alive has too.
+func serve(running context.Context, env *environment, ready func()) error {
+	env.logger.Info("starting", "name", env.cfg.Name, "version", env.release.Reported().String(), "commit", env.release.Commit(), "data-dir", env.cfg.DataDir)
+	if err := env.startTracing(); err != nil {
+		return err
+	}
 	r, err := startReplica(running, env)
 	if err != nil {
 		return err
 	}
-	d, err := startDuties(env, r)
+	d, err := startBackground(env, r)
 	if err != nil {
 		return err
 	}
@@ -64,6 +76,12 @@ func serve(running, alive context.Context, env *environment, ready func()) error
 	}
 
 	if err = catchUp(running, env, r, d); err == nil {
+		err = d.checkFollow(r)
+	}
+	if err == nil {
+		if r.state.Auth.View().Enabled() && !env.cfg.MemberListAuth {
+			env.logger.Warn("authentication is on, but anyone may list the members; set --member-list-auth unless a client lists them before it logs in")
+		}
 		f.admit()
 		env.logger.Info("ready to serve client requests", "member", r.stamp.MemberID.String(),
 			"backend", string(r.stamp.Backend), "consensus", string(r.stamp.Consensus), "urls", env.cfg.ListenClientURLs.Strings())
@@ -72,12 +90,12 @@ func serve(running, alive context.Context, env *environment, ready func()) error
 	}
 
 	env.logger.Info("stopping")
-	if failure := context.Cause(alive); err != nil || failure != nil && !errors.Is(failure, peer.ErrRemoved) {
+	if failure := context.Cause(env.alive); err != nil || failure != nil && !errors.Is(failure, peer.ErrRemoved) {
 		f.close(0)
 		return err
 	}
-	d.resign(env, r)
+	d.transferLeadership(env, r)
 	f.close(env.requestTimeout())
-	d.resign(env, r) // it may have been elected again meanwhile
+	d.transferLeadership(env, r) // it may have been elected again meanwhile
 	return nil
 }

@@ -9,22 +9,21 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/cluster/join"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/config"
-	"github.com/rungkv/rung/modules/server/internal/peerport"
-	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
-func (r *replica) connect(_ context.Context, env *environment) (err error) {
-	r.network, err = peer.New(peer.Config{
+func (r *replica) connect(_ context.Context, env *environment) error {
+	r.network = peer.New(peer.Config{
 		Self: peer.Hello{
 			Cluster:   r.stamp.ClusterID,
 			Member:    r.stamp.MemberID,
 			URLs:      env.cfg.AdvertisePeerURLs.Strings(),
 			Consensus: r.stamp.Consensus,
-			Range:     release.Catalogue().Range(),
+			Range:     env.release.Range(),
 			Strict:    env.cfg.VersionSkew == config.SkewNone,
 			Mark:      string(r.stamp.Mark),
 		},
-		Dial:        peerport.Dialer{TLS: env.peerTLS}.Dial,
+		History:     r.history,
+		Dial:        peer.Dialer{TLS: env.peerTLS}.Dial,
 		Removed:     r.departed,
 		OnRemoved:   func() { env.fail(peer.ErrRemoved) },
 		OnRoundTrip: func(to consensus.ID, took time.Duration) { env.metrics.ObservePeerRoundTrip(to.String(), took) },
@@ -32,9 +31,6 @@ func (r *replica) connect(_ context.Context, env *environment) (err error) {
 		Traffic:     func(with consensus.ID) (sent, received peer.Counter) { return env.metrics.PeerTraffic(with.String()) },
 		Logger:      env.logger,
 	})
-	if err != nil {
-		return err
-	}
 	env.onStop(func() error { r.network.Close(); return nil })
 	return nil
 }
@@ -44,14 +40,14 @@ func (r *replica) connect(_ context.Context, env *environment) (err error) {
 func servePeers(env *environment, r *replica) error {
 	routes := http.NewServeMux()
 	routes.Handle(peer.Route, r.network)
-	routes.Handle("/version", versionHandler(r))
+	routes.Handle("/version", versionHandler(env, r))
 	routes.Handle(join.Prefix, join.NewHandler(join.HandlerConfig{
-		Binary: release.Catalogue().Range(), Consensus: r.stamp.Consensus, Mark: r.stamp.Mark,
-		Strict:  env.cfg.VersionSkew == config.SkewNone,
+		Binary: env.release.Range(), Consensus: r.stamp.Consensus, Mark: r.stamp.Mark, History: r.history.Known,
+		Strict: env.cfg.VersionSkew == config.SkewNone, Token: env.cfg.InitialClusterToken,
 		Members: r.state.Members, Proposer: r.proposer, Status: r.node.Status,
 		Barrier: r.barrier.Wait, Snapshot: r.machine.Snapshot, Logger: env.logger,
 	}))
-	port, err := peerport.Listen(env.cfg.ListenPeerURLs, env.peerTLS)
+	port, err := peer.Listen(env.cfg.ListenPeerURLs, env.peerTLS)
 	if err != nil {
 		return err
 	}

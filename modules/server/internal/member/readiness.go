@@ -11,12 +11,12 @@ import (
 // catchUp waits until the member has applied what was committed before it
 // started, and has seen through a raise that its return allows. The wait is
 // bounded, so that a member without a quorum can still be inspected.
-func catchUp(ctx context.Context, env *environment, r *replica, d *duties) error {
+func catchUp(ctx context.Context, env *environment, r *replica, bg *background) error {
 	patience := time.NewTicker(env.requestTimeout())
 	defer patience.Stop()
 	for announced := false; !announced; {
 		select {
-		case <-d.agent.Announced():
+		case <-bg.agent.Announced():
 			announced = true
 		case <-patience.C:
 			if !r.hasLeader() {
@@ -30,7 +30,7 @@ func catchUp(ctx context.Context, env *environment, r *replica, d *duties) error
 	}
 	awaitVersion(ctx, env, r)
 	if env.cfg.CorruptionCheck.Initial {
-		return d.checker.CheckSelf(ctx)
+		return bg.checker.CheckSelf(ctx)
 	}
 	return nil
 }

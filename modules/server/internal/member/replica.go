@@ -4,13 +4,15 @@ import (
 	"context"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/cluster/history"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/cluster/proposer"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
 	"github.com/rungkv/rung/modules/server/internal/front/api"
+	"github.com/rungkv/rung/modules/server/internal/front/authservice"
+	"github.com/rungkv/rung/modules/server/internal/front/clientport"
 	"github.com/rungkv/rung/modules/server/internal/front/watch"
-	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 )
 
@@ -23,18 +25,19 @@ type replica struct {
 	watches *watch.Service
 	headers api.Headers
 	log     *raftlog.Log
+	history *history.Checker
 	network *peer.Network
 
 	node       consensus.Node
 	leadership proposer.Leadership
 	proposer   *proposer.Proposer
 	barrier    *proposer.Barrier
-	guard      *auth.Guard
+	guard      *authservice.Guard
 }
 
 func startReplica(ctx context.Context, env *environment) (*replica, error) {
 	r := new(replica)
-	for _, step := range []func(context.Context, *environment) error{r.openDir, r.openState, r.connect, r.prepareProposing, r.startWatches, r.startNode} {
+	for _, step := range []func(context.Context, *environment) error{r.openDir, r.openState, r.loadHistory, r.connect, r.prepareProposing, r.startWatches, r.startNode} {
 		if err := step(ctx, env); err != nil {
 			return nil, err
 		}
@@ -51,14 +54,17 @@ func (r *replica) prepareProposing(_ context.Context, env *environment) error {
 	r.proposer = proposer.New(proposer.Config{
 		Self: self, Boot: boot, Leadership: &r.leadership, Transport: r.network.Transport(peer.Proposals),
 		ClusterVersion: r.state.Members.ClusterVersion,
-		Resend:         env.cfg.ElectionTimeout, Timeout: env.requestTimeout(), OnGivenUp: env.metrics.ProposalFailed,
+		Inquire:        env.cfg.ElectionTimeout, Timeout: env.requestTimeout(),
+		CatchUp:       func(ctx context.Context) error { return r.barrier.Wait(ctx) },
+		ApplyProgress: r.machine.RowsWritten, OnGivenUp: env.metrics.ProposalFailed,
 	})
-	r.machine.Answer(machine.Local{Member: self, Boot: boot, Resolve: r.proposer.Resolve})
+	env.metrics.Registerer().MustRegister(r.proposer.Collectors()...)
+	r.machine.Answer(machine.Local{Member: self, Boot: boot, Resolve: r.proposer.Resolve, StateReplaced: r.proposer.StateReplaced})
 	r.barrier = proposer.NewBarrier(proposer.BarrierConfig{
 		Self: self, Leadership: &r.leadership, Transport: r.network.Transport(peer.Reads),
 		Applied: r.machine.WaitApplied, Attempt: env.cfg.ElectionTimeout, Timeout: env.requestTimeout(),
 	})
-	r.guard = auth.NewGuard(auth.GuardConfig{
+	r.guard = authservice.NewGuard(authservice.GuardConfig{
 		Store: r.state.Auth, Proposer: r.proposer, Barrier: r.barrier,
 		Tokens: env.tokens, ClientCertAuth: env.cfg.ClientTLS.ClientCertAuth, Logger: env.logger,
 	})
@@ -73,7 +79,8 @@ func (r *replica) startWatches(_ context.Context, env *environment) error {
 	}
 	r.watches = watch.New(watch.Config{
 		Store: r.state.Keys, Permit: r.guard.CheckWatch, Header: r.headers.At,
-		ProgressInterval: env.cfg.WatchProgressNotifyInterval, FragmentBytes: api.MaxMessageBytes(env.cfg),
+		ProgressInterval: env.cfg.WatchProgressNotifyInterval, FragmentBytes: env.transport().MaxMessageBytes(),
+		Disconnect: clientport.Disconnect,
 	})
 	env.onStop(func() error { r.watches.Close(); return nil })
 	return nil
@@ -98,7 +105,10 @@ func (r *replica) startNode(_ context.Context, env *environment) error {
 	if err != nil {
 		return err
 	}
-	env.onStop(r.node.Stop)
+	env.onStop(func() error {
+		r.machine.Interrupt()
+		return r.node.Stop()
+	})
 	env.run(func(ctx context.Context) { r.proposer.Run(ctx, r.node) })
 	env.run(func(ctx context.Context) { r.barrier.Run(ctx, r.node) })
 	env.run(r.guard.Run)

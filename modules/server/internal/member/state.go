@@ -3,33 +3,48 @@ package member
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
-	"github.com/rungkv/rung/modules/server/internal/failstop"
-	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 	"github.com/rungkv/rung/modules/server/internal/state/migration"
-	"github.com/rungkv/rung/modules/server/internal/transact"
 )
+
+// closeGrace is how long a stop waits for the last reader of the state.
+const closeGrace = 10 * time.Second
 
 func (r *replica) openDir(ctx context.Context, env *environment) (err error) {
 	r.dir, err = datadir.Open(env.cfg.DataDir, datadir.Wants{
-		Range:     release.Catalogue().Range(),
+		Range:     env.release.Range(),
 		Backend:   backend.Name(env.cfg.Backend),
 		Consensus: consensus.Name(env.cfg.Consensus),
+		WALDir:    env.cfg.WALDir,
 	})
 	if err != nil {
 		return err
 	}
 	env.onStop(r.dir.Close)
+	if err := forceOnce(ctx, env, r.dir); err != nil {
+		return err
+	}
 	if r.dir.Empty() {
 		if err := bootstrap(ctx, env, r.dir); err != nil {
 			return err
 		}
+	}
+	if moved, err := r.dir.MoveLog(env.cfg.WALDir); err != nil {
+		return err
+	} else if moved {
+		env.logger.Info("moved the Raft log", "wal-dir", env.cfg.WALDir)
+	}
+	if path, found := r.dir.EtcdData(); found {
+		env.logger.Warn("etcd has run on this data directory, and Rung does not have what it wrote. Move its files away and restart, "+
+			"so that etcd cannot serve them again; `rung snapshot status --skip-hash-check` on its snap/db shows what they hold", "path", path)
 	}
 	r.stamp = r.dir.Stamp()
 	return nil
@@ -48,15 +63,22 @@ func (r *replica) openState(_ context.Context, env *environment) error {
 	}
 	env.onStop(r.log.Close)
 
-	r.state = machine.NewParts(r.dir)
+	r.state = machine.NewParts(env.release, r.dir)
 	r.machine, err = machine.Open(machine.Config{
-		Dir: r.dir, Driver: failstop.Driver(driver, env.fail), Parts: r.state,
-		OnFailure: env.fail, OnCommit: env.metrics.ObserveBackendCommit, Logger: env.logger,
+		Release: env.release, Dir: r.dir, Driver: storage.FailStop(driver, env.fail), Parts: r.state,
+		OnFailure: env.fail, Observer: newApplyTimer(env), Logger: env.logger,
 	})
 	if err != nil {
 		return err
 	}
-	env.onStop(r.machine.Close)
+	env.onStop(func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
+		defer cancel()
+		return r.machine.Close(ctx)
+	})
+	if err := r.checkForceFinished(); err != nil {
+		return err
+	}
 	if r.departed(r.stamp.MemberID) {
 		return fmt.Errorf("%w; to bring it back, add it again with an empty data directory", peer.ErrRemoved)
 	}
@@ -68,7 +90,7 @@ func (r *replica) alignLog() error {
 	if _, err := r.dir.CheckLog(r.log, r.machine.Position()); err != nil {
 		return err
 	}
-	if err := transact.Read(r.machine, func(view backend.View) error { return migration.CheckFinished(view, r.dir) }); err != nil {
+	if err := storage.Read(r.machine, func(view backend.View) error { return migration.CheckFinished(view, r.dir) }); err != nil {
 		return err
 	}
 	return consensus.Align(r.log, r.machine.Position())

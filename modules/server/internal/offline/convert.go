@@ -11,14 +11,14 @@ import (
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
+	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 	"github.com/rungkv/rung/modules/server/internal/state/migration"
-	"github.com/rungkv/rung/modules/server/internal/transact"
 )
 
 // convert copies every row into a new generation on another engine, compares
 // the two, and switches. Until the switch the member is as it was.
 func convert(ctx context.Context, env Env, dir *datadir.Dir, name backend.Name, dryRun bool) error {
-	driver, err := env.driver(name)
+	driver, err := env.Engines.Backend(name)
 	if err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func copyTables(ctx context.Context, from backend.View, to backend.Backend, prog
 			failpoint.Reach("convert-batch")
 		})
 		if err == nil {
-			err = transact.Read(to, func(view backend.View) error { return compareTable(from, view, t.ID) })
+			err = storage.Read(to, func(view backend.View) error { return compareTable(from, view, t.ID) })
 		}
 		if err != nil {
 			return fmt.Errorf("copy table %s: %w", t.Name, err)
@@ -106,7 +106,7 @@ func copyTable(ctx context.Context, from backend.View, to backend.Backend, t bac
 	defer func() { err = errors.Join(err, rows.Close()) }()
 	for more := rows.Next(); more; {
 		var spent schema.Volume
-		err := transact.Write(to, func(b backend.Batch) error {
+		err := storage.Write(to, func(b backend.Batch) error {
 			for ; more && spent.Rows < batchLimit.Rows && spent.Bytes < batchLimit.Bytes; more = rows.Next() {
 				if err := b.Put(t, rows.Key(), rows.Value()); err != nil {
 					return err

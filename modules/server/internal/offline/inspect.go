@@ -46,6 +46,7 @@ type stateSummary struct {
 
 func defineInspect(flags *flag.FlagSet) action {
 	path := flags.String("data-dir", "", "The member's data directory, `DIR`.")
+	walDir := flags.String("wal-dir", "", walDirUsage)
 	as := defineFormat(flags, simpleFormat, jsonFormat)
 	return func(ctx context.Context, env Env, _ []string) error {
 		if *path == "" {
@@ -59,7 +60,7 @@ func defineInspect(flags *flag.FlagSet) action {
 			Storage: stamp.Storage, Backend: stamp.Backend, Consensus: stamp.Consensus, Mark: stamp.Mark,
 			ClusterID: fmt.Sprintf("%x", stamp.ClusterID), MemberID: stamp.MemberID.String(),
 		}
-		if err = found.lookInside(ctx, env, *path); err != nil {
+		if err = found.lookInside(ctx, env, *path, *walDir); err != nil {
 			err = fmt.Errorf("the report is incomplete: %w", err)
 		}
 		if *as == jsonFormat {
@@ -69,8 +70,8 @@ func defineInspect(flags *flag.FlagSet) action {
 	}
 }
 
-func (found *inspection) lookInside(ctx context.Context, env Env, path string) (err error) {
-	dir, err := datadir.OpenExisting(path)
+func (found *inspection) lookInside(ctx context.Context, env Env, path, walDir string) (err error) {
+	dir, err := openExisting(path, walDir)
 	if err != nil {
 		return err
 	}
@@ -89,7 +90,7 @@ func (found *inspection) lookInside(ctx context.Context, env Env, path string) (
 			Applied: s.applied.Index, Term: s.applied.Term,
 			Revision: store.Revision, CompactRevision: max(store.CompactRevision, 0), Keys: store.Keys, Size: s.backend.Size().Allocated,
 		}
-		log, err := scanLog(ctx, dir, s)
+		log, err := scanLog(ctx, env, dir, s, s.applied.Index)
 		if err == nil {
 			found.Log = &log
 		}
@@ -115,7 +116,7 @@ func (found inspection) print(w io.Writer) error {
 		add("Unfinished migration", "to %s; repeat `rung migrate`", found.MigratingTo)
 	}
 	if s := found.State; s != nil {
-		add("Name", "%s", s.Name)
+		add("Name", "%s", printable(s.Name))
 		add("Members", "%d", s.Members)
 		add("Revision", "%d (compacted at %d)", s.Revision, s.CompactRevision)
 		add("Keys", "%d", s.Keys)
@@ -123,7 +124,8 @@ func (found inspection) print(w io.Writer) error {
 		add("Applied index", "%d (term %d)", s.Applied, s.Term)
 	}
 	if l := found.Log; l != nil {
-		add("Log entries", "%d, ending at index %d", l.Last-l.Base, l.Last)
+		add("Log entries", "%d, ending at index %d (term %d)", l.Last-l.Base, l.Last, l.LastTerm)
+		add("Known to be committed", "through index %d", l.Committed)
 		add("Oldest release that reads the log", "%s", l.Needs)
 		add("Unapplied entries", "%d, readable from %s", l.Tail, l.TailNeeds)
 		if l.Transition != 0 {

@@ -12,6 +12,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/replay"
 )
 
 const scanBytes = 4 << 20
@@ -22,6 +23,10 @@ type logSummary struct {
 	// Base and Last bound the entries, as in [consensus.Bounds].
 	Base consensus.Index `json:"base_index"`
 	Last consensus.Index `json:"last_index"`
+	// LastTerm and Last rank members: the highest has every committed entry that any has.
+	LastTerm consensus.Term `json:"last_term"`
+	// Committed is the last entry that is known to be committed.
+	Committed consensus.Index `json:"committed_index"`
 	// Needs is the oldest release that can read every entry. It leaves out a
 	// command that reached the log just after a downgrade below its label: every
 	// release refuses that by the label alone, without decoding it.
@@ -36,24 +41,28 @@ type logSummary struct {
 	Transition consensus.Index `json:"unapplied_version_transition,omitempty"`
 }
 
-// scanLog reads a whole log, and changes nothing.
-func scanLog(ctx context.Context, dir *datadir.Dir, s stopped) (logSummary, error) {
+// scanLog reads a whole log, whose tail follows an index, and changes nothing.
+func scanLog(ctx context.Context, env Env, dir *datadir.Dir, s stopped, applied consensus.Index) (logSummary, error) {
 	base := release.All().Base()
 	sum := logSummary{Needs: base, TailNeeds: base}
-	err := withLog(dir, raftlog.Options{ReadOnly: true}, func(log consensus.Log) error {
-		bounds := log.Bounds()
+	err := env.withReplay(dir, raftlog.Options{ReadOnly: true}, func(log replay.Log) error {
+		bounds := log.Records.Bounds()
 		sum.Base, sum.Last = bounds.Base, bounds.Last
-		continues, err := dir.CheckLog(log, s.applied)
+		tail, err := log.Tail(ctx, s.applied)
 		if err != nil {
 			return err
 		}
+		sum.Committed = tail.Committed
+		if sum.LastTerm, err = log.Records.Term(bounds.Last); err != nil {
+			return err
+		}
 		for next := bounds.Base + 1; next <= bounds.Last && ctx.Err() == nil; {
-			records, err := log.Records(next, bounds.Last+1, scanBytes)
+			records, err := log.Records.Records(next, bounds.Last+1, scanBytes)
 			if err != nil {
 				return err
 			}
 			for _, r := range records {
-				if err := sum.add(r, continues && r.Index > s.applied.Index, s.cluster, dir.StorageVersion()); err != nil {
+				if err := sum.add(r, r.Index > applied && r.Index <= tail.Last, s, dir.StorageVersion()); err != nil {
 					return fmt.Errorf("log entry %d: %w", r.Index, err)
 				}
 			}
@@ -64,7 +73,7 @@ func scanLog(ctx context.Context, dir *datadir.Dir, s stopped) (logSummary, erro
 	return sum, err
 }
 
-func (sum *logSummary) add(r consensus.Record, unapplied bool, cluster *membership.State, storage version.Version) error {
+func (sum *logSummary) add(r consensus.Record, unapplied bool, s stopped, storage version.Version) error {
 	if unapplied {
 		sum.Tail++
 	}
@@ -92,14 +101,14 @@ func (sum *logSummary) add(r consensus.Record, unapplied bool, cluster *membersh
 			if sum.TailNeeds.Less(needs) {
 				sum.TailNeeds, sum.TailNeedsAt = needs, r.Index
 			}
-			if release.Version().Less(needs) {
+			if s.release.Version().Less(needs) {
 				continue
 			}
-			c, err := command.Open(e, release.Version())
+			c, err := command.Open(e, s.release.Version())
 			if err != nil {
 				return err
 			}
-			if sum.Transition == 0 && isTransition(c.GetCluster(), cluster) {
+			if sum.Transition == 0 && isTransition(c.GetCluster(), s.cluster) {
 				sum.Transition = r.Index
 			}
 		}
@@ -107,17 +116,8 @@ func (sum *logSummary) add(r consensus.Record, unapplied bool, cluster *membersh
 	return nil
 }
 
-// isTransition also counts the first announcement after an earlier offline
-// migration: a member that has applied it numbers the next migration otherwise
-// than one that has not.
+// isTransition leaves out a command from before an offline migration, which
+// every member refuses.
 func isTransition(c *recordpb.ClusterCommand, cluster *membership.State) bool {
-	if c.GetAnnounce() == nil || cluster.Generation == 0 || c.Generation != cluster.Generation {
-		return membership.IsVersionTransition(c)
-	}
-	for _, m := range cluster.Version.Members {
-		if !m.Range.IsZero() {
-			return false
-		}
-	}
-	return true
+	return c.GetGeneration() == cluster.Generation && membership.IsVersionTransition(c)
 }

@@ -11,19 +11,33 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
+	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 	"github.com/rungkv/rung/modules/server/internal/state/migration"
-	"github.com/rungkv/rung/modules/server/internal/transact"
+	"github.com/rungkv/rung/modules/server/internal/state/replay"
 )
 
 const lockRetry = 50 * time.Millisecond
 
+const walDirUsage = "The member's --wal-dir, `DIR`. Needed only if it is not where the member last had it."
+
+func openExisting(path, walDir string) (*datadir.Dir, error) {
+	dir, err := datadir.OpenExisting(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := dir.FindLog(walDir); err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
+	return dir, nil
+}
+
 // lockDir waits up to patience for a server that is still stopping.
-func lockDir(ctx context.Context, path string, patience time.Duration) (*datadir.Dir, error) {
+func lockDir(ctx context.Context, path, walDir string, patience time.Duration) (*datadir.Dir, error) {
 	for deadline := time.Now().Add(patience); ; {
-		dir, err := datadir.OpenExisting(path)
+		dir, err := openExisting(path, walDir)
 		if !errors.Is(err, datadir.ErrInUse) || !time.Now().Before(deadline) {
 			return dir, err
 		}
@@ -35,6 +49,7 @@ func lockDir(ctx context.Context, path string, patience time.Duration) (*datadir
 
 // stopped is a stopped member's state, open for reading.
 type stopped struct {
+	release release.Binary
 	backend backend.Backend
 	view    backend.View
 	applied consensus.Position
@@ -43,15 +58,15 @@ type stopped struct {
 
 // withState calls read with the state of a directory that this binary serves.
 func (env Env) withState(dir *datadir.Dir, read func(stopped) error) (err error) {
-	if err := dir.Check(datadir.Wants{Range: release.Catalogue().Range()}); err != nil {
+	if err := dir.Check(datadir.Wants{Range: env.Release.Range()}); err != nil {
 		return err
 	}
-	var s stopped
+	s := stopped{release: env.Release}
 	if s.backend, err = env.openLive(dir, backend.Options{ReadOnly: true}); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.backend.Close()) }()
-	return transact.Read(s.backend, func(view backend.View) (err error) {
+	return storage.Read(s.backend, func(view backend.View) (err error) {
 		s.view = view
 		if s.applied, err = machine.ReadPosition(view); err != nil {
 			return err
@@ -67,7 +82,7 @@ func (env Env) withState(dir *datadir.Dir, read func(stopped) error) (err error)
 }
 
 func (env Env) openLive(dir *datadir.Dir, opts backend.Options) (backend.Backend, error) {
-	driver, err := env.driver(dir.Stamp().Backend)
+	driver, err := env.Engines.Backend(dir.Stamp().Backend)
 	if err != nil {
 		return nil, fmt.Errorf("cannot open data directory %s: %w", dir.Path(), err)
 	}
@@ -101,4 +116,10 @@ func withLog(dir *datadir.Dir, opts raftlog.Options, use func(consensus.Log) err
 		return err
 	}
 	return errors.Join(use(log), log.Close())
+}
+
+// withReplay is withLog for package replay.
+func (env Env) withReplay(dir *datadir.Dir, opts raftlog.Options, use func(replay.Log) error) error {
+	module, _ := env.Engines.Module(dir.Stamp().Consensus) // a replay can do without it
+	return withLog(dir, opts, func(log consensus.Log) error { return use(replay.Log{Dir: dir, Records: log, Module: module}) })
 }

@@ -1,12 +1,10 @@
 package offline
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/rungkv/rung/modules/core/backend"
@@ -16,24 +14,25 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
-	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 	"github.com/rungkv/rung/modules/server/internal/state/migration"
-	"github.com/rungkv/rung/modules/server/internal/transact"
+	"github.com/rungkv/rung/modules/server/internal/state/replay"
 )
 
 var batchLimit = schema.Volume{Rows: 8192, Bytes: 4 << 20}
 
 type migrateFlags struct {
-	dataDir, target, backend string
-	dryRun, mark, force      bool
-	timeout                  time.Duration
+	dataDir, walDir, target, backend string
+	dryRun, mark, force              bool
+	timeout                          time.Duration
 }
 
 func defineMigrate(flags *flag.FlagSet) action {
 	var f migrateFlags
 	flags.StringVar(&f.dataDir, "data-dir", "", "The stopped member's data directory, `DIR`.")
-	flags.StringVar(&f.target, "target-version", "", "The release, `X.Y`, to migrate to. Stop every member first, and give each the same target.")
+	flags.StringVar(&f.walDir, "wal-dir", "", walDirUsage)
+	flags.StringVar(&f.target, "target-version", "", "The release to migrate to: `X.Y` for the newest of a series, or X.Y.Z. Stop every member first, and give each the same target.")
 	flags.StringVar(&f.backend, "backend", "", "The backend, `NAME`, to convert to. The other members may keep running.")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "Check and report, and change nothing.")
 	flags.BoolVar(&f.mark, "mark", false, "Migrate a member that is already at the target, because the others were not.")
@@ -53,13 +52,13 @@ func (f migrateFlags) run(ctx context.Context, env Env) (err error) {
 	}
 	var target version.Version
 	if f.target != "" {
-		if target, err = release.Catalogue().Resolve(f.target); errors.Is(err, version.ErrFormat) {
+		if target, err = env.Release.Catalogue().Resolve(f.target); errors.Is(err, version.ErrFormat) {
 			return usagef("--target-version %w", err)
 		} else if err != nil {
 			return fmt.Errorf("%w. Use a binary that serves both the directory's release and the target", err)
 		}
 	}
-	dir, err := lockDir(ctx, f.dataDir, f.timeout)
+	dir, err := lockDir(ctx, f.dataDir, f.walDir, f.timeout)
 	if err != nil {
 		return err
 	}
@@ -75,32 +74,26 @@ func (f migrateFlags) run(ctx context.Context, env Env) (err error) {
 	return f.migrate(ctx, env, dir, target)
 }
 
-// move is a checked migration of one directory.
-type move struct {
-	storage, target version.Version
-	applied         consensus.Position
-	log             logSummary
-	// plans go down to the lower of the cluster version and the target, and up
-	// from there. So what an unfinished downgrade had dropped logically does
-	// not come back.
-	plans []schema.Plan
-}
-
 func (f migrateFlags) migrate(ctx context.Context, env Env, dir *datadir.Dir, target version.Version) error {
-	var m *move
+	var m *plan
 	err := env.withState(dir, func(s stopped) (err error) {
 		_, unfinished := dir.Migrating()
-		cluster := cmp.Or(s.cluster.Version.Cluster, dir.StorageVersion())
-		if m, err = checkMove(ctx, dir, s, cluster, target); err != nil {
+		if m, err = planMigration(ctx, env, dir, s, target); err != nil {
 			return err
 		}
 		switch {
-		case cluster == target && m.storage == target && !unfinished && !f.mark:
+		case m.cluster == target && m.storage == target && !unfinished && !f.mark:
 			m = nil
 			printf(env.Stdout, "%s is already at storage version %s, and is %s. Nothing was changed.\n", dir.Path(), target, dir.Stamp().Mark.Describe())
+			if first, err := version.Parse(f.target); err == nil && f.target == first.Series() && first != target {
+				printf(env.Stdout, "%s means %s. To go down to %s, give all three numbers.\n", f.target, target, first)
+			}
 			printf(env.Stdout, "If other members are migrated and this one's mark differs from theirs, repeat the command with --mark.\n")
+		case m.conflict != nil:
+			return fmt.Errorf("%w. Nothing was changed. Start the cluster on its present release, let it settle, stop it and try again; "+
+				"if it will not start, run `rung snapshot save --data-dir %s FILE` and restore that backup with the target's binary", m.conflict, dir.Path())
 		case f.dryRun:
-			return m.report(ctx, env, s.view)
+			return m.report(ctx, env)
 		}
 		return nil
 	})
@@ -110,37 +103,21 @@ func (f migrateFlags) migrate(ctx context.Context, env Env, dir *datadir.Dir, ta
 	if err := m.carryOut(ctx, env, dir); err != nil {
 		return errors.Join(err, dir.CheckSettled())
 	}
+	printf(env.Stdout, "%s\n", m.describeLog())
 	printf(env.Stdout, "Migrated %s to storage version %s. Migrate every other member to the same version before starting any.\n", dir.Path(), target)
 	return nil
 }
 
-// checkMove refuses a tail that members would not all apply alike: some have
-// applied an entry at the old version that others will apply at the new one.
-func checkMove(ctx context.Context, dir *datadir.Dir, s stopped, cluster, target version.Version) (*move, error) {
-	log, err := scanLog(ctx, dir, s)
-	if err != nil {
-		return nil, err
-	}
-	const wayOut = "Nothing was changed. Start the cluster on its present release, let it settle, stop each member with SIGTERM and try again"
-	lower := slices.MinFunc([]version.Version{cluster, target}, version.Version.Compare)
-	switch {
-	case lower.Less(log.TailNeeds):
-		return nil, fmt.Errorf("log entry %d is not yet applied and needs release %s, which is above %s. %s", log.TailNeedsAt, log.TailNeeds, lower, wayOut)
-	case log.Transition != 0:
-		return nil, fmt.Errorf("log entry %d is not yet applied and is a version transition. %s", log.Transition, wayOut)
-	}
-	m := &move{storage: dir.StorageVersion(), target: target, applied: s.applied, log: log}
-	down, errDown := migration.Schema().Plan(m.storage, lower)
-	up, errUp := migration.Schema().Plan(lower, target)
-	m.plans = slices.DeleteFunc([]schema.Plan{down, up}, func(p schema.Plan) bool { return len(p.Steps) == 0 })
-	return m, errors.Join(errDown, errUp)
+func (m *plan) describeLog() string {
+	return fmt.Sprintf("The log is cut through entry %d; committed entries applied: %d; unapplied entries kept: %d.",
+		m.tail.Committed, m.tail.Committed-m.tail.Applied, m.tail.Last-m.tail.Committed)
 }
 
-func (m *move) report(ctx context.Context, env Env, view backend.View) error {
+func (m *plan) report(ctx context.Context, env Env) error {
 	lines := []string{"RELEASE\tACTION\tDATA\tROWS\tSIZE\tSIZE AFTER"}
 	var disk int64
-	for _, plan := range m.plans {
-		estimate, err := plan.Estimate(ctx, view)
+	for _, steps := range m.plans {
+		estimate, err := steps.Estimate(ctx, m.rows)
 		if err != nil {
 			return err
 		}
@@ -157,14 +134,17 @@ func (m *move) report(ctx context.Context, env Env, view backend.View) error {
 	if err := printColumns(env.Stdout, lines...); err != nil {
 		return err
 	}
-	printf(env.Stdout, "Free disk needed: about %s.\nThe log is cut through entry %d; unapplied entries kept: %d.\nDry run: nothing was changed.\n",
-		size(disk), m.applied.Index, m.log.Tail)
+	printf(env.Stdout, "Free disk needed: about %s.\n%s\nDry run: nothing was changed.\n", size(disk), m.describeLog())
 	return nil
 }
 
-// carryOut does steps that are all idempotent, while servers are barred.
-func (m *move) carryOut(ctx context.Context, env Env, dir *datadir.Dir) error {
+// carryOut does steps that are all idempotent. Servers are barred from the first
+// that a running member would not have taken.
+func (m *plan) carryOut(ctx context.Context, env Env, dir *datadir.Dir) error {
 	if err := dir.Tidy(); err != nil {
+		return err
+	}
+	if err := m.applyCommitted(ctx, env, dir); err != nil {
 		return err
 	}
 	if err := dir.BeginMigration(m.target); err != nil {
@@ -181,39 +161,39 @@ func (m *move) carryOut(ctx context.Context, env Env, dir *datadir.Dir) error {
 	if err := dir.RecordMigrations(dir.Live(), finished); err != nil {
 		return err
 	}
-	var lastTerm consensus.Term
-	err = withLog(dir, raftlog.Options{}, func(log consensus.Log) (err error) {
-		if err := consensus.Align(log, m.applied); err != nil {
-			return err
-		}
-		if lastTerm, err = log.Term(log.Bounds().Last); err != nil {
-			return err
-		}
-		return log.Compact(m.applied.Index)
-	})
-	if err != nil {
+	if err := withLog(dir, raftlog.Options{}, func(log consensus.Log) error { return log.Compact(m.tail.Committed) }); err != nil {
 		return err
 	}
-	if err := dir.FinishMigration(m.applied.Term, lastTerm); err != nil {
+	if err := dir.FinishMigration(m.lastTerm); err != nil {
 		return err
 	}
 	failpoint.Reach("offline-marked")
 	return nil
 }
 
+func (m *plan) applyCommitted(ctx context.Context, env Env, dir *datadir.Dir) error {
+	driver, err := env.Engines.Backend(dir.Stamp().Backend)
+	if err != nil {
+		return err
+	}
+	return env.withReplay(dir, raftlog.Options{}, func(log replay.Log) error {
+		return replay.Committed(ctx, env.Release, log, driver, m.tail.Committed)
+	})
+}
+
 // rewrite returns the backend's count of migrations, with this one.
-func (m *move) rewrite(ctx context.Context, env Env, be backend.Backend) (finished uint64, err error) {
-	for _, plan := range m.plans {
-		run := schema.Run{Plan: plan, Attempt: uint64(m.applied.Index), Limit: batchLimit}
+func (m *plan) rewrite(ctx context.Context, env Env, be backend.Backend) (finished uint64, err error) {
+	for _, steps := range m.plans {
+		run := schema.Run{Plan: steps, Attempt: uint64(m.tail.Committed), Limit: batchLimit}
 		var survey schema.Progress
-		err := transact.Read(be, func(view backend.View) (err error) {
+		err := storage.Read(be, func(view backend.View) (err error) {
 			_, survey, err = run.Survey(ctx, view)
 			return err
 		})
 		if err != nil {
 			return 0, err
 		}
-		meter := newMeter(env.Stderr, fmt.Sprintf("Migrating rows from %s to %s", plan.From, plan.To))
+		meter := newMeter(env.Stderr, fmt.Sprintf("Migrating rows from %s to %s", steps.From, steps.To))
 		err = run.Finish(ctx, be, func(p schema.Progress) {
 			meter.advance(p.Scanned, survey.Total)
 			failpoint.Reach("offline-batch")
@@ -222,8 +202,8 @@ func (m *move) rewrite(ctx context.Context, env Env, be backend.Backend) (finish
 			return 0, err
 		}
 	}
-	err = transact.Write(be, func(b backend.Batch) (err error) {
-		if err := membership.ResetVersion(b, m.target); err != nil {
+	err = storage.Write(be, func(b backend.Batch) (err error) {
+		if err := membership.ResetVersion(b, m.target, m.round); err != nil {
 			return err
 		}
 		if finished, err = migration.Finish(b); err != nil {

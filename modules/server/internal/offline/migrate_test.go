@@ -11,14 +11,12 @@ import (
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
-	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 	"github.com/rungkv/rung/modules/server/internal/release"
-	"github.com/rungkv/rung/modules/server/internal/state/membership"
 	"github.com/rungkv/rung/modules/server/internal/state/statetest"
 )
 
-var dataTables = []backend.Table{layout.Leases, layout.Auth, layout.Store, layout.Keys, layout.History, layout.Counts, layout.LeaseKeys, layout.Hashes}
+var dataTables = []backend.Table{tables.Leases, tables.Auth, tables.Store, tables.Keys, tables.History, tables.Counts, tables.LeaseKeys, tables.Hashes}
 
 // hooked is an engine that calls its owner at each write.
 type hooked struct {
@@ -81,7 +79,7 @@ func kills(t *testing.T, path string, args ...string) (images []string) {
 }
 
 func TestMigrateDownSurvivesKillsAndKeepsTheTail(t *testing.T) {
-	m, native := populated(t, v37), populated(t, v34)
+	m, native := shared(t, v37), shared(t, v34)
 	m.Append(statetest.Put("acknowledged", statetest.Compressible))
 	native.Apply(statetest.Put("acknowledged", statetest.Compressible))
 	path, applied := m.Dir.Path(), m.Machine.Position().Index
@@ -94,7 +92,7 @@ func TestMigrateDownSurvivesKillsAndKeepsTheTail(t *testing.T) {
 
 	images := kills(t, path, "migrate", "--target-version", "3.4")
 	for _, image := range images {
-		if _, err := datadir.Open(image, datadir.Wants{Range: release.Catalogue().Range()}); !errors.Is(err, datadir.ErrMigrating) {
+		if _, err := datadir.Open(image, datadir.Wants{Range: release.Stamped().Range()}); !errors.Is(err, datadir.ErrMigrating) {
 			t.Fatalf("a server opened a half-migrated directory: %v", err)
 		}
 		refuse(t, exitFailure, "--target-version 3.4", "migrate", "--data-dir", image, "--target-version", "3.6")
@@ -108,7 +106,7 @@ func TestMigrateDownSurvivesKillsAndKeepsTheTail(t *testing.T) {
 			t.Errorf("stamp %+v, state %+v, log %+v", stamp, state, after.Log.Bounds())
 		}
 		statetest.Equal(t, after.Rows(dataTables...), native.Rows(dataTables...))
-		if local := after.Rows(layout.Migration); len(local) != 1 {
+		if local := after.Rows(tables.Migration); len(local) != 1 {
 			t.Errorf("the count of migrations is not alone in %q", local)
 		}
 	}
@@ -119,7 +117,7 @@ func TestMigrateUpAndToTheSameVersion(t *testing.T) {
 	path, want := m.Dir.Path(), m.Content()
 	m.Close()
 	unchanged(t, path, func() { mentions(t, succeed(t, "migrate", "--data-dir", path, "--target-version", "3.4"), "already") })
-	for _, args := range [][]string{{"3.4", "--mark"}, {"3.7"}} {
+	for _, args := range [][]string{{"3.4", "--mark"}, {"3.7.0"}} {
 		succeed(t, append([]string{"migrate", "--data-dir", path, "--target-version"}, args...)...)
 		target, after := version.MustParse(args[0]), statetest.Open(t, path)
 		if stamp := after.Dir.Stamp(); stamp.Storage != target || string(stamp.Mark) != "1:"+target.String() || after.Members.ClusterVersion() != target {
@@ -130,46 +128,8 @@ func TestMigrateUpAndToTheSameVersion(t *testing.T) {
 	}
 }
 
-func TestMigrateRefusesATailThatMembersWouldApplyDifferently(t *testing.T) {
-	checkpoint := func(*statetest.Member) *recordpb.Command { return statetest.Checkpoint() }
-	for name, tc := range map[string]struct {
-		at           version.Version
-		tail         func(*statetest.Member) *recordpb.Command
-		target, says string
-	}{
-		"above the target":  {v37, checkpoint, "3.4", "needs release 3.5.0, which is above 3.4.0"},
-		"above the cluster": {v34, checkpoint, "3.7", "needs release 3.5.0, which is above 3.4.0"},
-		"a transition":      {v37, func(m *statetest.Member) *recordpb.Command { return m.Cluster(membership.Downgrade(v35)) }, "3.5", "version transition"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			m := populated(t, tc.at)
-			m.Append(statetest.Put("k", "v"), tc.tail(m))
-			m.Close()
-			args := []string{"migrate", "--data-dir", m.Dir.Path(), "--target-version", tc.target}
-			unchanged(t, m.Dir.Path(), func() {
-				refuse(t, exitFailure, tc.says, append(args, "--dry-run")...)
-				refuse(t, exitFailure, tc.says, args...)
-			})
-		})
-	}
-}
-
-func TestMigrateRefusesTheFirstAnnouncementAfterAMigration(t *testing.T) {
-	m := populated(t, v37)
-	path := m.Dir.Path()
-	m.Close()
-	succeed(t, "migrate", "--data-dir", path, "--target-version", "3.5")
-	m = statetest.Open(t, path)
-	m.Append(m.Cluster(membership.Announce(membership.Identity{ID: m.Dir.Stamp().MemberID}, version.Range{Oldest: v34, Newest: v35})))
-	m.Close()
-	refuse(t, exitFailure, "version transition", "migrate", "--data-dir", path, "--target-version", "3.4")
-
-	statetest.Open(t, path).Close()
-	succeed(t, "migrate", "--data-dir", path, "--target-version", "3.4")
-}
-
 func TestConvertSurvivesKills(t *testing.T) {
-	every := slices.Concat(dataTables, []backend.Table{layout.Progress, layout.Cluster})
+	every := slices.Concat(dataTables, []backend.Table{tables.Progress, tables.Cluster})
 	m := populated(t, v37)
 	path, rows, stamp := m.Dir.Path(), m.Rows(every...), m.Dir.Stamp()
 	m.Close()
@@ -185,7 +145,7 @@ func TestConvertSurvivesKills(t *testing.T) {
 		statetest.Equal(t, after.Rows(every...), rows)
 	}
 
-	lossy := hooked{Driver: drivers[1], drops: func(t backend.Table) bool { return t == layout.Leases }}
+	lossy := hooked{Driver: drivers[1], drops: func(t backend.Table) bool { return t == tables.Leases }}
 	_, stderr := runOn(t, []backend.Driver{backendtest.Driver{}, lossy}, exitFailure, "migrate", "--data-dir", path, "--backend", "other")
 	mentions(t, stderr, "the copy differs")
 

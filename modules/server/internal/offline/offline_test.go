@@ -12,7 +12,9 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/base/engines"
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
+	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 	"github.com/rungkv/rung/modules/server/internal/state/statetest"
@@ -29,7 +31,9 @@ var (
 func runOn(t *testing.T, backends []backend.Driver, code int, args ...string) (stdout, stderr string) {
 	t.Helper()
 	var out, errs bytes.Buffer
-	env := Env{Stdout: &out, Stderr: &errs, Backends: backends, Consensus: []consensus.Name{statetest.Consensus, "another"}}
+	env := Env{Stdout: &out, Stderr: &errs, Release: release.Stamped(), Engines: engines.Set{
+		Backends: backends, Consensus: []consensus.Driver{module{name: statetest.Consensus}, module{name: "another"}},
+	}}
 	if got := Run(t.Context(), args, env); got != code {
 		t.Fatalf("%q exited with %d, want %d:\n%s%s", args, got, code, &out, &errs)
 	}
@@ -145,3 +149,11 @@ func TestInspectLeavesOutACommandThatADowngradeRefuses(t *testing.T) {
 	m.Close()
 	mentions(t, succeed(t, "inspect", "--data-dir", m.Dir.Path()), "1, ending at index", "reads the log:  3.4.0")
 }
+
+// module is a consensus module of which offline commands use only the name.
+type module struct {
+	consensus.Driver
+	name consensus.Name
+}
+
+func (m module) Name() consensus.Name { return m.name }

@@ -7,8 +7,11 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode"
 )
 
 // printf drops its error: work on a directory goes on if nobody is listening.
@@ -36,6 +39,14 @@ func defineFormat(flags *flag.FlagSet, choices ...format) *format {
 	flags.Func("write-out", fmt.Sprintf("The output's `FORMAT`, one of %q.", choices), set)
 	flags.Func("w", "Short for --write-out `FORMAT`.", set)
 	return &chosen
+}
+
+// printable quotes text that a terminal would not show as it is.
+func printable(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
 }
 
 func printJSON[T any](w io.Writer, value T) error { return json.NewEncoder(w).Encode(value) }

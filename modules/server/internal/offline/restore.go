@@ -10,12 +10,11 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
-	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 	"github.com/rungkv/rung/modules/server/internal/state/backup"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
-	"github.com/rungkv/rung/modules/server/internal/transact"
 )
 
 // memberFlags mean what they mean to the server, which also checks them.
@@ -47,7 +46,7 @@ func defineRestore(flags *flag.FlagSet) action {
 	flags.BoolVar(&f.skipHash, "skip-hash-check", false, skipHashUsage)
 	flags.Uint64Var(&f.bump, "bump-revision", 0, "Raise the revision by `N`, past any that clients have seen. Needs --mark-compacted.")
 	flags.BoolVar(&f.markCompacted, "mark-compacted", false, "Compact at the bumped revision, so that watchers start afresh. Needs --bump-revision.")
-	flags.StringVar(&f.walDir, "wal-dir", "", "Ignored: the log is in the data directory, not in `DIR`.")
+	flags.StringVar(&f.walDir, "wal-dir", "", "A directory for the Raft log, `DIR`, which must hold no other.")
 	flags.Uint64("initial-memory-map-size", 0, "Ignored: the backup is not mapped into memory, whatever its `SIZE`.")
 	return func(ctx context.Context, env Env, operands []string) error { return f.run(ctx, env, operands[0]) }
 }
@@ -56,7 +55,7 @@ func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error)
 	if (f.bump > 0) != f.markCompacted {
 		return usagef("--bump-revision and --mark-compacted go together: without the compaction, watchers would miss the rollback")
 	}
-	invocation, err := config.Load(f.member, nil, release.Has)
+	invocation, err := config.Load(f.member, nil, env.Release.Has)
 	cfg := invocation.Config
 	if err == nil {
 		err = cfg.CheckBootstrap()
@@ -64,25 +63,26 @@ func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error)
 	if err != nil {
 		return usageError{err}
 	}
-	driver, err := env.driver(backend.Name(cfg.Backend))
+	driver, err := env.Engines.Backend(backend.Name(cfg.Backend))
+	if err != nil {
+		return err
+	}
+	module, err := env.Engines.Module(consensus.Name(cfg.Consensus))
 	if err != nil {
 		return err
 	}
 	// The rows are in the first release's form, and the cluster's first leader
 	// decides its version, as in any new cluster.
-	stamp := datadir.Stamp{Storage: release.Catalogue().Range().Oldest, Backend: driver.Name()}
-	if stamp.Consensus, err = env.consensus(consensus.Name(cfg.Consensus)); err != nil {
-		return err
-	}
-	if f.walDir != "" {
-		printf(env.Stderr, "Warning: --wal-dir is ignored; the log is in the data directory.\n")
-	}
+	stamp := datadir.Stamp{Storage: env.Release.Range().Oldest, Backend: driver.Name(), Consensus: module.Name()}
 
 	dir, err := datadir.OpenNew(cfg.DataDir)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, dir.Close()) }()
+	if err := dir.CheckWALDir(f.walDir); err != nil {
+		return err
+	}
 	return withBackup(ctx, path, f.skipHash, newMeter(env.Stderr, "Checking "+path), func(r *backup.Reader) error {
 		var store mvcc.Summary
 		gen, err := fillGeneration(dir, driver, func(be backend.Backend) (err error) {
@@ -93,7 +93,7 @@ func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error)
 			// With the content in the token, the cluster gets IDs of its own. So
 			// members that hold different data refuse each other.
 			token := fmt.Sprintf("%s\x00%x+%d", cfg.InitialClusterToken, r.Digest(), f.bump)
-			return transact.Write(be, func(b backend.Batch) (err error) {
+			return storage.Write(be, func(b backend.Batch) (err error) {
 				stamp.ClusterID, stamp.MemberID, err = found(b, token, cfg.Name, cfg.InitialCluster)
 				return err
 			})
@@ -104,8 +104,11 @@ func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error)
 		if err := dir.Create(stamp, gen); err != nil {
 			return err
 		}
+		if _, err := dir.MoveLog(f.walDir); err != nil {
+			return fmt.Errorf("the data is restored, with its log in the data directory: %w", err)
+		}
 		printf(env.Stdout, "Restored %d keys at revision %d into %s: member %s (%s) of cluster %x, on %s and %s.\n",
-			store.Keys, store.Revision, dir.Path(), cfg.Name, stamp.MemberID, stamp.ClusterID, stamp.Backend, stamp.Consensus)
+			store.Keys, store.Revision, dir.Path(), printable(cfg.Name), stamp.MemberID, stamp.ClusterID, stamp.Backend, stamp.Consensus)
 		return nil
 	})
 }

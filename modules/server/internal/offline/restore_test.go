@@ -6,11 +6,11 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 	"github.com/rungkv/rung/modules/server/internal/state/statetest"
 )
 
-const etcdBackup = "../backup/testdata/etcd-3.7.4.db"
+const etcdBackup = "../state/backup/testdata/etcd-3.7.4.db"
 
 func TestStatusPrintsWhatEtcdutlDoes(t *testing.T) {
 	if got := succeed(t, "snapshot", "status", etcdBackup); got != "879c5de7, 8, 3, 49 kB, 3.7.0\n" {
@@ -27,7 +27,7 @@ func TestRestoredMembersAgree(t *testing.T) {
 		return statetest.Open(t, path)
 	}
 	x, y := restore("x", "http://127.0.0.1:1"), restore("y", "http://127.0.0.1:2", "--backend", "other")
-	every := append(dataTables, layout.Progress, layout.Cluster)
+	every := append(dataTables, tables.Progress, tables.Cluster)
 	statetest.Equal(t, x.Rows(every...), y.Rows(every...))
 	self, _ := y.Members.Current().Named("y")
 	if s := y.Dir.Stamp(); s.MemberID != self.ID || s.ClusterID != x.Dir.Stamp().ClusterID || s.Storage != v34 || s.Backend != "other" ||

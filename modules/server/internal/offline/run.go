@@ -1,5 +1,5 @@
 // Package offline is the commands that work on files while no server does:
-// migrate, inspect, snapshot status and snapshot restore.
+// migrate, inspect, and snapshot save, status and restore.
 //
 // Each judges all that it can through read-only handles before it writes, so a
 // refusal or a dry run changes nothing. Each that writes can be killed at any
@@ -16,17 +16,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rungkv/rung/modules/core/backend"
-	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/base/engines"
+	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
 // Env is what the commands take from the program around them.
 type Env struct {
 	Stdout, Stderr io.Writer
-	// Backends and Consensus are the linked plug-ins. The first of each is the
-	// default.
-	Backends  []backend.Driver
-	Consensus []consensus.Name
+	Release        release.Binary
+	Engines        engines.Set
 }
 
 // The exit codes.
@@ -53,6 +51,7 @@ type subcommand struct {
 var subcommands = []subcommand{
 	{"migrate", "", "Changes the storage version or the backend of a stopped member.", defineMigrate},
 	{"inspect", "", "Shows a data directory's versions, engines and log, and changes nothing.", defineInspect},
+	{"snapshot save", "FILE", "Writes a backup of all that a stopped member has, its log included, and changes nothing.", defineSave},
 	{"snapshot status", "FILE", "Checks a backup from Rung or etcd, and describes it.", defineStatus},
 	{"snapshot restore", "FILE", "Makes one member's data directory, for a new cluster, from a backup from Rung or etcd.", defineRestore},
 }
@@ -130,24 +129,4 @@ func (c subcommand) help(w io.Writer, flags *flag.FlagSet) {
 		value, text := flag.UnquoteUsage(f)
 		printf(w, "  %s\n      %s\n", strings.TrimSpace(dashes+f.Name+" "+value), text)
 	})
-}
-
-func (env Env) driver(name backend.Name) (backend.Driver, error) {
-	var linked []backend.Name
-	for _, d := range env.Backends {
-		if name == "" || d.Name() == name {
-			return d, nil
-		}
-		linked = append(linked, d.Name())
-	}
-	return nil, fmt.Errorf("this binary has no backend %q: it was built with %q", name, linked)
-}
-
-func (env Env) consensus(name consensus.Name) (consensus.Name, error) {
-	for _, linked := range env.Consensus {
-		if name == "" || linked == name {
-			return linked, nil
-		}
-	}
-	return "", fmt.Errorf("this binary has no consensus module %q: it was built with %q", name, env.Consensus)
 }

@@ -3,7 +3,7 @@
 //
 // A shipped row never changes, and none is inserted below another. A format
 // change between two etcd versions is a new last row with a patch number, such
-// as 3.7.100.
+// as 3.7.100. It is open to further changes until it ships.
 package release
 
 import "github.com/rungkv/rung/modules/core/version"
@@ -15,10 +15,11 @@ const (
 	CompactionHashes version.Feature = "compaction-hashes"
 	CompressedValues version.Feature = "compressed-values"
 	RangeStream      version.Feature = "range-stream"
+	Moves            version.Feature = "moves"
 )
 
 // These features touch nothing that is replicated, and follow the binary's
-// release: see [Has].
+// release: see [Binary.Has].
 const (
 	GatewayV3Beta         version.Feature = "gateway-v3beta"
 	LogOutputFlag         version.Feature = "log-output-flag"
@@ -55,5 +56,11 @@ var rows = []version.Release{
 		Version: version.MustParse("3.7.0"),
 		Reports: version.MustParse("3.7.0"),
 		Adds:    []version.Feature{CompressedValues, RangeStream},
+	},
+	{
+		Version: version.MustParse("3.7.100"),
+		Reports: version.MustParse("3.7.100"),
+		Adds:    []version.Feature{Moves},
+		Open:    true,
 	},
 }

@@ -2,7 +2,10 @@ package release
 
 import (
 	"fmt"
+	"slices"
 	"testing"
+
+	"github.com/rungkv/rung/modules/core/version"
 )
 
 // Append to this list when a release ships. Never edit a line of it.
@@ -14,9 +17,9 @@ var shipped = []string{
 }
 
 func TestShippedRowsNeverChange(t *testing.T) {
-	releases := All().Releases()
+	releases := slices.DeleteFunc(slices.Clone(All().Releases()), func(r version.Release) bool { return r.Open })
 	if len(releases) != len(shipped) {
-		t.Fatalf("the catalogue has %d rows and %d are pinned", len(releases), len(shipped))
+		t.Fatalf("the catalogue has %d shipped rows and %d are pinned", len(releases), len(shipped))
 	}
 	for i, r := range releases {
 		if got := fmt.Sprintf("%s %s +%v -%v", r.Version, r.Reports, r.Adds, r.Removes); got != shipped[i] {
@@ -28,7 +31,8 @@ func TestShippedRowsNeverChange(t *testing.T) {
 func TestStampsChooseTheWindow(t *testing.T) {
 	for _, tc := range []struct{ oldest, stamp, want string }{
 		{"", "3.5", "3.4.0 to 3.5.0"},
-		{"3.6", "3.7", "3.6.0 to 3.7.0"},
+		{"3.6", "3.7", "3.6.0 to 3.7.100"},
+		{"3.6", "3.7.0", "3.6.0 to 3.7.0"},
 		{"", "", All().Range().String()},
 		{"3.6", "3.5", ""},
 		{"", "2.9", ""},

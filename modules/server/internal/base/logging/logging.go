@@ -33,6 +33,8 @@ type Options struct {
 	// Outputs holds "stderr", "stdout", "default" (standard error),
 	// "systemd/journal" or paths of files to append to.
 	Outputs []string
+	// Rotation, if not nil, applies to the files among them.
+	Rotation *Rotation
 }
 
 // Log owns the outputs and the levels behind a logger.
@@ -47,7 +49,7 @@ type Log struct {
 
 // Open opens every output.
 func Open(options Options) (*Log, error) {
-	outputs, err := openOutputs(options.Outputs)
+	outputs, err := openOutputs(options.Outputs, options.Rotation)
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,7 @@ type output interface {
 	close() error
 }
 
-func openOutputs(names []string) ([]output, error) {
+func openOutputs(names []string, rotation *Rotation) ([]output, error) {
 	if len(names) == 0 {
 		names = []string{"stderr"}
 	}
@@ -30,7 +30,7 @@ func openOutputs(names []string) ([]output, error) {
 			continue
 		}
 		opened[name] = true
-		out, err := openOutput(name)
+		out, err := openOutput(name, rotation)
 		if err != nil {
 			return nil, errors.Join(err, closeOutputs(outputs))
 		}
@@ -39,7 +39,7 @@ func openOutputs(names []string) ([]output, error) {
 	return outputs, nil
 }
 
-func openOutput(name string) (output, error) {
+func openOutput(name string, rotation *Rotation) (output, error) {
 	switch name {
 	case "stderr":
 		return fileOutput{file: os.Stderr}, nil
@@ -51,6 +51,9 @@ func openOutput(name string) (output, error) {
 	file, err := os.OpenFile(strings.TrimPrefix(name, "file://"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
 	if err != nil {
 		return nil, fmt.Errorf("--log-outputs: %w; name a file in a directory that exists and is writable", err)
+	}
+	if rotation != nil {
+		return rotation.open(file.Name()), file.Close()
 	}
 	return fileOutput{file: file, owned: true}, nil
 }

@@ -6,13 +6,11 @@
 package metrics
 
 import (
+	"log/slog"
 	"net/http"
-	"net/http/pprof"
-	"runtime"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
@@ -25,7 +23,13 @@ type Options struct {
 	Extensive bool
 	// DebuggingDBSize adds release 3.4's second name for the database's size.
 	DebuggingDBSize bool
+	// SlowCall is the time beyond which a unary call is logged. Zero is never.
+	SlowCall time.Duration
+	Logger   *slog.Logger
 }
+
+// slowSync is the time beyond which a sync of the log is logged.
+const slowSync = time.Second
 
 // Metrics is a member's registry. Its methods are safe for concurrent use.
 type Metrics struct {
@@ -34,58 +38,47 @@ type Metrics struct {
 	rpcs     *rpcMetrics
 
 	leaderChanges, proposalsFailed prometheus.Counter
-	logSync, backendCommit         prometheus.Histogram
+	logSync                        prometheus.Histogram
+	logBytes                       prometheus.Gauge
+	clientSent, clientReceived     prometheus.Counter
 	peerRoundTrip                  *prometheus.HistogramVec
 	peerSendFailures               *prometheus.CounterVec
 	peerSent, peerReceived         *prometheus.CounterVec
 }
 
 // New returns a registry that holds the process's and the Go runtime's metrics.
+// Histograms have etcd's bounds, so that a query can span both kinds of member.
 func New(options Options) *Metrics {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	add := promauto.With(registry)
-	add.NewGauge(prometheus.GaugeOpts{
-		Name: "etcd_server_version", Help: "The binary's version, as a label.",
-		ConstLabels: prometheus.Labels{"server_version": options.ServerVersion},
-	}).Set(1)
-	add.NewGauge(prometheus.GaugeOpts{
-		Name: "etcd_server_go_version", Help: "The Go version that built the binary, as a label.",
-		ConstLabels: prometheus.Labels{"server_go_version": runtime.Version()},
-	}).Set(1)
-
-	// etcd's bucket bounds, so that a query can span both kinds of member.
-	diskBuckets := prometheus.ExponentialBuckets(0.001, 2, 14)
-	return &Metrics{
-		options:  options,
-		registry: registry,
-		rpcs:     newRPCMetrics(add, options.Extensive),
-		leaderChanges: add.NewCounter(prometheus.CounterOpts{
-			Name: "etcd_server_leader_changes_seen_total", Help: "Changes of leader that this member has seen.",
-		}),
-		proposalsFailed: add.NewCounter(prometheus.CounterOpts{
-			Name: "etcd_server_proposals_failed_total", Help: "Proposals that ended without being applied.",
-		}),
+	counter := func(name, help string) prometheus.Counter {
+		return add.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+	}
+	byPeer := func(name, help, label string) *prometheus.CounterVec {
+		return add.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
+	}
+	m := &Metrics{
+		options:         options,
+		registry:        registry,
+		rpcs:            newRPCMetrics(add, options.Extensive),
+		leaderChanges:   counter("etcd_server_leader_changes_seen_total", "Changes of leader that this member has seen."),
+		proposalsFailed: counter("etcd_server_proposals_failed_total", "Proposals that ended without being applied."),
 		logSync: add.NewHistogram(prometheus.HistogramOpts{
-			Name: "etcd_disk_wal_fsync_duration_seconds", Help: "Time to sync the Raft log.", Buckets: diskBuckets,
+			Name: "etcd_disk_wal_fsync_duration_seconds", Help: "Time to write and sync the Raft log.", Buckets: prometheus.ExponentialBuckets(0.001, 2, 14),
 		}),
-		backendCommit: add.NewHistogram(prometheus.HistogramOpts{
-			Name: "etcd_disk_backend_commit_duration_seconds", Help: "Time to commit to the backend.", Buckets: diskBuckets,
-		}),
+		logBytes:       add.NewGauge(prometheus.GaugeOpts{Name: "etcd_disk_wal_write_bytes_total", Help: "Bytes written to the Raft log."}),
+		clientSent:     counter("etcd_network_client_grpc_sent_bytes_total", "Bytes sent on clients' gRPC connections."),
+		clientReceived: counter("etcd_network_client_grpc_received_bytes_total", "Bytes received on clients' gRPC connections."),
 		peerRoundTrip: add.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "etcd_network_peer_round_trip_time_seconds", Help: "Round-trip time to each peer.",
 			Buckets: prometheus.ExponentialBuckets(0.0001, 2, 16),
 		}, []string{"To"}),
-		peerSendFailures: add.NewCounterVec(prometheus.CounterOpts{
-			Name: "etcd_network_peer_sent_failures_total", Help: "Failures to send to each peer.",
-		}, []string{"To"}),
-		peerSent: add.NewCounterVec(prometheus.CounterOpts{
-			Name: "etcd_network_peer_sent_bytes_total", Help: "Bytes sent to each peer.",
-		}, []string{"To"}),
-		peerReceived: add.NewCounterVec(prometheus.CounterOpts{
-			Name: "etcd_network_peer_received_bytes_total", Help: "Bytes received from each peer.",
-		}, []string{"From"}),
+		peerSendFailures: byPeer("etcd_network_peer_sent_failures_total", "Failures to send to each peer.", "To"),
+		peerSent:         byPeer("etcd_network_peer_sent_bytes_total", "Bytes sent to each peer.", "To"),
+		peerReceived:     byPeer("etcd_network_peer_received_bytes_total", "Bytes received from each peer.", "From"),
 	}
+	m.trackProcess()
+	return m
 }
 
 // Registerer takes the metrics of other parts.
@@ -93,16 +86,7 @@ func (m *Metrics) Registerer() prometheus.Registerer { return m.registry }
 
 // Register adds /metrics to mux.
 func (m *Metrics) Register(mux *http.ServeMux) {
-	mux.Handle("/metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
-}
-
-// RegisterProfiles adds Go's profiles to mux, under /debug/pprof/. It leaves out
-// the command line, which may hold secrets.
-func RegisterProfiles(mux *http.ServeMux) {
-	mux.HandleFunc("/debug/pprof/", pprof.Index)
-	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
-	mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
-	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	mux.Handle("/metrics", promhttp.InstrumentMetricHandler(m.registry, promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})))
 }
 
 // LeaderChanged counts a new leader.
@@ -111,11 +95,19 @@ func (m *Metrics) LeaderChanged() { m.leaderChanges.Inc() }
 // ProposalFailed counts a proposal that was given up.
 func (m *Metrics) ProposalFailed() { m.proposalsFailed.Inc() }
 
-// ObserveLogSync records one sync of the Raft log.
-func (m *Metrics) ObserveLogSync(took time.Duration) { m.logSync.Observe(took.Seconds()) }
+// ObserveLogSync records one write of the Raft log, and warns if it was slow.
+func (m *Metrics) ObserveLogSync(bytes int, took time.Duration) {
+	m.logBytes.Add(float64(bytes))
+	m.logSync.Observe(took.Seconds())
+	if took > slowSync {
+		m.options.Logger.Warn("slow fdatasync", "took", took.String(), "expected-duration", slowSync.String(), "bytes", bytes)
+	}
+}
 
-// ObserveBackendCommit records one commit to the backend.
-func (m *Metrics) ObserveBackendCommit(took time.Duration) { m.backendCommit.Observe(took.Seconds()) }
+// ClientTraffic returns the counters of bytes sent to and received from gRPC clients.
+func (m *Metrics) ClientTraffic() (sent, received prometheus.Counter) {
+	return m.clientSent, m.clientReceived
+}
 
 // ObservePeerRoundTrip records a round trip. Here and below, peer is a member's
 // ID in hexadecimal.

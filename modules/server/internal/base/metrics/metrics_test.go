@@ -2,12 +2,14 @@ package metrics
 
 import (
 	"context"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 )
@@ -25,6 +27,29 @@ func returning(err error) grpc.UnaryHandler {
 	return func(context.Context, any) (any, error) { return nil, err }
 }
 
+type idleStream struct{ grpc.ServerStream }
+
+func (idleStream) Context() context.Context { return context.Background() }
+
+func TestSlowWorkIsLoggedWithoutItsValues(t *testing.T) {
+	var log strings.Builder
+	m := New(Options{SlowCall: time.Nanosecond, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	m.ObserveLogSync(1, slowSync)
+	if log.Len() > 0 {
+		t.Errorf("a sync within the limit logged %s", &log)
+	}
+	m.ObserveLogSync(1, 2*slowSync)
+	_, _ = m.UnaryInterceptor(t.Context(), &pb.PutRequest{Key: []byte("door"), Value: []byte("hunter2")}, putInfo, func(context.Context, any) (any, error) {
+		time.Sleep(time.Millisecond)
+		return new(pb.PutResponse), nil
+	})
+	for text, want := range map[string]bool{"slow fdatasync": true, "request stats": true, "key=door": true, "hunter2": false} {
+		if strings.Contains(log.String(), text) != want {
+			t.Errorf("%q in the log should be %t: %s", text, want, &log)
+		}
+	}
+}
+
 func TestSeries(t *testing.T) {
 	for _, optional := range []bool{false, true} {
 		m := New(Options{ServerVersion: "3.4.31", Extensive: optional, DebuggingDBSize: optional})
@@ -40,7 +65,7 @@ func TestSeries(t *testing.T) {
 		scrape(m)
 		cluster = "3.5"
 		m.LeaderChanged()
-		m.ObserveLogSync(1500 * time.Microsecond)
+		m.ObserveLogSync(64, 1500*time.Microsecond)
 		m.PeerSendFailed("ab")
 		sent, received := m.PeerTraffic("ab")
 		sent.Add(30)
@@ -49,7 +74,7 @@ func TestSeries(t *testing.T) {
 			_, _ = m.UnaryInterceptor(t.Context(), nil, putInfo, returning(err))
 		}
 		watch := &grpc.StreamServerInfo{FullMethod: "/etcdserverpb.Watch/Watch", IsClientStream: true, IsServerStream: true}
-		_ = m.StreamInterceptor(nil, nil, watch, func(any, grpc.ServerStream) error { return context.Canceled })
+		_ = m.StreamInterceptor(nil, idleStream{}, watch, func(any, grpc.ServerStream) error { return context.Canceled })
 
 		const put = `grpc_method="Put",grpc_service="etcdserverpb.KV",grpc_type="unary"}`
 		page := scrape(m)

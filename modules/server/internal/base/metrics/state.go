@@ -14,10 +14,12 @@ type State struct {
 	ProposalsPending               func() int64
 
 	QuotaBytes, DBSize, DBSizeInUse        func() int64
+	QuotaUsed, BackendSize                 func() int64
 	Keys, CurrentRevision, CompactRevision func() int64
 	Watchers, WatchStreams, SlowWatchers   func() int64
 	// EventsSent only rises.
-	EventsSent func() int64
+	EventsSent   func() int64
+	AuthRevision func() uint64
 }
 
 // Track exports state. Call it once.
@@ -31,8 +33,10 @@ func (m *Metrics) Track(state State) {
 	gauge(m, "etcd_server_proposals_applied_total", "The index of the last applied log entry.", state.AppliedIndex)
 	gauge(m, "etcd_server_proposals_pending", "Proposals that await their result.", state.ProposalsPending)
 	gauge(m, "etcd_server_quota_backend_bytes", "The storage quota.", state.QuotaBytes)
-	gauge(m, "etcd_mvcc_db_total_size_in_bytes", "The size of the database.", state.DBSize)
+	gauge(m, "etcd_mvcc_db_total_size_in_bytes", "The size of the database, and at least what counts towards the quota.", state.DBSize)
 	gauge(m, "etcd_mvcc_db_total_size_in_use_in_bytes", "The part of the database that is in use.", state.DBSizeInUse)
+	gauge(m, "rung_quota_used_bytes", "What counts towards the quota: the data before compression.", state.QuotaUsed)
+	gauge(m, "rung_backend_size_bytes", "The size of the backend's files.", state.BackendSize)
 	if m.options.DebuggingDBSize {
 		gauge(m, "etcd_debugging_mvcc_db_total_size_in_bytes", "The size of the database. Release 3.5 removes this name.", state.DBSize)
 	}
@@ -42,6 +46,7 @@ func (m *Metrics) Track(state State) {
 	gauge(m, "etcd_debugging_mvcc_watcher_total", "The number of watchers.", state.Watchers)
 	gauge(m, "etcd_debugging_mvcc_watch_stream_total", "The number of watch streams.", state.WatchStreams)
 	gauge(m, "etcd_debugging_mvcc_slow_watcher_total", "The number of watchers that are reading history.", state.SlowWatchers)
+	gauge(m, "etcd_debugging_auth_revision", "The revision of the users and roles.", state.AuthRevision)
 	m.counter("etcd_debugging_mvcc_events_total", "Events sent to watchers.", state.EventsSent)
 }
 

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// stint is how long work goes on before it rests.
-	stint = time.Millisecond
+	// workPeriod is how long work goes on before it rests.
+	workPeriod = time.Millisecond
 	// maxRest keeps a slow disk or a busy lock from stretching the rests too.
 	maxRest = 20 * time.Millisecond
 )
@@ -21,8 +21,9 @@ type Rate int
 const (
 	// Awaited is for work that an operator or a member waits for.
 	Awaited Rate = 2
-	// Leisurely is for housekeeping, whose writes cost the disk more later.
-	Leisurely Rate = 6
+	// Housekeeping is for work that nobody waits for, and whose writes cost the
+	// disk more later.
+	Housekeeping Rate = 6
 )
 
 // Pacer paces one piece of work. It is safe for concurrent use.
@@ -45,7 +46,7 @@ func (p *Pacer) Step() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	worked := time.Since(p.since)
-	if worked < stint {
+	if worked < workPeriod {
 		return
 	}
 	if p.busy() {

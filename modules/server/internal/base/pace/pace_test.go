@@ -12,8 +12,8 @@ func TestWorkRestsOnlyBesideWrites(t *testing.T) {
 		worked, rest time.Duration
 	}{
 		{false, time.Second, 0},
-		{true, stint / 2, 0},
-		{true, 3 * stint, 6 * stint},
+		{true, workPeriod / 2, 0},
+		{true, 3 * workPeriod, 6 * workPeriod},
 		{true, time.Second, maxRest},
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -123,8 +123,7 @@ func (s *Source) clientAuth() tls.ClientAuthType {
 		return tls.RequireAndVerifyClientCert
 	case !s.peers:
 		return tls.NoClientCert
-	case s.anonymous():
-		return tls.RequireAnyClientCert
 	}
-	return tls.RequireAndVerifyClientCert
+	// verifyCaller checks it, unless it is anonymous.
+	return tls.RequireAnyClientCert
 }

@@ -45,6 +45,9 @@ func (s *Source) verifyCaller(ctx context.Context, state tls.ConnectionState, re
 		if len(names)+len(hosts) > 0 {
 			return errors.New("only named callers are allowed, and this one has no verified certificate")
 		}
+		if s.peers && !s.anonymous() {
+			return verifyAsServer(state.PeerCertificates, s.authorities())
+		}
 		return nil
 	}
 	leaf := state.PeerCertificates[0]
@@ -59,6 +62,18 @@ func (s *Source) verifyCaller(ctx context.Context, state tls.ConnectionState, re
 			tcp.IP, leaf.IPAddresses, leaf.DNSNames)
 	}
 	return nil
+}
+
+// verifyAsServer is for peers with no CA file, of which etcd asks no certificate. The
+// one that they serve with may not be meant for calling, nor name the address that
+// they call from, but it does have to come from an authority that this member trusts.
+func verifyAsServer(chain []*x509.Certificate, roots *x509.CertPool) error {
+	options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+	for _, cert := range chain[1:] {
+		options.Intermediates.AddCert(cert)
+	}
+	_, err := chain[0].Verify(options)
+	return err
 }
 
 // namesAddress reports whether cert names ip, directly or through DNS. A

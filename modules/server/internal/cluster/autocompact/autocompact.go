@@ -16,10 +16,10 @@ const (
 	samplesPerCompaction = 10
 	longestPause         = time.Hour
 
-	// In revision mode the store is compacted every revisionPause, and sooner
-	// when it holds twice what it should.
+	// revisionPause is the time between compactions in revision mode. Clients of
+	// etcd count on it: a watcher has that long to come back, however few
+	// revisions are kept.
 	revisionPause = 5 * time.Minute
-	revisionCheck = 5 * time.Second
 )
 
 // Compactor compacts one cluster. At most one of Period and Revisions is set.
@@ -67,13 +67,7 @@ func (c Compactor) byPeriod(ctx context.Context) {
 }
 
 func (c Compactor) byRevision(ctx context.Context) {
-	last := time.Now()
-	every(ctx, revisionCheck, func(now time.Time) {
-		target := c.Current() - c.Revisions
-		if (now.Sub(last) >= revisionPause || target-c.Compacted() >= c.Revisions) && c.compact(ctx, target) {
-			last = now
-		}
-	})
+	every(ctx, revisionPause, func(time.Time) { c.compact(ctx, c.Current()-c.Revisions) })
 }
 
 func (c Compactor) compact(ctx context.Context, revision int64) (done bool) {

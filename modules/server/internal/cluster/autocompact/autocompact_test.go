@@ -39,7 +39,7 @@ func TestSchedules(t *testing.T) {
 		"a long period, hourly":  {Compactor{Period: 3 * time.Hour}, 0, 4 * time.Hour, []int64{100, 3700}},
 		"a new leader remembers": {Compactor{Period: 100 * time.Second}, 250 * time.Second, 300 * time.Second, []int64{250}},
 		"many revisions":         {Compactor{Revisions: 350}, 0, 10 * time.Minute, []int64{50, 350}},
-		"few revisions":          {Compactor{Revisions: 60}, 0, 90 * time.Second, []int64{60, 120}},
+		"few revisions":          {Compactor{Revisions: 60}, 0, 9 * time.Minute, []int64{340}},
 	} {
 		if got := run(t, tc.Compactor, tc.leadsFrom, tc.length); !slices.Equal(got, tc.want) {
 			t.Errorf("%s: compacted at %v, want %v", name, got, tc.want)

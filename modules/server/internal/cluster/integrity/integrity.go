@@ -150,8 +150,8 @@ func (c *Checker) answer(ctx context.Context, _ consensus.ID, request []byte) ([
 
 func (c *Checker) hashes(ctx context.Context, q question) (hashes []hash, err error) {
 	if q.Revision != 0 {
-		h, err := c.State.Keys.HashKV(ctx, &pb.HashKVRequest{Revision: q.Revision})
-		return []hash{{From: h.GetCompactRevision(), Through: h.GetHashRevision(), Sum: h.GetHash()}}, err
+		h, err := c.State.Keys.HashRetained(ctx, q.Revision)
+		return []hash{{From: h.CompactRevision, Through: h.Revision, Sum: h.Sum}}, err
 	}
 	if !c.State.Members.Enabled(release.CompactionHashes) {
 		return nil, nil

@@ -20,16 +20,19 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 )
 
-// stall is how long a download may make no progress.
-const stall = 30 * time.Second
+// stallTimeout is how long a download may make no progress.
+const stallTimeout = 30 * time.Second
 
 // HandlerConfig is what a member needs to admit others. Every field is required.
 type HandlerConfig struct {
 	Binary    version.Range
 	Consensus consensus.Name
 	// Strict is --version-skew=none.
-	Strict   bool
+	Strict bool
+	// Token is --initial-cluster-token.
+	Token    string
 	Mark     datadir.Mark
+	History  func() datadir.History
 	Members  *membership.Store
 	Proposer membership.Proposer
 	Status   func() consensus.Status
@@ -81,25 +84,25 @@ func (h handler) versions() versions {
 }
 
 // members is linearizable unless the query says "stale".
-func (h handler) members(r *http.Request) (roll, error) {
+func (h handler) members(r *http.Request) (memberList, error) {
 	if !r.URL.Query().Has("stale") {
 		if err := h.Barrier(r.Context()); err != nil {
-			return roll{}, err
+			return memberList{}, err
 		}
 	}
 	state := h.Members.Current()
-	reply := roll{ClusterID: state.ClusterID}
+	reply := memberList{ClusterID: state.ClusterID, Token: tokenDigest(h.Token)}
 	for _, m := range state.Members {
-		reply.Members = append(reply.Members, listed{ID: m.ID, PeerURLs: m.PeerURLs, Started: m.Started})
+		reply.Members = append(reply.Members, listedMember{ID: m.ID, PeerURLs: m.PeerURLs, Started: m.Started})
 	}
 	for _, m := range state.Removed {
-		reply.Members = append(reply.Members, listed{ID: m.ID, Removed: true})
+		reply.Members = append(reply.Members, listedMember{ID: m.ID, Removed: true})
 	}
 	return reply, nil
 }
 
 func (h handler) admit(r *http.Request) (Admission, error) {
-	var a application
+	var a admitRequest
 	if err := json.NewDecoder(io.LimitReader(r.Body, maxDocument)).Decode(&a); err != nil || !a.Binary.Valid() {
 		return Admission{}, refuse("the request is malformed")
 	}
@@ -122,7 +125,7 @@ func (h handler) admit(r *http.Request) (Admission, error) {
 			a.Binary, state.Version.Cluster)
 	}
 	h.Logger.Info("admitted a new member", "member", a.ID.String(), "release", a.Binary.Newest)
-	return Admission{ClusterID: state.ClusterID, MemberID: a.ID, Consensus: h.Consensus, Mark: h.Mark}, nil
+	return Admission{ClusterID: state.ClusterID, MemberID: a.ID, Consensus: h.Consensus, Mark: h.Mark, History: h.History()}, nil
 }
 
 // snapshot serves only a member that is admitted and has not started. The
@@ -142,15 +145,15 @@ func (h handler) snapshot(w http.ResponseWriter, r *http.Request) {
 	defer func() { _ = snapshot.Close() }()
 	w.Header().Set("Content-Type", "application/octet-stream")
 	// The stream marks its own end, so the joiner notices one that is cut short.
-	if _, err := snapshot.WriteTo(pacedWriter{w}); err != nil {
+	if _, err := snapshot.WriteTo(deadlineWriter{w}); err != nil {
 		h.Logger.Warn("could not send a snapshot to a new member", "member", id.String(), "error", err)
 	}
 }
 
-// pacedWriter keeps a stalled joiner from pinning a snapshot.
-type pacedWriter struct{ w http.ResponseWriter }
+// deadlineWriter keeps a stalled joiner from pinning a snapshot.
+type deadlineWriter struct{ w http.ResponseWriter }
 
-func (p pacedWriter) Write(b []byte) (int, error) {
-	_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(stall))
+func (p deadlineWriter) Write(b []byte) (int, error) {
+	_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(stallTimeout))
 	return p.w.Write(b)
 }

@@ -8,11 +8,13 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"reflect"
 	"strings"
 	"testing"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/cluster/join"
+	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 	"github.com/rungkv/rung/modules/server/internal/state/membership/membershiptest"
 )
@@ -32,6 +34,7 @@ func serve(t *testing.T, binary string) (*membershiptest.Cluster, join.Joiner) {
 	server := httptest.NewServer(join.NewHandler(join.HandlerConfig{
 		Binary: membershiptest.Range("3.4", binary), Consensus: "one", Mark: "1:3.5.0", Members: c.Store, Proposer: c, Logger: quiet,
 		Status:   func() consensus.Status { return consensus.Status{Leader: c.ID("a")} },
+		History:  func() datadir.History { return datadir.History{1: "first"} },
 		Barrier:  func(context.Context) error { return nil },
 		Snapshot: func() (consensus.Snapshot, error) { return snapshot{}, nil },
 	}))
@@ -58,8 +61,8 @@ func TestJoinRepeatsAFailedDownload(t *testing.T) {
 		}
 		return stage(a, r)
 	})
-	want := join.Admission{ClusterID: c.Current().ClusterID, MemberID: newcomer, Consensus: "one", Mark: "1:3.5.0"}
-	if err != nil || got != want || !c.Current().Joined(newcomer) {
+	want := join.Admission{ClusterID: c.Current().ClusterID, MemberID: newcomer, Consensus: "one", Mark: "1:3.5.0", History: datadir.History{1: "first"}}
+	if err != nil || !reflect.DeepEqual(got, want) || !c.Current().Joined(newcomer) {
 		t.Errorf("got %+v, %v; want %+v", got, err, want)
 	}
 }
@@ -161,8 +164,16 @@ func request(t *testing.T, j join.Joiner, method, route, body string) (int, stri
 func TestAFounderThatLostItsDataIsRefused(t *testing.T) {
 	c, j := serve(t, "3.5")
 	cluster := c.Current().ClusterID
-	if err := errors.Join(j.CheckFounder(t.Context(), cluster, newcomer), j.CheckFounder(t.Context(), cluster+1, c.ID("a"))); err != nil {
-		t.Errorf("an unstarted member, or one of another cluster, got %v", err)
+	if err := j.CheckFounder(t.Context(), cluster, newcomer); err != nil {
+		t.Errorf("an unstarted member got %v", err)
+	}
+	// A restored cluster has other IDs than its members' flags give.
+	for name, want := range map[string]string{"a": "already started", "n": "would found another", "x": "would found another"} {
+		j := j
+		j.Self = []string{membershiptest.URL(name)}
+		if err := j.CheckFounder(t.Context(), cluster+1, 99); !errors.Is(err, join.ErrRefused) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s, with the flags of another cluster, got %v", name, err)
+		}
 	}
 	c.Must(membership.Remove(newcomer))
 	for _, id := range []consensus.ID{c.ID("a"), newcomer} {

@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
@@ -22,10 +21,8 @@ import (
 )
 
 const (
-	// askWithin bounds every request but the download.
-	askWithin = 10 * time.Second
-	// glanceWithin bounds a founder's look at peers that may not be up yet.
-	glanceWithin = time.Second
+	// requestTimeout bounds every request but the download.
+	requestTimeout = 10 * time.Second
 
 	firstPause   = 100 * time.Millisecond
 	longestPause = 2 * time.Second
@@ -49,6 +46,8 @@ type Joiner struct {
 	Consensus consensus.Name
 	// Strict is --version-skew=none.
 	Strict bool
+	// Token is --initial-cluster-token, if the operator has chosen one.
+	Token  string
 	Logger *slog.Logger
 }
 
@@ -86,43 +85,6 @@ func (j Joiner) Join(ctx context.Context, stage func(Admission, io.Reader) error
 	}
 }
 
-// CheckFounder refuses to found a cluster that has already seen this member
-// start. Peers that do not answer within a second are taken not to be up yet,
-// so founders must call it before they listen.
-func (j Joiner) CheckFounder(ctx context.Context, cluster uint64, id consensus.ID) error {
-	_, peers, err := j.addresses()
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, glanceWithin)
-	defer cancel()
-	verdicts := make([]error, len(peers))
-	var wg sync.WaitGroup
-	for i, peer := range peers {
-		wg.Go(func() {
-			r, err := fetch[roll](ctx, j, http.MethodGet, peer+membersRoute+"?stale", nil)
-			if err != nil || r.ClusterID != cluster {
-				return
-			}
-			for _, m := range r.Members {
-				switch {
-				case m.ID == id && m.Removed:
-					verdicts[i] = refuse("member %s was removed: add it with `etcdctl member add`, and start it with --initial-cluster-state=existing", id)
-				case m.ID == id && m.Started:
-					verdicts[i] = lostData(id)
-				}
-			}
-		})
-	}
-	wg.Wait()
-	for _, err := range verdicts {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // addresses returns this member's URLs and the other members', normalized.
 func (j Joiner) addresses() (self, peers []string, err error) {
 	if self, err = membership.NormalizeURLs(j.Self); err != nil {
@@ -137,7 +99,7 @@ func (j Joiner) addresses() (self, peers []string, err error) {
 func (j Joiner) attempt(ctx context.Context, peer string, self []string, stage func(Admission, io.Reader) error) (Admission, error) {
 	// The members come first: their route brings the peer up to date, so no
 	// refusal rests on a stale version.
-	r, err := fetch[roll](ctx, j, http.MethodGet, peer+membersRoute, nil)
+	r, err := fetch[memberList](ctx, j, http.MethodGet, peer+membersRoute, nil)
 	if err != nil {
 		return Admission{}, err
 	}
@@ -145,7 +107,10 @@ func (j Joiner) attempt(ctx context.Context, peer string, self []string, stage f
 	if err != nil {
 		return Admission{}, err
 	}
-	i := slices.IndexFunc(r.Members, func(m listed) bool { return slices.Equal(m.PeerURLs, self) })
+	i := slices.IndexFunc(r.Members, func(m listedMember) bool { return slices.Equal(m.PeerURLs, self) })
+	if i < 0 {
+		i = slices.IndexFunc(r.Members, func(m listedMember) bool { return !m.Removed && sameAddresses(ctx, m.PeerURLs, self) })
+	}
 	if i < 0 {
 		urls := strings.Join(self, ",")
 		return Admission{}, refuse("no member has the peer URLs %s: first run `etcdctl member add NAME --peer-urls=%s`", urls, urls)
@@ -153,7 +118,7 @@ func (j Joiner) attempt(ctx context.Context, peer string, self []string, stage f
 	if r.Members[i].Started {
 		return Admission{}, lostData(r.Members[i].ID)
 	}
-	a := application{ID: r.Members[i].ID, Binary: j.Binary, Strict: j.Strict, Consensus: j.Consensus}
+	a := admitRequest{ID: r.Members[i].ID, Binary: j.Binary, Strict: j.Strict, Consensus: j.Consensus}
 	if err := v.check(a); err != nil {
 		return Admission{}, err
 	}
@@ -175,7 +140,7 @@ func (j Joiner) attempt(ctx context.Context, peer string, self []string, stage f
 func (j Joiner) download(ctx context.Context, peer string, a Admission, stage func(Admission, io.Reader) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	watchdog := time.AfterFunc(stall, cancel)
+	watchdog := time.AfterFunc(stallTimeout, cancel)
 	defer watchdog.Stop()
 	body, err := j.open(ctx, http.MethodGet, peer+snapshotRoute+"?member="+a.MemberID.String(), nil)
 	if err != nil {
@@ -192,13 +157,13 @@ type watchedReader struct {
 }
 
 func (w watchedReader) Read(b []byte) (int, error) {
-	w.watchdog.Reset(stall)
+	w.watchdog.Reset(stallTimeout)
 	defer w.watchdog.Stop()
 	return w.r.Read(b)
 }
 
 func fetch[Reply any](ctx context.Context, j Joiner, method, url string, request []byte) (reply Reply, err error) {
-	ctx, cancel := context.WithTimeout(ctx, askWithin)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	body, err := j.open(ctx, method, url, request)
 	if err != nil {
@@ -231,7 +196,7 @@ func (j Joiner) open(ctx context.Context, method, url string, request []byte) (i
 	case http.StatusConflict:
 		return nil, refuse("%s", text)
 	case http.StatusNotFound:
-		return nil, fmt.Errorf("%s is not a Rung peer URL; an etcd cluster is moved to Rung by backup and restore", req.URL.Host)
+		return nil, fmt.Errorf("%s is not a Rung peer URL; to take over from an etcd cluster, use --follow", req.URL.Host)
 	default:
 		return nil, fmt.Errorf("%s (%s)", text, resp.Status)
 	}

@@ -10,12 +10,14 @@
 package join
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
+	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
 // Prefix is where the handler must be mounted on the peer port.
@@ -50,21 +52,25 @@ type versions struct {
 	Consensus consensus.Name `json:"consensus"`
 }
 
-// roll is the answer of the members route.
-type roll struct {
-	ClusterID uint64   `json:"cluster_id,string"`
-	Members   []listed `json:"members"`
+// memberList is the answer of the members route.
+type memberList struct {
+	ClusterID uint64         `json:"cluster_id,string"`
+	Members   []listedMember `json:"members"`
+	// Token is the digest of the answering member's --initial-cluster-token.
+	Token string `json:"token,omitempty"`
 }
 
-type listed struct {
+func tokenDigest(token string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(token))) }
+
+type listedMember struct {
 	ID       consensus.ID `json:"id,string"`
 	PeerURLs []string     `json:"peer_urls"`
 	Started  bool         `json:"started"`
 	Removed  bool         `json:"removed,omitempty"`
 }
 
-// application is the request of the admit route.
-type application struct {
+// admitRequest is the request of the admit route.
+type admitRequest struct {
 	ID        consensus.ID   `json:"id,string"`
 	Binary    version.Range  `json:"binary"`
 	Strict    bool           `json:"strict"`
@@ -78,13 +84,15 @@ type Admission struct {
 	MemberID  consensus.ID   `json:"member_id,string"`
 	Consensus consensus.Name `json:"consensus"`
 	Mark      datadir.Mark   `json:"mark,omitempty"`
+	// History is empty if the member that admits keeps none.
+	History datadir.History `json:"history,omitempty"`
 }
 
-// check is the judgement that both sides make. An error that is not
+// check is made by both sides. An error that is not
 // [ErrRefused] means "not yet". A joiner that is too new for the cluster
 // version passes, since the cluster must record its range in order to rise.
-func (v versions) check(a application) error {
-	release := a.Binary.Newest
+func (v versions) check(a admitRequest) error {
+	joiner := a.Binary.Newest
 	strict := v.Strict || a.Strict
 	switch {
 	case a.Consensus != "" && a.Consensus != v.Consensus:
@@ -93,23 +101,23 @@ func (v versions) check(a application) error {
 			v.Consensus, a.Consensus, v.Consensus)
 	case v.Cluster.IsZero():
 		return errors.New("the cluster has no version yet")
-	case release.Less(v.Cluster):
+	case joiner.Less(v.Cluster):
 		return refuse("this binary is release %s, too old for the cluster version %s: start this member with release %s, "+
-			"or first run `rungctl downgrade %s`", release, v.Cluster, v.Cluster.Series(), release.Series())
-	case !strict || release == v.Leader:
+			"or first run `rungctl downgrade %s`", joiner, v.Cluster, release.Name(v.Cluster), release.Name(joiner))
+	case !strict || joiner == v.Leader:
 		return nil
 	case v.Leader.IsZero():
 		return errors.New("the leader's release is not known yet")
-	case release.Less(v.Leader):
+	case joiner.Less(v.Leader):
 		return refuse("this binary is release %s, too old for a leader that runs %s under --version-skew=none: "+
-			"start this member with release %s, or first run `rungctl rollout --to %s`", release, v.Leader, v.Leader.Series(), release.Series())
+			"start this member with release %s, or first run `rungctl rollout --to %s`", joiner, v.Leader, release.Name(v.Leader), release.Name(joiner))
 	default:
-		return fmt.Errorf("this binary is release %s, too new for a leader that runs %s under --version-skew=none", release, v.Leader)
+		return fmt.Errorf("this binary is release %s, too new for a leader that runs %s under --version-skew=none", joiner, v.Leader)
 	}
 }
 
 func lostData(id consensus.ID) error {
-	return refuse("member %s has already started once, and this data directory is empty; it could break promises that it made. "+
+	return refuse("member %s has already started once, and this data directory is empty; it would have forgotten its votes and the entries that it acknowledged. "+
 		"Point --data-dir at its data, or replace it: `etcdctl member remove %s`, `etcdctl member add`, "+
 		"and start it with --initial-cluster-state=existing", id, id)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/cluster/history"
 )
 
 // maxCalls bounds the calls that one member has running here.
@@ -22,12 +23,22 @@ func (n *Network) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	switch err := n.admit(other, r.Header.Get(targetHeader)); {
-	case errors.Is(err, ErrRemoved):
-		http.Error(w, err.Error(), http.StatusGone)
+	removed := n.cfg.Removed(other.Member)
+	if err := n.admit(other, r.Header.Get(targetHeader), removed); err != nil {
+		http.Error(w, err.Error(), http.StatusConflict)
+		return
+	}
+	switch err := n.cfg.History.Admit(other.Member, other.History); {
+	case errors.As(err, new(history.ConflictError)):
+		w.Header().Set(helloHeader, n.hello())
+		http.Error(w, err.Error(), http.StatusConflict)
 		return
 	case err != nil:
-		http.Error(w, err.Error(), http.StatusConflict)
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	case removed:
+		// This comes last, because the same ID may be a member in another history.
+		http.Error(w, ErrRemoved.Error(), http.StatusGone)
 		return
 	}
 
@@ -65,15 +76,13 @@ func (n *Network) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	service.Stream(other.Member, conn)
 }
 
-func (n *Network) admit(other Hello, target string) error {
+// admit lets a removed member call any address, so that it learns of its removal.
+func (n *Network) admit(other Hello, target string, removed bool) error {
 	self := n.cfg.Self
 	if err := self.disagreement(other); err != nil {
 		return err
 	}
-	if n.cfg.Removed(other.Member) {
-		return ErrRemoved
-	}
-	if target != self.Member.String() || other.Member == self.Member {
+	if !removed && (target != self.Member.String() || other.Member == self.Member) {
 		return fmt.Errorf("this address belongs to member %s, not %q", self.Member, target)
 	}
 	return nil
@@ -87,7 +96,7 @@ func (n *Network) upgrade(w http.ResponseWriter, from consensus.ID) (*wire, erro
 	}
 	if err = conn.SetWriteDeadline(time.Now().Add(linkStall)); err == nil {
 		_, err = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n%s: %s\r\n\r\n",
-			protocol, helloHeader, n.hello)
+			protocol, helloHeader, n.hello())
 	}
 	if err != nil {
 		_ = conn.Close()
@@ -119,6 +128,7 @@ func (n *Network) serveLink(ctx context.Context, from consensus.ID, conn *wire) 
 }
 
 func (c *caller) receive(f frame) {
+	c.network.noteHeard()
 	switch f.kind {
 	case kindMessage:
 		if s := c.network.enter(f.channel); s != nil {

@@ -21,6 +21,7 @@ const (
 	Leases
 	Reports
 	Hashes
+	Moves
 )
 
 var errNoHandler = errors.New("the member is not serving this channel")

@@ -67,7 +67,7 @@ func (n *Network) dialURL(ctx context.Context, to consensus.ID, address string, 
 	header := http.Header{
 		"Connection": {"Upgrade"},
 		"Upgrade":    {protocol},
-		helloHeader:  {n.hello},
+		helloHeader:  {n.hello()},
 		targetHeader: {to.String()},
 	}
 	if stream != 0 {
@@ -104,12 +104,19 @@ func (n *Network) handshake(conn io.Writer, early *bufio.Reader, request *http.R
 		if err != nil {
 			return err
 		}
-		return n.cfg.Self.disagreement(other)
+		if err := n.cfg.Self.disagreement(other); err != nil {
+			return err
+		}
+		return n.cfg.History.Admit(other.Member, other.History)
 	case http.StatusGone:
 		return ErrRemoved
 	}
 	reason, _ := io.ReadAll(io.LimitReader(response.Body, maxRefusalSize))
 	if response.StatusCode == http.StatusConflict {
+		// Only a refusal for a different history comes with a Hello.
+		if other, err := parseHello(response.Header.Get(helloHeader)); err == nil {
+			n.cfg.History.RefusedBy(other.Member, other.History)
+		}
 		return refusalError(strings.TrimSpace(string(reason)))
 	}
 	return fmt.Errorf("answered %s: %s", response.Status, strings.TrimSpace(string(reason)))

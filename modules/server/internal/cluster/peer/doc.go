@@ -5,6 +5,9 @@
 // its own. Every subsystem has a [Channel], which it sees as a
 // consensus.Transport.
 //
+// A [Port] listens on the peer URLs and a [Dialer] connects to those of other
+// members. With peer TLS on, nothing answers a caller that has no certificate.
+//
 // A connection starts as an HTTP request for [Route] that carries a [Hello] in
 // a header. The answer is 101 with the other side's Hello, or a refusal in
 // plain words. A link then carries frames:

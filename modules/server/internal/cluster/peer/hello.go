@@ -7,6 +7,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/cluster/history"
 )
 
 // ErrRemoved is another member's word that this one is no longer in the cluster.
@@ -26,6 +27,17 @@ type Hello struct {
 
 	// Mark describes the offline migrations that its data has been through.
 	Mark string `json:"mark,omitempty"`
+
+	// History is filled in by the network, afresh for each connection.
+	History history.Summary `json:"history,omitzero"`
+}
+
+// hello returns the header that introduces this member.
+func (n *Network) hello() string {
+	self := n.cfg.Self
+	self.History = n.cfg.History.Summary()
+	text, _ := json.Marshal(self) // a Hello holds nothing that can fail to encode
+	return string(text)
 }
 
 func parseHello(text string) (Hello, error) {
@@ -45,7 +57,9 @@ func parseHello(text string) (Hello, error) {
 func (h Hello) disagreement(other Hello) error {
 	switch {
 	case h.Cluster != other.Cluster:
-		return fmt.Errorf("cluster ID mismatch: member %s belongs to cluster %x and member %s to %x; check --initial-cluster and --initial-cluster-token",
+		return fmt.Errorf("cluster ID mismatch: member %s belongs to cluster %x and member %s to %x. "+
+			"One of them has data from before a restore or --force-new-cluster, or was founded with another --initial-cluster or --initial-cluster-token. "+
+			"Stop that one, delete its data directory, run `etcdctl member add` (after `etcdctl member remove`, if it is listed), and start it with --initial-cluster-state=existing",
 			h.Member, h.Cluster, other.Member, other.Cluster)
 	case h.Consensus != other.Consensus:
 		return fmt.Errorf("member %s uses consensus module %q and member %s uses %q; a cluster has one, which is changed by backup and restore",

@@ -31,6 +31,8 @@ type link struct {
 	// session is nil while the member is down. It is set before a dial that is
 	// expected to succeed, so that traffic waits for that dial.
 	session atomic.Pointer[session]
+	// connectedAt is nil unless a dial has succeeded and its connection lasts.
+	connectedAt atomic.Pointer[time.Time]
 }
 
 // session is the traffic of one connection.
@@ -77,7 +79,10 @@ func (l *link) run(ctx context.Context) {
 		if err == nil {
 			log.Info("connected to peer")
 			reported = ""
+			l.connectedAt.Store(new(time.Now()))
 			err = l.serve(ctx, conn)
+			l.connectedAt.Store(nil)
+			l.network.metrics.disconnected.WithLabelValues(l.to.String()).Inc()
 			wait /= 10
 		}
 		l.endSession()

@@ -2,7 +2,6 @@ package peer
 
 import (
 	"context"
-	"encoding/json"
 	"log/slog"
 	"math"
 	"net"
@@ -14,11 +13,14 @@ import (
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
+	"github.com/rungkv/rung/modules/server/internal/cluster/history"
 )
 
 // Config is what a Network needs. Every field is required.
 type Config struct {
 	Self Hello
+	// History decides on the members whose Hello agrees with Self.
+	History *history.Checker
 
 	// Dial opens a connection to a peer URL, with TLS if the URL asks for it.
 	Dial func(ctx context.Context, to *url.URL) (net.Conn, error)
@@ -44,8 +46,11 @@ type Counter interface {
 // Network is one member's connections to the others.
 type Network struct {
 	cfg      Config
-	hello    string
+	metrics  networkMetrics
 	services [math.MaxUint8 + 1]atomic.Pointer[service]
+
+	// heard, if not nil, is closed by the next frame on any inbound link.
+	heard atomic.Pointer[chan struct{}]
 
 	ctx   context.Context
 	stop  context.CancelFunc
@@ -63,16 +68,12 @@ type inbound struct {
 }
 
 // New returns a network that knows no members yet.
-func New(cfg Config) (*Network, error) {
-	hello, err := json.Marshal(cfg.Self)
-	if err != nil {
-		return nil, err
-	}
+func New(cfg Config) *Network {
 	ctx, stop := context.WithCancel(context.Background())
 	return &Network{
-		cfg: cfg, hello: string(hello), ctx: ctx, stop: stop,
+		cfg: cfg, metrics: newNetworkMetrics(cfg.Self.Member), ctx: ctx, stop: stop,
 		links: map[consensus.ID]*link{}, inbound: map[*inbound]struct{}{},
-	}, nil
+	}
 }
 
 // SetMembers connects to the given members, and drops those that are removed.
@@ -103,6 +104,33 @@ func (n *Network) Close() {
 	clear(n.links)
 	n.mu.Unlock()
 	n.tasks.Wait()
+}
+
+// Heard returns a channel that is closed when another member next sends anything on a
+// link of its own. Answers to this member's calls come the other way, and do not count.
+func (n *Network) Heard() <-chan struct{} {
+	for {
+		if next := n.heard.Load(); next != nil {
+			return *next
+		}
+		n.heard.CompareAndSwap(nil, new(make(chan struct{})))
+	}
+}
+
+func (n *Network) noteHeard() {
+	if next := n.heard.Load(); next != nil && n.heard.CompareAndSwap(next, nil) {
+		close(*next)
+	}
+}
+
+// ConnectedFor returns the age of the connection to a member, or zero if there is none.
+func (n *Network) ConnectedFor(to consensus.ID) time.Duration {
+	if l := n.link(to); l != nil {
+		if at := l.connectedAt.Load(); at != nil {
+			return time.Since(*at)
+		}
+	}
+	return 0
 }
 
 func (n *Network) link(to consensus.ID) *link {

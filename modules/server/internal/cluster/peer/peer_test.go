@@ -17,6 +17,7 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
+	"github.com/rungkv/rung/modules/server/internal/cluster/history/historytest"
 )
 
 func hello(id consensus.ID) Hello {
@@ -36,9 +37,8 @@ func startMember(t *testing.T, self Hello) *testMember {
 	server := httptest.NewUnstartedServer(nil)
 	m := &testMember{url: "http://" + server.Listener.Addr().String(), expelled: wake.NewSignal()}
 	self.URLs = []string{m.url}
-	var err error
-	m.Network, err = New(Config{
-		Self: self,
+	m.Network = New(Config{
+		Self: self, History: historytest.Found(t, self.Member).Checker,
 		Dial: func(ctx context.Context, to *url.URL) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "tcp", to.Host)
 		},
@@ -49,9 +49,6 @@ func startMember(t *testing.T, self Hello) *testMember {
 		Traffic:     m.traffic.with,
 		Logger:      slog.New(slog.DiscardHandler),
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
 	server.Config.Handler = m.Network
 	server.Start()
 	t.Cleanup(func() { m.Close(); server.Close() })
@@ -204,4 +201,23 @@ func FuzzFrames(f *testing.F) {
 			t.Fatalf("%x was decoded as %x", data, again)
 		}
 	})
+}
+
+// Both lives of a cluster have the same member IDs, and only one may have removed a member.
+func TestARemovalCountsOnlyInItsOwnHistory(t *testing.T) {
+	first, other := startMember(t, hello(1)), startMember(t, hello(2))
+	conn, err := first.dial(t.Context(), 2, []string{other.url}, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = conn.Close()
+	other.shuns.Store(1)
+
+	if _, err := first.dial(t.Context(), 2, []string{other.url}, 0); !errors.Is(err, ErrRemoved) {
+		t.Errorf("the removed member got %v", err)
+	}
+	_, err = startMember(t, hello(1)).dial(t.Context(), 2, []string{other.url}, 0)
+	if err == nil || !strings.Contains(err.Error(), "different histories") {
+		t.Errorf("the member of another history got %v", err)
+	}
 }

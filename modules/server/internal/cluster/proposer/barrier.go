@@ -4,12 +4,11 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"google.golang.org/grpc/status"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
@@ -36,54 +35,49 @@ type Indexer interface {
 
 // Barrier brings the local state up to date before a read.
 type Barrier struct {
-	cfg  BarrierConfig
-	wake wake.Signal
-
-	mu sync.Mutex
-	// gathering takes the readers that arrive. They cannot share an attempt
-	// that has begun, which may miss a write that they have seen.
-	gathering *round
-	stopped   bool
-}
-
-// round is a group of readers.
-type round struct {
-	opened time.Time
-	done   chan struct{}
-	err    error
-}
-
-func (r *round) finish(err error) {
-	r.err = err
-	close(r.done)
+	cfg BarrierConfig
+	// readers wait for a read index and then for apply. confirmers wait only for
+	// the index, and so get through while apply is busy.
+	readers, confirmers rounds
+	// applyingSince is when the readers began to wait for apply, if they are waiting.
+	applyingSince atomic.Pointer[time.Time]
+	slow, failed  prometheus.Counter
 }
 
 // NewBarrier returns a barrier that holds readers until it is run.
 func NewBarrier(cfg BarrierConfig) *Barrier {
-	return &Barrier{cfg: cfg, wake: wake.NewSignal()}
+	return &Barrier{
+		cfg: cfg, readers: rounds{wake: wake.NewSignal()}, confirmers: rounds{wake: wake.NewSignal()},
+		slow:   prometheus.NewCounter(prometheus.CounterOpts{Name: "etcd_server_slow_read_indexes_total", Help: "Requests for a read index that timed out."}),
+		failed: prometheus.NewCounter(prometheus.CounterOpts{Name: "etcd_server_read_indexes_failed_total", Help: "Requests for a read index that failed otherwise."}),
+	}
+}
+
+// Collectors returns the barrier's metrics, for the caller to register.
+func (b *Barrier) Collectors() []prometheus.Collector {
+	return []prometheus.Collector{b.slow, b.failed}
 }
 
 // Wait returns once the local state holds every write that was acknowledged,
 // by any member, before the call. Errors are gRPC statuses.
 func (b *Barrier) Wait(ctx context.Context) error {
-	b.mu.Lock()
-	if b.stopped {
-		b.mu.Unlock()
-		return rpctypes.ErrGRPCStopped
-	}
-	if b.gathering == nil {
-		b.gathering = &round{opened: time.Now(), done: make(chan struct{})}
-		b.wake.Raise()
-	}
-	r := b.gathering
-	b.mu.Unlock()
+	_, err := b.readers.wait(ctx)
+	return err
+}
 
-	select {
-	case <-r.done:
-		return r.err
-	case <-ctx.Done():
-		return status.FromContextError(ctx.Err()).Err()
+// Confirm is Wait for a caller that must not queue behind a busy apply. It returns
+// the leader's read index, confirmed by a majority after the call began, and
+// reports whether the local state reached it within the given time.
+func (b *Barrier) Confirm(ctx context.Context, patience time.Duration) (index consensus.Index, applied bool, err error) {
+	if since := b.applyingSince.Load(); since == nil || time.Since(*since) < patience {
+		patient, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		if index, err = b.readers.wait(patient); err == nil {
+			return index, true, nil
+		}
 	}
+	index, err = b.confirmers.wait(ctx)
+	return index, false, err
 }
 
 // Run serves readers, and other members while this one leads, until ctx ends.
@@ -93,66 +87,35 @@ func (b *Barrier) Run(ctx context.Context, node Indexer) {
 		return binary.BigEndian.AppendUint64(nil, uint64(index)), err
 	}})()
 
-	var waiting []*round
-	for ctx.Err() == nil {
-		if waiting = b.collect(waiting, false); len(waiting) == 0 {
-			select {
-			case <-b.wake:
-			case <-ctx.Done():
-			}
-			continue
+	confirm := func(state LeaderState) (consensus.Index, error) {
+		asking, cancel := context.WithTimeout(state.Context, b.cfg.Attempt)
+		defer cancel()
+		defer context.AfterFunc(ctx, cancel)()
+		index, err := b.readIndex(asking, node, state.Leader)
+		if errors.Is(err, context.DeadlineExceeded) {
+			b.slow.Inc()
+		} else if err != nil {
+			b.failed.Inc()
 		}
-		reign := b.cfg.Leadership.Reign()
-		err := b.attempt(ctx, node, reign)
-		waiting = slices.DeleteFunc(waiting, func(r *round) bool {
-			switch {
-			case err == nil:
-				r.finish(nil)
-			case time.Since(r.opened) > b.cfg.Timeout:
-				r.finish(rpctypes.ErrGRPCTimeout)
-			default:
-				return false
-			}
-			return true
-		})
+		return index, err
+	}
+	var confirming sync.WaitGroup
+	defer confirming.Wait()
+	confirming.Go(func() { b.confirmers.run(ctx, b.cfg, confirm) })
+
+	b.readers.run(ctx, b.cfg, func(state LeaderState) (consensus.Index, error) {
+		index, err := confirm(state)
 		if err != nil {
-			select {
-			case <-time.After(retryPause):
-			case <-reign.Context.Done():
-			case <-ctx.Done():
-			}
+			return 0, err
 		}
-	}
-	for _, r := range b.collect(waiting, true) {
-		r.finish(rpctypes.ErrGRPCStopped)
-	}
-}
-
-// collect closes the gathering round and adds it to those waiting.
-func (b *Barrier) collect(waiting []*round, last bool) []*round {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.stopped = last
-	if b.gathering != nil {
-		waiting = append(waiting, b.gathering)
-		b.gathering = nil
-	}
-	return waiting
-}
-
-func (b *Barrier) attempt(ctx context.Context, node Indexer, reign Reign) error {
-	asking, cancel := context.WithTimeout(reign.Context, b.cfg.Attempt)
-	defer cancel()
-	defer context.AfterFunc(ctx, cancel)()
-	index, err := b.readIndex(asking, node, reign.Leader)
-	if err != nil {
-		return err
-	}
-	// A member that lags steadily must keep this index: a newer one would move
-	// away as fast as it is approached.
-	applying, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
-	defer cancel()
-	return b.cfg.Applied(applying, index)
+		b.applyingSince.Store(new(time.Now()))
+		defer b.applyingSince.Store(nil)
+		// A member that lags steadily must keep this index: a newer one would move
+		// away as fast as it is approached.
+		applying, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
+		defer cancel()
+		return index, b.cfg.Applied(applying, index)
+	})
 }
 
 func (b *Barrier) readIndex(ctx context.Context, node Indexer, leader consensus.ID) (consensus.Index, error) {

@@ -1,9 +1,13 @@
 // Package proposer gets a member's writes and reads past the leader, wherever
 // it is and however often it changes.
 //
-// A [Proposer] packs waiting commands into one entry, sends it to the leader,
-// and sends again whatever may have been lost. That is safe because a command
-// is named by (member, boot, sequence) and apply takes each name once. A
-// [Barrier] makes a local read linearizable, with one round trip for all the
+// A [Proposer] packs waiting commands into entries, and keeps only a few of those
+// in flight, so that under overload callers wait here and the leader's backlog
+// stays short. It sends an entry again when it may have been lost: the leader has
+// changed, or does not confirm that it took the entry. That is safe because a
+// command is named by (member, boot, sequence) and apply takes each name once.
+// An entry is never sent again just because it is slow.
+//
+// A [Barrier] makes a local read linearizable, with one round trip for all the
 // readers that are waiting.
 package proposer

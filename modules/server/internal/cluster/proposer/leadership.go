@@ -12,51 +12,51 @@ import (
 // or not yet in. News of another leader cuts it short.
 const retryPause = 5 * time.Millisecond
 
-// Reign is one leader's term, as far as this member knows.
-type Reign struct {
+// LeaderState is who leads in which term, as far as this member knows.
+type LeaderState struct {
 	// Leader is zero while none is known.
 	Leader consensus.ID
 	Term   consensus.Term
-	// Vacant is the time since which no leader has been known, if none is.
-	Vacant time.Time
-	// Context ends with the reign.
+	// UnknownSince is the time since which no leader has been known, if none is.
+	UnknownSince time.Time
+	// Context ends when the leader or the term changes.
 	Context context.Context
 }
 
 // Leadership follows who leads. The zero value knows no leader.
 type Leadership struct {
 	mu    sync.Mutex
-	reign Reign
+	state LeaderState
 	end   context.CancelFunc
 }
 
-// OnLeader ends the present reign and starts another.
+// OnLeader records a change of leader or term.
 func (l *Leadership) OnLeader(leader consensus.ID, term consensus.Term) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.begin(leader, term)
 }
 
-// Reign returns the present reign.
-func (l *Leadership) Reign() Reign {
+// Current returns the present state.
+func (l *Leadership) Current() LeaderState {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.end == nil {
 		l.begin(0, 0)
 	}
-	return l.reign
+	return l.state
 }
 
-// Follow calls each function with the present reign, and again after every
-// change, until ctx ends. It may skip a reign that is already over.
+// Follow calls each function with the present leader, and again after every
+// change, until ctx ends. It may skip a leader that is already replaced.
 func (l *Leadership) Follow(ctx context.Context, followers ...func(consensus.ID, consensus.Term)) {
 	for {
-		reign := l.Reign()
+		state := l.Current()
 		for _, tell := range followers {
-			tell(reign.Leader, reign.Term)
+			tell(state.Leader, state.Term)
 		}
 		select {
-		case <-reign.Context.Done():
+		case <-state.Context.Done():
 		case <-ctx.Done():
 			return
 		}
@@ -67,10 +67,10 @@ func (l *Leadership) begin(leader consensus.ID, term consensus.Term) {
 	if l.end != nil {
 		l.end()
 	}
-	vacant := l.reign.Vacant
-	if l.end == nil || l.reign.Leader != 0 {
-		vacant = time.Now()
+	since := l.state.UnknownSince
+	if l.end == nil || l.state.Leader != 0 {
+		since = time.Now()
 	}
-	l.reign = Reign{Leader: leader, Term: term, Vacant: vacant}
-	l.reign.Context, l.end = context.WithCancel(context.Background())
+	l.state = LeaderState{Leader: leader, Term: term, UnknownSince: since}
+	l.state.Context, l.end = context.WithCancel(context.Background())
 }

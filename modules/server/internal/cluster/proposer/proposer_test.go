@@ -4,27 +4,32 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/format/command"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 )
 
 const (
-	self    consensus.ID = 1
-	resend               = time.Second
-	timeout              = 7 * time.Second
+	self         consensus.ID = 1
+	inquireAfter              = time.Second
+	timeout                   = 7 * time.Second
 )
 
-// sent is an entry on its way to a leader.
-type sent struct {
+// message is an entry on its way to a leader.
+type message struct {
 	to        consensus.ID
 	floor     uint64
 	sequences []uint64
@@ -35,7 +40,19 @@ type wiretap struct {
 	consensus.Transport
 	t       *testing.T
 	handler consensus.Handler
-	entries chan sent
+	entries chan message
+	// leader, if not nil, answers inquiries.
+	leader        atomic.Pointer[receiver]
+	applyProgress atomic.Uint64
+	// behind is how long it takes to catch up.
+	behind atomic.Int64
+}
+
+func (w *wiretap) Call(ctx context.Context, _ consensus.ID, request []byte) ([]byte, error) {
+	if leader := w.leader.Load(); leader != nil {
+		return leader.answer(ctx, self, request)
+	}
+	return nil, consensus.ErrUnreachable
 }
 
 func (w *wiretap) Serve(h consensus.Handler) func() { w.handler = h; return func() {} }
@@ -46,22 +63,25 @@ func (w *wiretap) Send(to consensus.ID, entry []byte) bool {
 	if err != nil {
 		w.t.Error(err)
 	}
-	s := sent{to: to, floor: proposals[0].Floor}
+	s := message{to: to, floor: proposals[0].Floor}
 	for _, e := range proposals[0].Envelopes {
 		s.sequences = append(s.sequences, e.Sequence)
+	}
+	if leader := w.leader.Load(); leader != nil && to != self {
+		leader.take(self, entry)
 	}
 	w.entries <- s
 	return true
 }
 
-func (w *wiretap) expect(want ...sent) {
+func (w *wiretap) expect(want ...message) {
 	w.t.Helper()
 	synctest.Wait()
-	var got []sent
+	var got []message
 	for len(w.entries) > 0 {
 		got = append(got, <-w.entries)
 	}
-	same := func(a, b sent) bool {
+	same := func(a, b message) bool {
 		return a.to == b.to && a.floor == b.floor && slices.Equal(a.sequences, b.sequences)
 	}
 	if !slices.EqualFunc(got, want, same) {
@@ -70,20 +90,27 @@ func (w *wiretap) expect(want ...sent) {
 }
 
 func start(t *testing.T) (*Proposer, *Leadership, *wiretap) {
-	w := &wiretap{t: t, entries: make(chan sent, 100)}
+	w := &wiretap{t: t, entries: make(chan message, 100)}
 	leadership := new(Leadership)
 	p := New(Config{
-		Self: self, Boot: 1, Leadership: leadership, Transport: w, Resend: resend, Timeout: timeout, OnGivenUp: func() {},
+		Self: self, Boot: 1, Leadership: leadership, Transport: w, Inquire: inquireAfter, ApplyProgress: w.applyProgress.Load, Timeout: timeout, OnGivenUp: func() {},
 		ClusterVersion: func() version.Version { return version.MustParse("3.4") },
+		CatchUp:        func(ctx context.Context) error { return wake.Sleep(ctx, time.Duration(w.behind.Load())) },
 	})
 	go p.Run(t.Context(), w)
 	return p, leadership, w
 }
 
-func put(ctx context.Context, p *Proposer) <-chan error {
+func put(ctx context.Context, p *Proposer) <-chan error { return propose(ctx, p, putOfSize(0)) }
+
+func putOfSize(size int) *recordpb.Command {
+	return &recordpb.Command{Op: &recordpb.Command_Put{Put: &pb.PutRequest{Key: []byte("k"), Value: make([]byte, size)}}}
+}
+
+func propose(ctx context.Context, p *Proposer, c *recordpb.Command) <-chan error {
 	result := make(chan error, 1)
 	go func() {
-		_, err := p.Propose(ctx, &recordpb.Command{Op: &recordpb.Command_Put{Put: &pb.PutRequest{Key: []byte("k")}}})
+		_, err := p.Propose(ctx, c)
 		result <- err
 	}()
 	synctest.Wait()
@@ -97,23 +124,65 @@ func TestCommandsFollowTheLeader(t *testing.T) {
 		w.expect()
 
 		leadership.OnLeader(2, 1)
-		w.expect(sent{2, 1, []uint64{1, 2}})
+		w.expect(message{2, 1, []uint64{1, 2}})
 
 		w.handler.Message(2, nil)
 		time.Sleep(retryPause)
-		w.expect(sent{2, 1, []uint64{1, 2}})
+		w.expect(message{2, 1, []uint64{1, 2}})
 
-		p.Resolve([]Outcome{{Sequence: 1}})
+		p.Resolve([]command.Outcome{{Sequence: 1}})
 		leadership.OnLeader(self, 2)
-		w.expect(sent{self, 2, []uint64{2}})
+		w.expect(message{self, 2, []uint64{2}})
 
-		time.Sleep(resend + resend/2)
-		w.expect(sent{self, 2, []uint64{2}})
+		time.Sleep(2 * inquireAfter)
+		w.expect()
 
-		p.Resolve([]Outcome{{Sequence: 2, Err: rpctypes.ErrGRPCNoSpace}, {Sequence: 2}})
+		p.Resolve([]command.Outcome{{Sequence: 2, Err: rpctypes.ErrGRPCNoSpace}, {Sequence: 2}})
 		if a, b := <-first, <-second; a != nil || !errors.Is(b, rpctypes.ErrGRPCNoSpace) {
 			t.Fatalf("results %v and %v", a, b)
 		}
+	})
+}
+
+func TestAMemberThatWasAwayCatchesUpBeforeItSends(t *testing.T) {
+	for away, holds := range map[time.Duration]bool{inquireAfter / 4: false, 2 * inquireAfter: true} {
+		synctest.Test(t, func(t *testing.T) {
+			p, leadership, w := start(t)
+			w.behind.Store(int64(inquireAfter / 4))
+			leadership.OnLeader(2, 1)
+			time.Sleep(10 * inquireAfter)
+			leadership.OnLeader(0, 2)
+			time.Sleep(away)
+			put(t.Context(), p)
+
+			leadership.OnLeader(3, 2)
+			if holds {
+				w.expect()
+				time.Sleep(inquireAfter / 4)
+			}
+			w.expect(message{3, 1, []uint64{1}})
+		})
+	}
+}
+
+func TestALaterFieldOrValueNeverReachesTheLog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, leadership, w := start(t)
+		leadership.OnLeader(self, 1)
+		compare := &pb.TxnRequest{Compare: []*pb.Compare{{Key: []byte("k"), Target: 9}}}
+		if err := <-propose(t.Context(), p, &recordpb.Command{Op: &recordpb.Command_Txn{Txn: compare}}); status.Code(err) != codes.InvalidArgument {
+			t.Errorf("a later value: %v", err)
+		}
+		w.expect()
+
+		later := putOfSize(0)
+		later.GetPut().ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 99, protowire.VarintType), 1))
+		propose(t.Context(), p, later)
+		p.withQueue(func(q *queue) {
+			if plain, _ := command.Seal(putOfSize(0)); !slices.Equal(q.pending[1].envelope.Command, plain.Command) {
+				t.Errorf("a later field was proposed: %x", q.pending[1].envelope.Command)
+			}
+		})
 	})
 }
 
@@ -136,7 +205,7 @@ func TestCommandsShareAnEntryWhileOthersAreInFlight(t *testing.T) {
 		leadership.OnLeader(self, 1)
 		for i := range uint64(2) {
 			put(t.Context(), p)
-			w.expect(sent{self, 1, []uint64{i + 1}})
+			w.expect(message{self, 1, []uint64{i + 1}})
 		}
 		abandoned, cancel := context.WithCancel(t.Context())
 		put(t.Context(), p)
@@ -145,15 +214,15 @@ func TestCommandsShareAnEntryWhileOthersAreInFlight(t *testing.T) {
 		cancel()
 		w.expect()
 
-		p.Resolve([]Outcome{{Sequence: 1}})
-		w.expect(sent{self, 2, []uint64{3, 5}})
+		p.Resolve([]command.Outcome{{Sequence: 1}})
+		w.expect(message{self, 2, []uint64{3, 5}})
 
 		// One command is too few to follow two.
-		p.Resolve([]Outcome{{Sequence: 2}})
+		p.Resolve([]command.Outcome{{Sequence: 2}})
 		put(t.Context(), p)
 		w.expect()
-		p.Resolve([]Outcome{{Sequence: 3}})
-		w.expect(sent{self, 5, []uint64{6}})
+		p.Resolve([]command.Outcome{{Sequence: 3}})
+		w.expect(message{self, 5, []uint64{6}})
 	})
 }
 
@@ -165,7 +234,7 @@ func TestACommandWithoutALeaderTimesOutAndIsNeverSent(t *testing.T) {
 		}
 		put(t.Context(), p)
 		leadership.OnLeader(2, 1)
-		w.expect(sent{2, 2, []uint64{2}})
+		w.expect(message{2, 2, []uint64{2}})
 	})
 }
 
@@ -186,7 +255,7 @@ func TestAReaderNeverSharesAnEarlierAttempt(t *testing.T) {
 		leadership, leader, applied := new(Leadership), make(scriptedLeader), make(chan consensus.Index, 9)
 		leadership.OnLeader(self, 1)
 		b := NewBarrier(BarrierConfig{
-			Self: self, Leadership: leadership, Transport: new(wiretap), Attempt: resend, Timeout: timeout,
+			Self: self, Leadership: leadership, Transport: new(wiretap), Attempt: time.Second, Timeout: timeout,
 			Applied: func(_ context.Context, index consensus.Index) error { applied <- index; return nil },
 		})
 		go b.Run(t.Context(), leader)

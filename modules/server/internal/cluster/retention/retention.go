@@ -1,8 +1,9 @@
 // Package retention decides how much of the Raft log to keep.
 //
 // The log is never cut past what the backend has made durable. Behind that
-// point it keeps enough for a member that was briefly away, and for one that is
-// receiving a snapshot and will then need the entries that follow it.
+// point it keeps enough for a member that was briefly away, for one that is up but
+// lags, and for one that is receiving a snapshot and will then need the entries
+// that follow it.
 package retention
 
 import (
@@ -18,7 +19,7 @@ const (
 	// of cutAtBytes is cut to keepBytes.
 	cutAtBytes = 128 << 20
 	keepBytes  = 64 << 20
-	// maxBytes is the size at which a snapshot in transit stops holding the log.
+	// maxBytes is the size at which other members stop holding the log.
 	maxBytes = 4 << 30
 
 	sizeCheckInterval = 250 * time.Millisecond
@@ -37,14 +38,15 @@ type State interface {
 	WaitApplied(context.Context, consensus.Index) error
 	// Sync returns a position that is durable.
 	Sync() (consensus.Position, error)
-	// Shipping returns the lowest index of a snapshot that is in transit.
-	Shipping() (consensus.Index, bool)
+	// SnapshotInTransit returns the lowest index of a snapshot that is in transit.
+	SnapshotInTransit() (consensus.Index, bool)
 }
 
 // Policy cuts one member's log.
 type Policy struct {
 	Log   Log
 	State State
+	Peers Peers
 	// Compact is the consensus node's.
 	Compact func(ctx context.Context, through consensus.Index) error
 
@@ -57,16 +59,25 @@ type Policy struct {
 // Run cuts the log as it grows, until ctx ends.
 func (p Policy) Run(ctx context.Context) {
 	last := p.State.Position().Index
+	// target is how far the log is to be cut, once no other member needs it.
+	var target consensus.Index
+	others := followers{Peers: p.Peers}
 	for ctx.Err() == nil {
 		due := last + consensus.Index(min(max(p.Every, 1), 1<<62))
 		waiting, cancel := context.WithTimeout(ctx, sizeCheckInterval)
 		counted := p.State.WaitApplied(waiting, due) == nil
 		cancel()
-		if !counted && p.Log.Size() < cutAtBytes {
+		if counted || p.Log.Size() >= cutAtBytes {
+			last = p.State.Position().Index
+			target = p.cutPoint(last)
+		}
+		base := p.Log.Bounds().Base
+		if target <= base {
 			continue
 		}
-		last = p.State.Position().Index
-		if err := p.CutThrough(ctx, p.cutPoint(last)); err != nil && ctx.Err() == nil {
+		through := min(target, max(others.slowest(ctx, base), p.Log.CutPoint(maxBytes)))
+		if err := p.CutThrough(ctx, through); err != nil && ctx.Err() == nil {
+			target = 0
 			p.Logger.Warn("could not cut the Raft log", "error", err)
 		}
 	}
@@ -75,8 +86,8 @@ func (p Policy) Run(ctx context.Context) {
 func (p Policy) cutPoint(applied consensus.Index) consensus.Index {
 	through := applied - min(applied, consensus.Index(p.Keep))
 	through = max(through, p.Log.CutPoint(keepBytes))
-	if shipping, ok := p.State.Shipping(); ok {
-		through = min(through, max(shipping, p.Log.CutPoint(maxBytes)))
+	if inTransit, ok := p.State.SnapshotInTransit(); ok {
+		through = min(through, max(inTransit, p.Log.CutPoint(maxBytes)))
 	}
 	return min(through, applied)
 }

@@ -11,8 +11,8 @@ import (
 // member has applied 10,000 entries of one size.
 type member struct {
 	State
-	entryBytes        int64
-	durable, shipping consensus.Index
+	entryBytes         int64
+	durable, inTransit consensus.Index
 }
 
 const applied = 10000
@@ -24,8 +24,8 @@ func (m member) CutPoint(keep int64) consensus.Index {
 	return consensus.Index(max(1, applied-keep/m.entryBytes))
 }
 
-func (m member) Sync() (consensus.Position, error) { return consensus.Position{Index: m.durable}, nil }
-func (m member) Shipping() (consensus.Index, bool) { return m.shipping, m.shipping != 0 }
+func (m member) Sync() (consensus.Position, error)          { return consensus.Position{Index: m.durable}, nil }
+func (m member) SnapshotInTransit() (consensus.Index, bool) { return m.inTransit, m.inTransit != 0 }
 
 func TestWhereTheLogIsCut(t *testing.T) {
 	for name, tc := range map[string]struct {
@@ -37,8 +37,8 @@ func TestWhereTheLogIsCut(t *testing.T) {
 		"not at all if all are to be kept": {member{entryBytes: 100, durable: applied}, 20000, 0},
 		"sooner if they are large":         {member{entryBytes: 1 << 20, durable: applied}, 1000, applied - 64},
 		"never past what is durable":       {member{entryBytes: 100, durable: 500}, 1000, 500},
-		"not past a snapshot in transit":   {member{entryBytes: 100, durable: applied, shipping: 70}, 1000, 70},
-		"unless that would fill the disk":  {member{entryBytes: 1 << 20, durable: applied, shipping: 70}, 1000, applied - 4096},
+		"not past a snapshot in transit":   {member{entryBytes: 100, durable: applied, inTransit: 70}, 1000, 70},
+		"unless that would fill the disk":  {member{entryBytes: 1 << 20, durable: applied, inTransit: 70}, 1000, applied - 4096},
 	} {
 		var cut consensus.Index
 		p := Policy{

@@ -1,7 +1,7 @@
 // Package upgrade does a member's part in every change of the cluster version.
 //
 // The [Agent] decides nothing: whenever the replicated state or the leader
-// changes it asks version.State.Duty what to do, and does that one thing. Its
+// changes it asks version.State.NextStep what to do, and does that one thing. Its
 // only timer spaces the attempts at a step that failed.
 package upgrade
 
@@ -50,9 +50,10 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Agent carries out one member's duties.
+// Agent takes one member's steps.
 type Agent struct {
 	cfg       Config
+	startedAt time.Time
 	leader    atomic.Bool
 	elected   wake.Signal
 	announced chan struct{}
@@ -63,7 +64,7 @@ type Agent struct {
 
 // New returns an agent that does nothing until it is run.
 func New(cfg Config) *Agent {
-	return &Agent{cfg: cfg, elected: wake.NewSignal(), announced: make(chan struct{})}
+	return &Agent{cfg: cfg, startedAt: time.Now().UTC(), elected: wake.NewSignal(), announced: make(chan struct{})}
 }
 
 // OnLeader tells the agent who leads. It does not block.
@@ -81,15 +82,15 @@ func (a *Agent) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	state, changed := a.cfg.Members.Watch()
-	wg.Go(func() { a.narrate(ctx, state, changed) })
+	wg.Go(func() { a.watchAndLog(ctx, state, changed) })
 
 	pause := firstPause
 	for ctx.Err() == nil {
 		a.busy.Store(true)
 		state, changed := a.cfg.Members.Watch()
-		duty := state.Version.Duty(a.local())
+		step := state.Version.NextStep(a.local())
 		var retry <-chan time.Time
-		switch err := a.perform(ctx, state, duty); {
+		switch err := a.perform(ctx, state, step); {
 		case ctx.Err() != nil:
 		case err != nil:
 			a.problem.Store(&err)
@@ -98,7 +99,7 @@ func (a *Agent) Run(ctx context.Context) {
 		default:
 			a.problem.Store(nil)
 			pause = firstPause
-			if duty.Action != version.Rest {
+			if step.Action != version.Wait {
 				continue
 			}
 			a.busy.Store(false)
@@ -127,15 +128,15 @@ func (a *Agent) local() version.Local {
 	return l
 }
 
-func (a *Agent) perform(ctx context.Context, state *membership.State, duty version.Duty) error {
+func (a *Agent) perform(ctx context.Context, state *membership.State, step version.Step) error {
 	propose := func(c *recordpb.ClusterCommand) error {
 		_, err := state.Propose(ctx, a.cfg.Proposer, c)
 		return err
 	}
 	self := a.cfg.Self
-	switch duty.Action {
+	switch step.Action {
 	case version.Initialize:
-		return propose(membership.Initialize(duty.Version))
+		return propose(membership.Initialize(step.Version))
 	case version.Announce:
 		if err := propose(membership.Announce(self, a.cfg.Catalogue.Range())); err != nil {
 			return err
@@ -145,26 +146,26 @@ func (a *Agent) perform(ctx context.Context, state *membership.State, duty versi
 		}
 	case version.Stamp:
 		failpoint.Reach("raise-opened")
-		if err := a.stamp(duty.Version); err != nil {
+		if err := a.stamp(step.Version); err != nil {
 			return err
 		}
 		failpoint.Reach("raise-stamped")
 	case version.Promise:
-		if err := propose(membership.Promise(self.ID, version.Raise{Name: duty.Index, Target: duty.Version})); err != nil {
+		if err := propose(membership.Promise(self.ID, version.Raise{Name: step.Index, Target: step.Version})); err != nil {
 			return err
 		}
 		failpoint.Reach("raise-promised")
 	case version.Migrate:
 		failpoint.Reach("downgrade-enabled")
-		return downgrade.Complete(ctx, descent{a}, duty.Version, duty.Index)
+		return downgrade.Complete(ctx, downgrader{a}, step.Version, step.Index)
 	case version.Report:
-		return propose(membership.Migrated(self.ID, duty.Index, duty.Version))
+		return propose(membership.Migrated(self.ID, step.Index, step.Version))
 	case version.Retract:
 		if _, err := a.cfg.Sync(); err != nil {
 			return err
 		}
-		return a.stamp(duty.Version)
-	case version.Rest:
+		return a.stamp(step.Version)
+	case version.Wait:
 	}
 	return nil
 }
@@ -178,27 +179,29 @@ func (a *Agent) stamp(to version.Version) error {
 	return nil
 }
 
-// Standing is how far a member is with its duties.
-type Standing struct {
-	version.Standing
+// Status is a member's own report of its part in the version negotiation.
+type Status struct {
+	version.Progress
 	Range     version.Range `json:"range"`
 	Announced bool          `json:"announced"`
+	// StartedAt tells one run of a member from the next.
+	StartedAt time.Time `json:"started_at,omitzero"`
 	// Percent, Scanned and Total describe a migration in progress.
 	Percent int   `json:"percent"`
 	Scanned int64 `json:"scanned"`
 	Total   int64 `json:"total"`
-	// Problem is the failure of its last attempt at a duty.
+	// Problem is the failure of its last attempt at a step.
 	Problem string `json:"problem,omitempty"`
 }
 
-// Standing may be called from any goroutine.
-func (a *Agent) Standing() Standing {
+// Status may be called from any goroutine.
+func (a *Agent) Status() Status {
 	// The order matters: an agent that is found not busy can go on to act only
 	// on this state or a later one.
 	state := a.cfg.Members.Current().Version
 	busy := a.busy.Load()
 	l := a.local()
-	s := Standing{Standing: state.Standing(l), Range: l.Range, Announced: l.Announced}
+	s := Status{Progress: state.Progress(l), Range: l.Range, Announced: l.Announced, StartedAt: a.startedAt}
 	s.Idle = s.Idle && !busy
 	if p := a.cfg.Migrator.Progress(); !p.Done() {
 		s.Percent, s.Scanned, s.Total = p.Percent(), p.Scanned, p.Total

@@ -120,7 +120,7 @@ func at(release string) *disk { return &disk{storage: version.MustParse(release)
 func settled(c *membershiptest.Cluster, p process, name, release string) func() bool {
 	return func() bool {
 		s := c.Current().Version
-		return s.Cluster.Series() == release && s.Settled(c.ID(name), p.Standing().Standing)
+		return s.Cluster.Series() == release && s.Settled(c.ID(name), p.Status().Progress)
 	}
 }
 
@@ -162,7 +162,7 @@ func TestAFailingMigrationIsShownAndFinishedBeforeARaise(t *testing.T) {
 	a := start(t, c, "a", "3.7", d)
 	c.Must(membership.Downgrade(version.MustParse("3.4")))
 	d.gate <- errors.New("disk full")
-	c.Await("the problem", func() bool { return strings.Contains(a.Standing().Problem, "disk full") })
+	c.Await("the problem", func() bool { return strings.Contains(a.Status().Problem, "disk full") })
 
 	c.Must(membership.Cancel())
 	if s := c.Current().Version; s.Raise.Open() || d.StorageVersion().Series() != "3.7" {
@@ -170,7 +170,7 @@ func TestAFailingMigrationIsShownAndFinishedBeforeARaise(t *testing.T) {
 	}
 	d.gate <- nil
 	c.Await("the raise", settled(c, a, "a", "3.7"))
-	if got := d.history(); !strings.HasSuffix(got, "cut, stamp 3.4, stamp 3.7") || a.Standing().Problem != "" {
-		t.Errorf("the disk saw %q, and the problem is %q", got, a.Standing().Problem)
+	if got := d.history(); !strings.HasSuffix(got, "cut, stamp 3.4, stamp 3.7") || a.Status().Problem != "" {
+		t.Errorf("the disk saw %q, and the problem is %q", got, a.Status().Problem)
 	}
 }

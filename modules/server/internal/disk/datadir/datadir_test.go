@@ -133,7 +133,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		"lost state": {prepare: remove("state-1"), wants: anyRelease, want: ErrDamaged},
 		"torn stamp": {prepare: func(d *Dir) error { return os.Truncate(filepath.Join(d.Path(), "stamp"), 20) }, wants: anyRelease, want: ErrDamaged},
 		"etcd": {prepare: func(d *Dir) error {
-			return errors.Join(remove("stamp", "log", "scratch", "state-1", "state-2")(d), os.MkdirAll(filepath.Join(d.Path(), "member", "wal"), 0o700))
+			return errors.Join(remove("stamp", "member", "log", "scratch", "state-1", "state-2")(d), os.MkdirAll(filepath.Join(d.Path(), "member", "wal"), 0o700))
 		}, wants: anyRelease, want: ErrEtcd, says: []string{"rung snapshot restore"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -269,21 +269,21 @@ func TestSwitchIsTheCommitPoint(t *testing.T) {
 }
 
 func TestMarksAgreeAcrossMembers(t *testing.T) {
-	migrate := func(d *Dir, to version.Version, applied, last consensus.Term) Mark {
+	migrate := func(d *Dir, to version.Version, last consensus.Term) Mark {
 		check(t, d.BeginMigration(to))
 		if d.StorageVersion().Less(to) {
 			t.Fatal("the storage version is below rows that may be written")
 		}
-		check(t, d.FinishMigration(applied, last))
+		check(t, d.FinishMigration(last))
 		return d.Stamp().Mark
 	}
 	a, b := created(t), created(t)
-	first := migrate(a, v34, 5, 5)
-	migrate(b, v37, 3, 4)
-	if detour := migrate(b, v34, 4, 4); first == "" || detour != first {
+	first := migrate(a, v34, 5)
+	migrate(b, v37, 4)
+	if detour := migrate(b, v34, 4); first == "" || detour != first {
 		t.Fatalf("one target gave the marks %q and %q", first, detour)
 	}
-	if again := migrate(a, v34, 6, 6); again == first {
+	if again := migrate(a, v34, 6); again == first {
 		t.Fatalf("a later migration repeated the mark %q", again)
 	}
 }

@@ -19,10 +19,17 @@ import (
 type Dir struct {
 	path string
 	lock *os.File
+	// logLocks and foundLog are for a log outside the directory: see waldir.go.
+	logLocks []*os.File
+	foundLog string
 	// made lists the directories that opening had to make, outermost first.
 	made []string
+	// owner is nil unless root is working on another user's data.
+	owner *owner
 	// creating is set once this process has begun a first stamp.
 	creating bool
+	// tidied is set once the directory has been readied for writing.
+	tidied bool
 
 	// writing is held across each change of the stamp.
 	writing sync.Mutex
@@ -49,9 +56,6 @@ func (g Generation) Path() string { return g.path }
 
 // Path returns the directory as it was named to Open.
 func (d *Dir) Path() string { return d.path }
-
-// LogPath returns the existing directory of the Raft log.
-func (d *Dir) LogPath() string { return filepath.Join(d.path, logName) }
 
 // ScratchPath returns an existing directory for temporary files, which is
 // emptied at every start.
@@ -110,7 +114,11 @@ func (d *Dir) NewGeneration() (Generation, error) {
 	d.lastGeneration++
 	gen := d.generation(d.lastGeneration)
 	d.mu.Unlock()
-	return gen, os.Mkdir(gen.path, dirMode)
+	if err := os.Mkdir(gen.path, dirMode); err != nil {
+		return gen, err
+	}
+	// After a kill, the directory's owner must be able to delete it.
+	return gen, d.keepOwner()
 }
 
 // Create turns an empty directory into a member's. The backend in gen, and the
@@ -199,7 +207,7 @@ func (d *Dir) commit(r record, temporary string) error {
 		return err
 	}
 	temporary = filepath.Join(d.path, temporary)
-	if err := writeSynced(temporary, content); err != nil {
+	if err := errors.Join(writeSynced(temporary, content), d.keepOwner()); err != nil {
 		return fmt.Errorf("write the data directory's stamp: %w", err)
 	}
 	if err = os.Rename(temporary, filepath.Join(d.path, stampName)); err == nil {
@@ -218,11 +226,15 @@ func (d *Dir) commit(r record, temporary string) error {
 // Tidy deletes what interrupted work left behind, and readies the directory
 // for writing. Open and OpenNew have called it.
 func (d *Dir) Tidy() error {
+	d.tidied = true
 	if !d.Empty() {
-		if err := d.sweep(stampName, logName, filepath.Base(d.Live().path)); err != nil {
+		if err := d.settleLog(); err != nil {
 			return err
 		}
-		return os.Mkdir(d.ScratchPath(), dirMode)
+		if err := d.sweep(stampName, forcedName, historyName, etcdName, logName, filepath.Base(d.Live().path)); err != nil {
+			return err
+		}
+		return errors.Join(os.Mkdir(d.ScratchPath(), dirMode), d.keepEtcdOut(), d.keepOwner())
 	}
 	if err := writeSynced(filepath.Join(d.path, firstStampName), nil); err != nil {
 		return fmt.Errorf("write to the data directory: %w", err)
@@ -231,7 +243,7 @@ func (d *Dir) Tidy() error {
 	if err := d.sweep(firstStampName, restoringName); err != nil {
 		return err
 	}
-	return errors.Join(os.Mkdir(d.LogPath(), dirMode), os.Mkdir(d.ScratchPath(), dirMode))
+	return errors.Join(os.Mkdir(d.LogPath(), dirMode), os.Mkdir(d.ScratchPath(), dirMode), d.keepEtcdOut())
 }
 
 // sweep durably deletes all that is Rung's, but for the names to keep.
@@ -245,7 +257,7 @@ func (d *Dir) sweep(keep ...string) error {
 		return err
 	}
 	for _, e := range entries {
-		if owned(e.Name()) && !slices.Contains(keep, e.Name()) {
+		if owned(e) && !slices.Contains(keep, e.Name()) {
 			if err := os.RemoveAll(filepath.Join(d.path, e.Name())); err != nil {
 				return err
 			}
@@ -265,6 +277,8 @@ func (d *Dir) Close() error {
 	var err error
 	if d.Empty() && d.creating && d.failed == nil {
 		err = d.abandon()
+	} else if d.tidied {
+		err = d.keepOwner()
 	}
 	d.failed = fmt.Errorf("data directory %s: %w", d.path, os.ErrClosed)
 	return errors.Join(err, d.unlock())

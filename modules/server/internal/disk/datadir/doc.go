@@ -1,7 +1,9 @@
 // Package datadir owns a member's data directory.
 //
 //	stamp      versions, engines, identity and the live generation
-//	log/       the Raft log
+//	history    the IDs of the founders' directories: see [History]
+//	member     a plain file, on which etcd exits
+//	log/       the Raft log, or with --wal-dir a link to it
 //	state-N/   generation N of the backend
 //	scratch/   temporary files
 //
@@ -20,6 +22,7 @@
 //     when the directory is next opened for writing.
 //   - A log that has lost an applied entry, and a state that has lost a
 //     migration, are refused: see [Dir.CheckLog] and [Dir.CheckMigrations].
+//   - What root writes in another user's directory is given to that user.
 //   - Files with other names are left alone.
 //
 // A first start goes:

@@ -2,11 +2,13 @@ package datadir
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 const (
@@ -14,6 +16,8 @@ const (
 	firstStampName   = "stamp.first"
 	nextStampName    = "stamp.next"
 	restoringName    = "restoring"
+	historyName      = "history"
+	nextHistoryName  = "history.next"
 	logName          = "log"
 	scratchName      = "scratch"
 	generationPrefix = "state-"
@@ -24,8 +28,17 @@ const (
 
 func generationName(n uint64) string { return generationPrefix + strconv.FormatUint(n, 10) }
 
-// owned reports whether a name in the directory is one of Rung's.
-func owned(name string) bool {
+// owned reports whether an entry of the directory is one of Rung's.
+func owned(e fs.DirEntry) bool {
+	switch e.Name() {
+	case etcdName, forcedName, historyName, nextHistoryName:
+		return e.Type().IsRegular()
+	}
+	return holdsData(e.Name())
+}
+
+// holdsData reports whether a name in the directory is a sign of a member's data.
+func holdsData(name string) bool {
 	switch name {
 	case stampName, firstStampName, nextStampName, restoringName, logName, scratchName:
 		return true
@@ -58,8 +71,10 @@ func makeAll(path string) ([]string, error) {
 	return missing, nil
 }
 
+// writeSynced follows no link, with which the directory's owner could make root
+// overwrite any file.
 func writeSynced(path string, content []byte) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode)
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW, fileMode)
 	if err != nil {
 		return err
 	}

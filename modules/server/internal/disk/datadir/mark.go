@@ -53,27 +53,35 @@ func (d *Dir) BeginMigration(target version.Version) error {
 	})
 }
 
-// FinishMigration sets the storage version to the migration's target, marks
-// the directory and admits servers again, all at once. It takes the terms of
-// the last applied entry and of the last entry in the log.
+// NextRound returns the round of a migration of this directory, given the term of
+// the last entry in its log, applied or not.
 //
 // A new round begins only if the cluster has elected a leader since the last
 // mark. So members that reach one target by different steps, or that repeat
 // the command, get equal marks.
-func (d *Dir) FinishMigration(applied, last consensus.Term) error {
+func (d *Dir) NextRound(last consensus.Term) (uint64, error) { return d.current().nextRound(last) }
+
+func (r record) nextRound(last consensus.Term) (uint64, error) {
+	round, err := r.Mark.round()
+	if round == 0 || last > r.MarkedTerm {
+		round++
+	}
+	return round, err
+}
+
+// FinishMigration sets the storage version to the migration's target, marks
+// the directory with [Dir.NextRound] and admits servers again, all at once.
+func (d *Dir) FinishMigration(last consensus.Term) error {
 	return d.update(func(r *record) error {
 		if r.Migrating.IsZero() {
 			return fmt.Errorf("no migration of %s has begun", d.path)
 		}
-		round, err := r.Mark.round()
+		round, err := r.nextRound(last)
 		if err != nil {
 			return err
 		}
-		if round == 0 || applied > r.MarkedTerm {
-			round++
-		}
 		r.Mark = Mark(fmt.Sprintf("%d:%s", round, r.Migrating))
-		r.MarkedTerm = max(applied, last)
+		r.MarkedTerm = max(r.MarkedTerm, last)
 		r.Storage, r.Migrating = r.Migrating, version.Version{}
 		return nil
 	})

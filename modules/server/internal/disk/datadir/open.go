@@ -6,12 +6,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
 // The reasons for which a directory is refused. Each is wrapped in an error
@@ -37,6 +37,8 @@ type Wants struct {
 	// accepts whatever the directory remembers.
 	Backend   backend.Name
 	Consensus consensus.Name
+	// WALDir is for [Dir.FindLog].
+	WALDir string
 }
 
 // Open locks path for a server, making the directory if need be. If it is
@@ -47,7 +49,7 @@ func Open(path string, wants Wants) (*Dir, error) {
 			return fmt.Errorf("data directory %s is %w: repeat `rung snapshot restore`, or delete the directory to start without data", path, ErrRestoring)
 		}
 		if !d.Empty() {
-			if err := d.CheckSettled(); err != nil {
+			if err := errors.Join(d.CheckSettled(), d.FindLog(wants.WALDir)); err != nil {
 				return err
 			}
 			if err := d.Check(wants); err != nil {
@@ -66,11 +68,11 @@ func OpenNew(path string) (*Dir, error) {
 			return err
 		}
 		for _, e := range entries {
-			if e.Name() != "lost+found" && (!d.Empty() || !owned(e.Name())) {
+			if e.Name() != "lost+found" && (!d.Empty() || !owned(e)) {
 				return fmt.Errorf("data directory %s is %w (it holds %s): restore into a new directory", path, ErrNotEmpty, e.Name())
 			}
 		}
-		if err := d.Tidy(); err != nil {
+		if err := errors.Join(d.inheritOwner(), d.Tidy()); err != nil {
 			return err
 		}
 		return errors.Join(writeSynced(filepath.Join(path, restoringName), nil), syncDirs(path))
@@ -114,9 +116,13 @@ func open(path string, create bool, admit func(*Dir) error) (*Dir, error) {
 	if d.lock, err = lock(path); err != nil {
 		return nil, err
 	}
+	// A mounted volume often belongs to another user, and only its files to the service.
+	d.owner = findOwner(filepath.Join(path, stampName), path)
 	if d.record, d.stamped, err = readRecord(path); err == nil {
 		d.lastGeneration = d.record.Generation
-		err = admit(d)
+		if err = d.lockLog(); err == nil {
+			err = admit(d)
+		}
 	}
 	if err != nil {
 		return nil, errors.Join(err, d.unlock())
@@ -144,8 +150,11 @@ func lock(path string) (*os.File, error) {
 
 // unlock does not rely on Close, since a child that is being started holds a
 // copy of the descriptor for a moment.
-func (d *Dir) unlock() error {
-	return errors.Join(syscall.Flock(int(d.lock.Fd()), syscall.LOCK_UN), d.lock.Close())
+func (d *Dir) unlock() (err error) {
+	for _, held := range append(d.logLocks, d.lock) {
+		err = errors.Join(err, syscall.Flock(int(held.Fd()), syscall.LOCK_UN), held.Close())
+	}
+	return err
 }
 
 func readRecord(path string) (r record, found bool, err error) {
@@ -180,7 +189,7 @@ func checkUnstamped(path string) error {
 		return fmt.Errorf("read data directory: %w", err)
 	}
 	for _, e := range entries {
-		if owned(e.Name()) {
+		if holdsData(e.Name()) {
 			return fmt.Errorf("data directory %s is %w: it holds %s but no stamp. If it never was Rung's, choose another --data-dir; otherwise %s",
 				path, ErrDamaged, e.Name(), replaceAdvice)
 		}
@@ -196,12 +205,12 @@ func (d *Dir) Check(w Wants) error {
 		return fmt.Errorf("data directory %[1]s is %[2]w: its storage version is %[3]s and this binary is release %[4]s. Nothing was changed. "+
 			"Start release %[3]s again, run `rungctl downgrade %[5]s` (or `etcdctl downgrade enable %[5]s`), and replace the binary once the "+
 			"storage version has fallen; or stop every member and run `rung migrate --data-dir %[1]s --target-version %[5]s` on each with the newer binary",
-			d.path, ErrTooNew, s.Storage, w.Newest, minor(w.Newest))
+			d.path, ErrTooNew, s.Storage, w.Newest, release.Name(w.Newest))
 	case s.Storage.Less(w.Oldest):
 		return fmt.Errorf("data directory %[1]s is %[2]w: its storage version is %[3]s and this binary, release %[4]s, serves nothing below %[5]s. "+
 			"Nothing was changed. First upgrade the cluster to %[6]s with a release that serves both, or stop every member and run "+
 			"`rung migrate --data-dir %[1]s --target-version %[6]s` on each with that release",
-			d.path, ErrTooOld, s.Storage, w.Newest, w.Oldest, minor(w.Oldest))
+			d.path, ErrTooOld, s.Storage, w.Newest, w.Oldest, release.Name(w.Oldest))
 	case w.Consensus != "" && w.Consensus != s.Consensus:
 		return fmt.Errorf("data directory %s %w: its consensus module is %s, not %s. Leave --consensus out; to change the module, "+
 			"back the cluster up and restore every member with `rung snapshot restore --consensus %[4]s`",
@@ -209,6 +218,10 @@ func (d *Dir) Check(w Wants) error {
 	case w.Backend != "" && w.Backend != s.Backend:
 		return fmt.Errorf("data directory %s %w: its backend is %s, not %s. Leave --backend out, or convert the stopped member with "+
 			"`rung migrate --data-dir %[1]s --backend %[4]s`", d.path, ErrEngine, s.Backend, w.Backend)
+	}
+	if target, linked := d.logLink(); linked && !exists(d.LogPath()) {
+		return fmt.Errorf("data directory %s is %w: its log, %s, is missing. Mount that disk, or name its new place with --wal-dir. If the log is lost, %s",
+			d.path, ErrDamaged, target, replaceAdvice)
 	}
 	for _, part := range []string{d.LogPath(), d.Live().Path()} {
 		if !exists(part) {
@@ -222,12 +235,7 @@ func (d *Dir) Check(w Wants) error {
 func (d *Dir) CheckSettled() error {
 	if target, unfinished := d.Migrating(); unfinished {
 		return fmt.Errorf("data directory %[1]s is %[2]w: repeat `rung migrate --data-dir %[1]s --target-version %[3]s` to finish it",
-			d.path, ErrMigrating, minor(target))
+			d.path, ErrMigrating, release.Name(target))
 	}
 	return nil
-}
-
-// minor writes a release as an operator types it.
-func minor(v version.Version) string {
-	return strings.TrimSuffix(v.String(), ".0")
 }

@@ -47,11 +47,8 @@ func checksumLine(body []byte) []byte {
 	return fmt.Appendf(nil, "crc32c %08x\n", crc32.Checksum(body, castagnoli))
 }
 
-// encode gives one line of JSON and one with its checksum.
-func (r record) encode() ([]byte, error) {
-	if err := r.validate(); err != nil {
-		return nil, err
-	}
+// encodeChecked gives one line of JSON and one with its checksum.
+func encodeChecked[R record | historyRecord](r R) ([]byte, error) {
 	body, err := json.Marshal(r)
 	if err != nil {
 		return nil, err
@@ -59,13 +56,24 @@ func (r record) encode() ([]byte, error) {
 	return fmt.Appendf(nil, "%s\n%s", body, checksumLine(body)), nil
 }
 
-func decodeRecord(file []byte) (record, error) {
+func decodeChecked[R record | historyRecord](file []byte, into *R) error {
 	body, sum, _ := bytes.Cut(file, []byte("\n"))
 	if !bytes.Equal(sum, checksumLine(body)) {
-		return record{}, errors.New("its checksum does not match")
+		return errors.New("its checksum does not match")
 	}
+	return json.Unmarshal(body, into)
+}
+
+func (r record) encode() ([]byte, error) {
+	if err := r.validate(); err != nil {
+		return nil, err
+	}
+	return encodeChecked(r)
+}
+
+func decodeRecord(file []byte) (record, error) {
 	var r record
-	if err := json.Unmarshal(body, &r); err != nil {
+	if err := decodeChecked(file, &r); err != nil {
 		return record{}, err
 	}
 	return r, r.validate()

@@ -242,7 +242,7 @@ func TestCompactionFreesDiskAndMemoryStaysBounded(t *testing.T) {
 
 func TestSmallSyncsRarelyGrowTheFile(t *testing.T) {
 	dir, syncs := t.TempDir(), 0
-	l := open(t, dir, Options{OnSync: func(time.Duration) { syncs++ }})
+	l := open(t, dir, Options{OnSync: func(int, time.Duration) { syncs++ }})
 	sizes := map[int64]bool{}
 	for part := range slices.Chunk(records(1, 100, 1, 1000), 1) {
 		must(t, errors.Join(l.Append(part), l.Sync(), l.Sync()))

@@ -17,9 +17,9 @@ type Options struct {
 	// Writes return [ErrReadOnly].
 	ReadOnly bool
 
-	// OnSync, if set, is told how long each group took to write and sync. It
-	// must not call the log.
-	OnSync func(time.Duration)
+	// OnSync, if set, is told each group's size, and how long it took to write and
+	// sync. It must not call the log.
+	OnSync func(bytes int, took time.Duration)
 
 	// Tests lower these to reach the disk and the next segment sooner.
 	segmentSize, tailSize int64

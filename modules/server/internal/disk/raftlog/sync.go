@@ -150,7 +150,7 @@ func (l *Log) store(g *group) (span, error) {
 		return span{}, err
 	}
 	if l.opts.OnSync != nil {
-		l.opts.OnSync(time.Since(began))
+		l.opts.OnSync(len(encoded), time.Since(began))
 	}
 	return span{s.sequence, s.salt, start, s.end}, nil
 }

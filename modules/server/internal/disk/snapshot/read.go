@@ -11,6 +11,7 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
 var (
@@ -50,7 +51,7 @@ func Open(r io.Reader, binary version.Version) (*Reader, error) {
 	}
 	if binary.Less(stamp) {
 		return nil, fmt.Errorf("%w: its storage version is %s and this binary is release %s. Run release %[2]s here, or downgrade the cluster with `rungctl downgrade %[4]s`",
-			ErrTooNew, stamp, binary, binary.Series())
+			ErrTooNew, stamp, binary, release.Name(binary))
 	}
 	return &Reader{in: in, version: stamp}, nil
 }

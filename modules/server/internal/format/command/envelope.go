@@ -13,8 +13,7 @@ import (
 )
 
 // Seal encodes c and labels it with the release that it needs. The sequence is
-// left for the proposer. Requests from clients must have been decoded without
-// their unknown fields, which a later release might read.
+// left for the proposer. A command must pass [Restrict] first.
 func Seal(c *recordpb.Command) (*recordpb.Envelope, error) {
 	encoded, err := proto.Marshal(c)
 	if err != nil {

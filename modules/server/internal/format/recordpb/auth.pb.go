@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.11
 // 	protoc        (unknown)
-// source: recordpb/auth.proto
+// source: format/recordpb/auth.proto
 
 package recordpb
 
@@ -35,7 +35,7 @@ type Caller struct {
 
 func (x *Caller) Reset() {
 	*x = Caller{}
-	mi := &file_recordpb_auth_proto_msgTypes[0]
+	mi := &file_format_recordpb_auth_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -47,7 +47,7 @@ func (x *Caller) String() string {
 func (*Caller) ProtoMessage() {}
 
 func (x *Caller) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_auth_proto_msgTypes[0]
+	mi := &file_format_recordpb_auth_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -60,7 +60,7 @@ func (x *Caller) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Caller.ProtoReflect.Descriptor instead.
 func (*Caller) Descriptor() ([]byte, []int) {
-	return file_recordpb_auth_proto_rawDescGZIP(), []int{0}
+	return file_format_recordpb_auth_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Caller) GetUser() string {
@@ -93,7 +93,7 @@ type AuthRow struct {
 
 func (x *AuthRow) Reset() {
 	*x = AuthRow{}
-	mi := &file_recordpb_auth_proto_msgTypes[1]
+	mi := &file_format_recordpb_auth_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -105,7 +105,7 @@ func (x *AuthRow) String() string {
 func (*AuthRow) ProtoMessage() {}
 
 func (x *AuthRow) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_auth_proto_msgTypes[1]
+	mi := &file_format_recordpb_auth_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -118,7 +118,7 @@ func (x *AuthRow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthRow.ProtoReflect.Descriptor instead.
 func (*AuthRow) Descriptor() ([]byte, []int) {
-	return file_recordpb_auth_proto_rawDescGZIP(), []int{1}
+	return file_format_recordpb_auth_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *AuthRow) GetRow() isAuthRow_Row {
@@ -205,7 +205,7 @@ type AuthSettings struct {
 
 func (x *AuthSettings) Reset() {
 	*x = AuthSettings{}
-	mi := &file_recordpb_auth_proto_msgTypes[2]
+	mi := &file_format_recordpb_auth_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -217,7 +217,7 @@ func (x *AuthSettings) String() string {
 func (*AuthSettings) ProtoMessage() {}
 
 func (x *AuthSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_auth_proto_msgTypes[2]
+	mi := &file_format_recordpb_auth_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -230,7 +230,7 @@ func (x *AuthSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthSettings.ProtoReflect.Descriptor instead.
 func (*AuthSettings) Descriptor() ([]byte, []int) {
-	return file_recordpb_auth_proto_rawDescGZIP(), []int{2}
+	return file_format_recordpb_auth_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *AuthSettings) GetEnabled() bool {
@@ -270,7 +270,7 @@ type AuthUser struct {
 
 func (x *AuthUser) Reset() {
 	*x = AuthUser{}
-	mi := &file_recordpb_auth_proto_msgTypes[3]
+	mi := &file_format_recordpb_auth_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -282,7 +282,7 @@ func (x *AuthUser) String() string {
 func (*AuthUser) ProtoMessage() {}
 
 func (x *AuthUser) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_auth_proto_msgTypes[3]
+	mi := &file_format_recordpb_auth_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -295,7 +295,7 @@ func (x *AuthUser) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthUser.ProtoReflect.Descriptor instead.
 func (*AuthUser) Descriptor() ([]byte, []int) {
-	return file_recordpb_auth_proto_rawDescGZIP(), []int{3}
+	return file_format_recordpb_auth_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *AuthUser) GetName() string {
@@ -345,7 +345,7 @@ type TokenExtension struct {
 
 func (x *TokenExtension) Reset() {
 	*x = TokenExtension{}
-	mi := &file_recordpb_auth_proto_msgTypes[4]
+	mi := &file_format_recordpb_auth_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -357,7 +357,7 @@ func (x *TokenExtension) String() string {
 func (*TokenExtension) ProtoMessage() {}
 
 func (x *TokenExtension) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_auth_proto_msgTypes[4]
+	mi := &file_format_recordpb_auth_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -370,7 +370,7 @@ func (x *TokenExtension) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenExtension.ProtoReflect.Descriptor instead.
 func (*TokenExtension) Descriptor() ([]byte, []int) {
-	return file_recordpb_auth_proto_rawDescGZIP(), []int{4}
+	return file_format_recordpb_auth_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *TokenExtension) GetId() uint64 {
@@ -413,7 +413,7 @@ type AuthCommand struct {
 
 func (x *AuthCommand) Reset() {
 	*x = AuthCommand{}
-	mi := &file_recordpb_auth_proto_msgTypes[5]
+	mi := &file_format_recordpb_auth_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -425,7 +425,7 @@ func (x *AuthCommand) String() string {
 func (*AuthCommand) ProtoMessage() {}
 
 func (x *AuthCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_auth_proto_msgTypes[5]
+	mi := &file_format_recordpb_auth_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -438,7 +438,7 @@ func (x *AuthCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthCommand.ProtoReflect.Descriptor instead.
 func (*AuthCommand) Descriptor() ([]byte, []int) {
-	return file_recordpb_auth_proto_rawDescGZIP(), []int{5}
+	return file_format_recordpb_auth_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *AuthCommand) GetOp() isAuthCommand_Op {
@@ -660,7 +660,7 @@ type ExtendTokens struct {
 
 func (x *ExtendTokens) Reset() {
 	*x = ExtendTokens{}
-	mi := &file_recordpb_auth_proto_msgTypes[6]
+	mi := &file_format_recordpb_auth_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -672,7 +672,7 @@ func (x *ExtendTokens) String() string {
 func (*ExtendTokens) ProtoMessage() {}
 
 func (x *ExtendTokens) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_auth_proto_msgTypes[6]
+	mi := &file_format_recordpb_auth_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -685,7 +685,7 @@ func (x *ExtendTokens) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtendTokens.ProtoReflect.Descriptor instead.
 func (*ExtendTokens) Descriptor() ([]byte, []int) {
-	return file_recordpb_auth_proto_rawDescGZIP(), []int{6}
+	return file_format_recordpb_auth_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ExtendTokens) GetTokens() []*TokenExtension {
@@ -702,12 +702,12 @@ func (x *ExtendTokens) GetDropBefore() int64 {
 	return 0
 }
 
-var File_recordpb_auth_proto protoreflect.FileDescriptor
+var File_format_recordpb_auth_proto protoreflect.FileDescriptor
 
-const file_recordpb_auth_proto_rawDesc = "" +
+const file_format_recordpb_auth_proto_rawDesc = "" +
 	"\n" +
-	"\x13recordpb/auth.proto\x12\vrung.record\x1a\n" +
-	"auth.proto\x1a\trpc.proto\x1a\x14recordpb/since.proto\"N\n" +
+	"\x1aformat/recordpb/auth.proto\x12\vrung.record\x1a\n" +
+	"auth.proto\x1a\trpc.proto\x1a\x1bformat/recordpb/since.proto\"N\n" +
 	"\x06Caller\x12\x1d\n" +
 	"\x04user\x18\x01 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\x04user\x12%\n" +
 	"\brevision\x18\x02 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\brevision\"\xfb\x01\n" +
@@ -752,22 +752,22 @@ const file_recordpb_auth_proto_rawDesc = "" +
 	"\fExtendTokens\x12>\n" +
 	"\x06tokens\x18\x01 \x03(\v2\x1b.rung.record.TokenExtensionB\t\xa2\x9f\x19\x053.4.0R\x06tokens\x12*\n" +
 	"\vdrop_before\x18\x02 \x01(\x03B\t\xa2\x9f\x19\x053.4.0R\n" +
-	"dropBeforeB9Z7github.com/rungkv/rung/modules/server/internal/recordpbb\x06proto3"
+	"dropBeforeB@Z>github.com/rungkv/rung/modules/server/internal/format/recordpbb\x06proto3"
 
 var (
-	file_recordpb_auth_proto_rawDescOnce sync.Once
-	file_recordpb_auth_proto_rawDescData []byte
+	file_format_recordpb_auth_proto_rawDescOnce sync.Once
+	file_format_recordpb_auth_proto_rawDescData []byte
 )
 
-func file_recordpb_auth_proto_rawDescGZIP() []byte {
-	file_recordpb_auth_proto_rawDescOnce.Do(func() {
-		file_recordpb_auth_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_recordpb_auth_proto_rawDesc), len(file_recordpb_auth_proto_rawDesc)))
+func file_format_recordpb_auth_proto_rawDescGZIP() []byte {
+	file_format_recordpb_auth_proto_rawDescOnce.Do(func() {
+		file_format_recordpb_auth_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_format_recordpb_auth_proto_rawDesc), len(file_format_recordpb_auth_proto_rawDesc)))
 	})
-	return file_recordpb_auth_proto_rawDescData
+	return file_format_recordpb_auth_proto_rawDescData
 }
 
-var file_recordpb_auth_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
-var file_recordpb_auth_proto_goTypes = []any{
+var file_format_recordpb_auth_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_format_recordpb_auth_proto_goTypes = []any{
 	(*Caller)(nil),                                       // 0: rung.record.Caller
 	(*AuthRow)(nil),                                      // 1: rung.record.AuthRow
 	(*AuthSettings)(nil),                                 // 2: rung.record.AuthSettings
@@ -788,7 +788,7 @@ var file_recordpb_auth_proto_goTypes = []any{
 	(*etcdserverpb.AuthRoleGrantPermissionRequest)(nil),  // 17: etcdserverpb.AuthRoleGrantPermissionRequest
 	(*etcdserverpb.AuthRoleRevokePermissionRequest)(nil), // 18: etcdserverpb.AuthRoleRevokePermissionRequest
 }
-var file_recordpb_auth_proto_depIdxs = []int32{
+var file_format_recordpb_auth_proto_depIdxs = []int32{
 	2,  // 0: rung.record.AuthRow.settings:type_name -> rung.record.AuthSettings
 	3,  // 1: rung.record.AuthRow.user:type_name -> rung.record.AuthUser
 	7,  // 2: rung.record.AuthRow.role:type_name -> authpb.Role
@@ -813,19 +813,19 @@ var file_recordpb_auth_proto_depIdxs = []int32{
 	0,  // [0:17] is the sub-list for field type_name
 }
 
-func init() { file_recordpb_auth_proto_init() }
-func file_recordpb_auth_proto_init() {
-	if File_recordpb_auth_proto != nil {
+func init() { file_format_recordpb_auth_proto_init() }
+func file_format_recordpb_auth_proto_init() {
+	if File_format_recordpb_auth_proto != nil {
 		return
 	}
-	file_recordpb_since_proto_init()
-	file_recordpb_auth_proto_msgTypes[1].OneofWrappers = []any{
+	file_format_recordpb_since_proto_init()
+	file_format_recordpb_auth_proto_msgTypes[1].OneofWrappers = []any{
 		(*AuthRow_Settings)(nil),
 		(*AuthRow_User)(nil),
 		(*AuthRow_Role)(nil),
 		(*AuthRow_Token)(nil),
 	}
-	file_recordpb_auth_proto_msgTypes[5].OneofWrappers = []any{
+	file_format_recordpb_auth_proto_msgTypes[5].OneofWrappers = []any{
 		(*AuthCommand_Enable)(nil),
 		(*AuthCommand_Disable)(nil),
 		(*AuthCommand_UserAdd)(nil),
@@ -844,17 +844,17 @@ func file_recordpb_auth_proto_init() {
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_recordpb_auth_proto_rawDesc), len(file_recordpb_auth_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_format_recordpb_auth_proto_rawDesc), len(file_format_recordpb_auth_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_recordpb_auth_proto_goTypes,
-		DependencyIndexes: file_recordpb_auth_proto_depIdxs,
-		MessageInfos:      file_recordpb_auth_proto_msgTypes,
+		GoTypes:           file_format_recordpb_auth_proto_goTypes,
+		DependencyIndexes: file_format_recordpb_auth_proto_depIdxs,
+		MessageInfos:      file_format_recordpb_auth_proto_msgTypes,
 	}.Build()
-	File_recordpb_auth_proto = out.File
-	file_recordpb_auth_proto_goTypes = nil
-	file_recordpb_auth_proto_depIdxs = nil
+	File_format_recordpb_auth_proto = out.File
+	file_format_recordpb_auth_proto_goTypes = nil
+	file_format_recordpb_auth_proto_depIdxs = nil
 }

@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.11
 // 	protoc        (unknown)
-// source: recordpb/cluster.proto
+// source: format/recordpb/cluster.proto
 
 package recordpb
 
@@ -51,7 +51,7 @@ type ClusterCommand struct {
 
 func (x *ClusterCommand) Reset() {
 	*x = ClusterCommand{}
-	mi := &file_recordpb_cluster_proto_msgTypes[0]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -63,7 +63,7 @@ func (x *ClusterCommand) String() string {
 func (*ClusterCommand) ProtoMessage() {}
 
 func (x *ClusterCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_cluster_proto_msgTypes[0]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -76,7 +76,7 @@ func (x *ClusterCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterCommand.ProtoReflect.Descriptor instead.
 func (*ClusterCommand) Descriptor() ([]byte, []int) {
-	return file_recordpb_cluster_proto_rawDescGZIP(), []int{0}
+	return file_format_recordpb_cluster_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *ClusterCommand) GetMember() uint64 {
@@ -303,7 +303,7 @@ type MemberAdd struct {
 
 func (x *MemberAdd) Reset() {
 	*x = MemberAdd{}
-	mi := &file_recordpb_cluster_proto_msgTypes[1]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -315,7 +315,7 @@ func (x *MemberAdd) String() string {
 func (*MemberAdd) ProtoMessage() {}
 
 func (x *MemberAdd) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_cluster_proto_msgTypes[1]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -328,7 +328,7 @@ func (x *MemberAdd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberAdd.ProtoReflect.Descriptor instead.
 func (*MemberAdd) Descriptor() ([]byte, []int) {
-	return file_recordpb_cluster_proto_rawDescGZIP(), []int{1}
+	return file_format_recordpb_cluster_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *MemberAdd) GetPeerUrls() []string {
@@ -361,7 +361,7 @@ type MemberRemove struct {
 
 func (x *MemberRemove) Reset() {
 	*x = MemberRemove{}
-	mi := &file_recordpb_cluster_proto_msgTypes[2]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -373,7 +373,7 @@ func (x *MemberRemove) String() string {
 func (*MemberRemove) ProtoMessage() {}
 
 func (x *MemberRemove) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_cluster_proto_msgTypes[2]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -386,7 +386,7 @@ func (x *MemberRemove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberRemove.ProtoReflect.Descriptor instead.
 func (*MemberRemove) Descriptor() ([]byte, []int) {
-	return file_recordpb_cluster_proto_rawDescGZIP(), []int{2}
+	return file_format_recordpb_cluster_proto_rawDescGZIP(), []int{2}
 }
 
 // MemberUpdate replaces a member's peer URLs.
@@ -399,7 +399,7 @@ type MemberUpdate struct {
 
 func (x *MemberUpdate) Reset() {
 	*x = MemberUpdate{}
-	mi := &file_recordpb_cluster_proto_msgTypes[3]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -411,7 +411,7 @@ func (x *MemberUpdate) String() string {
 func (*MemberUpdate) ProtoMessage() {}
 
 func (x *MemberUpdate) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_cluster_proto_msgTypes[3]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -424,7 +424,7 @@ func (x *MemberUpdate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberUpdate.ProtoReflect.Descriptor instead.
 func (*MemberUpdate) Descriptor() ([]byte, []int) {
-	return file_recordpb_cluster_proto_rawDescGZIP(), []int{3}
+	return file_format_recordpb_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *MemberUpdate) GetPeerUrls() []string {
@@ -443,7 +443,7 @@ type MemberPromote struct {
 
 func (x *MemberPromote) Reset() {
 	*x = MemberPromote{}
-	mi := &file_recordpb_cluster_proto_msgTypes[4]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +455,7 @@ func (x *MemberPromote) String() string {
 func (*MemberPromote) ProtoMessage() {}
 
 func (x *MemberPromote) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_cluster_proto_msgTypes[4]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -468,7 +468,7 @@ func (x *MemberPromote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberPromote.ProtoReflect.Descriptor instead.
 func (*MemberPromote) Descriptor() ([]byte, []int) {
-	return file_recordpb_cluster_proto_rawDescGZIP(), []int{4}
+	return file_format_recordpb_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 // MemberAnnounce is what a member says of itself at each start.
@@ -485,7 +485,7 @@ type MemberAnnounce struct {
 
 func (x *MemberAnnounce) Reset() {
 	*x = MemberAnnounce{}
-	mi := &file_recordpb_cluster_proto_msgTypes[5]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -497,7 +497,7 @@ func (x *MemberAnnounce) String() string {
 func (*MemberAnnounce) ProtoMessage() {}
 
 func (x *MemberAnnounce) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_cluster_proto_msgTypes[5]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -510,7 +510,7 @@ func (x *MemberAnnounce) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberAnnounce.ProtoReflect.Descriptor instead.
 func (*MemberAnnounce) Descriptor() ([]byte, []int) {
-	return file_recordpb_cluster_proto_rawDescGZIP(), []int{5}
+	return file_format_recordpb_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *MemberAnnounce) GetRange() *VersionRange {
@@ -557,7 +557,7 @@ type DowngradeCancel struct {
 
 func (x *DowngradeCancel) Reset() {
 	*x = DowngradeCancel{}
-	mi := &file_recordpb_cluster_proto_msgTypes[6]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +569,7 @@ func (x *DowngradeCancel) String() string {
 func (*DowngradeCancel) ProtoMessage() {}
 
 func (x *DowngradeCancel) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_cluster_proto_msgTypes[6]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +582,7 @@ func (x *DowngradeCancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DowngradeCancel.ProtoReflect.Descriptor instead.
 func (*DowngradeCancel) Descriptor() ([]byte, []int) {
-	return file_recordpb_cluster_proto_rawDescGZIP(), []int{6}
+	return file_format_recordpb_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 // VersionRange is the cluster versions that a binary serves.
@@ -596,7 +596,7 @@ type VersionRange struct {
 
 func (x *VersionRange) Reset() {
 	*x = VersionRange{}
-	mi := &file_recordpb_cluster_proto_msgTypes[7]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -608,7 +608,7 @@ func (x *VersionRange) String() string {
 func (*VersionRange) ProtoMessage() {}
 
 func (x *VersionRange) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_cluster_proto_msgTypes[7]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -621,7 +621,7 @@ func (x *VersionRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VersionRange.ProtoReflect.Descriptor instead.
 func (*VersionRange) Descriptor() ([]byte, []int) {
-	return file_recordpb_cluster_proto_rawDescGZIP(), []int{7}
+	return file_format_recordpb_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *VersionRange) GetOldest() string {
@@ -649,7 +649,7 @@ type VersionStep struct {
 
 func (x *VersionStep) Reset() {
 	*x = VersionStep{}
-	mi := &file_recordpb_cluster_proto_msgTypes[8]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -661,7 +661,7 @@ func (x *VersionStep) String() string {
 func (*VersionStep) ProtoMessage() {}
 
 func (x *VersionStep) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_cluster_proto_msgTypes[8]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -674,7 +674,7 @@ func (x *VersionStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VersionStep.ProtoReflect.Descriptor instead.
 func (*VersionStep) Descriptor() ([]byte, []int) {
-	return file_recordpb_cluster_proto_rawDescGZIP(), []int{8}
+	return file_format_recordpb_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *VersionStep) GetIndex() uint64 {
@@ -714,7 +714,7 @@ type Cluster struct {
 
 func (x *Cluster) Reset() {
 	*x = Cluster{}
-	mi := &file_recordpb_cluster_proto_msgTypes[9]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +726,7 @@ func (x *Cluster) String() string {
 func (*Cluster) ProtoMessage() {}
 
 func (x *Cluster) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_cluster_proto_msgTypes[9]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +739,7 @@ func (x *Cluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
 func (*Cluster) Descriptor() ([]byte, []int) {
-	return file_recordpb_cluster_proto_rawDescGZIP(), []int{9}
+	return file_format_recordpb_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Cluster) GetId() uint64 {
@@ -828,7 +828,7 @@ type ClusterMember struct {
 
 func (x *ClusterMember) Reset() {
 	*x = ClusterMember{}
-	mi := &file_recordpb_cluster_proto_msgTypes[10]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -840,7 +840,7 @@ func (x *ClusterMember) String() string {
 func (*ClusterMember) ProtoMessage() {}
 
 func (x *ClusterMember) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_cluster_proto_msgTypes[10]
+	mi := &file_format_recordpb_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -853,7 +853,7 @@ func (x *ClusterMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterMember.ProtoReflect.Descriptor instead.
 func (*ClusterMember) Descriptor() ([]byte, []int) {
-	return file_recordpb_cluster_proto_rawDescGZIP(), []int{10}
+	return file_format_recordpb_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ClusterMember) GetId() uint64 {
@@ -940,11 +940,11 @@ func (x *ClusterMember) GetMigrating() uint64 {
 	return 0
 }
 
-var File_recordpb_cluster_proto protoreflect.FileDescriptor
+var File_format_recordpb_cluster_proto protoreflect.FileDescriptor
 
-const file_recordpb_cluster_proto_rawDesc = "" +
+const file_format_recordpb_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x16recordpb/cluster.proto\x12\vrung.record\x1a\x14recordpb/since.proto\"\xa0\x06\n" +
+	"\x1dformat/recordpb/cluster.proto\x12\vrung.record\x1a\x1bformat/recordpb/since.proto\"\xa0\x06\n" +
 	"\x0eClusterCommand\x12!\n" +
 	"\x06member\x18\x01 \x01(\x06B\t\xa2\x9f\x19\x053.4.0R\x06member\x12)\n" +
 	"\n" +
@@ -1015,22 +1015,22 @@ const file_recordpb_cluster_proto_rawDesc = "" +
 	"\awaiting\x18\n" +
 	" \x01(\bB\t\xa2\x9f\x19\x053.4.0R\awaiting\x12%\n" +
 	"\bpromised\x18\v \x01(\bB\t\xa2\x9f\x19\x053.4.0R\bpromised\x12'\n" +
-	"\tmigrating\x18\f \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\tmigratingB9Z7github.com/rungkv/rung/modules/server/internal/recordpbb\x06proto3"
+	"\tmigrating\x18\f \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\tmigratingB@Z>github.com/rungkv/rung/modules/server/internal/format/recordpbb\x06proto3"
 
 var (
-	file_recordpb_cluster_proto_rawDescOnce sync.Once
-	file_recordpb_cluster_proto_rawDescData []byte
+	file_format_recordpb_cluster_proto_rawDescOnce sync.Once
+	file_format_recordpb_cluster_proto_rawDescData []byte
 )
 
-func file_recordpb_cluster_proto_rawDescGZIP() []byte {
-	file_recordpb_cluster_proto_rawDescOnce.Do(func() {
-		file_recordpb_cluster_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_recordpb_cluster_proto_rawDesc), len(file_recordpb_cluster_proto_rawDesc)))
+func file_format_recordpb_cluster_proto_rawDescGZIP() []byte {
+	file_format_recordpb_cluster_proto_rawDescOnce.Do(func() {
+		file_format_recordpb_cluster_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_format_recordpb_cluster_proto_rawDesc), len(file_format_recordpb_cluster_proto_rawDesc)))
 	})
-	return file_recordpb_cluster_proto_rawDescData
+	return file_format_recordpb_cluster_proto_rawDescData
 }
 
-var file_recordpb_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
-var file_recordpb_cluster_proto_goTypes = []any{
+var file_format_recordpb_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_format_recordpb_cluster_proto_goTypes = []any{
 	(*ClusterCommand)(nil),  // 0: rung.record.ClusterCommand
 	(*MemberAdd)(nil),       // 1: rung.record.MemberAdd
 	(*MemberRemove)(nil),    // 2: rung.record.MemberRemove
@@ -1043,7 +1043,7 @@ var file_recordpb_cluster_proto_goTypes = []any{
 	(*Cluster)(nil),         // 9: rung.record.Cluster
 	(*ClusterMember)(nil),   // 10: rung.record.ClusterMember
 }
-var file_recordpb_cluster_proto_depIdxs = []int32{
+var file_format_recordpb_cluster_proto_depIdxs = []int32{
 	1,  // 0: rung.record.ClusterCommand.add:type_name -> rung.record.MemberAdd
 	2,  // 1: rung.record.ClusterCommand.remove:type_name -> rung.record.MemberRemove
 	3,  // 2: rung.record.ClusterCommand.update:type_name -> rung.record.MemberUpdate
@@ -1065,13 +1065,13 @@ var file_recordpb_cluster_proto_depIdxs = []int32{
 	0,  // [0:14] is the sub-list for field type_name
 }
 
-func init() { file_recordpb_cluster_proto_init() }
-func file_recordpb_cluster_proto_init() {
-	if File_recordpb_cluster_proto != nil {
+func init() { file_format_recordpb_cluster_proto_init() }
+func file_format_recordpb_cluster_proto_init() {
+	if File_format_recordpb_cluster_proto != nil {
 		return
 	}
-	file_recordpb_since_proto_init()
-	file_recordpb_cluster_proto_msgTypes[0].OneofWrappers = []any{
+	file_format_recordpb_since_proto_init()
+	file_format_recordpb_cluster_proto_msgTypes[0].OneofWrappers = []any{
 		(*ClusterCommand_Add)(nil),
 		(*ClusterCommand_Remove)(nil),
 		(*ClusterCommand_Update)(nil),
@@ -1089,17 +1089,17 @@ func file_recordpb_cluster_proto_init() {
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_recordpb_cluster_proto_rawDesc), len(file_recordpb_cluster_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_format_recordpb_cluster_proto_rawDesc), len(file_format_recordpb_cluster_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_recordpb_cluster_proto_goTypes,
-		DependencyIndexes: file_recordpb_cluster_proto_depIdxs,
-		MessageInfos:      file_recordpb_cluster_proto_msgTypes,
+		GoTypes:           file_format_recordpb_cluster_proto_goTypes,
+		DependencyIndexes: file_format_recordpb_cluster_proto_depIdxs,
+		MessageInfos:      file_format_recordpb_cluster_proto_msgTypes,
 	}.Build()
-	File_recordpb_cluster_proto = out.File
-	file_recordpb_cluster_proto_goTypes = nil
-	file_recordpb_cluster_proto_depIdxs = nil
+	File_format_recordpb_cluster_proto = out.File
+	file_format_recordpb_cluster_proto_goTypes = nil
+	file_format_recordpb_cluster_proto_depIdxs = nil
 }

@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.11
 // 	protoc        (unknown)
-// source: recordpb/lease.proto
+// source: format/recordpb/lease.proto
 
 package recordpb
 
@@ -38,7 +38,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_recordpb_lease_proto_msgTypes[0]
+	mi := &file_format_recordpb_lease_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -50,7 +50,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_lease_proto_msgTypes[0]
+	mi := &file_format_recordpb_lease_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -63,7 +63,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_recordpb_lease_proto_rawDescGZIP(), []int{0}
+	return file_format_recordpb_lease_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Lease) GetId() int64 {
@@ -111,7 +111,7 @@ type LeaseCommand struct {
 
 func (x *LeaseCommand) Reset() {
 	*x = LeaseCommand{}
-	mi := &file_recordpb_lease_proto_msgTypes[1]
+	mi := &file_format_recordpb_lease_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -123,7 +123,7 @@ func (x *LeaseCommand) String() string {
 func (*LeaseCommand) ProtoMessage() {}
 
 func (x *LeaseCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_lease_proto_msgTypes[1]
+	mi := &file_format_recordpb_lease_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -136,7 +136,7 @@ func (x *LeaseCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseCommand.ProtoReflect.Descriptor instead.
 func (*LeaseCommand) Descriptor() ([]byte, []int) {
-	return file_recordpb_lease_proto_rawDescGZIP(), []int{1}
+	return file_format_recordpb_lease_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *LeaseCommand) GetOp() isLeaseCommand_Op {
@@ -237,7 +237,7 @@ type LeaseGrant struct {
 
 func (x *LeaseGrant) Reset() {
 	*x = LeaseGrant{}
-	mi := &file_recordpb_lease_proto_msgTypes[2]
+	mi := &file_format_recordpb_lease_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -249,7 +249,7 @@ func (x *LeaseGrant) String() string {
 func (*LeaseGrant) ProtoMessage() {}
 
 func (x *LeaseGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_lease_proto_msgTypes[2]
+	mi := &file_format_recordpb_lease_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -262,7 +262,7 @@ func (x *LeaseGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseGrant.ProtoReflect.Descriptor instead.
 func (*LeaseGrant) Descriptor() ([]byte, []int) {
-	return file_recordpb_lease_proto_rawDescGZIP(), []int{2}
+	return file_format_recordpb_lease_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *LeaseGrant) GetId() int64 {
@@ -296,7 +296,7 @@ type LeaseRevoke struct {
 
 func (x *LeaseRevoke) Reset() {
 	*x = LeaseRevoke{}
-	mi := &file_recordpb_lease_proto_msgTypes[3]
+	mi := &file_format_recordpb_lease_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -308,7 +308,7 @@ func (x *LeaseRevoke) String() string {
 func (*LeaseRevoke) ProtoMessage() {}
 
 func (x *LeaseRevoke) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_lease_proto_msgTypes[3]
+	mi := &file_format_recordpb_lease_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -321,7 +321,7 @@ func (x *LeaseRevoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseRevoke.ProtoReflect.Descriptor instead.
 func (*LeaseRevoke) Descriptor() ([]byte, []int) {
-	return file_recordpb_lease_proto_rawDescGZIP(), []int{3}
+	return file_format_recordpb_lease_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *LeaseRevoke) GetId() int64 {
@@ -343,7 +343,7 @@ type LeaseExpiry struct {
 
 func (x *LeaseExpiry) Reset() {
 	*x = LeaseExpiry{}
-	mi := &file_recordpb_lease_proto_msgTypes[4]
+	mi := &file_format_recordpb_lease_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -355,7 +355,7 @@ func (x *LeaseExpiry) String() string {
 func (*LeaseExpiry) ProtoMessage() {}
 
 func (x *LeaseExpiry) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_lease_proto_msgTypes[4]
+	mi := &file_format_recordpb_lease_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -368,7 +368,7 @@ func (x *LeaseExpiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseExpiry.ProtoReflect.Descriptor instead.
 func (*LeaseExpiry) Descriptor() ([]byte, []int) {
-	return file_recordpb_lease_proto_rawDescGZIP(), []int{4}
+	return file_format_recordpb_lease_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *LeaseExpiry) GetTerm() uint64 {
@@ -396,7 +396,7 @@ type ExpiredLease struct {
 
 func (x *ExpiredLease) Reset() {
 	*x = ExpiredLease{}
-	mi := &file_recordpb_lease_proto_msgTypes[5]
+	mi := &file_format_recordpb_lease_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -408,7 +408,7 @@ func (x *ExpiredLease) String() string {
 func (*ExpiredLease) ProtoMessage() {}
 
 func (x *ExpiredLease) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_lease_proto_msgTypes[5]
+	mi := &file_format_recordpb_lease_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -421,7 +421,7 @@ func (x *ExpiredLease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpiredLease.ProtoReflect.Descriptor instead.
 func (*ExpiredLease) Descriptor() ([]byte, []int) {
-	return file_recordpb_lease_proto_rawDescGZIP(), []int{5}
+	return file_format_recordpb_lease_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ExpiredLease) GetId() int64 {
@@ -450,7 +450,7 @@ type LeaseRestart struct {
 
 func (x *LeaseRestart) Reset() {
 	*x = LeaseRestart{}
-	mi := &file_recordpb_lease_proto_msgTypes[6]
+	mi := &file_format_recordpb_lease_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -462,7 +462,7 @@ func (x *LeaseRestart) String() string {
 func (*LeaseRestart) ProtoMessage() {}
 
 func (x *LeaseRestart) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_lease_proto_msgTypes[6]
+	mi := &file_format_recordpb_lease_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -475,7 +475,7 @@ func (x *LeaseRestart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseRestart.ProtoReflect.Descriptor instead.
 func (*LeaseRestart) Descriptor() ([]byte, []int) {
-	return file_recordpb_lease_proto_rawDescGZIP(), []int{6}
+	return file_format_recordpb_lease_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *LeaseRestart) GetIds() []int64 {
@@ -497,7 +497,7 @@ type LeaseCheckpoint struct {
 
 func (x *LeaseCheckpoint) Reset() {
 	*x = LeaseCheckpoint{}
-	mi := &file_recordpb_lease_proto_msgTypes[7]
+	mi := &file_format_recordpb_lease_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -509,7 +509,7 @@ func (x *LeaseCheckpoint) String() string {
 func (*LeaseCheckpoint) ProtoMessage() {}
 
 func (x *LeaseCheckpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_lease_proto_msgTypes[7]
+	mi := &file_format_recordpb_lease_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -522,7 +522,7 @@ func (x *LeaseCheckpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseCheckpoint.ProtoReflect.Descriptor instead.
 func (*LeaseCheckpoint) Descriptor() ([]byte, []int) {
-	return file_recordpb_lease_proto_rawDescGZIP(), []int{7}
+	return file_format_recordpb_lease_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *LeaseCheckpoint) GetTerm() uint64 {
@@ -552,7 +552,7 @@ type CheckpointedLease struct {
 
 func (x *CheckpointedLease) Reset() {
 	*x = CheckpointedLease{}
-	mi := &file_recordpb_lease_proto_msgTypes[8]
+	mi := &file_format_recordpb_lease_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -564,7 +564,7 @@ func (x *CheckpointedLease) String() string {
 func (*CheckpointedLease) ProtoMessage() {}
 
 func (x *CheckpointedLease) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_lease_proto_msgTypes[8]
+	mi := &file_format_recordpb_lease_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -577,7 +577,7 @@ func (x *CheckpointedLease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointedLease.ProtoReflect.Descriptor instead.
 func (*CheckpointedLease) Descriptor() ([]byte, []int) {
-	return file_recordpb_lease_proto_rawDescGZIP(), []int{8}
+	return file_format_recordpb_lease_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CheckpointedLease) GetId() int64 {
@@ -601,11 +601,11 @@ func (x *CheckpointedLease) GetTimeLeft() int64 {
 	return 0
 }
 
-var File_recordpb_lease_proto protoreflect.FileDescriptor
+var File_format_recordpb_lease_proto protoreflect.FileDescriptor
 
-const file_recordpb_lease_proto_rawDesc = "" +
+const file_format_recordpb_lease_proto_rawDesc = "" +
 	"\n" +
-	"\x14recordpb/lease.proto\x12\vrung.record\x1a\x14recordpb/since.proto\"\x8a\x01\n" +
+	"\x1bformat/recordpb/lease.proto\x12\vrung.record\x1a\x1bformat/recordpb/since.proto\"\x8a\x01\n" +
 	"\x05Lease\x12\x19\n" +
 	"\x02id\x18\x01 \x01(\x10B\t\xa2\x9f\x19\x053.4.0R\x02id\x12\x1b\n" +
 	"\x03ttl\x18\x02 \x01(\x03B\t\xa2\x9f\x19\x053.4.0R\x03ttl\x12!\n" +
@@ -641,22 +641,22 @@ const file_recordpb_lease_proto_rawDesc = "" +
 	"\x11CheckpointedLease\x12\x19\n" +
 	"\x02id\x18\x01 \x01(\x10B\t\xa2\x9f\x19\x053.5.0R\x02id\x12!\n" +
 	"\x06serial\x18\x02 \x01(\x06B\t\xa2\x9f\x19\x053.5.0R\x06serial\x12&\n" +
-	"\ttime_left\x18\x03 \x01(\x03B\t\xa2\x9f\x19\x053.5.0R\btimeLeftB9Z7github.com/rungkv/rung/modules/server/internal/recordpbb\x06proto3"
+	"\ttime_left\x18\x03 \x01(\x03B\t\xa2\x9f\x19\x053.5.0R\btimeLeftB@Z>github.com/rungkv/rung/modules/server/internal/format/recordpbb\x06proto3"
 
 var (
-	file_recordpb_lease_proto_rawDescOnce sync.Once
-	file_recordpb_lease_proto_rawDescData []byte
+	file_format_recordpb_lease_proto_rawDescOnce sync.Once
+	file_format_recordpb_lease_proto_rawDescData []byte
 )
 
-func file_recordpb_lease_proto_rawDescGZIP() []byte {
-	file_recordpb_lease_proto_rawDescOnce.Do(func() {
-		file_recordpb_lease_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_recordpb_lease_proto_rawDesc), len(file_recordpb_lease_proto_rawDesc)))
+func file_format_recordpb_lease_proto_rawDescGZIP() []byte {
+	file_format_recordpb_lease_proto_rawDescOnce.Do(func() {
+		file_format_recordpb_lease_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_format_recordpb_lease_proto_rawDesc), len(file_format_recordpb_lease_proto_rawDesc)))
 	})
-	return file_recordpb_lease_proto_rawDescData
+	return file_format_recordpb_lease_proto_rawDescData
 }
 
-var file_recordpb_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
-var file_recordpb_lease_proto_goTypes = []any{
+var file_format_recordpb_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_format_recordpb_lease_proto_goTypes = []any{
 	(*Lease)(nil),             // 0: rung.record.Lease
 	(*LeaseCommand)(nil),      // 1: rung.record.LeaseCommand
 	(*LeaseGrant)(nil),        // 2: rung.record.LeaseGrant
@@ -667,7 +667,7 @@ var file_recordpb_lease_proto_goTypes = []any{
 	(*LeaseCheckpoint)(nil),   // 7: rung.record.LeaseCheckpoint
 	(*CheckpointedLease)(nil), // 8: rung.record.CheckpointedLease
 }
-var file_recordpb_lease_proto_depIdxs = []int32{
+var file_format_recordpb_lease_proto_depIdxs = []int32{
 	2, // 0: rung.record.LeaseCommand.grant:type_name -> rung.record.LeaseGrant
 	3, // 1: rung.record.LeaseCommand.revoke:type_name -> rung.record.LeaseRevoke
 	4, // 2: rung.record.LeaseCommand.expiry:type_name -> rung.record.LeaseExpiry
@@ -682,13 +682,13 @@ var file_recordpb_lease_proto_depIdxs = []int32{
 	0, // [0:7] is the sub-list for field type_name
 }
 
-func init() { file_recordpb_lease_proto_init() }
-func file_recordpb_lease_proto_init() {
-	if File_recordpb_lease_proto != nil {
+func init() { file_format_recordpb_lease_proto_init() }
+func file_format_recordpb_lease_proto_init() {
+	if File_format_recordpb_lease_proto != nil {
 		return
 	}
-	file_recordpb_since_proto_init()
-	file_recordpb_lease_proto_msgTypes[1].OneofWrappers = []any{
+	file_format_recordpb_since_proto_init()
+	file_format_recordpb_lease_proto_msgTypes[1].OneofWrappers = []any{
 		(*LeaseCommand_Grant)(nil),
 		(*LeaseCommand_Revoke)(nil),
 		(*LeaseCommand_Expiry)(nil),
@@ -699,17 +699,17 @@ func file_recordpb_lease_proto_init() {
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_recordpb_lease_proto_rawDesc), len(file_recordpb_lease_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_format_recordpb_lease_proto_rawDesc), len(file_format_recordpb_lease_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_recordpb_lease_proto_goTypes,
-		DependencyIndexes: file_recordpb_lease_proto_depIdxs,
-		MessageInfos:      file_recordpb_lease_proto_msgTypes,
+		GoTypes:           file_format_recordpb_lease_proto_goTypes,
+		DependencyIndexes: file_format_recordpb_lease_proto_depIdxs,
+		MessageInfos:      file_format_recordpb_lease_proto_msgTypes,
 	}.Build()
-	File_recordpb_lease_proto = out.File
-	file_recordpb_lease_proto_goTypes = nil
-	file_recordpb_lease_proto_depIdxs = nil
+	File_format_recordpb_lease_proto = out.File
+	file_format_recordpb_lease_proto_goTypes = nil
+	file_format_recordpb_lease_proto_depIdxs = nil
 }

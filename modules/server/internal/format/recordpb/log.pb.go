@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.11
 // 	protoc        (unknown)
-// source: recordpb/log.proto
+// source: format/recordpb/log.proto
 
 package recordpb
 
@@ -32,7 +32,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_recordpb_log_proto_msgTypes[0]
+	mi := &file_format_recordpb_log_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44,7 +44,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_log_proto_msgTypes[0]
+	mi := &file_format_recordpb_log_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -57,7 +57,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_recordpb_log_proto_rawDescGZIP(), []int{0}
+	return file_format_recordpb_log_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Entry) GetProposals() []*Proposal {
@@ -82,7 +82,7 @@ type Proposal struct {
 
 func (x *Proposal) Reset() {
 	*x = Proposal{}
-	mi := &file_recordpb_log_proto_msgTypes[1]
+	mi := &file_format_recordpb_log_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -94,7 +94,7 @@ func (x *Proposal) String() string {
 func (*Proposal) ProtoMessage() {}
 
 func (x *Proposal) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_log_proto_msgTypes[1]
+	mi := &file_format_recordpb_log_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -107,7 +107,7 @@ func (x *Proposal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proposal.ProtoReflect.Descriptor instead.
 func (*Proposal) Descriptor() ([]byte, []int) {
-	return file_recordpb_log_proto_rawDescGZIP(), []int{1}
+	return file_format_recordpb_log_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Proposal) GetMember() uint64 {
@@ -152,7 +152,7 @@ type Envelope struct {
 
 func (x *Envelope) Reset() {
 	*x = Envelope{}
-	mi := &file_recordpb_log_proto_msgTypes[2]
+	mi := &file_format_recordpb_log_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -164,7 +164,7 @@ func (x *Envelope) String() string {
 func (*Envelope) ProtoMessage() {}
 
 func (x *Envelope) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_log_proto_msgTypes[2]
+	mi := &file_format_recordpb_log_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -177,7 +177,7 @@ func (x *Envelope) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Envelope.ProtoReflect.Descriptor instead.
 func (*Envelope) Descriptor() ([]byte, []int) {
-	return file_recordpb_log_proto_rawDescGZIP(), []int{2}
+	return file_format_recordpb_log_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Envelope) GetSequence() uint64 {
@@ -216,6 +216,7 @@ type Command struct {
 	//	*Command_Lease
 	//	*Command_Auth
 	//	*Command_Cluster
+	//	*Command_Move
 	Op            isCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -223,7 +224,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_recordpb_log_proto_msgTypes[3]
+	mi := &file_format_recordpb_log_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -235,7 +236,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_log_proto_msgTypes[3]
+	mi := &file_format_recordpb_log_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -248,7 +249,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_recordpb_log_proto_rawDescGZIP(), []int{3}
+	return file_format_recordpb_log_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Command) GetCaller() *Caller {
@@ -337,6 +338,15 @@ func (x *Command) GetCluster() *ClusterCommand {
 	return nil
 }
 
+func (x *Command) GetMove() *MoveCommand {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Move); ok {
+			return x.Move
+		}
+	}
+	return nil
+}
+
 type isCommand_Op interface {
 	isCommand_Op()
 }
@@ -373,6 +383,10 @@ type Command_Cluster struct {
 	Cluster *ClusterCommand `protobuf:"bytes,9,opt,name=cluster,proto3,oneof"`
 }
 
+type Command_Move struct {
+	Move *MoveCommand `protobuf:"bytes,10,opt,name=move,proto3,oneof"`
+}
+
 func (*Command_Put) isCommand_Op() {}
 
 func (*Command_DeleteRange) isCommand_Op() {}
@@ -389,11 +403,13 @@ func (*Command_Auth) isCommand_Op() {}
 
 func (*Command_Cluster) isCommand_Op() {}
 
-var File_recordpb_log_proto protoreflect.FileDescriptor
+func (*Command_Move) isCommand_Op() {}
 
-const file_recordpb_log_proto_rawDesc = "" +
+var File_format_recordpb_log_proto protoreflect.FileDescriptor
+
+const file_format_recordpb_log_proto_rawDesc = "" +
 	"\n" +
-	"\x12recordpb/log.proto\x12\vrung.record\x1a\trpc.proto\x1a\x13recordpb/auth.proto\x1a\x16recordpb/cluster.proto\x1a\x14recordpb/lease.proto\x1a\x14recordpb/since.proto\"G\n" +
+	"\x19format/recordpb/log.proto\x12\vrung.record\x1a\trpc.proto\x1a\x1aformat/recordpb/auth.proto\x1a\x1dformat/recordpb/cluster.proto\x1a\x1bformat/recordpb/lease.proto\x1a\x1aformat/recordpb/move.proto\x1a\x1bformat/recordpb/since.proto\"G\n" +
 	"\x05Entry\x12>\n" +
 	"\tproposals\x18\x01 \x03(\v2\x15.rung.record.ProposalB\t\xa2\x9f\x19\x053.4.0R\tproposals\"\xad\x01\n" +
 	"\bProposal\x12!\n" +
@@ -404,7 +420,7 @@ const file_recordpb_log_proto_rawDesc = "" +
 	"\bEnvelope\x12%\n" +
 	"\bsequence\x18\x01 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\bsequence\x12\x1f\n" +
 	"\x05needs\x18\x02 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\x05needs\x12#\n" +
-	"\acommand\x18\x03 \x01(\fB\t\xa2\x9f\x19\x053.4.0R\acommand\"\xcf\x04\n" +
+	"\acommand\x18\x03 \x01(\fB\t\xa2\x9f\x19\x053.4.0R\acommand\"\x8c\x05\n" +
 	"\aCommand\x126\n" +
 	"\x06caller\x18\x01 \x01(\v2\x13.rung.record.CallerB\t\xa2\x9f\x19\x053.4.0R\x06caller\x127\n" +
 	"\x03put\x18\x02 \x01(\v2\x18.etcdserverpb.PutRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\x03put\x12P\n" +
@@ -414,23 +430,25 @@ const file_recordpb_log_proto_rawDesc = "" +
 	"\x05alarm\x18\x06 \x01(\v2\x1a.etcdserverpb.AlarmRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\x05alarm\x12<\n" +
 	"\x05lease\x18\a \x01(\v2\x19.rung.record.LeaseCommandB\t\xa2\x9f\x19\x053.4.0H\x00R\x05lease\x129\n" +
 	"\x04auth\x18\b \x01(\v2\x18.rung.record.AuthCommandB\t\xa2\x9f\x19\x053.4.0H\x00R\x04auth\x12B\n" +
-	"\acluster\x18\t \x01(\v2\x1b.rung.record.ClusterCommandB\t\xa2\x9f\x19\x053.4.0H\x00R\aclusterB\x04\n" +
-	"\x02opB9Z7github.com/rungkv/rung/modules/server/internal/recordpbb\x06proto3"
+	"\acluster\x18\t \x01(\v2\x1b.rung.record.ClusterCommandB\t\xa2\x9f\x19\x053.4.0H\x00R\acluster\x12;\n" +
+	"\x04move\x18\n" +
+	" \x01(\v2\x18.rung.record.MoveCommandB\v\xa2\x9f\x19\a3.7.100H\x00R\x04moveB\x04\n" +
+	"\x02opB@Z>github.com/rungkv/rung/modules/server/internal/format/recordpbb\x06proto3"
 
 var (
-	file_recordpb_log_proto_rawDescOnce sync.Once
-	file_recordpb_log_proto_rawDescData []byte
+	file_format_recordpb_log_proto_rawDescOnce sync.Once
+	file_format_recordpb_log_proto_rawDescData []byte
 )
 
-func file_recordpb_log_proto_rawDescGZIP() []byte {
-	file_recordpb_log_proto_rawDescOnce.Do(func() {
-		file_recordpb_log_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_recordpb_log_proto_rawDesc), len(file_recordpb_log_proto_rawDesc)))
+func file_format_recordpb_log_proto_rawDescGZIP() []byte {
+	file_format_recordpb_log_proto_rawDescOnce.Do(func() {
+		file_format_recordpb_log_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_format_recordpb_log_proto_rawDesc), len(file_format_recordpb_log_proto_rawDesc)))
 	})
-	return file_recordpb_log_proto_rawDescData
+	return file_format_recordpb_log_proto_rawDescData
 }
 
-var file_recordpb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
-var file_recordpb_log_proto_goTypes = []any{
+var file_format_recordpb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_format_recordpb_log_proto_goTypes = []any{
 	(*Entry)(nil),                           // 0: rung.record.Entry
 	(*Proposal)(nil),                        // 1: rung.record.Proposal
 	(*Envelope)(nil),                        // 2: rung.record.Envelope
@@ -444,8 +462,9 @@ var file_recordpb_log_proto_goTypes = []any{
 	(*LeaseCommand)(nil),                    // 10: rung.record.LeaseCommand
 	(*AuthCommand)(nil),                     // 11: rung.record.AuthCommand
 	(*ClusterCommand)(nil),                  // 12: rung.record.ClusterCommand
+	(*MoveCommand)(nil),                     // 13: rung.record.MoveCommand
 }
-var file_recordpb_log_proto_depIdxs = []int32{
+var file_format_recordpb_log_proto_depIdxs = []int32{
 	1,  // 0: rung.record.Entry.proposals:type_name -> rung.record.Proposal
 	2,  // 1: rung.record.Proposal.envelopes:type_name -> rung.record.Envelope
 	4,  // 2: rung.record.Command.caller:type_name -> rung.record.Caller
@@ -457,23 +476,25 @@ var file_recordpb_log_proto_depIdxs = []int32{
 	10, // 8: rung.record.Command.lease:type_name -> rung.record.LeaseCommand
 	11, // 9: rung.record.Command.auth:type_name -> rung.record.AuthCommand
 	12, // 10: rung.record.Command.cluster:type_name -> rung.record.ClusterCommand
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	13, // 11: rung.record.Command.move:type_name -> rung.record.MoveCommand
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
-func init() { file_recordpb_log_proto_init() }
-func file_recordpb_log_proto_init() {
-	if File_recordpb_log_proto != nil {
+func init() { file_format_recordpb_log_proto_init() }
+func file_format_recordpb_log_proto_init() {
+	if File_format_recordpb_log_proto != nil {
 		return
 	}
-	file_recordpb_auth_proto_init()
-	file_recordpb_cluster_proto_init()
-	file_recordpb_lease_proto_init()
-	file_recordpb_since_proto_init()
-	file_recordpb_log_proto_msgTypes[3].OneofWrappers = []any{
+	file_format_recordpb_auth_proto_init()
+	file_format_recordpb_cluster_proto_init()
+	file_format_recordpb_lease_proto_init()
+	file_format_recordpb_move_proto_init()
+	file_format_recordpb_since_proto_init()
+	file_format_recordpb_log_proto_msgTypes[3].OneofWrappers = []any{
 		(*Command_Put)(nil),
 		(*Command_DeleteRange)(nil),
 		(*Command_Txn)(nil),
@@ -482,22 +503,23 @@ func file_recordpb_log_proto_init() {
 		(*Command_Lease)(nil),
 		(*Command_Auth)(nil),
 		(*Command_Cluster)(nil),
+		(*Command_Move)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_recordpb_log_proto_rawDesc), len(file_recordpb_log_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_format_recordpb_log_proto_rawDesc), len(file_format_recordpb_log_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_recordpb_log_proto_goTypes,
-		DependencyIndexes: file_recordpb_log_proto_depIdxs,
-		MessageInfos:      file_recordpb_log_proto_msgTypes,
+		GoTypes:           file_format_recordpb_log_proto_goTypes,
+		DependencyIndexes: file_format_recordpb_log_proto_depIdxs,
+		MessageInfos:      file_format_recordpb_log_proto_msgTypes,
 	}.Build()
-	File_recordpb_log_proto = out.File
-	file_recordpb_log_proto_goTypes = nil
-	file_recordpb_log_proto_depIdxs = nil
+	File_format_recordpb_log_proto = out.File
+	file_format_recordpb_log_proto_goTypes = nil
+	file_format_recordpb_log_proto_depIdxs = nil
 }

@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.11
 // 	protoc        (unknown)
-// source: recordpb/progress.proto
+// source: format/recordpb/progress.proto
 
 package recordpb
 
@@ -37,7 +37,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_recordpb_progress_proto_msgTypes[0]
+	mi := &file_format_recordpb_progress_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -49,7 +49,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_progress_proto_msgTypes[0]
+	mi := &file_format_recordpb_progress_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -62,7 +62,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_recordpb_progress_proto_rawDescGZIP(), []int{0}
+	return file_format_recordpb_progress_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Progress) GetIndex() uint64 {
@@ -123,7 +123,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_recordpb_progress_proto_msgTypes[1]
+	mi := &file_format_recordpb_progress_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -135,7 +135,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_recordpb_progress_proto_msgTypes[1]
+	mi := &file_format_recordpb_progress_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -148,7 +148,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_recordpb_progress_proto_rawDescGZIP(), []int{1}
+	return file_format_recordpb_progress_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Session) GetMember() uint64 {
@@ -179,11 +179,11 @@ func (x *Session) GetRuns() []uint64 {
 	return nil
 }
 
-var File_recordpb_progress_proto protoreflect.FileDescriptor
+var File_format_recordpb_progress_proto protoreflect.FileDescriptor
 
-const file_recordpb_progress_proto_rawDesc = "" +
+const file_format_recordpb_progress_proto_rawDesc = "" +
 	"\n" +
-	"\x17recordpb/progress.proto\x12\vrung.record\x1a\x14recordpb/since.proto\"\x8d\x02\n" +
+	"\x1eformat/recordpb/progress.proto\x12\vrung.record\x1a\x1bformat/recordpb/since.proto\"\x8d\x02\n" +
 	"\bProgress\x12\x1f\n" +
 	"\x05index\x18\x01 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\x05index\x12\x1d\n" +
 	"\x04term\x18\x02 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\x04term\x12:\n" +
@@ -195,26 +195,26 @@ const file_recordpb_progress_proto_rawDesc = "" +
 	"\x06member\x18\x01 \x01(\x06B\t\xa2\x9f\x19\x053.4.0R\x06member\x12\x1d\n" +
 	"\x04boot\x18\x02 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\x04boot\x12\x1f\n" +
 	"\x05floor\x18\x03 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\x05floor\x12\x1d\n" +
-	"\x04runs\x18\x04 \x03(\x04B\t\xa2\x9f\x19\x053.4.0R\x04runsB9Z7github.com/rungkv/rung/modules/server/internal/recordpbb\x06proto3"
+	"\x04runs\x18\x04 \x03(\x04B\t\xa2\x9f\x19\x053.4.0R\x04runsB@Z>github.com/rungkv/rung/modules/server/internal/format/recordpbb\x06proto3"
 
 var (
-	file_recordpb_progress_proto_rawDescOnce sync.Once
-	file_recordpb_progress_proto_rawDescData []byte
+	file_format_recordpb_progress_proto_rawDescOnce sync.Once
+	file_format_recordpb_progress_proto_rawDescData []byte
 )
 
-func file_recordpb_progress_proto_rawDescGZIP() []byte {
-	file_recordpb_progress_proto_rawDescOnce.Do(func() {
-		file_recordpb_progress_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_recordpb_progress_proto_rawDesc), len(file_recordpb_progress_proto_rawDesc)))
+func file_format_recordpb_progress_proto_rawDescGZIP() []byte {
+	file_format_recordpb_progress_proto_rawDescOnce.Do(func() {
+		file_format_recordpb_progress_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_format_recordpb_progress_proto_rawDesc), len(file_format_recordpb_progress_proto_rawDesc)))
 	})
-	return file_recordpb_progress_proto_rawDescData
+	return file_format_recordpb_progress_proto_rawDescData
 }
 
-var file_recordpb_progress_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
-var file_recordpb_progress_proto_goTypes = []any{
+var file_format_recordpb_progress_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_format_recordpb_progress_proto_goTypes = []any{
 	(*Progress)(nil), // 0: rung.record.Progress
 	(*Session)(nil),  // 1: rung.record.Session
 }
-var file_recordpb_progress_proto_depIdxs = []int32{
+var file_format_recordpb_progress_proto_depIdxs = []int32{
 	1, // 0: rung.record.Progress.sessions:type_name -> rung.record.Session
 	1, // [1:1] is the sub-list for method output_type
 	1, // [1:1] is the sub-list for method input_type
@@ -223,27 +223,27 @@ var file_recordpb_progress_proto_depIdxs = []int32{
 	0, // [0:1] is the sub-list for field type_name
 }
 
-func init() { file_recordpb_progress_proto_init() }
-func file_recordpb_progress_proto_init() {
-	if File_recordpb_progress_proto != nil {
+func init() { file_format_recordpb_progress_proto_init() }
+func file_format_recordpb_progress_proto_init() {
+	if File_format_recordpb_progress_proto != nil {
 		return
 	}
-	file_recordpb_since_proto_init()
+	file_format_recordpb_since_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_recordpb_progress_proto_rawDesc), len(file_recordpb_progress_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_format_recordpb_progress_proto_rawDesc), len(file_format_recordpb_progress_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_recordpb_progress_proto_goTypes,
-		DependencyIndexes: file_recordpb_progress_proto_depIdxs,
-		MessageInfos:      file_recordpb_progress_proto_msgTypes,
+		GoTypes:           file_format_recordpb_progress_proto_goTypes,
+		DependencyIndexes: file_format_recordpb_progress_proto_depIdxs,
+		MessageInfos:      file_format_recordpb_progress_proto_msgTypes,
 	}.Build()
-	File_recordpb_progress_proto = out.File
-	file_recordpb_progress_proto_goTypes = nil
-	file_recordpb_progress_proto_depIdxs = nil
+	File_format_recordpb_progress_proto = out.File
+	file_format_recordpb_progress_proto_goTypes = nil
+	file_format_recordpb_progress_proto_depIdxs = nil
 }

@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.11
 // 	protoc        (unknown)
-// source: recordpb/since.proto
+// source: format/recordpb/since.proto
 
 package recordpb
 
@@ -21,14 +21,14 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-var file_recordpb_since_proto_extTypes = []protoimpl.ExtensionInfo{
+var file_format_recordpb_since_proto_extTypes = []protoimpl.ExtensionInfo{
 	{
 		ExtendedType:  (*descriptorpb.FieldOptions)(nil),
 		ExtensionType: (*string)(nil),
 		Field:         51700,
 		Name:          "rung.record.since",
 		Tag:           "bytes,51700,opt,name=since",
-		Filename:      "recordpb/since.proto",
+		Filename:      "format/recordpb/since.proto",
 	},
 }
 
@@ -38,20 +38,20 @@ var (
 	// of an embedded etcd message share the release of the field that embeds it.
 	//
 	// optional string since = 51700;
-	E_Since = &file_recordpb_since_proto_extTypes[0]
+	E_Since = &file_format_recordpb_since_proto_extTypes[0]
 )
 
-var File_recordpb_since_proto protoreflect.FileDescriptor
+var File_format_recordpb_since_proto protoreflect.FileDescriptor
 
-const file_recordpb_since_proto_rawDesc = "" +
+const file_format_recordpb_since_proto_rawDesc = "" +
 	"\n" +
-	"\x14recordpb/since.proto\x12\vrung.record\x1a google/protobuf/descriptor.proto:5\n" +
-	"\x05since\x12\x1d.google.protobuf.FieldOptions\x18\xf4\x93\x03 \x01(\tR\x05sinceB9Z7github.com/rungkv/rung/modules/server/internal/recordpbb\x06proto3"
+	"\x1bformat/recordpb/since.proto\x12\vrung.record\x1a google/protobuf/descriptor.proto:5\n" +
+	"\x05since\x12\x1d.google.protobuf.FieldOptions\x18\xf4\x93\x03 \x01(\tR\x05sinceB@Z>github.com/rungkv/rung/modules/server/internal/format/recordpbb\x06proto3"
 
-var file_recordpb_since_proto_goTypes = []any{
+var file_format_recordpb_since_proto_goTypes = []any{
 	(*descriptorpb.FieldOptions)(nil), // 0: google.protobuf.FieldOptions
 }
-var file_recordpb_since_proto_depIdxs = []int32{
+var file_format_recordpb_since_proto_depIdxs = []int32{
 	0, // 0: rung.record.since:extendee -> google.protobuf.FieldOptions
 	1, // [1:1] is the sub-list for method output_type
 	1, // [1:1] is the sub-list for method input_type
@@ -60,26 +60,26 @@ var file_recordpb_since_proto_depIdxs = []int32{
 	0, // [0:0] is the sub-list for field type_name
 }
 
-func init() { file_recordpb_since_proto_init() }
-func file_recordpb_since_proto_init() {
-	if File_recordpb_since_proto != nil {
+func init() { file_format_recordpb_since_proto_init() }
+func file_format_recordpb_since_proto_init() {
+	if File_format_recordpb_since_proto != nil {
 		return
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_recordpb_since_proto_rawDesc), len(file_recordpb_since_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_format_recordpb_since_proto_rawDesc), len(file_format_recordpb_since_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   0,
 			NumExtensions: 1,
 			NumServices:   0,
 		},
-		GoTypes:           file_recordpb_since_proto_goTypes,
-		DependencyIndexes: file_recordpb_since_proto_depIdxs,
-		ExtensionInfos:    file_recordpb_since_proto_extTypes,
+		GoTypes:           file_format_recordpb_since_proto_goTypes,
+		DependencyIndexes: file_format_recordpb_since_proto_depIdxs,
+		ExtensionInfos:    file_format_recordpb_since_proto_extTypes,
 	}.Build()
-	File_recordpb_since_proto = out.File
-	file_recordpb_since_proto_goTypes = nil
-	file_recordpb_since_proto_depIdxs = nil
+	File_format_recordpb_since_proto = out.File
+	file_format_recordpb_since_proto_goTypes = nil
+	file_format_recordpb_since_proto_depIdxs = nil
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/cluster/proposer"
@@ -21,6 +22,7 @@ import (
 var endless = map[string]bool{
 	pb.Watch_Watch_FullMethodName:          true,
 	pb.Lease_LeaseKeepAlive_FullMethodName: true,
+	"/grpc.health.v1.Health/Watch":         true,
 	"/v3electionpb.Election/Observe":       true,
 	"/v3electionpb.Election/Campaign":      true,
 	"/v3lockpb.Lock/Lock":                  true,
@@ -35,6 +37,7 @@ type Admission struct {
 	Leadership *proposer.Leadership
 	Election   time.Duration
 	IsLearner  func() bool
+	Capacity   *Capacity
 	// Draining ends when the member starts to stop.
 	Draining context.Context
 }
@@ -44,6 +47,12 @@ func (a *Admission) Unary(ctx context.Context, request any, info *grpc.UnaryServ
 	if a.IsLearner() && !learnerAnswers(info.FullMethod, request) {
 		return nil, rpctypes.ErrGRPCNotSupportedForLearner
 	}
+	message, _ := request.(proto.Message)
+	room, found := a.Capacity.reserve(info.FullMethod, proto.Size(message))
+	if !found {
+		return nil, rpctypes.ErrGRPCRequestTooManyRequests
+	}
+	defer room.release()
 	if err := a.awaitLeader(ctx); err != nil {
 		return nil, err
 	}
@@ -64,6 +73,11 @@ func (a *Admission) Stream(service any, stream grpc.ServerStream, info *grpc.Str
 	if a.IsLearner() && info.FullMethod != pb.Maintenance_Snapshot_FullMethodName {
 		return rpctypes.ErrGRPCNotSupportedForLearner
 	}
+	room, found := a.Capacity.reserve(info.FullMethod, 0)
+	if !found {
+		return rpctypes.ErrGRPCRequestTooManyRequests
+	}
+	defer room.release()
 	if err := a.awaitLeader(stream.Context()); err != nil {
 		return err
 	}
@@ -95,10 +109,10 @@ func requiresLeader(ctx context.Context) bool {
 // awaitLeader refuses a call that requires a leader when there is none. The gap
 // in a handover is far shorter than an election timeout, and is waited out.
 func (a *Admission) awaitLeader(ctx context.Context) error {
-	for reign := a.Leadership.Reign(); reign.Leader == 0 && requiresLeader(ctx); reign = a.Leadership.Reign() {
+	for state := a.Leadership.Current(); state.Leader == 0 && requiresLeader(ctx); state = a.Leadership.Current() {
 		select {
-		case <-reign.Context.Done():
-		case <-time.After(time.Until(reign.Vacant.Add(a.Election))):
+		case <-state.Context.Done():
+		case <-time.After(time.Until(state.UnknownSince.Add(a.Election))):
 			return rpctypes.ErrGRPCNoLeader
 		case <-ctx.Done():
 			return status.FromContextError(ctx.Err()).Err()
@@ -110,13 +124,13 @@ func (a *Admission) awaitLeader(ctx context.Context) error {
 // awaitLoss reports whether the leader was lost for long before ctx ended.
 func (a *Admission) awaitLoss(ctx context.Context) bool {
 	for {
-		reign := a.Leadership.Reign()
+		state := a.Leadership.Current()
 		var lost <-chan time.Time
-		if reign.Leader == 0 {
-			lost = time.After(time.Until(reign.Vacant.Add(streamPatience * a.Election)))
+		if state.Leader == 0 {
+			lost = time.After(time.Until(state.UnknownSince.Add(streamPatience * a.Election)))
 		}
 		select {
-		case <-reign.Context.Done():
+		case <-state.Context.Done():
 		case <-lost:
 			return true
 		case <-ctx.Done():

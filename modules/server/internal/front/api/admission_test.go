@@ -20,7 +20,7 @@ func requiringLeader(ctx context.Context) context.Context {
 }
 
 func newAdmission(draining context.Context) *Admission {
-	a := &Admission{Leadership: new(proposer.Leadership), Election: time.Second, IsLearner: func() bool { return false }, Draining: draining}
+	a := &Admission{Leadership: new(proposer.Leadership), Election: time.Second, IsLearner: func() bool { return false }, Capacity: NewCapacity(), Draining: draining}
 	a.Leadership.OnLeader(1, 1)
 	return a
 }

@@ -10,9 +10,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/front/authservice"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/alarm"
-	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
@@ -26,7 +26,7 @@ type KV struct {
 	Proposer Proposer
 	// Barrier brings the local state up to date.
 	Barrier   func(context.Context) error
-	Guard     *auth.Guard
+	Guard     *authservice.Guard
 	Headers   Headers
 	MaxTxnOps int
 }
@@ -50,7 +50,7 @@ func (s *KV) RangeStream(r *pb.RangeRequest, stream pb.KV_RangeStreamServer) err
 	if !s.State.Members.Enabled(release.RangeStream) {
 		needed, _ := release.All().Since(release.RangeStream)
 		return status.Errorf(codes.Unimplemented, "rung: RangeStream needs cluster version %s, and the cluster is at %s",
-			needed.Series(), s.State.Members.ClusterVersion().Series())
+			release.Name(needed), release.Name(s.State.Members.ClusterVersion()))
 	}
 	if err := validateRangeStream(r); err != nil {
 		return err

@@ -10,13 +10,13 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/status"
 
+	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/front/authservice"
 	"github.com/rungkv/rung/modules/server/internal/front/control"
 	"github.com/rungkv/rung/modules/server/internal/release"
-	"github.com/rungkv/rung/modules/server/internal/state/auth"
-	"github.com/rungkv/rung/modules/server/internal/state/backup"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 )
 
@@ -30,20 +30,25 @@ type Node interface {
 type Maintenance struct {
 	pb.UnimplementedMaintenanceServer
 
+	Release  release.Binary
 	State    machine.Parts
 	Machine  *machine.Machine
 	Dir      *datadir.Dir
+	Backups  *Backups
+	Log      consensus.Log
 	Node     Node
 	Proposer Proposer
 	// Barrier brings the local state up to date.
 	Barrier func(context.Context) error
-	Guard   *auth.Guard
+	Guard   *authservice.Guard
 	Control *control.Service
 	Headers Headers
 
 	QuotaBytes int64
 	// Timeout bounds a move of the leader.
 	Timeout time.Duration
+	// Election is the election timeout.
+	Election time.Duration
 }
 
 // Status describes this member. It needs no quorum.
@@ -51,11 +56,11 @@ func (s *Maintenance) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.Stat
 	if _, err := s.Guard.RequireUser(ctx); err != nil {
 		return nil, err
 	}
-	applied, node, size := s.Machine.Position().Index, s.Node.Status(), s.Machine.Size()
+	applied, node, size := s.Machine.Position().Index, s.Node.Status(), s.Machine.DatabaseSize()
 	self, _ := s.State.Members.Current().Member(s.Headers.Member)
 	response := &pb.StatusResponse{
 		Header:           s.Headers.Now(),
-		Version:          release.Reported().String(),
+		Version:          s.Release.Reported().String(),
 		StorageVersion:   s.Dir.StorageVersion().String(),
 		DowngradeInfo:    s.Control.DowngradeInfo(),
 		Leader:           uint64(node.Leader),
@@ -77,18 +82,21 @@ func (s *Maintenance) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.Stat
 }
 
 // Alarm lists, raises or disarms alarms.
-func (s *Maintenance) Alarm(ctx context.Context, r *pb.AlarmRequest) (response *pb.AlarmResponse, err error) {
-	if r.Action == pb.AlarmRequest_GET {
-		if _, err = s.Guard.RequireUser(ctx); err == nil {
-			err = s.Barrier(ctx)
+func (s *Maintenance) Alarm(ctx context.Context, r *pb.AlarmRequest) (*pb.AlarmResponse, error) {
+	if r.Action != pb.AlarmRequest_GET {
+		if err := s.Guard.RequireRoot(ctx); err != nil {
+			return nil, err
 		}
-		response = s.State.Alarms.List(r.Alarm)
-	} else if err = s.Guard.RequireRoot(ctx); err == nil {
-		response, err = propose[*pb.AlarmResponse](ctx, s.Proposer, &recordpb.Command{Op: &recordpb.Command_Alarm{Alarm: r}})
+		response, err := propose[*pb.AlarmResponse](ctx, s.Proposer, &recordpb.Command{Op: &recordpb.Command_Alarm{Alarm: r}})
+		return signed(s.Headers, response, err)
 	}
-	if err != nil {
+	if _, err := s.Guard.RequireUser(ctx); err != nil {
 		return nil, err
 	}
+	if err := s.Barrier(ctx); err != nil {
+		return nil, err
+	}
+	response := s.State.Alarms.List(r.Alarm)
 	response.Header = s.Headers.Now()
 	return response, nil
 }
@@ -101,7 +109,7 @@ func (s *Maintenance) Defragment(ctx context.Context, _ *pb.DefragmentRequest) (
 	if err := s.Machine.Defragment(ctx); err != nil {
 		return nil, err
 	}
-	return &pb.DefragmentResponse{Header: s.Headers.Now()}, nil
+	return new(pb.DefragmentResponse), nil
 }
 
 // HashKV hashes the history through a revision, whatever the engine or release.
@@ -129,27 +137,18 @@ func (s *Maintenance) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_Snap
 	if err := s.Guard.RequireRoot(ctx); err != nil {
 		return err
 	}
-	// A backup should hold what was acknowledged before it, but one from a member
-	// without a quorum is the last way to save a cluster.
-	if s.Node.Status().Leader != 0 {
-		_ = s.Barrier(ctx)
-	}
-	view, err := s.Machine.View()
-	if err != nil {
-		return err
-	}
-	// The view may be far newer than the state that let the caller in.
-	if err := s.Guard.RequireRoot(ctx); err != nil {
-		_ = view.Close() // nothing was read
-		return err
-	}
-	file, err := backup.Save(ctx, s.Machine.Pacer().View(view), s.Dir.ScratchPath())
-	_ = view.Close() // a failure to read has been reported by Save
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
-	return file.Send(stream.Send)
+	return s.Backups.send(ctx, func() (backend.View, error) {
+		view, err := s.backupView(ctx)
+		if err != nil {
+			return nil, err
+		}
+		// The view may be far newer than the state that let the caller in.
+		if err := s.Guard.RequireRoot(ctx); err != nil {
+			_ = view.Close() // nothing was read
+			return nil, err
+		}
+		return s.Machine.Pacer().View(view), nil
+	}, stream.Send)
 }
 
 // MoveLeader hands this member's leadership to a voter.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/front/authservice"
 	"github.com/rungkv/rung/modules/server/internal/release"
-	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/statetest"
 )
 
@@ -24,15 +24,15 @@ type lagging struct {
 	once sync.Once
 }
 
-func newLagging(t *testing.T) (*lagging, *auth.Guard) {
-	l := &lagging{Member: statetest.Found(t, release.Version())}
+func newLagging(t *testing.T) (*lagging, *authservice.Guard) {
+	l := &lagging{Member: statetest.Found(t, release.Stamped().Version())}
 	// The second key stays out of the cache, so a read of it consults its context.
 	var puts ops
 	for _, key := range []string{"j", "k"} {
 		puts = append(puts, &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: statetest.Put(key, "v").GetPut()}})
 	}
 	l.Apply(&recordpb.Command{Op: &recordpb.Command_Txn{Txn: &pb.TxnRequest{Success: puts}}})
-	return l, auth.NewGuard(auth.GuardConfig{Store: l.Auth, Barrier: l})
+	return l, authservice.NewGuard(authservice.GuardConfig{Store: l.Auth, Barrier: l})
 }
 
 func (*lagging) Status() consensus.Status { return consensus.Status{Leader: 2} }
@@ -63,7 +63,7 @@ func (s *sink[T]) Send(*T) error            { s.sent++; return nil }
 
 func TestABackupIsPermittedByTheStateThatItHolds(t *testing.T) {
 	l, guard := newLagging(t)
-	service := &Maintenance{Machine: l.Machine, Dir: l.Dir, Node: l, Barrier: l.Wait, Guard: guard}
+	service := &Maintenance{Machine: l.Machine, Dir: l.Dir, Backups: NewBackups(), Node: l, Barrier: l.Wait, Guard: guard}
 	stream := &sink[pb.SnapshotResponse]{ctx: t.Context()}
 	if err := service.Snapshot(nil, stream); !errors.Is(err, rpctypes.ErrGRPCUserEmpty) || stream.sent > 0 {
 		t.Fatalf("got %v after %d messages", err, stream.sent)

@@ -2,11 +2,10 @@ package api
 
 import (
 	"math"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
-
-	"github.com/rungkv/rung/modules/server/internal/config"
 )
 
 const (
@@ -23,24 +22,34 @@ const (
 	workers = 256
 )
 
+// Transport is the settings of clients' gRPC connections.
+type Transport struct {
+	MaxRequestBytes      int
+	MaxConcurrentStreams uint32
+	// KeepaliveMinTime is the least time between a client's pings.
+	KeepaliveMinTime time.Duration
+	// The server pings a silent client only if both of these are set.
+	KeepaliveInterval, KeepaliveTimeout time.Duration
+}
+
 // MaxMessageBytes is the size of the largest message that the server reads.
-func MaxMessageBytes(cfg *config.Config) int { return cfg.MaxRequestBytes + requestSlack }
+func (t Transport) MaxMessageBytes() int { return t.MaxRequestBytes + requestSlack }
 
 // ServerOptions returns the options of a gRPC server for clients.
-func ServerOptions(cfg *config.Config) []grpc.ServerOption {
+func (t Transport) ServerOptions() []grpc.ServerOption {
 	options := []grpc.ServerOption{
 		grpc.ForceServerCodecV2(newCodec()),
-		grpc.MaxRecvMsgSize(MaxMessageBytes(cfg)),
+		grpc.MaxRecvMsgSize(t.MaxMessageBytes()),
 		grpc.MaxSendMsgSize(math.MaxInt32),
-		grpc.MaxConcurrentStreams(cfg.MaxConcurrentStreams),
+		grpc.MaxConcurrentStreams(t.MaxConcurrentStreams),
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connectionWindow),
 		grpc.NumStreamWorkers(workers),
 		grpc.WaitForHandlers(true),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: cfg.Keepalive.MinTime, PermitWithoutStream: true}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: t.KeepaliveMinTime, PermitWithoutStream: true}),
 	}
-	if cfg.Keepalive.Interval > 0 && cfg.Keepalive.Timeout > 0 {
-		options = append(options, grpc.KeepaliveParams(keepalive.ServerParameters{Time: cfg.Keepalive.Interval, Timeout: cfg.Keepalive.Timeout}))
+	if t.KeepaliveInterval > 0 && t.KeepaliveTimeout > 0 {
+		options = append(options, grpc.KeepaliveParams(keepalive.ServerParameters{Time: t.KeepaliveInterval, Timeout: t.KeepaliveTimeout}))
 	}
 	return options
 }

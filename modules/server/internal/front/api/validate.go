@@ -27,12 +27,12 @@ func validateRange(r *pb.RangeRequest) error {
 	return nil
 }
 
-// validateRangeStream refuses what cannot be answered chunk by chunk.
+// validateRangeStream refuses the orders and filters that etcd does.
 func validateRangeStream(r *pb.RangeRequest) error {
 	switch err := validateRange(r); {
 	case err != nil:
 		return err
-	case r.SortOrder == pb.RangeRequest_DESCEND, r.SortTarget != pb.RangeRequest_KEY:
+	case r.SortOrder == pb.RangeRequest_DESCEND, r.SortOrder == pb.RangeRequest_ASCEND && r.SortTarget != pb.RangeRequest_KEY:
 		return status.Error(codes.Unimplemented, "RangeStream does not support custom sort orders")
 	case r.MinModRevision != 0, r.MaxModRevision != 0, r.MinCreateRevision != 0, r.MaxCreateRevision != 0:
 		return status.Error(codes.Unimplemented, "RangeStream does not support revision filters")

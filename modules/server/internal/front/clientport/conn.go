@@ -9,6 +9,7 @@ import (
 	"net"
 	"strings"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -20,15 +21,14 @@ const (
 	maxFrameSize    = 16 << 10
 )
 
-// conn is a connection whose first bytes were read in order to sort it. Once it
+// replayed is a connection whose first bytes were read in order to sort it. Once it
 // has replayed them, a read goes straight to the socket or to TLS.
-type conn struct {
+type replayed struct {
 	net.Conn
 	unread []byte
-	tls    *tls.ConnectionState // nil without TLS
 }
 
-func (c *conn) Read(p []byte) (int, error) {
+func (c *replayed) Read(p []byte) (int, error) {
 	if len(c.unread) == 0 {
 		return c.Conn.Read(p)
 	}
@@ -38,27 +38,40 @@ func (c *conn) Read(p []byte) (int, error) {
 }
 
 // CloseWrite lets net/http send an error to a client that is still writing.
-func (c *conn) CloseWrite() error {
+func (c *replayed) CloseWrite() error {
 	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
 		return half.CloseWrite()
 	}
 	return nil
 }
 
+// conn is a client's connection, with what its handshake has shown.
+type conn struct {
+	replayed
+	tls          *tls.ConnectionState // nil without TLS
+	offeredHTTP1 bool
+	// relay is set if net/http serves the connection as HTTP/2.
+	relay *relay
+}
+
+func newConn(raw net.Conn, state *tls.ConnectionState) *conn {
+	return &conn{replayed: replayed{Conn: raw}, tls: state}
+}
+
 // sniff reports whether the client speaks HTTP/2. If so it also waits for the
 // client's first frame, the last thing that gRPC's handshake reads: a client that
 // stalled there would keep GracefulStop from sending GOAWAY to anyone.
 func (c *conn) sniff() (isHTTP2 bool, err error) {
-	for len(c.unread) < len(http2Preface) {
+	for len(c.unread) < len(http2Preface) && strings.HasPrefix(http2Preface, string(c.unread)) {
 		var buffer [len(http2Preface)]byte
 		n, err := io.ReadAtLeast(c.Conn, buffer[len(c.unread):], 1)
 		if err != nil {
 			return false, err
 		}
 		c.unread = append(c.unread, buffer[len(c.unread):][:n]...)
-		if !strings.HasPrefix(http2Preface, string(c.unread)) {
-			return false, nil
-		}
+	}
+	if string(c.unread) != http2Preface {
+		return false, nil
 	}
 	header, err := c.readAhead(frameHeaderSize)
 	if err != nil {
@@ -84,15 +97,23 @@ func (c *conn) readAhead(n int) ([]byte, error) {
 // its handlers find credentials.TLSInfo in the peer of a TLS connection.
 func Credentials() grpc.ServerOption { return grpc.Creds(finishedHandshake{}) }
 
-// finishedHandshake tells gRPC about the handshake that the port has done.
-type finishedHandshake struct{}
+// CountingCredentials is [Credentials] for a server whose bytes are counted.
+func CountingCredentials(sent, received prometheus.Counter) grpc.ServerOption {
+	return grpc.Creds(finishedHandshake{sent, received})
+}
 
-func (finishedHandshake) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+// finishedHandshake tells gRPC about the handshake that the port has done.
+type finishedHandshake struct{ sent, received prometheus.Counter }
+
+func (f finishedHandshake) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	sorted, ok := raw.(*conn)
-	if !ok || sorted.tls == nil {
-		return insecure.NewCredentials().ServerHandshake(raw)
+	if f.sent != nil {
+		raw = meteredConn{raw, f.sent, f.received}
 	}
-	return raw, credentials.TLSInfo{
+	if !ok || sorted.tls == nil {
+		return insecure.NewCredentials().ServerHandshake(trackClose(raw))
+	}
+	return trackClose(raw), credentials.TLSInfo{
 		State:          *sorted.tls,
 		CommonAuthInfo: credentials.CommonAuthInfo{SecurityLevel: credentials.PrivacyAndIntegrity},
 	}, nil
@@ -109,3 +130,20 @@ func (finishedHandshake) Info() credentials.ProtocolInfo {
 func (f finishedHandshake) Clone() credentials.TransportCredentials { return f }
 
 func (finishedHandshake) OverrideServerName(string) error { return nil }
+
+type meteredConn struct {
+	net.Conn
+	sent, received prometheus.Counter
+}
+
+func (c meteredConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.received.Add(float64(n))
+	return n, err
+}
+
+func (c meteredConn) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	c.sent.Add(float64(n))
+	return n, err
+}

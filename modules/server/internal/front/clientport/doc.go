@@ -4,9 +4,10 @@
 // Each connection is sorted once, on its own goroutine and under a deadline:
 // after any TLS handshake, one that opens with the HTTP/2 preface belongs to the
 // grpc.Server from then on, and any other to net/http. gRPC has to own its
-// connections, since only then does a stop send GOAWAY. So HTTP is HTTP/1.1
-// only, which ALPN prefers whenever a client offers it; gRPC clients offer just
-// h2.
+// connections, since only then does a stop send GOAWAY.
+//
+// The exception is a TLS client that offers both h2 and http/1.1. It may be curl, a
+// browser, a proxy or a gRPC library. net/http serves it, and relays its gRPC calls.
 //
 // A gRPC client sends no call until it has the server's SETTINGS frame. Two
 // things rest on that:

@@ -2,7 +2,7 @@ package clientport
 
 import (
 	"context"
-	"crypto/tls"
+	"errors"
 	"log/slog"
 	"net"
 	"net/http"
@@ -11,12 +11,16 @@ import (
 )
 
 const (
-	headerTimeout  = 10 * time.Second
-	idleTimeout    = 10 * time.Minute
-	maxHeaderBytes = 64 << 10
+	headerTimeout   = 10 * time.Second
+	idleTimeout     = 10 * time.Minute
+	maxHeaderBytes  = 64 << 10
+	maxHTTP2Streams = 10_000
 )
 
-type tlsStateKey struct{}
+type connKey struct{}
+
+// connOf returns the connection of a request to an [httpSide].
+func connOf(r *http.Request) *conn { return r.Context().Value(connKey{}).(*conn) }
 
 // httpSide is the HTTP server and a count of its connections. It counts them
 // itself because http.Server.Shutdown drops a request whose header is still
@@ -35,22 +39,41 @@ func newHTTPSide(handler http.Handler, addr net.Addr, logger *slog.Logger) *http
 		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
-			if sorted, ok := c.(*conn); ok && sorted.tls != nil {
-				return context.WithValue(ctx, tlsStateKey{}, sorted.tls)
-			}
-			return ctx
+			return context.WithValue(ctx, connKey{}, c)
 		},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			r.TLS, _ = r.Context().Value(tlsStateKey{}).(*tls.ConnectionState)
+			r.TLS = connOf(r).tls
 			handler.ServeHTTP(w, r)
 		}),
-		ConnState: func(_ net.Conn, state http.ConnState) {
+		ConnState: func(c net.Conn, state http.ConnState) {
 			if state == http.StateClosed || state == http.StateHijacked {
+				if sorted, ok := c.(*conn); ok && sorted.relay != nil {
+					sorted.relay.close()
+				}
 				side.open.Done()
 			}
 		},
 	}
 	return side
+}
+
+func newHTTP2Side(handler http.Handler, addr net.Addr, logger *slog.Logger) *httpSide {
+	side := newHTTPSide(handler, addr, logger)
+	side.server.Protocols = onlyHTTP2()
+	side.server.HTTP2 = &http.HTTP2Config{
+		MaxConcurrentStreams: maxHTTP2Streams, MaxReceiveBufferPerStream: streamWindow, MaxReceiveBufferPerConnection: 16 * streamWindow,
+	}
+	return side
+}
+
+// goAway ends HTTP/2 connections once their requests are answered, or the server is closed.
+func (h *httpSide) goAway() {
+	// One round misses a connection that the server is just taking.
+	for err := context.DeadlineExceeded; errors.Is(err, context.DeadlineExceeded); {
+		round, cancel := context.WithTimeout(context.Background(), acceptPause)
+		err = h.server.Shutdown(round)
+		cancel()
+	}
 }
 
 func (h *httpSide) deliver(c *conn) bool {

@@ -16,6 +16,8 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/rungkv/rung/modules/server/internal/base/limit"
+	"github.com/rungkv/rung/modules/server/internal/base/listen"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 )
 
@@ -35,10 +37,14 @@ type Options struct {
 	URLs []url.URL
 	// HTTPURLs serve only HTTP.
 	HTTPURLs []url.URL
+	// Sockets are used for the URLs that they listen on.
+	Sockets listen.Inherited
 	// TLS is needed for https and unixs URLs.
 	TLS     *tlsconfig.Source
 	Handler http.Handler
 	Logger  *slog.Logger
+	// Connections, if not nil, bounds the open connections.
+	Connections *limit.Limit
 	// HandshakeTimeout bounds the time from accepting a connection to knowing
 	// its protocol. Zero means ten seconds.
 	HandshakeTimeout time.Duration
@@ -46,26 +52,22 @@ type Options struct {
 
 // A Port is a set of listeners. Its owner must call Drain.
 type Port struct {
-	logger           *slog.Logger
-	handshakeTimeout time.Duration
-	endpoints        []endpoint
-	http             *httpSide
-	grpcIntake       *handoff
+	logger                  *slog.Logger
+	handshakeTimeout        time.Duration
+	endpoints               []*endpoint
+	http, http2             *httpSide
+	grpcIntake, relayIntake *handoff
+	admitted                chan struct{}
 
 	accepting, sorting, serving sync.WaitGroup
 	unsorted                    chan struct{}   // one token for each sorting goroutine
 	sortingAllowed              context.Context // ends when a drain gives up on handshakes
 	stopSorting                 context.CancelFunc
 
-	mu       sync.Mutex
-	grpc     *grpc.Server
-	draining bool
-}
-
-type endpoint struct {
-	net.Listener
-	tls                    *tls.Config
-	servesGRPC, servesHTTP bool
+	mu sync.Mutex
+	// relayed has a server of its own, which outlasts the HTTP/2 connections.
+	grpc, relayed *grpc.Server
+	draining      bool
 }
 
 // Listen binds every URL, or none, and starts to serve HTTP.
@@ -81,66 +83,40 @@ func Listen(options Options) (*Port, error) {
 		endpoints:        endpoints,
 		http:             newHTTPSide(options.Handler, addr, options.Logger),
 		grpcIntake:       newHandoff(addr),
+		relayIntake:      newHandoff(addr),
+		admitted:         make(chan struct{}),
 		unsorted:         make(chan struct{}, maxUnsorted),
 	}
 	p.sortingAllowed, p.stopSorting = context.WithCancel(context.Background())
+	p.http2 = newHTTP2Side(relayGRPC(options.Handler, p.admitted), addr, options.Logger)
 	// A handoff fails only by being closed, so Serve's error says nothing.
 	p.serving.Go(func() { _ = p.http.server.Serve(p.http.intake) })
+	p.serving.Go(func() { _ = p.http2.server.Serve(p.http2.intake) })
 	for _, e := range endpoints {
+		if options.Connections != nil {
+			e.Listener = limitedListener{e.Listener, options.Connections}
+		}
 		p.accepting.Go(func() { p.accept(e) })
 	}
 	return p, nil
 }
 
-func bindAll(options Options) (endpoints []endpoint, err error) {
-	bind := func(u url.URL, e endpoint) (err error) {
-		if u.Scheme == "https" || u.Scheme == "unixs" {
-			if options.TLS == nil {
-				return fmt.Errorf("cannot listen on %s without a certificate; set --cert-file and --key-file, or --auto-tls", u.String())
-			}
-			protocols := []string{"http/1.1", "h2"}
-			if !e.servesGRPC {
-				protocols = protocols[:1]
-			}
-			e.tls = options.TLS.Server(protocols...)
-		}
-		if e.Listener, err = Bind(u); err == nil {
-			endpoints = append(endpoints, e)
-		}
-		return err
-	}
-	for _, u := range options.URLs {
-		err = errors.Join(err, bind(u, endpoint{servesGRPC: true, servesHTTP: len(options.HTTPURLs) == 0}))
-	}
-	for _, u := range options.HTTPURLs {
-		err = errors.Join(err, bind(u, endpoint{servesHTTP: true}))
-	}
-	if err != nil {
-		for _, e := range endpoints {
-			_ = e.Close()
-		}
-		return nil, err
-	}
-	if len(endpoints) == 0 {
-		return nil, errors.New("there is no URL to listen on")
-	}
-	return endpoints, nil
-}
-
-// Admit gives server the gRPC connections that are waiting, and all later ones.
-// The server must have the option [Credentials], and the port stops it. Only the
+// Admit starts to serve the gRPC connections that are waiting, and all later ones.
+// The servers must have the option [Credentials], and the port stops them. Only the
 // first call counts, and none after Drain has begun.
-func (p *Port) Admit(server *grpc.Server) {
+func (p *Port) Admit(newServer func() *grpc.Server) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.grpc != nil || p.draining {
 		return
 	}
-	p.grpc = server
-	p.serving.Go(func() { _ = server.Serve(p.grpcIntake) })
+	p.grpc, p.relayed = newServer(), newServer()
+	p.serving.Go(func() { _ = p.grpc.Serve(p.grpcIntake) })
+	p.serving.Go(func() { _ = p.relayed.Serve(p.relayIntake) })
+	close(p.admitted)
 }
 
-func (p *Port) accept(e endpoint) {
+func (p *Port) accept(e *endpoint) {
 	for {
 		raw, err := e.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -166,9 +142,9 @@ func (p *Port) accept(e endpoint) {
 }
 
 // sort gives raw to the server for its protocol, and reports whether it did.
-func (p *Port) sort(raw net.Conn, e endpoint) bool {
+func (p *Port) sort(raw net.Conn, e *endpoint) bool {
 	keep := context.AfterFunc(p.sortingAllowed, func() { _ = raw.Close() })
-	c, isGRPC, err := p.handshake(raw, e.tls)
+	c, isHTTP2, err := p.handshake(raw, e)
 	if !keep() {
 		return false
 	}
@@ -176,11 +152,15 @@ func (p *Port) sort(raw net.Conn, e endpoint) bool {
 	case errors.Is(err, io.EOF): // a TCP health check
 	case err != nil:
 		p.logger.Warn("rejected a client connection", "remote", raw.RemoteAddr(), "error", err)
-	case isGRPC && e.servesGRPC:
+	case isHTTP2 && e.servesGRPC:
+		if c.offeredHTTP1 && e.servesHTTP {
+			c.relay = newRelay(c, p.relayIntake)
+			return p.http2.deliver(c)
+		}
 		return p.grpcIntake.deliver(c)
-	case !isGRPC && e.servesHTTP:
+	case !isHTTP2 && e.servesHTTP:
 		return p.http.deliver(c)
-	case isGRPC:
+	case isHTTP2:
 		p.logger.Warn("rejected HTTP/2 on an address that serves only HTTP/1.1", "remote", raw.RemoteAddr(), "address", e.Addr())
 	default:
 		p.logger.Warn("rejected HTTP on an address that serves only gRPC; use one of --listen-client-http-urls", "remote", raw.RemoteAddr(), "address", e.Addr())
@@ -188,22 +168,26 @@ func (p *Port) sort(raw net.Conn, e endpoint) bool {
 	return false
 }
 
-func (p *Port) handshake(raw net.Conn, config *tls.Config) (c *conn, isGRPC bool, err error) {
+func (p *Port) handshake(raw net.Conn, e *endpoint) (c *conn, isHTTP2 bool, err error) {
 	if err := raw.SetDeadline(time.Now().Add(p.handshakeTimeout)); err != nil {
 		return nil, false, err
 	}
-	c = &conn{Conn: raw}
-	if config != nil {
-		secure := tls.Server(raw, config)
+	c = newConn(raw, nil)
+	wantsTLS, err := e.wantsTLS(c)
+	if err != nil {
+		return nil, false, err
+	}
+	if wantsTLS {
+		secure := tls.Server(&replayed{Conn: raw, unread: c.unread}, e.serverConfig(c))
 		if err := secure.HandshakeContext(p.sortingAllowed); err != nil {
 			return nil, false, err
 		}
-		c.Conn, c.tls = secure, new(secure.ConnectionState())
+		c.Conn, c.unread, c.tls = secure, nil, new(secure.ConnectionState())
 	}
-	if isGRPC, err = c.sniff(); err != nil {
+	if isHTTP2, err = c.sniff(); err != nil {
 		return nil, false, err
 	}
-	return c, isGRPC, raw.SetDeadline(time.Time{})
+	return c, isHTTP2, raw.SetDeadline(time.Time{})
 }
 
 // Drain stops listening, sends GOAWAY, and waits for the calls and HTTP requests
@@ -213,7 +197,7 @@ func (p *Port) handshake(raw net.Conn, config *tls.Config) (c *conn, isGRPC bool
 func (p *Port) Drain(ctx context.Context) error {
 	p.mu.Lock()
 	p.draining = true
-	server := p.grpc
+	server, relayed := p.grpc, p.relayed
 	p.mu.Unlock()
 
 	for _, e := range p.endpoints {
@@ -227,14 +211,22 @@ func (p *Port) Drain(ctx context.Context) error {
 		defer close(cut)
 		p.stopSorting()
 		_ = p.http.server.Close()
+		_ = p.http2.server.Close()
 		if server != nil {
 			server.Stop()
+			relayed.Stop()
 		}
 	})
 	var stopping sync.WaitGroup
 	if server != nil {
 		stopping.Go(server.GracefulStop)
 	}
+	stopping.Go(func() {
+		p.http2.goAway()
+		if relayed != nil {
+			relayed.GracefulStop()
+		}
+	})
 	p.drainHTTP()
 	stopping.Wait()
 	p.serving.Wait()

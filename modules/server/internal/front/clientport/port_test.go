@@ -28,6 +28,7 @@ import (
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
 
+	"github.com/rungkv/rung/modules/server/internal/base/listen"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig/tlstest"
 )
@@ -73,12 +74,14 @@ func (s kv) Put(ctx context.Context, _ *pb.PutRequest) (*pb.PutResponse, error) 
 }
 
 func admit(port *Port, onPut func(context.Context)) {
-	server := grpc.NewServer(Credentials())
-	pb.RegisterKVServer(server, kv{onPut: onPut})
-	port.Admit(server)
+	port.Admit(func() *grpc.Server {
+		server := grpc.NewServer(Credentials())
+		pb.RegisterKVServer(server, kv{onPut: onPut})
+		return server
+	})
 }
 
-func listen(t *testing.T, options Options) *Port {
+func openPort(t *testing.T, options Options) *Port {
 	options.Logger = quiet
 	options.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -135,7 +138,7 @@ func mutualTLS(t *testing.T) (server *tlsconfig.Source, client *tls.Config) {
 func TestBothProtocolsOnEveryScheme(t *testing.T) {
 	source, client := mutualTLS(t)
 	t.Chdir(t.TempDir())
-	port := listen(t, Options{TLS: source, URLs: []url.URL{plainURL, tlsURL, {Scheme: "unix", Host: "a:0"}, {Scheme: "unixs", Host: "b:0"}}})
+	port := openPort(t, Options{TLS: source, URLs: []url.URL{plainURL, tlsURL, {Scheme: "unix", Host: "a:0"}, {Scheme: "unixs", Host: "b:0"}}})
 	callers := make(chan string, 1)
 	admit(port, func(ctx context.Context) {
 		caller, _ := peer.FromContext(ctx)
@@ -167,7 +170,7 @@ func TestBothProtocolsOnEveryScheme(t *testing.T) {
 				t.Errorf("gRPC on %s sees the caller %q, want %q", addr, caller, wantCaller)
 			}
 		}
-		if got, err := get(addr, configs[0].Clone()); got != fmt.Sprintf("HTTP/1.1 tls=%t", i%2 == 1) {
+		if got, err := get(addr, configs[0].Clone()); got != []string{"HTTP/1.1 tls=false", "HTTP/2.0 tls=true"}[i%2] {
 			t.Errorf("HTTP on %s: %q, %v", addr, got, err)
 		}
 	}
@@ -178,7 +181,7 @@ func TestBothProtocolsOnEveryScheme(t *testing.T) {
 }
 
 func TestHTTPURLsSplitTheProtocols(t *testing.T) {
-	port := listen(t, Options{URLs: []url.URL{plainURL}, HTTPURLs: []url.URL{plainURL}})
+	port := openPort(t, Options{URLs: []url.URL{plainURL}, HTTPURLs: []url.URL{plainURL}})
 	admit(port, func(context.Context) {})
 	for i, addr := range addrs(port) {
 		_, httpErr := get(addr, nil)
@@ -190,7 +193,7 @@ func TestHTTPURLsSplitTheProtocols(t *testing.T) {
 }
 
 func TestGRPCWaitsForAdmissionAndHTTPDoesNot(t *testing.T) {
-	port := listen(t, Options{URLs: []url.URL{plainURL}})
+	port := openPort(t, Options{URLs: []url.URL{plainURL}})
 	conn := dial(t, addrs(port)[0].String(), nil)
 	answered := make(chan error, 1)
 	go func() { answered <- put(t.Context(), conn) }()
@@ -224,10 +227,10 @@ func TestStalledHandshakes(t *testing.T) {
 		}
 	}
 	options := Options{TLS: source, URLs: []url.URL{plainURL, tlsURL}, HandshakeTimeout: 20 * time.Millisecond}
-	expectClosed(stall(listen(t, options)))
+	expectClosed(stall(openPort(t, options)))
 
 	options.HandshakeTimeout = time.Hour
-	port := listen(t, options)
+	port := openPort(t, options)
 	admit(port, func(context.Context) {})
 	conns := stall(port)
 	must(get(addrs(port)[0], nil))
@@ -248,7 +251,7 @@ func refusesConnections(port *Port) func() bool {
 }
 
 func TestDrainFinishesRequestsInFlight(t *testing.T) {
-	port := listen(t, Options{URLs: []url.URL{plainURL}})
+	port := openPort(t, Options{URLs: []url.URL{plainURL}})
 	entered, release := make(chan struct{}), make(chan struct{})
 	admit(port, func(context.Context) { close(entered); <-release })
 	conn := dial(t, addrs(port)[0].String(), nil)
@@ -275,7 +278,7 @@ func TestDrainFinishesRequestsInFlight(t *testing.T) {
 }
 
 func TestDrainCutsOffAtItsDeadline(t *testing.T) {
-	port := listen(t, Options{URLs: []url.URL{plainURL}})
+	port := openPort(t, Options{URLs: []url.URL{plainURL}})
 	ctx, expire := context.WithCancel(t.Context())
 	entered := make(chan struct{})
 	admit(port, func(call context.Context) { close(entered); <-call.Done() })
@@ -302,7 +305,7 @@ func TestDrainFailsNoCall(t *testing.T) {
 			options, config = Options{URLs: []url.URL{tlsURL}, TLS: source}, client
 		}
 		var byStaying, byLeaving, answered atomic.Int64
-		staying, leaving := listen(t, options), listen(t, options)
+		staying, leaving := openPort(t, options), openPort(t, options)
 		admit(staying, func(context.Context) { byStaying.Add(1) })
 		admit(leaving, func(context.Context) { byLeaving.Add(1) })
 		endpoints := manual.NewBuilderWithScheme("members")
@@ -341,18 +344,18 @@ func TestBindingFailures(t *testing.T) {
 	}
 	t.Chdir(t.TempDir())
 	socket := url.URL{Scheme: "unix", Host: "socket"}
-	first := must(Bind(socket))
-	if _, err := Bind(socket); err == nil {
+	first := must(listen.Bind(socket))
+	if _, err := listen.Bind(socket); err == nil {
 		t.Fatal("a live socket was replaced")
 	}
 	first.(*net.UnixListener).SetUnlinkOnClose(false)
 	_ = first.Close()
-	_ = must(Bind(socket)).Close()
+	_ = must(listen.Bind(socket)).Close()
 
 	if err := os.WriteFile("socket", []byte("data"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Bind(socket); err == nil || string(must(os.ReadFile("socket"))) != "data" {
+	if _, err := listen.Bind(socket); err == nil || string(must(os.ReadFile("socket"))) != "data" {
 		t.Fatal("an ordinary file was replaced")
 	}
 }

@@ -75,7 +75,9 @@ func (s *store) await(ctx context.Context, key, rangeEnd []byte, from int64) (ev
 		s.mu.Lock()
 		changed := s.changed
 		s.mu.Unlock()
-		page, err := s.Events(ctx, mvcc.NewSpan(key, rangeEnd), from, false)
+		page, err := s.Events(ctx, mvcc.EventQuery{From: from, Bytes: 1 << 20, Select: func(changed []byte, _ int64) (bool, bool) {
+			return mvcc.NewSpan(key, rangeEnd).Contains(changed), false
+		}})
 		if err != nil {
 			return nil, err
 		}

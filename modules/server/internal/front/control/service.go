@@ -7,13 +7,11 @@ package control
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -21,18 +19,20 @@ import (
 	"github.com/rungkv/rung/modules/core/downgrade"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/admin"
+	"github.com/rungkv/rung/modules/server/internal/cluster/peerstatus"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
-	"github.com/rungkv/rung/modules/server/internal/report"
+	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 )
 
 // freshenFor is how long Status tries for a state that is up to date.
 const freshenFor = time.Second
 
-// Reports asks the members, as [report.Exchange] does.
+// Reports asks the members, as [peerstatus.Exchange] does.
 type Reports interface {
-	Gather(ctx context.Context) map[consensus.ID]report.Report
-	Survey(ctx context.Context, target version.Version) map[consensus.ID]downgrade.Survey
+	Gather(ctx context.Context) map[consensus.ID]peerstatus.Report
+	Survey(ctx context.Context, target version.Version, extent peerstatus.Extent) map[consensus.ID]downgrade.Survey
 }
 
 // Config is what a [Service] needs. Every field is required.
@@ -40,6 +40,7 @@ type Config struct {
 	Self      consensus.ID
 	Catalogue version.Catalogue
 	Members   *membership.Store
+	Alarms    *alarm.Store
 	Proposer  membership.Proposer
 	Reports   Reports
 	Position  func() consensus.Position
@@ -69,6 +70,7 @@ func (s *Service) Status(ctx context.Context) (*admin.Status, error) {
 func (s *Service) status(ctx context.Context, current bool) *admin.Status {
 	o := observation{self: s.cfg.Self, current: current, reports: s.cfg.Reports.Gather(ctx)}
 	o.state, o.raft = s.cfg.Members.Current(), s.cfg.Position().Configuration
+	o.alarms, o.revision = s.cfg.Alarms.All(), s.cfg.Header().Revision
 	return o.status()
 }
 
@@ -87,7 +89,7 @@ func (s *Service) command(ctx context.Context, c *recordpb.ClusterCommand) error
 	if err := s.cfg.RequireRoot(ctx); err != nil {
 		return err
 	}
-	_, err := s.cfg.Members.Current().Propose(ctx, s.cfg.Proposer, c)
+	_, err := s.cfg.Members.Change(ctx, s.cfg.Proposer, s.cfg.Members.Current(), c)
 	return err
 }
 
@@ -97,7 +99,7 @@ func (s *Service) Preflight(ctx context.Context, text string) (*downgrade.Verdic
 	if err != nil {
 		return nil, err
 	}
-	return s.preflight(ctx, state, target)
+	return s.preflight(ctx, state, target, peerstatus.Whole)
 }
 
 // Downgrade implements [admin.Service].
@@ -106,7 +108,7 @@ func (s *Service) Downgrade(ctx context.Context, r admin.DowngradeRequest) (*dow
 	if err != nil {
 		return nil, err
 	}
-	verdict, err := s.preflight(ctx, state, target)
+	verdict, err := s.preflight(ctx, state, target, peerstatus.Whole)
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +133,7 @@ func (s *Service) resolve(ctx context.Context, text string) (*membership.State, 
 	return s.cfg.Members.Current(), target, nil
 }
 
-func (s *Service) preflight(ctx context.Context, state *membership.State, target version.Version) (*downgrade.Verdict, error) {
+func (s *Service) preflight(ctx context.Context, state *membership.State, target version.Version, extent peerstatus.Extent) (*downgrade.Verdict, error) {
 	v := state.Version
 	if target == v.Cluster {
 		return &downgrade.Verdict{From: v.Cluster, Target: target}, nil
@@ -141,7 +143,7 @@ func (s *Service) preflight(ctx context.Context, state *membership.State, target
 	if err := (version.State{Cluster: v.Cluster, Downgrading: v.Downgrading}).CheckDowngrade(target); err != nil {
 		return nil, membership.Refusal(err)
 	}
-	surveys := s.cfg.Reports.Survey(ctx, target)
+	surveys := s.cfg.Reports.Survey(ctx, target, extent)
 	if err := ctx.Err(); err != nil {
 		return nil, status.FromContextError(err).Err()
 	}
@@ -162,12 +164,7 @@ func (s *Service) enable(ctx context.Context, state *membership.State, v *downgr
 	if !v.Clear() || v.From == v.Target {
 		return nil
 	}
-	_, err := state.Propose(ctx, s.cfg.Proposer, membership.Downgrade(v.Target))
-	// The others cut their logs through this entry, so a member that lags may
-	// get it only inside a snapshot. The state then shows the outcome.
-	if errors.Is(err, rpctypes.ErrGRPCTimeoutDueToConnectionLost) && s.cfg.Members.ClusterVersion() == v.Target {
-		return nil
-	}
+	_, err := s.cfg.Members.Change(ctx, s.cfg.Proposer, state, membership.Downgrade(v.Target))
 	return err
 }
 
@@ -205,7 +202,8 @@ func (s *Service) validateOrEnable(ctx context.Context, r *etcdserverpb.Downgrad
 	if err := state.Version.CheckDowngrade(target); err != nil {
 		return from, membership.Refusal(err)
 	}
-	verdict, err := s.preflight(ctx, state, target)
+	// etcd's clients wait five seconds, and are shown no figures.
+	verdict, err := s.preflight(ctx, state, target, peerstatus.Sample)
 	if err != nil {
 		return from, err
 	}
@@ -214,7 +212,7 @@ func (s *Service) validateOrEnable(ctx context.Context, r *etcdserverpb.Downgrad
 		for _, b := range verdict.Blockers {
 			reasons = append(reasons, b.Message)
 		}
-		return from, status.Errorf(codes.FailedPrecondition, "rung: cannot downgrade to %s: %s", target.Series(), strings.Join(reasons, "; "))
+		return from, status.Errorf(codes.FailedPrecondition, "rung: cannot downgrade to %s: %s", release.Name(target), strings.Join(reasons, "; "))
 	}
 	if r.GetAction() == etcdserverpb.DowngradeRequest_ENABLE {
 		err = s.enable(ctx, state, verdict)

@@ -17,11 +17,12 @@ import (
 	"github.com/rungkv/rung/modules/core/downgrade"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/admin"
+	"github.com/rungkv/rung/modules/server/internal/cluster/peerstatus"
 	"github.com/rungkv/rung/modules/server/internal/cluster/upgrade"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/front/control"
 	"github.com/rungkv/rung/modules/server/internal/release"
-	"github.com/rungkv/rung/modules/server/internal/report"
+	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 	"github.com/rungkv/rung/modules/server/internal/state/membership/membershiptest"
 )
@@ -48,7 +49,7 @@ func (f *fixture) Propose(ctx context.Context, c *recordpb.Command) (proto.Messa
 func setUp(t *testing.T, binary string) *fixture {
 	f := &fixture{Cluster: membershiptest.Running(t, binary, "a", "b", "c")}
 	f.service = control.New(control.Config{
-		Self: f.ID("a"), Catalogue: release.All(), Members: f.Store, Proposer: f, Reports: f, Position: f.Position,
+		Self: f.ID("a"), Catalogue: release.All(), Members: f.Store, Alarms: new(alarm.Store), Proposer: f, Reports: f, Position: f.Position,
 		Barrier:     func(context.Context) error { return nil },
 		RequireRoot: func(context.Context) error { return f.denied },
 		Header:      func() *etcdserverpb.ResponseHeader { return &etcdserverpb.ResponseHeader{} },
@@ -56,18 +57,18 @@ func setUp(t *testing.T, binary string) *fixture {
 	return f
 }
 
-func (f *fixture) Gather(context.Context) map[consensus.ID]report.Report {
-	s, reports := f.Current(), map[consensus.ID]report.Report{}
+func (f *fixture) Gather(context.Context) map[consensus.ID]peerstatus.Report {
+	s, reports := f.Current(), map[consensus.ID]peerstatus.Report{}
 	for i, m := range s.Members {
 		if m.Started && !slices.Contains(f.down, m.Name) {
 			l := version.Local{ID: m.ID, Range: s.Version.Members[i].Range, Storage: s.Version.Cluster, Announced: true}
-			reports[m.ID] = report.Report{Leader: f.ID("a"), Standing: upgrade.Standing{Standing: s.Version.Standing(l), Range: l.Range, Announced: true}}
+			reports[m.ID] = peerstatus.Report{Leader: f.ID("a"), Status: upgrade.Status{Progress: s.Version.Progress(l), Range: l.Range, Announced: true}}
 		}
 	}
 	return reports
 }
 
-func (f *fixture) Survey(ctx context.Context, _ version.Version) map[consensus.ID]downgrade.Survey {
+func (f *fixture) Survey(ctx context.Context, _ version.Version, _ peerstatus.Extent) map[consensus.ID]downgrade.Survey {
 	surveys := map[consensus.ID]downgrade.Survey{}
 	for id := range f.Gather(ctx) {
 		surveys[id] = downgrade.Survey{}
@@ -85,7 +86,7 @@ func TestStatusThroughARoundTrip(t *testing.T) {
 		{func() {}, version.Stable, "abc", "Nothing to do"},
 		{func() { f.down = []string{"b"} }, version.Stable, "b", "Start or reconnect b"},
 		{func() { f.down = []string{"b", "c"} }, version.Stable, "", "no quorum"},
-		{func() { f.down = nil; f.Announce("b", "3.7") }, version.Mixed, "abc", "restart c, a on 3.7, one at a time. To roll back, restart b on 3.4"},
+		{func() { f.down = nil; f.Announce("b", "3.7") }, version.Mixed, "abc", "restart c, a on 3.7.0, one at a time. To roll back, restart b on 3.4"},
 		{func() { f.Must(membership.Hold()); f.Announce("a", "3.7"); f.Announce("c", "3.7") }, version.Held, "abc", "`rungctl finalize` to raise"},
 		{func() { f.Must(membership.Finalize()) }, version.Raising, "abc", "rising to 3.7"},
 		{func() { f.Promise("a", "b", "c"); f.Must(membership.Downgrade(version.MustParse("3.5"))) }, version.Migrating, "abc", "to migrate to 3.5"},
@@ -112,11 +113,16 @@ func TestStatusThroughARoundTrip(t *testing.T) {
 	}
 }
 
-func TestADowngradeSeenOnlyInASnapshotSucceeds(t *testing.T) {
+func TestAStepSeenOnlyInASnapshotSucceeds(t *testing.T) {
 	f := setUp(t, "3.7")
 	f.unanswered = true
 	if _, err := f.service.Downgrade(t.Context(), admin.DowngradeRequest{Target: "3.5"}); err != nil {
 		t.Error(err)
+	}
+	for i, step := range []func(context.Context) error{f.service.CancelDowngrade, f.service.Hold, f.service.Finalize} {
+		if err := step(t.Context()); err != nil {
+			t.Errorf("step %d: %v", i, err)
+		}
 	}
 }
 

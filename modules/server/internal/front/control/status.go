@@ -6,7 +6,8 @@ import (
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/admin"
-	"github.com/rungkv/rung/modules/server/internal/report"
+	"github.com/rungkv/rung/modules/server/internal/cluster/peerstatus"
+	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 )
 
@@ -18,10 +19,12 @@ const maxHealthyLag = 1000
 type observation struct {
 	self consensus.ID
 	// current is false if the state is known not to be up to date.
-	current bool
-	state   *membership.State
-	raft    consensus.Configuration
-	reports map[consensus.ID]report.Report
+	current  bool
+	state    *membership.State
+	raft     consensus.Configuration
+	reports  map[consensus.ID]peerstatus.Report
+	alarms   []alarm.Alarm
+	revision int64
 }
 
 func (o observation) status() *admin.Status {
@@ -29,6 +32,10 @@ func (o observation) status() *admin.Status {
 	s := &admin.Status{
 		ClusterID: admin.ID(o.state.ClusterID), Reporter: admin.ID(o.self), Quorum: o.current && leader != 0,
 		ClusterVersion: v.Cluster, Ceiling: v.Ceiling(), Phase: v.Phase(), Held: v.Held, Downgrading: v.Downgrading,
+		Revision: o.revision,
+	}
+	for _, a := range o.alarms {
+		s.Alarms = append(s.Alarms, admin.Alarm{Type: admin.AlarmType(a.Type.String()), Member: admin.ID(a.Member)})
 	}
 	var head consensus.Index
 	for _, r := range o.reports {
@@ -50,7 +57,7 @@ func (o observation) status() *admin.Status {
 		s.Members[i].SafeToStop = s.Quorum && remaining >= o.majority()
 	}
 	slices.SortStableFunc(s.Members, func(a, b admin.Member) int { return cmp.Compare(a.Name, b.Name) })
-	s.NextStep = nextStep(s)
+	s.NextStep = s.Advice()
 	return s
 }
 
@@ -90,11 +97,13 @@ func (o observation) member(m membership.Member, leader consensus.ID, head conse
 		return out
 	}
 	out.Reachable, out.Backend, out.Consensus, out.Problem = true, r.Backend, r.Consensus, r.Problem
+	out.CheckedBytes = r.Surveyed
 	out.BinaryVersion, out.OldestVersion = r.Range.Newest, r.Range.Oldest
 	out.ClusterVersion, out.StorageVersion = r.Cluster, r.Storage
-	out.Applied, out.Lag = r.Applied, uint64(head-r.Applied)
+	out.StartedAt, out.Applied, out.Lag = r.StartedAt, r.Applied, uint64(head-r.Applied)
+	out.Quota = (*admin.Quota)(r.Quota)
 	out.Healthy = leader != 0 && r.Leader == leader && r.Announced && out.Lag <= maxHealthyLag
-	out.Settled = v.Settled(m.ID, r.Standing.Standing)
+	out.Settled = v.Settled(m.ID, r.Progress)
 	return out
 }
 

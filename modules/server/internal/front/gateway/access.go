@@ -33,6 +33,9 @@ func (a Access) Guard(next http.Handler) http.Handler {
 			w.Header().Add("Vary", "Origin")
 			if origin := r.Header.Get("Origin"); containsFold(a.Origins, origin) {
 				allowOrigin(w.Header(), origin)
+			} else if origin != "" && wantsWebSocket(r) { // to which browsers do not apply CORS
+				http.Error(w, fmt.Sprintf("the origin %q is not allowed; add it to --cors", origin), http.StatusForbidden)
+				return
 			}
 		}
 		if r.Method != http.MethodOptions {

@@ -1,4 +1,4 @@
-// Package gateway serves etcd's API as JSON over HTTP/1.1, by calling a
+// Package gateway serves etcd's API as JSON over HTTP and WebSocket, by calling a
 // grpc.Server through a connection in memory.
 //
 // That connection carries no TLS identity, so a request is authorised only by its
@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"github.com/prometheus/client_golang/prometheus"
 	"go.etcd.io/etcd/api/v3/etcdserverpb/gw"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
@@ -25,6 +26,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/test/bufconn"
+
+	"github.com/rungkv/rung/modules/server/internal/base/limit"
 )
 
 const (
@@ -57,8 +60,12 @@ type Gateway struct {
 	pipe         *bufconn.Listener
 	conn         *grpc.ClientConn
 	messageLimit int64
+	bodies       *limit.Limit
 	v3beta       bool
 	admitted     chan struct{}
+	// closing ends the WebSockets, which net/http no longer knows of.
+	closing context.Context
+	hangUp  context.CancelFunc
 
 	mu      sync.Mutex
 	server  *grpc.Server
@@ -72,6 +79,7 @@ func New(options Options) (*Gateway, error) {
 		// Base64 and field names make JSON larger than the message. The server
 		// applies the exact limit.
 		messageLimit: 2*int64(options.MaxRequestBytes) + 1<<20,
+		bodies:       limit.New("gateway_body_bytes", maxBodyBytes),
 		v3beta:       options.V3Beta,
 		admitted:     make(chan struct{}),
 		mux: runtime.NewServeMux(
@@ -81,10 +89,15 @@ func New(options Options) (*Gateway, error) {
 			runtime.WithDisablePathLengthFallback(),
 		),
 	}
+	g.closing, g.hangUp = context.WithCancel(context.Background())
 	var err error
 	g.conn, err = grpc.NewClient("passthrough:///gateway",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return g.pipe.DialContext(ctx) }),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		// gRPC would grow the window to 16 MiB, and a stalled stream would fill it.
+		grpc.WithStaticStreamWindowSize(pipeSize),
+		grpc.WithStaticConnWindowSize(4*pipeSize),
+		grpc.WithStreamInterceptor(endWithContext),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 	)
 	if err != nil {
@@ -107,6 +120,9 @@ func New(options Options) (*Gateway, error) {
 	}
 	return g, nil
 }
+
+// Collectors returns the gateway's metrics, for the caller to register.
+func (g *Gateway) Collectors() []prometheus.Collector { return []prometheus.Collector{g.bodies} }
 
 // Register adds the gateway's paths to mux.
 func (g *Gateway) Register(mux *http.ServeMux) {
@@ -135,6 +151,7 @@ func (g *Gateway) Admit(server *grpc.Server) {
 func (g *Gateway) Close() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.hangUp()
 	err := errors.Join(g.conn.Close(), g.pipe.Close())
 	if g.server != nil {
 		g.server.GracefulStop() // with its one connection gone, it only awaits handlers
@@ -143,16 +160,29 @@ func (g *Gateway) Close() error {
 	return err
 }
 
-func (g *Gateway) serve(w http.ResponseWriter, original *http.Request) {
+func (g *Gateway) serve(w http.ResponseWriter, r *http.Request) {
+	if wantsWebSocket(r) {
+		g.serveWebSocket(w, r)
+	} else {
+		g.serveCall(w, r)
+	}
+}
+
+func canonicalPath(path string) string {
+	if rest, ok := strings.CutPrefix(path, betaPrefix); ok {
+		return prefix + rest
+	}
+	return path
+}
+
+func (g *Gateway) serveCall(w http.ResponseWriter, original *http.Request) {
 	ctx, fail := context.WithCancelCause(original.Context())
 	defer fail(nil)
 	r := original.Clone(ctx)
-	if rest, ok := strings.CutPrefix(r.URL.Path, betaPrefix); ok {
-		r.URL.Path, r.URL.RawPath = prefix+rest, ""
-	}
+	r.URL.Path, r.URL.RawPath = canonicalPath(r.URL.Path), ""
 	passToken(r.Header)
 
-	body, err := openBody(w, r, g.messageLimit, fail)
+	body, err := openBody(w, r, g.messageLimit, g.bodies, fail)
 	if err == nil {
 		defer body.release()
 		err = g.awaitAdmission(ctx)

@@ -18,8 +18,9 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// defaultTimeout is short enough for a probe to learn why it failed.
-const defaultTimeout = 2 * time.Second
+// defaultTimeout outlasts an election with the default timers, and is short enough
+// for a probe to learn why it failed.
+const defaultTimeout = 2500 * time.Millisecond
 
 // Phase is the stage of a member's life.
 type Phase int
@@ -43,8 +44,10 @@ type Probes struct {
 	SerializableRead func(context.Context) error
 	// LinearizableRead passes a read barrier.
 	LinearizableRead func(context.Context) error
-	// Timeout bounds each read. Zero means two seconds.
+	// Timeout bounds each read. Zero means 2.5 s.
 	Timeout time.Duration
+	// Metrics may be nil.
+	Metrics *Metrics
 }
 
 // Register adds /health, /livez and /readyz to mux.
@@ -52,10 +55,13 @@ func (p Probes) Register(mux *http.ServeMux) {
 	if p.Timeout == 0 {
 		p.Timeout = defaultTimeout
 	}
+	if p.Metrics == nil {
+		p.Metrics = NewMetrics(nil)
+	}
 	mux.Handle("/health", getOnly(p.serveHealth))
 	serializable := check{"serializable_read", p.readLocally}
-	registerChecks(mux, "/livez", []check{serializable})
-	registerChecks(mux, "/readyz", []check{
+	p.registerChecks(mux, "/livez", []check{serializable})
+	p.registerChecks(mux, "/readyz", []check{
 		{"data_corruption", p.checkCorruption},
 		serializable,
 		{"linearizable_read", p.readThroughQuorum},
@@ -72,6 +78,9 @@ func (p Probes) serveHealth(w http.ResponseWriter, r *http.Request) {
 	code := http.StatusOK
 	if answer.Reason != "" {
 		answer.Health, code = "false", http.StatusServiceUnavailable
+		p.Metrics.unhealthy.Inc()
+	} else {
+		p.Metrics.healthy.Inc()
 	}
 	writeJSON(w, code, "text/plain; charset=utf-8", answer)
 }
@@ -154,14 +163,14 @@ type check struct {
 	run  func(context.Context) error
 }
 
-func registerChecks(mux *http.ServeMux, path string, checks []check) {
-	mux.Handle(path, checksHandler(checks))
+func (p Probes) registerChecks(mux *http.ServeMux, path string, checks []check) {
+	mux.Handle(path, p.checksHandler(path, checks))
 	for _, c := range checks {
-		mux.Handle(path+"/"+c.name, checksHandler([]check{c}))
+		mux.Handle(path+"/"+c.name, p.checksHandler(path, []check{c}))
 	}
 }
 
-func checksHandler(checks []check) http.Handler {
+func (p Probes) checksHandler(path string, checks []check) http.Handler {
 	return getOnly(func(w http.ResponseWriter, r *http.Request) {
 		query := r.URL.Query()
 		var report strings.Builder
@@ -170,7 +179,9 @@ func checksHandler(checks []check) http.Handler {
 			if slices.Contains(query["exclude"], c.name) {
 				continue
 			}
-			if err := c.run(r.Context()); err != nil {
+			err := c.run(r.Context())
+			p.Metrics.checked(path[1:], c.name, err)
+			if err != nil {
 				failed = true
 				report.WriteString("[-]" + c.name + " failed: " + err.Error() + "\n")
 			} else {

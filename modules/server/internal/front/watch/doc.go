@@ -1,24 +1,33 @@
 // Package watch is etcd's Watch service.
 //
-// A watcher is one cursor, which only moves forward, and is in one of two states.
+// A watcher has one position in history, and is in one of two states.
 //
-//   - Live: it is in the hub's index. The hub's goroutine matches each new event
-//     against the index and appends it to the watcher's queue.
-//   - Behind: its stream reads the store's history for it, a page at a time,
-//     and makes it live once the cursor has passed the hub's revision.
+//   - Synced: it is in the dispatcher's index. Each new event is matched against
+//     the index once, and appended to the queues of the streams that want it.
+//   - Unsynced: it needs older revisions. The scanner reads history a page at a
+//     time for all such watchers together, and makes each synced once it has
+//     passed the dispatcher's revision.
 //
-// A live watcher falls behind when its stream's queues are full, when the hub's
-// inbox overflows, and when the store is reloaded from a snapshot. It does so
-// between two revisions and keeps its queue, which is sent before any history.
-// So no event is lost or repeated, a slow client costs bounded memory, and the
-// writer only ever appends to the inbox. A watcher whose cursor is below the
-// compaction revision is cancelled.
+// A watcher becomes unsynced when its stream leaves events queued for too long,
+// when the dispatcher cannot keep up with the store, and when the store is
+// reloaded from a snapshot. It resumes at the first revision that was not handed
+// to its stream, so no event is lost or repeated. If that revision is compacted,
+// the watcher is cancelled. The store's writer never waits for any of this.
 //
-// One goroutine makes all of a stream's responses, so they are ordered. A
-// progress response is made together with emptying the queues, and only when
-// the watchers that it speaks for are live. It thus never overtakes an event,
-// nor names a revision below one already sent.
+// # Memory
 //
-// An event is encoded once for all live watchers. Responses carry those bytes
-// as unknown fields, so they must cross a real gRPC connection to be read.
+// An event and its encoding exist once, however many watchers get them. They
+// are bounded in two stages. Queued events can be dropped and read again, so the
+// dispatcher keeps only the newest. Events that a stream has taken, as a batch,
+// count against the budget until gRPC has written their last byte. A stream that
+// has used up its share is given nothing more, and no history is read for it.
+//
+// # Order
+//
+// One goroutine makes all of a stream's responses. A progress response follows
+// the batches that were collected with its revision, and speaks only for
+// watchers that were synced then. It thus never overtakes an event, nor names a
+// revision below one already sent.
+//
+// Responses are sent as a mem.BufferSlice, which the server's codec must pass on.
 package watch

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
@@ -17,16 +18,23 @@ const eventsField protowire.Number = 11
 type event struct {
 	mvcc.Event
 	plain, withPrevious encoding
+	// charge and offset are set for a new event, and not for one from history.
+	charge charge
+	// offset is how many bytes the dispatcher had queued before this event.
+	offset int64
 }
+
+// cost estimates the memory of a change: its bytes, and as many for its encoding.
+func cost(change mvcc.Event) int { return 2 * change.Size() }
 
 type encoding struct {
 	once  sync.Once
-	field []byte
+	field mem.Buffer
 	err   error
 }
 
 // encode returns the event as one element of WatchResponse.events.
-func (e *event) encode(store *mvcc.Store, withPrevious bool) ([]byte, error) {
+func (e *event) encode(store *mvcc.Store, withPrevious bool) (mem.Buffer, error) {
 	enc := &e.plain
 	if withPrevious {
 		enc = &e.withPrevious
@@ -41,7 +49,8 @@ func (e *event) encode(store *mvcc.Store, withPrevious bool) ([]byte, error) {
 		size := proto.Size(msg)
 		field := make([]byte, 0, protowire.SizeTag(eventsField)+protowire.SizeBytes(size))
 		field = protowire.AppendVarint(protowire.AppendTag(field, eventsField, protowire.BytesType), uint64(size))
-		enc.field, enc.err = proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(field, msg)
+		field, enc.err = proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(field, msg)
+		enc.field = mem.SliceBuffer(field)
 	})
 	return enc.field, enc.err
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,6 +18,8 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
+	"github.com/rungkv/rung/modules/server/internal/front/api"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
@@ -43,10 +47,49 @@ type data struct {
 	t       *testing.T
 	store   *mvcc.Store
 	backend backend.Backend
+	// historyRows counts the rows of History that cursors have yielded. They
+	// yield none while historyGate is locked.
+	historyRows atomic.Int64
+	historyGate sync.RWMutex
+}
+
+type countingBackend struct {
+	backend.Backend
+	of *data
+}
+
+func (b countingBackend) View() (backend.View, error) {
+	v, err := b.Backend.View()
+	return countingView{v, b.of}, err
+}
+
+type countingView struct {
+	backend.View
+	of *data
+}
+
+func (v countingView) Cursor(t backend.Table, lower, upper []byte) backend.Cursor {
+	if t != tables.History {
+		return v.View.Cursor(t, lower, upper)
+	}
+	return countingCursor{v.View.Cursor(t, lower, upper), v.of}
+}
+
+type countingCursor struct {
+	backend.Cursor
+	of *data
+}
+
+func (c countingCursor) Value() []byte {
+	c.of.historyRows.Add(1)
+	c.of.historyGate.RLock()
+	defer c.of.historyGate.RUnlock()
+	return c.Cursor.Value()
 }
 
 func newData(t *testing.T) *data {
-	d := &data{t, mvcc.New(), backendtest.New()}
+	d := &data{t: t, store: mvcc.New()}
+	d.backend = countingBackend{backendtest.New(), d}
 	check(t, d.store.Load(d.backend))
 	t.Cleanup(d.store.Close)
 	return d
@@ -98,8 +141,11 @@ func (d *data) install(other *data) {
 // fixture is the service behind an in-memory gRPC connection.
 type fixture struct {
 	*data
-	service *Service
-	conn    *grpc.ClientConn
+	service  *Service
+	listener *bufconn.Listener
+	conn     *grpc.ClientConn
+	// apart is the connection of [fixture.connectApart].
+	apart net.Conn
 	// interrupt cancels every stream's context, as the server's interceptor does.
 	interrupt context.CancelCauseFunc
 }
@@ -111,7 +157,9 @@ type streamWithContext struct {
 
 func (s streamWithContext) Context() context.Context { return s.context() }
 
-func newFixture(t *testing.T, cfg Config) *fixture {
+func newFixture(t *testing.T, cfg Config) *fixture { return newLimitedFixture(t, cfg, defaultLimits) }
+
+func newLimitedFixture(t *testing.T, cfg Config, bounds limits) *fixture {
 	f := &fixture{data: newData(t)}
 	cfg.Store = f.store
 	cfg.Header = func(revision int64) *pb.ResponseHeader { return &pb.ResponseHeader{Revision: revision} }
@@ -121,34 +169,43 @@ func newFixture(t *testing.T, cfg Config) *fixture {
 		}
 		return nil
 	}
-	f.service = New(cfg)
+	cfg.Disconnect = func(context.Context) { _ = f.apart.Close() }
+	f.service = newService(cfg, bounds)
 	t.Cleanup(func() {
 		f.service.Close()
-		if s := f.service.Stats(); s.Streams != 0 || s.Watchers != 0 || s.SlowWatchers != 0 || f.service.hub.live.root != nil {
+		if s := f.service.Stats(); s.Streams != 0 || s.Watchers != 0 || s.SlowWatchers != 0 || f.service.dispatcher.synced.root != nil {
 			t.Errorf("left behind: %+v", s)
+		}
+		if _, queued := f.service.dispatcher.usage(); queued != 0 || f.service.budget.used.Used() != 0 || f.service.watchers.Bytes.Used() != 0 {
+			t.Errorf("left behind: %d bytes queued, %d being sent, %d of keys", queued, f.service.budget.used.Used(), f.service.watchers.Bytes.Used())
 		}
 	})
 
 	interrupted, interrupt := context.WithCancelCause(context.Background())
 	f.interrupt = interrupt
-	server := grpc.NewServer(grpc.StreamInterceptor(func(srv any, ss grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	server := grpc.NewServer(append(api.Transport{}.ServerOptions(), grpc.StreamInterceptor(func(srv any, ss grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 		ctx, cancel := context.WithCancelCause(ss.Context())
 		defer cancel(nil)
 		defer context.AfterFunc(interrupted, func() { cancel(context.Cause(interrupted)) })()
 		return handler(srv, streamWithContext{ss, func() context.Context { return ctx }})
-	}))
+	}))...)
 	pb.RegisterWatchServer(server, f.service)
-	listener := bufconn.Listen(1 << 16)
+	f.listener = bufconn.Listen(1 << 16)
 	served := make(chan struct{})
-	go func() { _ = server.Serve(listener); close(served) }()
+	go func() { _ = server.Serve(f.listener); close(served) }()
 
-	var err error
-	f.conn, err = grpc.NewClient("passthrough:///memory", grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithStaticStreamWindowSize(1<<16), // so that a client that does not read blocks the server
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }))
-	check(t, err)
-	t.Cleanup(func() { _ = f.conn.Close(); server.Stop(); <-served })
+	t.Cleanup(func() { server.Stop(); <-served })
+	f.conn = f.dial(f.listener.DialContext)
 	return f
+}
+
+func (f *fixture) dial(dialer func(context.Context) (net.Conn, error)) *grpc.ClientConn {
+	conn, err := grpc.NewClient("passthrough:///memory", grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithStaticStreamWindowSize(1<<16), // so that a client that does not read blocks the server
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dialer(ctx) }))
+	check(f.t, err)
+	f.t.Cleanup(func() { _ = conn.Close() })
+	return conn
 }
 
 type client struct {
@@ -156,10 +213,20 @@ type client struct {
 	t *testing.T
 }
 
-func (f *fixture) connect() client {
+func (f *fixture) connect() client { return f.openStream(f.conn) }
+
+// connectApart opens a stream on the one connection that the service may close.
+func (f *fixture) connectApart() client {
+	var err error
+	f.apart, err = f.listener.DialContext(f.t.Context())
+	check(f.t, err)
+	return f.openStream(f.dial(func(context.Context) (net.Conn, error) { return f.apart, nil }))
+}
+
+func (f *fixture) openStream(conn *grpc.ClientConn) client {
 	ctx, cancel := context.WithTimeout(f.t.Context(), patience)
 	f.t.Cleanup(cancel)
-	stream, err := pb.NewWatchClient(f.conn).Watch(ctx)
+	stream, err := pb.NewWatchClient(conn).Watch(ctx)
 	check(f.t, err)
 	return client{stream, f.t}
 }

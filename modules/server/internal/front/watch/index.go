@@ -9,8 +9,7 @@ import (
 // index finds the watchers of a key. It is an interval tree: a treap ordered
 // by the start of each span, whose nodes know the highest end beneath them.
 type index struct {
-	root    *node
-	serials uint64
+	root *node
 }
 
 type node struct {
@@ -22,8 +21,6 @@ type node struct {
 }
 
 func (x *index) insert(w *watcher) {
-	x.serials++
-	w.serial = x.serials
 	below, above := split(x.root, w)
 	leaf := &node{watcher: w, priority: rand.Uint32(), reach: w.span.End}
 	x.root = join(join(below, leaf), above)
@@ -31,10 +28,8 @@ func (x *index) insert(w *watcher) {
 
 func (x *index) remove(w *watcher) { x.root = x.root.without(w) }
 
-// appendMatches appends the watchers whose spans contain key.
-func (x *index) appendMatches(found []*watcher, key []byte) []*watcher {
-	return x.root.appendMatches(found, key)
-}
+// match visits the watchers whose spans contain key, until visit returns false.
+func (x *index) match(key []byte, visit func(*watcher) bool) { x.root.match(key, visit) }
 
 // drain empties the index, passing each watcher to visit.
 func (x *index) drain(visit func(*watcher)) {
@@ -98,18 +93,20 @@ func (n *node) without(w *watcher) *node {
 	return n.refreshed()
 }
 
-func (n *node) appendMatches(found []*watcher, key []byte) []*watcher {
+func (n *node) match(key []byte, visit func(*watcher) bool) (more bool) {
 	for n != nil && (n.reach == nil || bytes.Compare(key, n.reach) < 0) {
-		found = n.left.appendMatches(found, key)
+		if !n.left.match(key, visit) {
+			return false
+		}
 		if bytes.Compare(key, n.span.Start) < 0 {
 			break
 		}
-		if n.span.EndsAfter(key) {
-			found = append(found, n.watcher)
+		if n.span.EndsAfter(key) && !visit(n.watcher) {
+			return false
 		}
 		n = n.right
 	}
-	return found
+	return true
 }
 
 func (n *node) each(visit func(*watcher)) {

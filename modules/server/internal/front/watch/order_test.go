@@ -68,8 +68,16 @@ func follow(c client, starts []int64, last int64) error {
 }
 
 func TestNoGapRepeatOrEarlyProgressUnderLoad(t *testing.T) {
+	tight := defaultLimits
+	tight.queuedBytes, tight.sendingBytes = 16<<10, 16<<10
+	for name, bounds := range map[string]limits{"default limits": defaultLimits, "tight limits": tight} {
+		t.Run(name, func(t *testing.T) { testOrderUnderLoad(t, bounds) })
+	}
+}
+
+func testOrderUnderLoad(t *testing.T, bounds limits) {
 	const last, watchers = 2001, 10
-	f, random := newFixture(t, Config{}), rand.New(rand.NewPCG(1, 1))
+	f, random := newLimitedFixture(t, Config{}, bounds), rand.New(rand.NewPCG(1, 1))
 	c := f.connect()
 	starts := make([]int64, watchers)
 	for id := range starts {
@@ -97,47 +105,35 @@ func TestNoGapRepeatOrEarlyProgressUnderLoad(t *testing.T) {
 	reader.Wait()
 }
 
-func TestSlowWatcherLeavesTheIndexAndLosesNothing(t *testing.T) {
+func TestProgressWaitsForQueuedEvents(t *testing.T) {
 	f, value := newFixture(t, Config{}), strings.Repeat("v", 100<<10)
 	c := f.connect()
 	c.create("a", "c", &create{})
-	c.next()
-	hub := &f.service.hub
-	for live := true; live; {
-		if f.store.LogicalBytes() > 4*mailboxBytes {
-			t.Fatal("the queue of a client that does not read keeps growing")
-		}
-		f.apply("a=" + value + " b=" + value)
-		eventually(t, "the hub has dispatched", func() bool {
-			hub.mu.Lock()
-			defer hub.mu.Unlock()
-			live = hub.live.root != nil
-			return hub.revision == f.store.Revision()
-		})
-	}
-	for range 10 {
+	eventually(t, "the watcher exists", func() bool { return f.service.Stats().Watchers == 1 })
+	for range 40 { // many times the stream's share
 		f.apply("a=" + value + " b=" + value)
 	}
+	f.awaitDispatched()
 	c.askProgress()
 	check(t, follow(c, []int64{2}, f.store.Revision()))
 	c.expect(fmt.Sprintf("#-1 @%d", f.store.Revision()))
 }
 
-func TestFullInboxNeitherBlocksTheWriterNorLosesEvents(t *testing.T) {
+func TestFullUpdateQueueNeitherBlocksTheWriterNorLosesEvents(t *testing.T) {
 	f, value := newFixture(t, Config{}), strings.Repeat("v", 1<<20)
 	c := f.connect()
 	c.create("a", "c", &create{})
 	c.next()
-	f.service.hub.mu.Lock()
-	for range inboxBytes >> 20 {
+	f.service.dispatcher.mu.Lock()
+	for range updateQueueBytes >> 20 {
 		f.apply("a=1 b=1 unwatched=" + value)
 	}
-	f.service.inbox.mu.Lock()
-	held := f.service.inbox.bytes
-	f.service.inbox.mu.Unlock()
-	f.service.hub.mu.Unlock()
-	if held > inboxBytes+3<<20 {
-		t.Errorf("the inbox holds %d bytes", held)
+	f.service.updates.mu.Lock()
+	held := f.service.updates.bytes
+	f.service.updates.mu.Unlock()
+	f.service.dispatcher.mu.Unlock()
+	if held > updateQueueBytes+3<<20 {
+		t.Errorf("the queue holds %d bytes", held)
 	}
 	check(t, follow(c, []int64{2}, f.store.Revision()))
 }
@@ -147,19 +143,21 @@ func TestIndexAgreesWithAScan(t *testing.T) {
 	key := func() []byte { return []byte{byte(random.IntN(8)), byte(random.IntN(8))}[:1+random.IntN(2)] }
 	var x index
 	var all []*watcher
-	for range 2000 {
+	for serial := range uint64(2000) {
 		if i := random.IntN(200); i < len(all) {
 			x.remove(all[i])
 			all = slices.Delete(all, i, i+1)
 		} else {
-			w := &watcher{span: mvcc.NewSpan(key(), [][]byte{nil, nil, key(), key(), {0}}[random.IntN(5)])}
+			w := &watcher{serial: serial, span: mvcc.NewSpan(key(), [][]byte{nil, nil, key(), key(), {0}}[random.IntN(5)])}
 			x.insert(w)
 			all = append(all, w)
 		}
 		probe := key()
 		want := slices.DeleteFunc(slices.Clone(all), func(w *watcher) bool { return !w.span.Contains(probe) })
 		slices.SortFunc(want, order)
-		if got := x.appendMatches(nil, probe); !slices.Equal(got, want) {
+		var got []*watcher
+		x.match(probe, func(w *watcher) bool { got = append(got, w); return true })
+		if !slices.Equal(got, want) {
 			t.Fatalf("key %x matches %d watchers, want %d", probe, len(got), len(want))
 		}
 	}

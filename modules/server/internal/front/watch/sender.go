@@ -2,9 +2,10 @@ package watch
 
 import (
 	"cmp"
-	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
 )
 
 const (
@@ -12,86 +13,93 @@ const (
 	responseBytes = 1 << 20
 	// envelopeBytes is room for all of a response but its events.
 	envelopeBytes = 80
+	// trackedBytes is the distance between tracked buffers in a long response,
+	// which tell a slow client from a stalled one.
+	trackedBytes = 32 << 10
 )
 
-// sender writes a stream's responses.
+// sender writes a stream's responses. It gives gRPC the encodings that all
+// streams share, and copies no event.
 type sender struct {
 	service *Service
 	conn    pb.Watch_WatchServer
+	account *account
 }
 
-// part is the events of one response.
-type part struct {
-	encoded []byte
-	events  int
-	// revision is that of the last event.
-	revision int64
-	// fragment says that the next part continues this one.
-	fragment bool
+// trackedBuffer reports when gRPC is done with it, and so with the buffers
+// before it in a response. Until then it keeps its batch, if any, in the budget.
+type trackedBuffer struct {
+	mem.Buffer
+	account *account
+	batch   *batch
 }
 
+func (t *trackedBuffer) Ref() {
+	t.account.noteBuffers(1)
+	if t.batch != nil {
+		t.batch.users.Add(1)
+	}
+}
+
+func (t *trackedBuffer) Free() {
+	t.account.noteBuffers(-1)
+	if t.batch != nil {
+		t.account.release(t.batch)
+	}
+}
+
+// send writes a response without events.
 func (s *sender) send(id watchID, revision int64, resp *pb.WatchResponse) error {
-	resp.Header, resp.WatchId = s.service.cfg.Header(revision), int64(id)
-	return s.conn.Send(resp)
+	return s.write(id, revision, resp, nil, nil)
 }
 
-// deliver sends events. Headers name revision, or if that is zero, the
-// revision of each response's last event.
-func (s *sender) deliver(deliveries []delivery, revision int64) error {
-	var parts []part
-	for i, d := range deliveries {
-		// Watchers of one prefix come one after another, with equal queues.
-		if i == 0 || !d.encodesLike(deliveries[i-1]) {
-			var err error
-			if parts, err = s.encode(parts[:0], d); err != nil {
-				return err
-			}
-		}
-		for _, p := range parts {
-			resp := &pb.WatchResponse{Fragment: p.fragment}
-			resp.ProtoReflect().SetUnknown(p.encoded)
-			if err := s.send(d.to.id, cmp.Or(revision, p.revision), resp); err != nil {
-				return err
-			}
-			d.to.active = true
-			s.service.eventsSent.Add(int64(p.events))
+// write sends resp followed by encoded events, which belong to a batch.
+func (s *sender) write(id watchID, revision int64, resp *pb.WatchResponse, events []mem.Buffer, of *batch) error {
+	resp.Header, resp.WatchId = s.service.cfg.Header(revision), int64(id)
+	envelope, err := proto.Marshal(resp)
+	if err != nil {
+		return err
+	}
+	encoded := append(append(make(mem.BufferSlice, 0, 1+len(events)), mem.SliceBuffer(envelope)), events...)
+	untracked := 0
+	for i, buffer := range encoded {
+		if untracked += buffer.Len(); untracked >= trackedBytes || i == len(encoded)-1 {
+			encoded[i], untracked = &trackedBuffer{buffer, s.account, of}, 0
+			encoded[i].Ref() // SendMsg frees what it is given
 		}
 	}
+	if err := s.conn.SendMsg(encoded); err != nil {
+		return err
+	}
+	s.service.eventsSent.Add(int64(len(events)))
 	return nil
 }
 
-func (d delivery) encodesLike(o delivery) bool {
-	return d.to.previous == o.to.previous && d.to.fragment == o.to.fragment && slices.Equal(d.events, o.events)
-}
-
-// encode appends the responses for d to parts. It divides a revision only into
-// fragments, and only for a watcher that allows them.
-func (s *sender) encode(parts []part, d delivery) ([]part, error) {
-	fields := make([][]byte, 0, len(d.events))
-	var open part
-	size := 0
-	cut := func(fragment bool) {
-		open.encoded, open.events, open.fragment = fields[0], len(fields), fragment
-		if len(fields) > 1 {
-			open.encoded = slices.Concat(fields...)
-		}
-		parts, fields, size = append(parts, open), fields[:0], 0
+// deliver sends one of b's deliveries. It divides a revision only into
+// fragments, and only for a watcher that allows them. Headers name the batch's
+// revision, or if that is zero, the revision of each response's last event.
+func (s *sender) deliver(b *batch, d delivery) error {
+	fields := make([]mem.Buffer, 0, len(d.events))
+	var size int
+	var revision int64
+	flush := func(fragment bool) error {
+		err := s.write(d.to.id, cmp.Or(b.revision, revision), &pb.WatchResponse{Fragment: fragment}, fields, b)
+		fields, size = fields[:0], 0
+		return err
 	}
 	for _, e := range d.events {
 		field, err := e.encode(s.service.cfg.Store, d.to.previous)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if len(fields) > 0 {
-			sameRevision, grown := e.Revision() == open.revision, size+len(field)
-			if d.to.fragment && grown+envelopeBytes >= s.service.cfg.FragmentBytes || !sameRevision && grown > responseBytes {
-				cut(sameRevision)
+		sameRevision, grown := e.Revision() == revision, size+field.Len()
+		tooLong := d.to.fragment && grown+envelopeBytes >= s.service.cfg.FragmentBytes || !sameRevision && grown > responseBytes
+		if tooLong && len(fields) > 0 {
+			if err := flush(sameRevision); err != nil {
+				return err
 			}
 		}
-		fields, size, open.revision = append(fields, field), size+len(field), e.Revision()
+		fields, size, revision = append(fields, field), size+field.Len(), e.Revision()
 	}
-	if len(fields) > 0 {
-		cut(false)
-	}
-	return parts, nil
+	return flush(false)
 }

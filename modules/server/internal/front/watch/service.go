@@ -11,8 +11,10 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/rungkv/rung/modules/server/internal/base/limit"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
@@ -21,7 +23,11 @@ const (
 	defaultProgressInterval = 10 * time.Minute
 	minProgressInterval     = 100 * time.Millisecond
 	defaultFragmentBytes    = 2 << 20
+	stallCheckInterval      = 250 * time.Millisecond
 )
+
+// errStalled is Unavailable so that etcd's clients resume their watchers.
+var errStalled = status.Error(codes.Unavailable, "etcdserver: the watch stream was not being read, and other streams needed its memory")
 
 // Config is what a [Service] needs.
 type Config struct {
@@ -38,6 +44,9 @@ type Config struct {
 	// FragmentBytes is the size at which a response is split for a watcher
 	// that allows it: 2 MiB if zero. etcd uses --max-request-bytes plus 512 KiB.
 	FragmentBytes int
+	// Disconnect closes the connection of a call. The service does that to a
+	// stalled client when other streams need the memory that gRPC holds for it.
+	Disconnect func(call context.Context)
 }
 
 // Stats describes the service, for metrics.
@@ -52,65 +61,71 @@ type Stats struct {
 // Service implements [pb.WatchServer].
 type Service struct {
 	pb.UnimplementedWatchServer
-	cfg   Config
-	inbox inbox
-	hub   hub
+	cfg        Config
+	limits     limits
+	updates    updateQueue
+	dispatcher *dispatcher
+	budget     *budget
 
-	streams, watchers, slowWatchers, eventsSent atomic.Int64
+	watchers limit.Requests
+
+	streams, eventsSent, disconnected atomic.Int64
 
 	// mu orders the start of a stream's goroutines against Close.
 	mu         sync.Mutex
-	closed     chan struct{}
+	closed     context.Context
+	close      context.CancelFunc
 	goroutines sync.WaitGroup
 }
 
 // New starts a service. The store must not be written to during the call.
-func New(cfg Config) *Service {
+func New(cfg Config) *Service { return newService(cfg, defaultLimits) }
+
+func newService(cfg Config, bounds limits) *Service {
 	cfg.ProgressInterval = max(cmp.Or(max(cfg.ProgressInterval, 0), defaultProgressInterval), minProgressInterval)
 	cfg.FragmentBytes = cmp.Or(cfg.FragmentBytes, defaultFragmentBytes)
 	s := &Service{
-		cfg:    cfg,
-		inbox:  inbox{filled: wake.NewSignal()},
-		hub:    hub{revision: cfg.Store.Revision(), waiting: map[*mailbox]struct{}{}},
-		closed: make(chan struct{}),
+		cfg:        cfg,
+		limits:     bounds,
+		updates:    updateQueue{filled: wake.NewSignal()},
+		dispatcher: newDispatcher(cfg.Store.Revision(), bounds.queuedBytes),
+		budget:     newBudget(bounds.sendingBytes),
+		watchers:   limit.NewRequests("watcher", int64(bounds.member.watchers), int64(bounds.member.keyBytes)),
 	}
-	cfg.Store.Observe(s.inbox.post)
+	s.closed, s.close = context.WithCancel(context.Background())
+	cfg.Store.Observe(s.updates.post)
 	s.goroutines.Go(s.dispatch)
+	s.goroutines.Go(func() { (&scanner{store: cfg.Store, dispatcher: s.dispatcher, budget: s.budget}).run(s.closed) })
+	s.goroutines.Go(func() {
+		for wake.Sleep(s.closed, stallCheckInterval) == nil {
+			s.budget.disconnectStalled(bounds.stallTimeout)
+		}
+	})
 	return s
 }
 
 // Close ends every stream with Unavailable, and waits for the service's goroutines.
 func (s *Service) Close() {
 	s.mu.Lock()
-	if !s.isClosed() {
-		close(s.closed)
-	}
+	s.close()
 	s.mu.Unlock()
 	s.goroutines.Wait()
 }
 
-func (s *Service) isClosed() bool {
-	select {
-	case <-s.closed:
-		return true
-	default:
-		return false
-	}
-}
-
 // Stats returns the current figures.
 func (s *Service) Stats() Stats {
-	return Stats{s.streams.Load(), s.watchers.Load(), s.slowWatchers.Load(), s.eventsSent.Load()}
+	slow, _ := s.dispatcher.usage()
+	return Stats{s.streams.Load(), s.watchers.Count.Used(), int64(slow), s.eventsSent.Load()}
 }
 
 func (s *Service) dispatch() {
 	for {
 		select {
-		case <-s.inbox.filled:
-			for _, u := range s.inbox.take() {
-				s.hub.dispatch(u)
+		case <-s.updates.filled:
+			for _, u := range s.updates.take() {
+				s.dispatcher.dispatch(u)
 			}
-		case <-s.closed:
+		case <-s.closed.Done():
 			return
 		}
 	}
@@ -125,26 +140,42 @@ func (s *Service) dispatch() {
 func (s *Service) Watch(conn pb.Watch_WatchServer) error {
 	ctx, end := context.WithCancelCause(conn.Context())
 	defer end(nil)
-	requests := make(chan *pb.WatchRequest)
-
-	s.mu.Lock()
-	if !s.isClosed() {
-		s.goroutines.Go(func() { end(newStream(s, conn).serve(ctx, requests)) })
-		s.goroutines.Go(func() {
-			// A client that has finished sending still receives.
-			if err := receive(ctx, conn, requests); !errors.Is(err, io.EOF) {
-				end(err)
-			}
-		})
+	if err := s.startStream(ctx, conn, end); err != nil {
+		return err
 	}
-	s.mu.Unlock()
-
 	select {
 	case <-ctx.Done():
-		return endStatus(context.Cause(ctx))
-	case <-s.closed:
+	case <-s.closed.Done():
 		return rpctypes.ErrGRPCStopped
 	}
+	cause := context.Cause(ctx)
+	if errors.Is(cause, errStalled) {
+		s.disconnected.Add(1)
+		s.cfg.Disconnect(ctx)
+	}
+	return endStatus(cause)
+}
+
+func (s *Service) startStream(ctx context.Context, conn pb.Watch_WatchServer, end context.CancelCauseFunc) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed.Err() != nil {
+		return rpctypes.ErrGRPCStopped
+	}
+	s.streams.Add(1)
+	// Requests wait in gRPC, whose flow control then holds the client back.
+	requests := make(chan *pb.WatchRequest)
+	s.goroutines.Go(func() {
+		defer s.streams.Add(-1)
+		end(newStream(s, conn, func() { end(errStalled) }).serve(ctx, requests))
+	})
+	s.goroutines.Go(func() {
+		// A client that has finished sending still receives.
+		if err := receive(ctx, conn, requests); !errors.Is(err, io.EOF) {
+			end(err)
+		}
+	})
+	return nil
 }
 
 func receive(ctx context.Context, conn pb.Watch_WatchServer, requests chan<- *pb.WatchRequest) error {

@@ -3,13 +3,11 @@ package watch
 import (
 	"context"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
-	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
@@ -22,30 +20,26 @@ const (
 // stream is the state of one gRPC stream. One goroutine owns it.
 type stream struct {
 	sender
-	mailbox  *mailbox
+	queue    *queue
 	watchers map[watchID]*watcher
 	nextID   watchID
-	// behind holds the watchers that read history, in the order of their turns.
-	behind []*watcher
+	// keyBytes is the size of the watchers' keys and range ends.
+	keyBytes int
 
 	// floor is the lowest revision that progress may report: the store's, when
-	// the stream last looked.
+	// the stream last looked or its history was last read.
 	floor int64
 	// progressAsked and progressDue say that a progress request, or the
 	// periodic notifications, are still to be answered.
 	progressAsked, progressDue bool
 }
 
-func newStream(s *Service, conn pb.Watch_WatchServer) *stream {
-	return &stream{
-		sender:   sender{service: s, conn: conn},
-		mailbox:  &mailbox{wake: wake.NewSignal()},
-		watchers: map[watchID]*watcher{},
-	}
+func newStream(s *Service, conn pb.Watch_WatchServer, disconnect func()) *stream {
+	q := newQueue(s.budget, disconnect)
+	return &stream{sender: sender{service: s, conn: conn, account: q.account}, queue: q, watchers: map[watchID]*watcher{}}
 }
 
 func (s *stream) serve(ctx context.Context, requests <-chan *pb.WatchRequest) error {
-	s.service.streams.Add(1)
 	defer s.close()
 	// The jitter keeps streams that were opened together from ticking together.
 	interval := s.service.cfg.ProgressInterval
@@ -60,11 +54,11 @@ func (s *stream) serve(ctx context.Context, requests <-chan *pb.WatchRequest) er
 		case <-ticker.C:
 			s.progressDue = true
 			s.observeRevision()
-		case <-s.mailbox.wake:
+		case <-s.queue.wake:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		if err := s.advance(ctx); err != nil {
+		if err := s.advance(); err != nil {
 			return err
 		}
 	}
@@ -72,11 +66,9 @@ func (s *stream) serve(ctx context.Context, requests <-chan *pb.WatchRequest) er
 
 func (s *stream) close() {
 	for _, w := range s.watchers {
-		s.service.hub.dismiss(w)
+		s.remove(w)
 	}
-	s.service.slowWatchers.Add(-int64(len(s.behind)))
-	s.service.watchers.Add(-int64(len(s.watchers)))
-	s.service.streams.Add(-1)
+	s.service.dispatcher.close(s.queue)
 }
 
 func (s *stream) observeRevision() int64 {
@@ -105,7 +97,14 @@ func (s *stream) create(ctx context.Context, req *pb.WatchCreateRequest) error {
 	reason := s.refusal(ctx, req, span)
 	revision := s.observeRevision()
 	if reason != "" {
-		return s.send(noID, revision, &pb.WatchResponse{Created: true, Canceled: true, CancelReason: reason})
+		return s.refuse(revision, reason)
+	}
+	w, err := newWatcher(s.service.cfg.Store, s.queue, span, req, revision)
+	if err != nil {
+		return err
+	}
+	if reason := s.count(w); reason != "" {
+		return s.refuse(revision, reason)
 	}
 	if id == autoID {
 		for s.watchers[s.nextID] != nil {
@@ -114,11 +113,13 @@ func (s *stream) create(ctx context.Context, req *pb.WatchCreateRequest) error {
 		id = s.nextID
 		s.nextID++
 	}
-	w := newWatcher(id, s.mailbox, span, req, revision)
-	s.watchers[id] = w
-	s.service.watchers.Add(1)
-	s.place(w)
+	w.id, s.watchers[id] = id, w
+	s.service.dispatcher.add(w)
 	return s.send(id, revision, &pb.WatchResponse{Created: true})
+}
+
+func (s *stream) refuse(revision int64, reason string) error {
+	return s.send(noID, revision, &pb.WatchResponse{Created: true, Canceled: true, CancelReason: reason})
 }
 
 // refusal returns the reason not to create a watcher, if there is one.
@@ -143,98 +144,72 @@ func (s *stream) cancel(id watchID) error {
 	if w == nil {
 		return nil
 	}
-	s.service.hub.dismiss(w)
-	delete(s.watchers, id)
-	s.service.watchers.Add(-1)
-	if i := slices.Index(s.behind, w); i >= 0 {
-		s.behind = slices.Delete(s.behind, i, i+1)
-		s.service.slowWatchers.Add(-1)
-	}
+	s.remove(w)
 	return s.send(id, s.observeRevision(), &pb.WatchResponse{Canceled: true})
 }
 
-// place makes w live, or else gives it a turn at reading history.
-func (s *stream) place(w *watcher) {
-	if !s.service.hub.admit(w) {
-		s.markBehind(w)
-	}
+func (s *stream) remove(w *watcher) {
+	s.service.dispatcher.remove(w)
+	delete(s.watchers, w.id)
+	s.uncount(w)
 }
 
-func (s *stream) markBehind(w *watcher) {
-	s.behind = append(s.behind, w)
-	s.service.slowWatchers.Add(1)
-}
-
-// advance sends what is queued, then progress if that is owed, then one page
-// of history.
-func (s *stream) advance(ctx context.Context) error {
-	var awaited int64
+// advance sends what the stream has room for, and then progress if that is owed.
+func (s *stream) advance() error {
+	var wanted progressWanted
 	if s.progressAsked || s.progressDue {
-		awaited = s.floor
+		wanted = progressWanted{revision: s.floor, listUnsynced: s.progressDue}
 	}
-	m := s.service.hub.collect(s.mailbox, awaited)
-	for _, w := range m.dropped {
-		if s.watchers[w.id] == w {
-			s.markBehind(w)
-		}
-	}
-	if err := s.deliver(m.deliveries, 0); err != nil {
-		return err
-	}
-	if m.revision >= s.floor {
-		if err := s.reportProgress(m.revision); err != nil {
-			return err
-		}
-	}
-	if len(s.behind) == 0 {
-		return nil
-	}
-	s.mailbox.wake.Raise() // come back, but let requests have their turn
-	return s.catchUp(ctx)
-}
-
-// catchUp gives the first watcher that is behind one page of history.
-func (s *stream) catchUp(ctx context.Context) error {
-	w := s.behind[0]
-	s.behind[0], s.behind = nil, s.behind[1:]
-	s.service.slowWatchers.Add(-1)
-
-	page, err := s.service.cfg.Store.Events(ctx, w.span, w.next, w.previous)
+	c, err := s.service.dispatcher.collect(s.queue, wanted)
 	if err != nil {
 		return err
 	}
-	if w.next < page.CompactRevision {
-		w.ended = true
-		return s.send(w.id, 0, &pb.WatchResponse{Canceled: true, CompactRevision: page.CompactRevision})
-	}
-	s.floor, w.next = page.Revision, page.Next
-	// Before sending, which may block while the hub moves on.
-	if page.Next > page.Revision {
-		s.place(w)
-	} else {
-		s.markBehind(w)
-	}
-
-	events, slab := make([]*event, 0, len(page.Events)), make([]event, len(page.Events))
-	for i, change := range page.Events {
-		if w.wants(change) {
-			slab[i].Event = change
-			events = append(events, &slab[i])
+	for i, b := range c.batches {
+		if err := s.sendBatch(b); err != nil {
+			return err
 		}
+		c.batches[i] = nil // its memory may be given back while a later send blocks
 	}
-	return s.deliver([]delivery{{w, events}}, page.Revision)
+	if c.revision >= s.floor {
+		return s.reportProgress(c)
+	}
+	if wanted.revision != 0 && s.floor > wanted.revision {
+		s.queue.wake.Raise() // to wait for the new floor
+	}
+	return nil
 }
 
-// reportProgress sends the progress that is owed. Every watcher that is not
-// behind has been sent exactly the events through revision.
-func (s *stream) reportProgress(revision int64) error {
-	if s.progressDue {
-		s.progressDue = false
-		if err := s.notifyIdle(revision); err != nil {
+func (s *stream) sendBatch(b *batch) (err error) {
+	defer s.account.release(b)
+	s.floor = max(s.floor, b.revision)
+	for _, d := range b.deliveries {
+		switch w := d.to; {
+		case s.watchers[w.id] != w: // cancelled since
+		case d.compacted != 0:
+			w.ended = true
+			err = s.send(w.id, 0, &pb.WatchResponse{Canceled: true, CompactRevision: d.compacted})
+		default:
+			w.active = true
+			err = s.deliver(b, d)
+		}
+		if err != nil {
 			return err
 		}
 	}
-	if !s.progressAsked || len(s.behind) > 0 {
+	return nil
+}
+
+// reportProgress sends the progress that is owed. Every watcher that was synced
+// at the collection has been sent exactly the events through its revision.
+func (s *stream) reportProgress(c collection) error {
+	revision := c.revision
+	if s.progressDue {
+		s.progressDue = false
+		if err := s.notifyIdle(revision, c.unsynced); err != nil {
+			return err
+		}
+	}
+	if !s.progressAsked || !c.allSynced {
 		return nil
 	}
 	s.progressAsked = false
@@ -253,8 +228,8 @@ func (s *stream) reportProgress(revision int64) error {
 	return s.send(noID, revision, new(pb.WatchResponse))
 }
 
-func (s *stream) notifyIdle(revision int64) error {
-	for _, w := range s.behind {
+func (s *stream) notifyIdle(revision int64, unsynced []*watcher) error {
+	for _, w := range unsynced {
 		w.active = true
 	}
 	for _, w := range s.watchers {

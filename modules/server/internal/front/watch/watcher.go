@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -18,49 +19,78 @@ const (
 	noID watchID = -1
 )
 
+type watcherState int
+
+const (
+	// removed is also the state of a watcher that has not been added yet.
+	removed watcherState = iota
+	synced
+	unsynced
+)
+
+// filter says which kinds of event a watcher does not want.
+type filter struct{ noPut, noDelete bool }
+
+func (f filter) passes(e mvcc.Event) bool {
+	if e.Deleted() {
+		return !f.noDelete
+	}
+	return !f.noPut
+}
+
 type watcher struct {
-	// These never change.
+	// These never change once the watcher is added.
 	id       watchID
-	mailbox  *mailbox
+	queue    *queue
 	span     mvcc.Span
 	start    int64
+	filter   filter
 	previous bool
 	fragment bool
 	notify   bool
-	noPut    bool
-	noDelete bool
+	// serial orders watchers with equal spans in an index.
+	serial uint64
+	// changes is what the index of keys said of the span, if the watcher was
+	// created in the past.
+	changes mvcc.Changes
 
 	// These belong to the stream's goroutine.
 	active bool // an event was sent since the last progress tick
 	ended  bool // cancelled by compaction; the ID stays taken until the client cancels
 
-	// The hub's lock guards the rest, except that the stream's goroutine owns
-	// next while the watcher is behind.
-	live bool
+	// The dispatcher's lock guards the rest, except that the scanner may read
+	// next without it while it scans for the watcher.
+	state watcherState
 	// next is the first revision not yet sent or queued. While the watcher is
-	// live, everything through the hub's revision counts as queued too.
-	next  int64
-	queue []*event
-	// serial orders watchers with equal spans in the index.
-	serial uint64
+	// synced, everything through the dispatcher's revision counts as queued too.
+	next int64
+	// taken collects the watcher's events while a batch is made.
+	taken []*event
 }
 
-func newWatcher(id watchID, box *mailbox, span mvcc.Span, req *pb.WatchCreateRequest, revision int64) *watcher {
-	w := &watcher{
-		id: id, mailbox: box, span: span, start: req.StartRevision, next: req.StartRevision,
+// newWatcher makes a watcher of a store that is at revision. One that starts in
+// the past skips the history that the index of keys rules out.
+func newWatcher(store *mvcc.Store, q *queue, span mvcc.Span, req *pb.WatchCreateRequest, revision int64) (w *watcher, err error) {
+	w = &watcher{
+		queue: q, span: span, start: req.StartRevision, next: cmp.Or(req.StartRevision, revision+1),
 		previous: req.PrevKv, fragment: req.Fragment, notify: req.ProgressNotify,
-		noPut:    slices.Contains(req.Filters, pb.WatchCreateRequest_NOPUT),
-		noDelete: slices.Contains(req.Filters, pb.WatchCreateRequest_NODELETE),
+		filter: filter{
+			noPut:    slices.Contains(req.Filters, pb.WatchCreateRequest_NOPUT),
+			noDelete: slices.Contains(req.Filters, pb.WatchCreateRequest_NODELETE),
+		},
 	}
-	if w.start == 0 {
-		w.next = revision + 1
+	if w.next <= revision {
+		w.changes, err = store.Changed(span, w.next)
+		w.advance(w.changes.First)
 	}
-	return w
+	return w, err
 }
 
-func (w *watcher) wants(e mvcc.Event) bool {
-	if e.Deleted() {
-		return !w.noDelete
+// advance moves the watcher to a revision, or past it if the span is known not
+// to have changed there.
+func (w *watcher) advance(to int64) {
+	w.next = to
+	if to > w.changes.Last {
+		w.next = max(to, w.changes.Revision+1)
 	}
-	return !w.noPut
 }

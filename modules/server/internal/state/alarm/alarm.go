@@ -19,7 +19,7 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 const keySize = 9
@@ -51,7 +51,7 @@ type Store struct {
 // Load replaces the set with the stored one.
 func (s *Store) Load(r backend.Reader) error {
 	var raised []Alarm
-	rows := r.Cursor(layout.Alarms, nil, nil)
+	rows := r.Cursor(tables.Alarms, nil, nil)
 	for rows.Next() {
 		key := rows.Key()
 		if len(key) != keySize {
@@ -101,9 +101,9 @@ func (s *Store) Apply(b backend.Batch, r *pb.AlarmRequest) (*pb.AlarmResponse, e
 	switch {
 	case r.Action == pb.AlarmRequest_ACTIVATE && found:
 	case r.Action == pb.AlarmRequest_ACTIVATE:
-		raised, err = slices.Insert(raised, i, a), b.Put(layout.Alarms, a.key(), nil)
+		raised, err = slices.Insert(raised, i, a), b.Put(tables.Alarms, a.key(), nil)
 	case r.Action == pb.AlarmRequest_DEACTIVATE && found:
-		raised, err = slices.Delete(raised, i, i+1), b.Delete(layout.Alarms, a.key())
+		raised, err = slices.Delete(raised, i, i+1), b.Delete(tables.Alarms, a.key())
 	default:
 		return new(pb.AlarmResponse), nil
 	}

@@ -2,7 +2,6 @@ package auth
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/authpb"
@@ -27,7 +26,7 @@ func Export(r backend.Reader) (State, error) {
 		return State{}, err
 	}
 	exported := State{Enabled: st.enabled, Revision: st.revision}
-	for _, name := range slices.Sorted(maps.Keys(st.users)) {
+	for _, name := range st.UserNames() {
 		u := st.users[name]
 		exported.Users = append(exported.Users, &authpb.User{
 			Name:     []byte(name),
@@ -36,7 +35,7 @@ func Export(r backend.Reader) (State, error) {
 			Options:  &authpb.UserAddOptions{NoPassword: u.NoPassword},
 		})
 	}
-	for _, name := range slices.Sorted(maps.Keys(st.roles)) {
+	for _, name := range st.RoleNames() {
 		exported.Roles = append(exported.Roles, st.roles[name])
 	}
 	return exported, nil
@@ -45,7 +44,7 @@ func Export(r backend.Reader) (State, error) {
 // Import writes a backup's state into an empty table. Equal states give equal
 // rows.
 func Import(b backend.Batch, from State) error {
-	settings := &state{enabled: from.Enabled, revision: max(from.Revision, firstRevision)}
+	settings := &View{enabled: from.Enabled, revision: max(from.Revision, firstRevision)}
 	for _, u := range from.Users {
 		err := putUser(b, &recordpb.AuthUser{
 			Name:         string(u.GetName()),

@@ -15,17 +15,17 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
-// errNoPassword is what etcd answers, with no code of its own, to a password
+// ErrNoPassword is what etcd answers, with no code of its own, to a password
 // that it cannot use.
-var errNoPassword = status.Error(codes.Unknown, "auth: authentication failed, password was given for no password user")
+var ErrNoPassword = status.Error(codes.Unknown, "auth: authentication failed, password was given for no password user")
 
 // change builds the next state and writes its rows. Each method refuses before
 // it writes, and raises the revision exactly where etcd does.
 type change struct {
-	state
+	View
 	batch backend.Batch
 }
 
@@ -60,7 +60,7 @@ func (c *change) administer(cmd *recordpb.AuthCommand) error {
 }
 
 func (c *change) enable() error {
-	switch u := c.users[root]; {
+	switch u := c.users[Root]; {
 	case u == nil:
 		return rpctypes.ErrGRPCRootUserNotExist
 	case !u.isRoot:
@@ -90,14 +90,14 @@ func (c *change) addUser(req *etcdserverpb.AuthUserAddRequest) error {
 
 func (c *change) deleteUser(name string) error {
 	switch {
-	case c.enabled && name == root:
+	case c.enabled && name == Root:
 		return rpctypes.ErrGRPCInvalidAuthMgmt
 	case c.users[name] == nil:
 		return rpctypes.ErrGRPCUserNotFound
 	}
 	c.revision++
-	delete(c.users, name)
-	return c.batch.Delete(layout.Auth, nameKey(userKind, name))
+	c.setUser(name, nil)
+	return c.batch.Delete(tables.Auth, nameKey(userKind, name))
 }
 
 func (c *change) changePassword(name, encodedHash string) error {
@@ -112,7 +112,7 @@ func (c *change) setPassword(u *recordpb.AuthUser, encodedHash string) error {
 	if !u.NoPassword {
 		hash, err := base64.StdEncoding.DecodeString(encodedHash)
 		if err != nil {
-			return errNoPassword
+			return ErrNoPassword
 		}
 		u.PasswordHash = hash
 	}
@@ -126,7 +126,7 @@ func (c *change) grantRole(name, role string) error {
 	switch {
 	case u == nil:
 		return rpctypes.ErrGRPCUserNotFound
-	case role != root && c.roles[role] == nil:
+	case role != Root && c.roles[role] == nil:
 		return rpctypes.ErrGRPCRoleNotFound
 	case u.hasRole(role):
 		return nil
@@ -141,7 +141,7 @@ func (c *change) grantRole(name, role string) error {
 func (c *change) revokeRole(name, role string) error {
 	u := c.users[name]
 	switch {
-	case c.enabled && name == root && role == root:
+	case c.enabled && name == Root && role == Root:
 		return rpctypes.ErrGRPCInvalidAuthMgmt
 	case u == nil:
 		return rpctypes.ErrGRPCUserNotFound
@@ -164,13 +164,13 @@ func (c *change) addRole(name string) error {
 
 func (c *change) deleteRole(name string) error {
 	switch {
-	case c.enabled && name == root:
+	case c.enabled && name == Root:
 		return rpctypes.ErrGRPCInvalidAuthMgmt
 	case c.roles[name] == nil:
 		return rpctypes.ErrGRPCRoleNotFound
 	}
 	c.revision++
-	delete(c.roles, name)
+	c.setRole(name, nil)
 	for _, holder := range slices.Sorted(maps.Keys(c.users)) {
 		if u := c.users[holder]; u.hasRole(name) {
 			if err := c.storeUser(withoutRole(u, name)); err != nil {
@@ -178,7 +178,7 @@ func (c *change) deleteRole(name string) error {
 			}
 		}
 	}
-	return c.batch.Delete(layout.Auth, nameKey(roleKind, name))
+	return c.batch.Delete(tables.Auth, nameKey(roleKind, name))
 }
 
 func (c *change) grantPermission(name string, perm *authpb.Permission) error {
@@ -219,17 +219,17 @@ func (c *change) revokePermission(req *etcdserverpb.AuthRoleRevokePermissionRequ
 }
 
 func (c *change) storeUser(u *recordpb.AuthUser) error {
-	c.users[u.Name] = c.resolve(u)
+	c.setUser(u.Name, c.resolve(u))
 	return putUser(c.batch, u)
 }
 
 func (c *change) storeRole(name string, perms []*authpb.Permission) error {
 	c.revision++
 	role := &authpb.Role{Name: []byte(name), KeyPermission: perms}
-	c.roles[name] = role
+	c.setRole(name, role)
 	for holder, u := range c.users {
 		if u.hasRole(name) {
-			c.users[holder] = c.resolve(u.AuthUser)
+			c.setUser(holder, c.resolve(u.AuthUser))
 		}
 	}
 	return putRole(c.batch, role)

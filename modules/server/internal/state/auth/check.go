@@ -15,16 +15,16 @@ type LeaseKeys = func(id int64) ([][]byte, error)
 // transaction or revoke its lease. The state machine calls it before each
 // command, with keys reading the open batch. Other commands pass: [Store.Apply]
 // checks its own, and those that the server also issues itself, such as a
-// compaction, are checked by [Guard.RequireRoot] before they are proposed.
+// compaction, are checked for the root role before they are proposed.
 func (s *Store) Authorize(cmd *recordpb.Command, keys LeaseKeys) error {
-	st := s.state.Load()
+	st := s.view.Load()
 	if !st.enabled {
 		return nil
 	}
 	return st.authorize(cmd, keys)
 }
 
-func (st *state) authorize(cmd *recordpb.Command, keys LeaseKeys) error {
+func (st *View) authorize(cmd *recordpb.Command, keys LeaseKeys) error {
 	switch op := cmd.GetOp().(type) {
 	case *recordpb.Command_Put:
 		return st.accessOf(cmd.Caller).put(op.Put, keys)
@@ -42,31 +42,32 @@ func (st *state) authorize(cmd *recordpb.Command, keys LeaseKeys) error {
 
 // CheckRange decides whether a caller may read a range, written as in a request.
 func (s *Store) CheckRange(caller *recordpb.Caller, key, rangeEnd []byte) error {
-	return s.state.Load().accessOf(caller).read(key, rangeEnd)
+	return s.view.Load().accessOf(caller).read(key, rangeEnd)
 }
 
 // CheckTxn decides whether a caller may run every branch of a transaction. It is
 // for those that only read, and so never reach [Store.Authorize].
 func (s *Store) CheckTxn(caller *recordpb.Caller, txn *etcdserverpb.TxnRequest, keys LeaseKeys) error {
-	return s.state.Load().accessOf(caller).txn(txn, keys)
+	return s.view.Load().accessOf(caller).txn(txn, keys)
 }
 
 // CheckLeaseRead decides whether a caller may read every key of a lease.
 func (s *Store) CheckLeaseRead(caller *recordpb.Caller, id int64, keys LeaseKeys) error {
-	return s.state.Load().accessOf(caller).leaseKeys(id, keys, access.read)
+	return s.view.Load().accessOf(caller).leaseKeys(id, keys, access.read)
 }
 
 // CheckLeaseWrite decides whether a caller may write every key of a lease.
 func (s *Store) CheckLeaseWrite(caller *recordpb.Caller, id int64, keys LeaseKeys) error {
-	return s.state.Load().accessOf(caller).leaseKeys(id, keys, access.write)
+	return s.view.Load().accessOf(caller).leaseKeys(id, keys, access.write)
 }
 
 // CheckRoot decides whether a caller has the root role.
 func (s *Store) CheckRoot(caller *recordpb.Caller) error {
-	return s.state.Load().checkRoot(caller)
+	return s.view.Load().CheckRoot(caller)
 }
 
-func (st *state) checkRoot(caller *recordpb.Caller) error {
+// CheckRoot decides whether a caller has the root role in this view.
+func (st *View) CheckRoot(caller *recordpb.Caller) error {
 	switch a := st.accessOf(caller); {
 	case a.unlimited:
 		return nil
@@ -87,13 +88,13 @@ type access struct {
 	refusal error
 }
 
-func (st *state) accessOf(caller *recordpb.Caller) access {
+func (st *View) accessOf(caller *recordpb.Caller) access {
 	switch {
 	case !st.enabled:
 		return access{unlimited: true}
 	case caller == nil:
 		return access{refusal: rpctypes.ErrGRPCUserEmpty}
-	case caller.Revision != 0 && !st.loginHolds(caller):
+	case caller.Revision != 0 && !st.LoginHolds(caller):
 		return access{refusal: rpctypes.ErrGRPCInvalidAuthToken}
 	}
 	a := access{refusal: rpctypes.ErrGRPCPermissionDenied}

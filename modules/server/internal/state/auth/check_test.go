@@ -9,6 +9,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
+	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 )
 
@@ -45,9 +46,39 @@ func TestKeySetAgreesWithListingTheKeys(t *testing.T) {
 	}
 }
 
+func must(t *testing.T, err error) {
+	t.Helper()
+	wantErr(t, err, nil)
+}
+
+func wantErr(t *testing.T, got, want error) {
+	t.Helper()
+	if !errors.Is(got, want) {
+		t.Fatalf("got error %v, want %v", got, want)
+	}
+}
+
+func permission(kind authpb.Permission_Type, key, end string) *authpb.Permission {
+	return &authpb.Permission{PermType: kind, Key: []byte(key), RangeEnd: []byte(end)}
+}
+
+// populate enables auth with root and alice, who has the given permissions.
+func populate(t *testing.T, perms ...*authpb.Permission) *Store {
+	b, err := backendtest.New().Batch()
+	must(t, err)
+	defer b.Discard()
+	must(t, Import(b, State{
+		Enabled: true, Revision: 2,
+		Users: []*authpb.User{{Name: []byte(Root), Roles: []string{Root}}, {Name: []byte("alice"), Roles: []string{"app"}}},
+		Roles: []*authpb.Role{{Name: []byte("app"), KeyPermission: perms}},
+	}))
+	store := NewStore()
+	must(t, store.Load(b))
+	return store
+}
+
 func TestAuthorize(t *testing.T) {
-	m := newCluster(t, "simple").join()
-	m.populate(permission(authpb.Permission_READWRITE, "a", "c"), permission(authpb.Permission_READ, "r", ""), permission(authpb.Permission_WRITE, "w", ""))
+	store := populate(t, permission(authpb.Permission_READWRITE, "a", "c"), permission(authpb.Permission_READ, "r", ""), permission(authpb.Permission_WRITE, "w", ""))
 	const ownLease, readOnlyLease = 1, 2
 	keys := func(id int64) ([][]byte, error) {
 		return map[int64][][]byte{ownLease: {[]byte("a")}, readOnlyLease: {[]byte("a"), []byte("r")}}[id], nil
@@ -97,7 +128,7 @@ func TestAuthorize(t *testing.T) {
 			nil:                         rpctypes.ErrGRPCUserEmpty,
 		} {
 			cmd.Caller = caller
-			if got := m.store.Authorize(cmd, keys); !errors.Is(got, want) {
+			if got := store.Authorize(cmd, keys); !errors.Is(got, want) {
 				t.Errorf("%v: got %v, want %v", cmd, got, want)
 			}
 			must(t, NewStore().Authorize(cmd, nil))
@@ -105,7 +136,7 @@ func TestAuthorize(t *testing.T) {
 	}
 
 	alice := &recordpb.Caller{User: "alice"}
-	must(t, m.store.CheckLeaseRead(alice, readOnlyLease, keys))
-	wantErr(t, m.store.CheckLeaseWrite(alice, readOnlyLease, keys), denied)
-	wantErr(t, m.store.CheckRoot(&recordpb.Caller{User: "stranger"}), rpctypes.ErrGRPCUserNotFound)
+	must(t, store.CheckLeaseRead(alice, readOnlyLease, keys))
+	wantErr(t, store.CheckLeaseWrite(alice, readOnlyLease, keys), denied)
+	wantErr(t, store.CheckRoot(&recordpb.Caller{User: "stranger"}), rpctypes.ErrGRPCUserNotFound)
 }

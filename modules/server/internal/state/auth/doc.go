@@ -1,25 +1,8 @@
-// Package auth holds users, roles and permissions, and identifies clients.
-//
-// The [Store] is replicated. Its readers take no lock: each change publishes a
-// new immutable state. The [Guard] turns a request's token or certificate into
-// a caller, and the [Service] is etcd's Auth API.
+// Package auth is the replicated users, roles and permissions. Readers of the
+// [Store] take no lock: each change publishes a new immutable [View].
 //
 // A write carries its caller through the log and is checked when it applies, by
 // [Store.Authorize], so every member decides alike. A read is checked after its
 // read barrier. Either way the user's present permissions decide; a change to
-// other users or roles never costs a client its login. Passwords are hashed,
-// and secrets and times are chosen, before a proposal.
-//
-// # Tokens
-//
-// Every token names the auth revision of its login, and is void once its user's
-// password is set at a later one. A simple token is signed with a replicated
-// secret, so it is valid on every member and across restarts although a login
-// writes nothing. It holds its own expiry. A member that sees it in use too
-// close to that expiry replicates an extension in the background, so a token
-// that is used at least once per TTL, on any members, never expires.
-//
-// A member may lag behind the one that issued or extended a token. So it passes
-// a read barrier before it refuses a well-formed token, or acts on one that is
-// newer than its own state.
+// other users or roles never costs a client its login.
 package auth

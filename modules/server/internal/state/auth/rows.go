@@ -11,10 +11,10 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
-// Every row of layout.Auth is a recordpb.AuthRow. A key starts with its kind.
+// Every row of tables.Auth is a recordpb.AuthRow. A key starts with its kind.
 const (
 	settingsKind = 's'
 	userKind     = 'u'
@@ -28,7 +28,7 @@ func nameKey(kind byte, name string) []byte {
 	return append([]byte{kind}, sum[:]...)
 }
 
-func tokenKey(id tokenID) []byte {
+func tokenKey(id TokenID) []byte {
 	return binary.BigEndian.AppendUint64([]byte{tokenKind}, uint64(id))
 }
 
@@ -37,10 +37,10 @@ func putRow(b backend.Batch, key []byte, row *recordpb.AuthRow) error {
 	if err != nil {
 		return fmt.Errorf("encode an auth row: %w", err)
 	}
-	return b.Put(layout.Auth, key, value)
+	return b.Put(tables.Auth, key, value)
 }
 
-func putSettings(b backend.Batch, st *state) error {
+func putSettings(b backend.Batch, st *View) error {
 	settings := &recordpb.AuthSettings{Enabled: st.enabled, Revision: st.revision, Secret: st.secret}
 	return putRow(b, []byte{settingsKind}, &recordpb.AuthRow{Row: &recordpb.AuthRow_Settings{Settings: settings}})
 }
@@ -54,15 +54,15 @@ func putRole(b backend.Batch, role *authpb.Role) error {
 }
 
 func putExtension(b backend.Batch, token *recordpb.TokenExtension) error {
-	return putRow(b, tokenKey(tokenID(token.Id)), &recordpb.AuthRow{Row: &recordpb.AuthRow_Token{Token: token}})
+	return putRow(b, tokenKey(TokenID(token.Id)), &recordpb.AuthRow{Row: &recordpb.AuthRow_Token{Token: token}})
 }
 
 // readRows returns everything that the table holds.
-func readRows(r backend.Reader) (st *state, extended extensions, err error) {
-	st, extended = emptyState(), extensions{}
+func readRows(r backend.Reader) (st *View, extended Extensions, err error) {
+	st, extended = emptyView(), Extensions{}
 	var users []*recordpb.AuthUser
 
-	rows := r.Cursor(layout.Auth, nil, nil)
+	rows := r.Cursor(tables.Auth, nil, nil)
 	defer func() { err = errors.Join(err, rows.Close()) }()
 	for rows.Next() {
 		var decoded recordpb.AuthRow
@@ -75,15 +75,15 @@ func readRows(r backend.Reader) (st *state, extended extensions, err error) {
 		case *recordpb.AuthRow_User:
 			users = append(users, row.User)
 		case *recordpb.AuthRow_Role:
-			st.roles[string(row.Role.Name)] = row.Role
+			st.setRole(string(row.Role.Name), row.Role)
 		case *recordpb.AuthRow_Token:
-			extended[tokenID(row.Token.Id)] = unixMilli(row.Token.Until)
+			extended[TokenID(row.Token.Id)] = UnixMilli(row.Token.Until)
 		default:
 			return nil, nil, fmt.Errorf("auth row %x is of no known kind", rows.Key())
 		}
 	}
 	for _, u := range users {
-		st.users[u.Name] = st.resolve(u)
+		st.setUser(u.Name, st.resolve(u))
 	}
 	return st, extended, nil
 }

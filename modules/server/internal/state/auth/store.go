@@ -10,27 +10,33 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 var errEmptyCommand = status.Error(codes.InvalidArgument, "rung: the auth command is empty")
 
-// extensions says until when simple tokens are valid, for those that outlive
+// TokenID tells simple tokens apart. It is not secret.
+type TokenID uint64
+
+// UnixMilli is a time on the wall clock, which members share.
+type UnixMilli int64
+
+// Extensions says until when simple tokens are valid, for those that outlive
 // the time written in them. A published map is not modified.
-type extensions map[tokenID]unixMilli
+type Extensions map[TokenID]UnixMilli
 
 // Store is the replicated users, roles and permissions. Its readers may run
 // beside Load and Apply, which the caller runs one at a time.
 type Store struct {
-	state    atomic.Pointer[state]
-	extended atomic.Pointer[extensions]
+	view     atomic.Pointer[View]
+	extended atomic.Pointer[Extensions]
 }
 
 // NewStore returns a store with auth off and no users.
 func NewStore() *Store {
 	s := &Store{}
-	s.state.Store(emptyState())
-	s.extended.Store(&extensions{})
+	s.view.Store(emptyView())
+	s.extended.Store(&Extensions{})
 	return s
 }
 
@@ -41,17 +47,23 @@ func (s *Store) Load(r backend.Reader) error {
 		return err
 	}
 	s.extended.Store(&extended)
-	s.state.Store(st)
+	s.view.Store(st)
 	return nil
 }
 
+// View returns the present users and roles.
+func (s *Store) View() *View { return s.view.Load() }
+
+// Extensions returns the present extensions of simple tokens.
+func (s *Store) Extensions() Extensions { return *s.extended.Load() }
+
 // Enabled reports whether clients must authenticate.
-func (s *Store) Enabled() bool { return s.state.Load().enabled }
+func (s *Store) Enabled() bool { return s.view.Load().enabled }
 
 // Apply runs a command, after checking that the caller may.
 func (s *Store) Apply(b backend.Batch, cmd *recordpb.AuthCommand, caller *recordpb.Caller) error {
-	old := s.state.Load()
-	c := &change{state: *old, batch: b}
+	old := s.view.Load()
+	c := &change{View: *old, batch: b}
 
 	var err error
 	switch op := cmd.GetOp().(type) {
@@ -62,7 +74,7 @@ func (s *Store) Apply(b backend.Batch, cmd *recordpb.AuthCommand, caller *record
 			c.secret = op.OfferSecret
 		}
 	default:
-		if err = old.checkRoot(caller); err == nil {
+		if err = old.CheckRoot(caller); err == nil {
 			c.users, c.roles = maps.Clone(old.users), maps.Clone(old.roles)
 			err = c.administer(cmd)
 		}
@@ -70,18 +82,18 @@ func (s *Store) Apply(b backend.Batch, cmd *recordpb.AuthCommand, caller *record
 	if err != nil {
 		return err
 	}
-	if err := putSettings(b, &c.state); err != nil {
+	if err := putSettings(b, &c.View); err != nil {
 		return err
 	}
-	published := c.state
-	s.state.Store(&published)
+	published := c.View
+	s.view.Store(&published)
 	return nil
 }
 
 func (s *Store) extendTokens(b backend.Batch, cmd *recordpb.ExtendTokens) error {
 	extended := maps.Clone(*s.extended.Load())
 	for _, token := range cmd.GetTokens() {
-		id, until := tokenID(token.Id), unixMilli(token.Until)
+		id, until := TokenID(token.Id), UnixMilli(token.Until)
 		if until <= extended[id] {
 			continue
 		}
@@ -91,16 +103,16 @@ func (s *Store) extendTokens(b backend.Batch, cmd *recordpb.ExtendTokens) error 
 		}
 	}
 
-	var ended []tokenID
+	var ended []TokenID
 	for id, until := range extended {
-		if until < unixMilli(cmd.GetDropBefore()) {
+		if until < UnixMilli(cmd.GetDropBefore()) {
 			ended = append(ended, id)
 		}
 	}
 	slices.Sort(ended)
 	for _, id := range ended {
 		delete(extended, id)
-		if err := b.Delete(layout.Auth, tokenKey(id)); err != nil {
+		if err := b.Delete(tables.Auth, tokenKey(id)); err != nil {
 			return err
 		}
 	}

@@ -32,20 +32,25 @@ func fromEtcd(t testing.TB) []byte {
 }
 
 func save(t testing.TB, view backend.Reader) (file []byte) {
-	dir := t.TempDir()
-	f, err := Save(t.Context(), view, dir)
+	b, err := Measure(t.Context(), view)
 	check(t, err)
-	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
-		t.Fatalf("the backup has a name: %v, %v", left, err)
-	}
-	check(t, f.Send(func(r *etcdserverpb.SnapshotResponse) error {
-		if file = append(file, r.Blob...); int64(r.RemainingBytes) != max(f.size-int64(len(file)), 0) {
-			t.Errorf("%d bytes remain after %d of %d", r.RemainingBytes, len(file), f.size)
+	size := b.shape.size()
+	check(t, b.Send(t.Context(), func(r *etcdserverpb.SnapshotResponse) error {
+		if file = append(file, r.Blob...); int64(r.RemainingBytes) != max(size-int64(len(file)), 0) {
+			t.Errorf("%d bytes remain after %d of %d", r.RemainingBytes, len(file), size)
 		}
 		return nil
 	}))
-	check(t, f.Close())
 	return file
+}
+
+func checkPages(t *testing.T, file []byte) {
+	edit(t, file, func(tx *bbolt.Tx) error {
+		for err := range tx.Check() {
+			t.Error(err)
+		}
+		return nil
+	})
 }
 
 func open(file []byte, skipHash bool) (*Reader, error) {
@@ -97,7 +102,7 @@ func put(name string, key []byte, value string) func(*bbolt.Tx) error {
 }
 
 func TestRoundTrip(t *testing.T) {
-	m := statetest.Found(t, release.Version())
+	m := statetest.Found(t, release.Stamped().Version())
 	m.Populate()
 	for i := range 300 {
 		m.Apply(statetest.Put(fmt.Sprint(i), statetest.Compressible))
@@ -107,12 +112,7 @@ func TestRoundTrip(t *testing.T) {
 	m.Read(func(view backend.View) { file = save(t, view) })
 	statetest.Equal(t, content(t, file, 0), m.Content())
 
-	edit(t, file, func(tx *bbolt.Tx) error {
-		for err := range tx.Check() {
-			t.Error(err)
-		}
-		return nil
-	})
+	checkPages(t, file)
 	if s, err := status(file, false); err != nil || int64(s.Keys) != m.Keys.KeyCount() || s.Revision != m.Keys.Revision() || s.Version != writtenLayout {
 		t.Errorf("%+v, %v", s, err)
 	}
@@ -208,12 +208,12 @@ func TestAPageThatPointsAtItself(t *testing.T) {
 }
 
 func TestCancelledSaveLeavesNothing(t *testing.T) {
-	m, dir := statetest.Found(t, release.Version()), t.TempDir()
+	m, dir := statetest.Found(t, release.Stamped().Version()), t.TempDir()
 	m.Populate()
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	m.Read(func(view backend.View) {
-		_, err := Save(ctx, view, dir)
+		err := WriteFile(ctx, view, filepath.Join(dir, "backup"))
 		if left, _ := os.ReadDir(dir); !errors.Is(err, context.Canceled) || len(left) > 0 {
 			t.Fatalf("got %v, and left %v", err, left)
 		}

@@ -1,59 +1,210 @@
 package backup
 
 import (
-	"errors"
+	"bytes"
+	"fmt"
+	"hash/fnv"
+	"io"
+	"slices"
 
-	"go.etcd.io/bbolt"
 	"google.golang.org/protobuf/proto"
 )
 
-// boltWriter fills a database in transactions of bounded size.
+const (
+	writtenPageSize = 4096
+	// leafSize is that of a full leaf. One of several pages wastes less at its end.
+	leafSize = 4 * writtenPageSize
+
+	metaPage     = 0x04
+	freelistPage = 0x10
+	freelistID   = 2
+	// headPages are the two meta pages and the empty list of free pages.
+	headPages = 3
+)
+
+// boltWriter writes a bbolt file from front to back, in memory that does not grow
+// with it. The library cannot: it needs a file to go back into.
+//
+// Rows come in order, and each page is written as soon as it is full, before its
+// parent. The meta pages come first and name the last page, so the same rows must
+// first go through a writer that only measures.
 type boltWriter struct {
-	db      *bbolt.DB
-	tx      *bbolt.Tx
-	pending int
+	// out is nil in a writer that measures.
+	out  io.Writer
+	page []byte
+	boltShape
 }
 
-func (w *boltWriter) begin() (err error) {
-	w.tx, err = w.db.Begin(true)
+// boltShape is what the meta pages say.
+type boltShape struct{ pages, root uint64 }
+
+func (s boltShape) size() int64 { return int64(s.pages) * writtenPageSize }
+
+func newBoltWriter(out io.Writer) *boltWriter {
+	return &boltWriter{out: out, boltShape: boltShape{pages: headPages}}
+}
+
+// head returns the first pages of a file.
+func (s boltShape) head() []byte {
+	var head []byte
+	for id := range uint64(2) {
+		page := appendPageHeader(nil, id, metaPage, 0, 0)
+		for _, field := range []uint32{boltMagic, boltVersion, writtenPageSize, 0} {
+			page = native.AppendUint32(page, field)
+		}
+		for _, field := range []uint64{s.root, 0, freelistID, s.pages, id} { // the last is the transaction's ID
+			page = native.AppendUint64(page, field)
+		}
+		sum := fnv.New64a()
+		_, _ = sum.Write(page[pageHeaderSize:]) // it cannot fail
+		head = append(head, padded(native.AppendUint64(page, sum.Sum64()))...)
+	}
+	return append(head, padded(appendPageHeader(nil, freelistID, freelistPage, 0, 0))...)
+}
+
+func appendPageHeader(b []byte, id uint64, kind uint16, count int, overflow uint64) []byte {
+	b = native.AppendUint16(native.AppendUint64(b, id), kind)
+	return native.AppendUint32(native.AppendUint16(b, uint16(count)), uint32(overflow))
+}
+
+func padded(page []byte) []byte {
+	return append(page, make([]byte, -len(page)&(writtenPageSize-1))...)
+}
+
+// element is a row of a leaf, or a child of a branch.
+type element struct {
+	keySize, valueSize int
+	child              uint64
+}
+
+// node is a page that is being filled.
+type node struct {
+	elements []element
+	// data holds the keys and values in turn. A writer that measures leaves out the values.
+	data []byte
+	size int
+}
+
+func (n *node) add(key []byte, e element) {
+	e.keySize = len(key)
+	n.elements, n.data = append(n.elements, e), append(n.data, key...)
+	n.size += elementSize + e.keySize + e.valueSize
+}
+
+// tree is a bucket that is being written.
+type tree struct {
+	*boltWriter
+	// flags are those of each row.
+	flags uint32
+	// levels holds the open leaf, and then the open branch at each height.
+	levels  []*node
+	lastKey []byte
+}
+
+func (w *boltWriter) newTree(flags uint32) *tree {
+	return &tree{boltWriter: w, flags: flags, levels: []*node{{}}}
+}
+
+// beginRow adds a row without its value, which the caller appends to the leaf.
+func (t *tree) beginRow(key []byte, valueSize int) (leaf *node, err error) {
+	if bytes.Compare(key, t.lastKey) <= 0 {
+		return nil, fmt.Errorf("the key %.100q is out of order", key)
+	}
+	t.lastKey, leaf = append(t.lastKey[:0], key...), t.levels[0]
+	if len(leaf.elements) > 0 && pageHeaderSize+leaf.size+elementSize+len(key)+valueSize > leafSize {
+		err = t.flush(0)
+	}
+	leaf.add(key, element{valueSize: valueSize})
+	return leaf, err
+}
+
+func (t *tree) put(key, value []byte) error {
+	leaf, err := t.beginRow(key, len(value))
+	if err == nil && t.out != nil {
+		leaf.data = append(leaf.data, value...)
+	}
 	return err
 }
 
-// commit ends a transaction and begins the next.
-func (w *boltWriter) commit() error {
-	tx := w.tx
-	w.tx, w.pending = nil, 0
-	if err := tx.Commit(); err != nil {
-		return err
+func (t *tree) putMessage(key []byte, m proto.Message) error {
+	leaf, err := t.beginRow(key, proto.Size(m))
+	if err == nil && t.out != nil {
+		leaf.data, err = proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(leaf.data, m)
 	}
-	return w.begin()
+	return err
 }
 
-// put keeps value until the next commit. Rows come in order of key, so pages
-// are filled to the brim.
-func (w *boltWriter) put(name string, key, value []byte) error {
-	b := w.tx.Bucket([]byte(name))
-	b.FillPercent = 1
-	if err := b.Put(key, value); err != nil {
-		return err
-	}
-	if w.pending += len(key) + len(value) + rowOverhead; w.pending < batchBytes {
-		return nil
-	}
-	return w.commit()
-}
-
-func (w *boltWriter) putMessage(name string, key []byte, m proto.Message) error {
-	value, err := proto.Marshal(m)
+// flush writes the open node of a level, and adds it to its parent.
+func (t *tree) flush(level int) error {
+	n := t.levels[level]
+	id, err := t.write(n, level)
 	if err != nil {
 		return err
 	}
-	return w.put(name, key, value)
+	if level+1 == len(t.levels) {
+		t.levels = append(t.levels, new(node))
+	}
+	parent := t.levels[level+1]
+	parent.add(n.data[:n.elements[0].keySize], element{child: id})
+	*n = node{elements: n.elements[:0], data: n.data[:0]}
+	if pageHeaderSize+parent.size <= writtenPageSize || len(parent.elements) < 4 {
+		return nil
+	}
+	// bbolt cannot delete under a branch with one child, so two are kept for the next.
+	kept := parent.takeLast(2)
+	err = t.flush(level + 1)
+	*parent = kept
+	return err
 }
 
-func (w *boltWriter) close() (err error) {
-	if w.tx != nil {
-		err = w.tx.Rollback()
+// takeLast moves a branch's last children to a new branch.
+func (n *node) takeLast(count int) (last node) {
+	split := len(n.elements) - count
+	for _, e := range n.elements[split:] {
+		last.size += elementSize + e.keySize
 	}
-	return errors.Join(err, w.db.Close())
+	keys := len(n.data) - (last.size - count*elementSize)
+	last.elements, last.data = slices.Clone(n.elements[split:]), slices.Clone(n.data[keys:])
+	n.elements, n.data, n.size = n.elements[:split], n.data[:keys], n.size-last.size
+	return last
+}
+
+// finish writes what is open, and returns the root page.
+func (t *tree) finish() (root uint64, err error) {
+	level := 0
+	for ; level+1 < len(t.levels); level++ {
+		if err := t.flush(level); err != nil {
+			return 0, err
+		}
+	}
+	return t.write(t.levels[level], level)
+}
+
+func (t *tree) write(n *node, level int) (id uint64, err error) {
+	id, overflow := t.pages, uint64((pageHeaderSize+n.size-1)/writtenPageSize)
+	if t.pages += 1 + overflow; t.out == nil {
+		return id, nil
+	}
+	kind := uint16(leafPage)
+	if level > 0 {
+		kind = branchPage
+	}
+	page := appendPageHeader(t.page[:0], id, kind, len(n.elements), overflow)
+	// An element locates its key relative to itself.
+	offset := len(n.elements) * elementSize
+	for _, e := range n.elements {
+		if kind == leafPage {
+			page = native.AppendUint32(page, t.flags)
+		}
+		page = native.AppendUint32(native.AppendUint32(page, uint32(offset)), uint32(e.keySize))
+		if kind == leafPage {
+			page = native.AppendUint32(page, uint32(e.valueSize))
+		} else {
+			page = native.AppendUint64(page, e.child)
+		}
+		offset += e.keySize + e.valueSize - elementSize
+	}
+	t.page = padded(append(page, n.data...))
+	_, err = t.out.Write(t.page)
+	return id, err
 }

@@ -6,7 +6,7 @@
 // members, no cluster version and nothing in the form of any one release, so
 // every release restores it.
 //
-// Writing uses the bbolt library. Reading does not: a file from outside is
-// checked page by page, in memory that does not grow with its rows, and damage
-// is an error that wraps [ErrDamaged].
+// Neither writing nor reading uses the bbolt library, and neither takes memory that
+// grows with the rows. Writing is a stream, with no scratch file. A file from outside
+// is checked page by page, and damage is an error that wraps [ErrDamaged].
 package backup

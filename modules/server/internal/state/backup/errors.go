@@ -11,6 +11,8 @@ var (
 
 	// ErrTooNew means that a file has a layout later than any that Rung knows.
 	ErrTooNew = errors.New("the backup is too new")
+
+	errPartialCopy = errors.New("this member holds only a part of the cluster that it follows; back up that cluster, or wait until the copy is complete")
 )
 
 func damagedf(format string, args ...any) error {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 
+	"go.etcd.io/bbolt"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/rungkv/rung/modules/core/version"
@@ -25,6 +26,7 @@ const (
 	authRevisionKey        = "authRevision"
 )
 
+// allBuckets is in order.
 var allBuckets = []string{
 	"alarm", authBucket, roleBucket, userBucket, "cluster", keyBucket, leaseBucket, "members", "members_removed", metaBucket,
 }
@@ -37,8 +39,21 @@ var (
 	newestLayout  = version.MustParse("3.7.0")
 )
 
-// maxRevision leaves a restored store room to count on.
-const maxRevision = math.MaxInt64 / 2
+// What the server accepts must fit in a backup.
+const (
+	// MaxNameBytes bounds the name of a user or a role, which is a bbolt key.
+	MaxNameBytes = bbolt.MaxKeySize
+	// MaxGrantBytes bounds a user with its roles, and a role with its permissions.
+	// Each is one bbolt value. The bound is far below that value's 2 GiB, because
+	// grants that are in flight together are not counted together.
+	MaxGrantBytes = 64 << 20
+
+	// maxRevision is the highest that is read, and leaves a restored store room to
+	// count on. A bump stops at maxBumpedRevision, so that the store's own backups
+	// stay below maxRevision.
+	maxRevision       = math.MaxInt64 / 2
+	maxBumpedRevision = maxRevision / 2
+)
 
 // revision is the key of a row of history: the main and the sub revision in 8
 // big-endian bytes each with "_" between them, and then "t" for a deletion.
@@ -49,8 +64,9 @@ type revision struct {
 
 const revisionSize = 17
 
-func (r revision) encode() []byte {
-	key := make([]byte, 0, revisionSize+1)
+func (r revision) encode() []byte { return r.append(make([]byte, 0, revisionSize+1)) }
+
+func (r revision) append(key []byte) []byte {
 	key = append(binary.BigEndian.AppendUint64(key, uint64(r.main)), '_')
 	key = binary.BigEndian.AppendUint64(key, uint64(r.sub))
 	if r.deleted {

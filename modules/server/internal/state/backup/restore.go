@@ -5,10 +5,16 @@ import (
 	"fmt"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/lease"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
-	"github.com/rungkv/rung/modules/server/internal/transact"
+)
+
+const (
+	// A batch ends when it holds this many bytes, counting rowOverhead for each row.
+	batchBytes  = 4 << 20
+	rowOverhead = 128
 )
 
 // Restore fills an empty backend with the keys, leases and auth state, in the
@@ -31,8 +37,8 @@ func (r *Reader) Restore(ctx context.Context, to backend.Backend, bump uint64, p
 		return mvcc.Summary{}, err
 	}
 	compacted := r.compacted
-	if bump > uint64(maxRevision-revision) {
-		return mvcc.Summary{}, fmt.Errorf("cannot bump revision %d by %d: the highest is %d", revision, bump, int64(maxRevision))
+	if bump > uint64(max(maxBumpedRevision-revision, 0)) {
+		return mvcc.Summary{}, fmt.Errorf("cannot bump revision %d by %d: the highest is %d", revision, bump, int64(maxBumpedRevision))
 	}
 	if bump > 0 {
 		revision += int64(bump)
@@ -60,17 +66,17 @@ func (r *Reader) restoreLeasesAndAuth(ctx context.Context, w *walk, to backend.B
 		if pending = append(pending, l); len(pending) < batchBytes/rowOverhead {
 			return nil
 		}
-		return transact.Write(to, flush)
+		return storage.Write(to, flush)
 	})
 	if err != nil {
 		return err
 	}
-	if err := transact.Write(to, flush); err != nil {
+	if err := storage.Write(to, flush); err != nil {
 		return err
 	}
 	state, err := r.auth(ctx, w)
 	if err != nil {
 		return err
 	}
-	return transact.Write(to, func(b backend.Batch) error { return auth.Import(b, state) })
+	return storage.Write(to, func(b backend.Batch) error { return auth.Import(b, state) })
 }

@@ -4,149 +4,142 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
-	"os"
-
-	"go.etcd.io/bbolt"
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/lease"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
-const (
-	// blobSize is the size of one message of the Snapshot RPC.
-	blobSize = 256 << 10
-
-	// A transaction or a batch ends when it holds this many bytes, counting
-	// rowOverhead for each row.
-	batchBytes  = 4 << 20
-	rowOverhead = 128
-)
-
-// File is a finished backup, waiting to be sent. It has no name, so its space
-// is freed when it is closed or the process ends.
-type File struct {
-	file *os.File
-	size int64
+// Backup is a view whose backup has been measured. The view must stay open while it is used.
+type Backup struct {
+	view  backend.Reader
+	store mvcc.Summary
+	auth  auth.State
+	shape boltShape
 }
 
-// Save writes a backup of one view to a temporary file in dir. The view may be
-// closed as soon as it returns, however slow the client is.
-func Save(ctx context.Context, view backend.Reader, dir string) (*File, error) {
-	file, err := os.CreateTemp(dir, "backup-*")
-	if err != nil {
-		return nil, fmt.Errorf("write a backup: %w", err)
+// Measure reads a view once, which gives the size that a backup's first bytes state.
+func Measure(ctx context.Context, view backend.Reader) (_ *Backup, err error) {
+	switch moving, err := move.Read(view); {
+	case err != nil:
+		return nil, err
+	case moving.Phase.Active() && !moving.Whole:
+		return nil, errPartialCopy
 	}
-	size, err := build(ctx, view, file.Name())
-	if err = errors.Join(err, os.Remove(file.Name())); err != nil {
-		return nil, errors.Join(fmt.Errorf("write a backup in %s: %w", dir, err), file.Close())
+	b := &Backup{view: view}
+	if b.store, err = mvcc.ReadSummary(view); err != nil {
+		return nil, err
 	}
-	return &File{file: file, size: size}, nil
+	if b.auth, err = auth.Export(view); err != nil {
+		return nil, err
+	}
+	b.shape, err = b.writeBuckets(ctx, newBoltWriter(nil))
+	return b, err
 }
 
-// Send passes the backup on as the Snapshot RPC does: the database in pieces,
-// and then its hash. It sets no header, and may be called again.
-func (f *File) Send(send func(*etcdserverpb.SnapshotResponse) error) error {
+// Write reads the view again, and writes the database. It returns the hash that must follow.
+func (b *Backup) Write(ctx context.Context, out io.Writer) (hash []byte, err error) {
 	sum := sha256.New()
-	for sent := int64(0); sent < f.size; {
-		// gRPC may still hold the previous blob, so none is used twice.
-		blob := make([]byte, min(blobSize, f.size-sent))
-		if _, err := io.ReadFull(io.NewSectionReader(f.file, sent, f.size-sent), blob); err != nil {
-			return fmt.Errorf("read a backup back: %w", err)
-		}
-		sent += int64(len(blob))
-		_, _ = sum.Write(blob)
-		if err := send(&etcdserverpb.SnapshotResponse{RemainingBytes: uint64(f.size - sent), Blob: blob, Version: writtenLayout.String()}); err != nil {
-			return err
-		}
+	out = io.MultiWriter(out, sum)
+	if _, err := out.Write(b.shape.head()); err != nil {
+		return nil, err
 	}
-	return send(&etcdserverpb.SnapshotResponse{Blob: sum.Sum(nil), Version: writtenLayout.String()})
+	written, err := b.writeBuckets(ctx, newBoltWriter(out))
+	if err == nil && written != b.shape {
+		err = fmt.Errorf("the backend's view changed while it was read: it gave %+v, and then %+v", b.shape, written)
+	}
+	return sum.Sum(nil), err
 }
 
-// Close frees the file.
-func (f *File) Close() error { return f.file.Close() }
-
-func build(ctx context.Context, view backend.Reader, path string) (size int64, err error) {
-	db, err := bbolt.Open(path, 0o600, &bbolt.Options{NoSync: true, NoGrowSync: true, NoStatistics: true, InitialMmapSize: 1 << 28})
-	if err != nil {
-		return 0, err
-	}
-	w := &boltWriter{db: db}
-	defer func() { err = errors.Join(err, w.close()) }()
-	if err := w.begin(); err != nil {
-		return 0, err
-	}
-	for _, name := range allBuckets {
-		if _, err := w.tx.CreateBucket([]byte(name)); err != nil {
-			return 0, err
+func (b *Backup) writeBuckets(ctx context.Context, w *boltWriter) (boltShape, error) {
+	roots := make([]uint64, len(allBuckets))
+	for i, name := range allBuckets {
+		t := w.newTree(0)
+		err := b.fill(ctx, name, t)
+		if err == nil {
+			roots[i], err = t.finish()
+		}
+		if err != nil {
+			return boltShape{}, err
 		}
 	}
-	if err := saveMeta(w, view); err != nil {
-		return 0, err
+	top := w.newTree(bucketElement)
+	for i, name := range allBuckets {
+		header := native.AppendUint64(native.AppendUint64(nil, roots[i]), 0)
+		if err := top.put([]byte(name), header); err != nil {
+			return boltShape{}, err
+		}
 	}
-	if err := saveAuth(w, view); err != nil {
-		return 0, err
-	}
-	err = lease.Export(view, func(l lease.Record) error {
-		key, value := encodeLease(l.ID, l.TTL)
-		return w.put(leaseBucket, key, value)
-	})
+	root, err := top.finish()
 	if err != nil {
-		return 0, err
+		return boltShape{}, err
 	}
-	err = mvcc.Export(ctx, view, func(c mvcc.Change) error {
-		return w.putMessage(keyBucket, revision{main: c.Revision, sub: c.Sub, deleted: c.Deleted}.encode(), c.KV)
-	})
-	if err != nil {
-		return 0, err
-	}
-	if err := w.commit(); err != nil {
-		return 0, err
-	}
-	return w.tx.Size(), ctx.Err()
+	return boltShape{pages: w.pages, root: root}, ctx.Err()
 }
 
-func saveMeta(w *boltWriter, view backend.Reader) error {
-	store, err := mvcc.ReadSummary(view)
-	if err != nil {
-		return err
+// fill puts the rows of a bucket, if it has any.
+func (b *Backup) fill(ctx context.Context, bucket string, t *tree) error {
+	switch bucket {
+	case metaBucket:
+		return b.fillMeta(t)
+	case authBucket:
+		return b.fillAuth(t)
+	case userBucket:
+		return putNamed(t, "user", b.auth.Users)
+	case roleBucket:
+		return putNamed(t, "role", b.auth.Roles)
+	case leaseBucket:
+		return lease.Export(b.view, func(l lease.Record) error { return t.put(encodeLease(l.ID, l.TTL)) })
+	case keyBucket:
+		values := mvcc.WithValues
+		if t.out == nil {
+			values = mvcc.WithValueSizes
+		}
+		var key []byte
+		return mvcc.Scan(ctx, b.view, values, func(c mvcc.Change) error {
+			key = revision{main: c.Revision, sub: c.Sub, deleted: c.Deleted}.append(key[:0])
+			return t.putMessage(key, c.KV)
+		})
 	}
-	if store.CompactRevision > 0 {
-		for _, key := range []string{scheduledCompactionKey, finishedCompactionKey} {
-			if err := w.put(metaBucket, []byte(key), revision{main: store.CompactRevision}.encode()); err != nil {
+	return nil
+}
+
+func (b *Backup) fillMeta(t *tree) error {
+	if b.store.CompactRevision > 0 {
+		for _, key := range []string{finishedCompactionKey, scheduledCompactionKey} {
+			if err := t.put([]byte(key), revision{main: b.store.CompactRevision}.encode()); err != nil {
 				return err
 			}
 		}
 	}
-	return w.put(metaBucket, []byte(storageVersionKey), []byte(writtenLayout.String()))
+	return t.put([]byte(storageVersionKey), []byte(writtenLayout.String()))
 }
 
-func saveAuth(w *boltWriter, view backend.Reader) error {
-	state, err := auth.Export(view)
-	if err != nil {
-		return err
-	}
-	for _, user := range state.Users {
-		if err := w.putMessage(userBucket, user.Name, user); err != nil {
-			return fmt.Errorf("user %.100q: %w", user.Name, err)
-		}
-	}
-	for _, role := range state.Roles {
-		if err := w.putMessage(roleBucket, role.Name, role); err != nil {
-			return fmt.Errorf("role %.100q: %w", role.Name, err)
-		}
-	}
+func (b *Backup) fillAuth(t *tree) error {
 	enabled := []byte{0}
-	if state.Enabled {
+	if b.auth.Enabled {
 		enabled[0] = 1
 	}
-	if err := w.put(authBucket, []byte(authEnabledKey), enabled); err != nil {
+	if err := t.put([]byte(authEnabledKey), enabled); err != nil {
 		return err
 	}
-	return w.put(authBucket, []byte(authRevisionKey), binary.BigEndian.AppendUint64(nil, state.Revision))
+	return t.put([]byte(authRevisionKey), binary.BigEndian.AppendUint64(nil, b.auth.Revision))
+}
+
+// putNamed explains a name that is too long, which earlier releases accepted.
+func putNamed[M named](t *tree, kind string, all []M) error {
+	for _, m := range all {
+		if name := m.GetName(); len(name) > MaxNameBytes {
+			return fmt.Errorf("the name of %s %.100q has %d bytes, and a backup holds at most %d: delete it with `etcdctl %[1]s delete`",
+				kind, name, len(name), MaxNameBytes)
+		}
+		if err := t.putMessage(m.GetName(), m); err != nil {
+			return err
+		}
+	}
+	return nil
 }

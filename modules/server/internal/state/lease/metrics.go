@@ -8,7 +8,14 @@ import (
 
 // counts are this process's totals.
 type counts struct {
-	granted, revoked, expired, renewed atomic.Uint64
+	granted, revoked, expired atomic.Uint64
+	ttls                      prometheus.Histogram
+}
+
+func newTTLHistogram() prometheus.Histogram {
+	return prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name: "etcd_debugging_lease_ttl_total", Help: "The times to live of granted leases, in seconds.", Buckets: prometheus.ExponentialBuckets(1, 2, 24),
+	})
 }
 
 // Collectors returns the table's metrics, for the caller to register.
@@ -18,9 +25,9 @@ func (t *Table) Collectors() []prometheus.Collector {
 			func() float64 { return float64(count.Load()) })
 	}
 	return []prometheus.Collector{
+		t.counts.ttls,
 		counter("etcd_debugging_lease_granted_total", "Leases granted.", &t.counts.granted),
 		counter("etcd_debugging_lease_revoked_total", "Leases revoked or expired.", &t.counts.revoked),
-		counter("etcd_debugging_lease_renewed_total", "Renewals seen while leading.", &t.counts.renewed),
 		counter("etcd_debugging_server_lease_expired_total", "Leases expired.", &t.counts.expired),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "rung_leases", Help: "Leases that exist."},
 			func() float64 { return float64(t.Len()) }),

@@ -9,10 +9,10 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
-// MaxTTL is the longest lease in seconds. It still fits a time.Duration.
+// MaxTTL is the longest lease in seconds. It still fits a timer.
 const MaxTTL = 9_000_000_000
 
 // Record is a lease as a backup holds it, with its TTL in seconds and no
@@ -62,7 +62,7 @@ func putRow(b backend.Batch, row *recordpb.Lease) error {
 	if err != nil {
 		return fmt.Errorf("encode lease %x: %w", row.Id, err)
 	}
-	return b.Put(layout.Leases, rowKey(row.Id), value)
+	return b.Put(tables.Leases, rowKey(row.Id), value)
 }
 
 func decodeRow(value []byte) (*recordpb.Lease, error) {
@@ -74,7 +74,7 @@ func decodeRow(value []byte) (*recordpb.Lease, error) {
 }
 
 func scanRows(r backend.Reader, visit func(*recordpb.Lease) error) (err error) {
-	rows := r.Cursor(layout.Leases, nil, nil)
+	rows := r.Cursor(tables.Leases, nil, nil)
 	defer func() { err = errors.Join(err, rows.Close()) }()
 	for rows.Next() {
 		row, err := decodeRow(rows.Value())

@@ -4,56 +4,65 @@ import (
 	"fmt"
 	"slices"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
-	"github.com/rungkv/rung/modules/server/internal/cluster/proposer"
 	"github.com/rungkv/rung/modules/server/internal/format/command"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
-	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
-// maxBatchBytes of commands end a batch, which bounds the memory of a catch-up.
-const maxBatchBytes = 4 << 20
-
-// errOutcomeUnknown answers a command that took effect inside a snapshot. A
-// command that this member applied itself has been answered before its
-// duplicate comes.
-var errOutcomeUnknown = rpctypes.ErrGRPCTimeoutDueToConnectionLost
-
 // Apply implements consensus.StateMachine.
-func (m *Machine) Apply(entries []consensus.Entry) error {
-	for len(entries) > 0 {
-		count := 0
-		for size := 0; count < len(entries) && size < maxBatchBytes; count++ {
-			size += len(entries[count].Command)
-		}
-		if err := m.applyBatch(entries[:count]); err != nil {
-			return err
-		}
-		entries = entries[count:]
+func (m *Machine) Apply(entries []consensus.Entry) (err error) {
+	for len(entries) > 0 && err == nil {
+		entries, err = m.applySome(entries)
 	}
-	return nil
+	return err
 }
 
-func (m *Machine) applyBatch(entries []consensus.Entry) error {
+// Interrupt makes a call of Apply that needs several batches fail after its
+// present one, so that a member can stop without working off its backlog.
+func (m *Machine) Interrupt() { m.interrupted.Store(true) }
+
+// applySome applies at least one entry and returns the rest. It keeps the write
+// lock until it is between two entries.
+func (m *Machine) applySome(entries []consensus.Entry) (rest []consensus.Entry, err error) {
 	m.writing.Lock()
 	defer m.writing.Unlock()
+	for midway := true; midway; {
+		if entries, midway, err = m.applyBatch(entries); err != nil {
+			return nil, err
+		}
+		if len(entries) > 0 && m.interrupted.Load() {
+			m.halted = errClosed
+			return nil, errClosed
+		}
+	}
+	return entries, nil
+}
+
+// applyBatch fills and commits one batch, and returns the entries that it has not
+// finished. If it stopped midway through the first of those, the position stays
+// before that entry. Applying it again, now or after a crash, skips the commands
+// that the sessions have recorded.
+func (m *Machine) applyBatch(entries []consensus.Entry) (rest []consensus.Entry, midway bool, err error) {
 	at := m.cursor.get()
 	m.outcomes = m.outcomes[:0]
 	defer func() { clear(m.outcomes) }()
 
-	err := m.write(func(batch backend.Batch, keys *mvcc.Writer) error {
-		for _, e := range entries {
+	err = m.write(func(batch backend.Batch, keys *mvcc.Writer) (err error) {
+		for ; len(entries) > 0 && !m.meter.full(); entries = entries[1:] {
+			e := entries[0]
 			if e.Index <= at.Index {
 				continue
 			}
-			if err := m.applyEntry(step{batch: batch, keys: keys, index: e.Index, term: e.Term}, e.Command); err != nil {
+			if midway, err = m.applyEntry(step{batch: batch, keys: keys, index: e.Index, term: e.Term}, e.Command); err != nil {
 				return fmt.Errorf("cannot apply entry %d: %w", e.Index, err)
+			}
+			if midway {
+				break
 			}
 			at.Index, at.Term = e.Index, e.Term
 			if e.Configuration != nil {
@@ -66,20 +75,26 @@ func (m *Machine) applyBatch(entries []consensus.Entry) error {
 		return writeProgress(batch, at, m.sessions)
 	})
 	if err != nil {
-		return err
+		return nil, false, err
 	}
 	m.moveTo(at)
 	if len(m.outcomes) > 0 {
 		m.local.Resolve(m.outcomes)
 	}
-	return nil
+	return entries, midway, nil
 }
 
-func (m *Machine) applyEntry(s step, entry []byte) error {
+// applyEntry applies the commands of an entry, unless the batch fills up midway.
+//
+// It does not stop once a command has changed the members or the version. The
+// rest of the entry may come from a member that is now removed, and would then be
+// skipped; and a downgrade cuts the log through the entry that it has seen.
+func (m *Machine) applyEntry(s step, entry []byte) (midway bool, err error) {
 	proposals, err := command.Unpack(entry)
 	if err != nil {
-		return err
+		return false, err
 	}
+	cluster := m.cfg.Parts.Members.Current()
 	for _, p := range proposals {
 		if m.cfg.Parts.Members.IsRemoved(consensus.ID(p.Member)) {
 			continue
@@ -90,28 +105,40 @@ func (m *Machine) applyEntry(s step, entry []byte) error {
 		}
 		s.answered = consensus.ID(p.Member) == m.local.Member && p.Boot == m.local.Boot
 		for _, envelope := range p.Envelopes {
-			outcome := proposer.Outcome{Sequence: proposer.Sequence(envelope.Sequence), Err: errOutcomeUnknown}
+			if m.meter.full() && m.cfg.Parts.Members.Current() == cluster {
+				return true, nil
+			}
+			// A command that this member applied itself was answered before its
+			// duplicate came, so only one inside a snapshot gets this error.
+			outcome := command.Outcome{Sequence: command.Sequence(envelope.Sequence), Err: command.ErrOutcomeUnknown}
 			if claim(session, envelope.Sequence) {
 				outcome.Response, outcome.Err = m.applyCommand(s, envelope)
 				if _, refusal := status.FromError(outcome.Err); !refusal {
-					return outcome.Err
+					return false, outcome.Err
 				}
+				m.meter.hold(len(envelope.Command) + proto.Size(outcome.Response))
 			}
 			if s.answered {
 				m.outcomes = append(m.outcomes, outcome)
 			}
 		}
 	}
-	return nil
+	return false, nil
 }
 
 func (m *Machine) applyCommand(s step, envelope *recordpb.Envelope) (proto.Message, error) {
 	if err := command.Gate(envelope, m.cfg.Parts.Members.ClusterVersion()); err != nil {
 		return nil, err
 	}
-	c, err := command.Open(envelope, release.Version())
+	c, err := command.Open(envelope, m.cfg.Release.Version())
 	if err != nil {
 		return nil, err
 	}
-	return m.cfg.Parts.run(s, c)
+	if m.cfg.Observer == nil {
+		return m.cfg.Parts.run(s, c)
+	}
+	m.cfg.Observer.Applying()
+	result, err := m.cfg.Parts.run(s, c)
+	m.cfg.Observer.Applied(c, err)
+	return result, err
 }

@@ -11,11 +11,12 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
+	"github.com/rungkv/rung/modules/server/internal/base/timing"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/snapshot"
+	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/migration"
-	"github.com/rungkv/rung/modules/server/internal/transact"
 )
 
 // Received is a snapshot that is durable in a generation of its own.
@@ -28,8 +29,8 @@ type Received struct {
 }
 
 // Receive stores a snapshot stream in dir, beside any live state.
-func Receive(r io.Reader, dir *datadir.Dir, driver backend.Driver, logger *slog.Logger) (*Received, error) {
-	stream, err := snapshot.Open(r, release.Version())
+func Receive(r io.Reader, binary release.Binary, dir *datadir.Dir, driver backend.Driver, logger *slog.Logger) (*Received, error) {
+	stream, err := snapshot.Open(r, binary.Version())
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +52,7 @@ func (r *Received) fill(stream *snapshot.Reader) error {
 	if err := stream.CopyTo(r.Backend, migration.Schema()); err != nil {
 		return err
 	}
-	return transact.Read(r.Backend, func(view backend.View) (err error) {
+	return storage.Read(r.Backend, func(view backend.View) (err error) {
 		r.Position, err = ReadPosition(view)
 		return err
 	})
@@ -64,7 +65,8 @@ type staged struct {
 
 // Stage implements consensus.StateMachine.
 func (m *Machine) Stage(r io.Reader) (consensus.Staged, error) {
-	got, err := Receive(r, m.cfg.Dir, m.cfg.Driver, m.cfg.Logger)
+	defer m.metrics.stage.Since(timing.Now())
+	got, err := Receive(r, m.cfg.Release, m.cfg.Dir, m.cfg.Driver, m.cfg.Logger)
 	if err != nil {
 		return nil, err
 	}
@@ -77,6 +79,8 @@ func (s staged) Discard() { s.machine.dispose(share(s.Backend), s.Generation) }
 
 func (s staged) Install() error {
 	m := s.machine
+	m.metrics.installing.Inc()
+	defer m.metrics.installing.Dec()
 	m.writing.Lock()
 	defer m.writing.Unlock()
 	if m.halted != nil {
@@ -88,17 +92,20 @@ func (s staged) Install() error {
 	}
 	failpoint.Reach("snapshot-installed")
 
-	replaced := m.storage.Load()
+	replaced := m.backend.Load()
 	defer m.retiring.Go(func() { m.dispose(replaced, former) })
 	if err := m.load(share(s.Backend)); err != nil {
 		return m.halt(fmt.Errorf("cannot load a snapshot: %w", err))
+	}
+	if m.local.StateReplaced != nil {
+		m.local.StateReplaced()
 	}
 	m.cfg.Logger.Info("installed snapshot", "index", uint64(s.Position().Index), "storage-version", s.Version.String())
 	return nil
 }
 
 // dispose deletes a backend once its last reader has gone.
-func (m *Machine) dispose(s *storage, generation datadir.Generation) {
+func (m *Machine) dispose(s *sharedBackend, generation datadir.Generation) {
 	if err := errors.Join(s.retire(context.Background()), m.cfg.Dir.Remove(generation)); err != nil {
 		m.cfg.Logger.Warn("could not delete a replaced state; the next start will", "path", generation.Path(), "error", err)
 	}

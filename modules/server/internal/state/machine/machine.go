@@ -8,31 +8,31 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/base/pace"
+	"github.com/rungkv/rung/modules/server/internal/base/timing"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
-	"github.com/rungkv/rung/modules/server/internal/cluster/proposer"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
+	"github.com/rungkv/rung/modules/server/internal/disk/snapshot"
+	"github.com/rungkv/rung/modules/server/internal/format/command"
+	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/migration"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
-// closeGrace is how long Close waits for the last reader.
-const closeGrace = 10 * time.Second
-
 // Config is what a Machine needs.
 type Config struct {
-	Dir    *datadir.Dir
-	Driver backend.Driver
-	Parts  Parts
+	Release release.Binary
+	Dir     *datadir.Dir
+	Driver  backend.Driver
+	Parts   Parts
 
 	// OnFailure is told of the error after which nothing more is written.
 	OnFailure func(error)
-	// OnCommit is told how long each commit took.
-	OnCommit func(time.Duration)
+	// Observer may be nil.
+	Observer Observer
 	Logger   *slog.Logger
 }
 
@@ -41,45 +41,51 @@ type Local struct {
 	Member consensus.ID
 	Boot   uint64
 	// Resolve must not keep the slice.
-	Resolve func([]proposer.Outcome)
+	Resolve func([]command.Outcome)
+	// StateReplaced, if not nil, is called when a snapshot has been installed.
+	StateReplaced func()
 }
 
 // Machine is one member's copy of the replicated state.
 type Machine struct {
-	cfg      Config
-	cursor   cursor
-	storage  atomic.Pointer[storage]
-	shipping shipping
+	cfg       Config
+	metrics   machineMetrics
+	cursor    cursor
+	backend   atomic.Pointer[sharedBackend]
+	transfers snapshot.Transfers
 	// retiring counts the replaced backends that still have readers.
 	retiring sync.WaitGroup
 	// reconfigured is raised when Raft's configuration has changed.
 	reconfigured wake.Signal
+	interrupted  atomic.Bool
 
 	// writing orders every write, and guards the fields below.
 	writing  sync.Mutex
 	local    Local
 	sessions sessions
-	outcomes []proposer.Outcome
+	outcomes []command.Outcome
+	meter    meter
 	// halted is why nothing more may be written.
 	halted error
 }
 
 // Open loads the directory's live state into the parts.
 func Open(cfg Config) (*Machine, error) {
-	m := &Machine{cfg: cfg, reconfigured: wake.NewSignal()}
-	opened, err := cfg.Driver.Open(cfg.Dir.Live().Path(), backend.Options{Logger: cfg.Logger})
+	m := &Machine{cfg: cfg, metrics: newMachineMetrics(), reconfigured: wake.NewSignal()}
+	m.cfg.Driver = m.Pacer().Driver(cfg.Driver)
+	opened, err := m.cfg.Driver.Open(cfg.Dir.Live().Path(), backend.Options{Logger: cfg.Logger})
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the %s backend in %s: %w", cfg.Driver.Name(), cfg.Dir.Path(), err)
 	}
 	if err := m.load(share(opened)); err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot load %s: %w", cfg.Dir.Path(), err), m.Close())
+		return nil, errors.Join(fmt.Errorf("cannot load %s: %w", cfg.Dir.Path(), err), m.Close(context.Background()))
 	}
 	return m, nil
 }
 
-// load makes s the machine's storage, even if it then fails.
-func (m *Machine) load(s *storage) error {
-	m.storage.Store(s)
+// load makes s the machine's backend, even if it then fails.
+func (m *Machine) load(s *sharedBackend) error {
+	m.backend.Store(s)
 	view, err := s.View()
 	if err != nil {
 		return err
@@ -154,24 +160,26 @@ func (m *Machine) write(fill func(backend.Batch, *mvcc.Writer) error) error {
 	if m.halted != nil {
 		return m.halted
 	}
-	batch, err := m.storage.Load().Batch()
+	batch, err := m.backend.Load().Batch()
 	if err != nil {
 		return m.halt(err)
 	}
 	batch = migration.Schema().Guard(batch, m.cfg.Parts.Members.ClusterVersion)
-	keys := m.cfg.Parts.Keys.Writer(batch)
-	if err = fill(batch, keys); err == nil {
+	keys := m.cfg.Parts.Keys.Writer(&m.meter)
+	m.meter.begin(batch, keys)
+	defer m.meter.end()
+	if err = fill(&m.meter, keys); err == nil {
 		err = keys.Flush()
 	}
 	if err != nil {
 		batch.Discard()
 		return m.halt(err)
 	}
-	began := time.Now()
+	began := timing.Now()
 	if err := batch.Commit(); err != nil {
 		return m.halt(err)
 	}
-	m.cfg.OnCommit(time.Since(began))
+	m.metrics.commit.Since(began)
 	return m.halt(keys.Publish())
 }
 
@@ -185,14 +193,14 @@ func (m *Machine) halt(err error) error {
 }
 
 // use runs f on the live backend, which stays open meanwhile.
-func (m *Machine) use(f func(*storage) error) error {
+func (m *Machine) use(f func(*sharedBackend) error) error {
 	for {
-		s := m.storage.Load()
+		s := m.backend.Load()
 		if s.acquire() {
 			defer s.release()
 			return f(s)
 		}
-		if m.storage.Load() == s {
+		if m.backend.Load() == s {
 			return errClosed
 		}
 	}
@@ -200,7 +208,7 @@ func (m *Machine) use(f func(*storage) error) error {
 
 // View returns the committed rows.
 func (m *Machine) View() (view backend.View, err error) {
-	err = m.use(func(s *storage) error {
+	err = m.use(func(s *sharedBackend) error {
 		view, err = s.View()
 		return err
 	})
@@ -220,7 +228,7 @@ func (m *Machine) Sync() (consensus.Position, error) {
 	if halted != nil {
 		return at, halted
 	}
-	err := m.use(func(s *storage) error { return s.Sync() })
+	err := m.use(func(s *sharedBackend) error { return s.Sync() })
 	if err != nil {
 		m.writing.Lock()
 		defer m.writing.Unlock()
@@ -231,28 +239,30 @@ func (m *Machine) Sync() (consensus.Position, error) {
 
 // Size reports the backend's footprint.
 func (m *Machine) Size() (size backend.Size) {
-	_ = m.use(func(s *storage) error { size = s.Size(); return nil }) // zero once closed
+	_ = m.use(func(s *sharedBackend) error { size = s.Size(); return nil }) // zero once closed
 	return size
 }
 
 // Defragment returns unused space to the file system, beside traffic.
 func (m *Machine) Defragment(ctx context.Context) error {
-	if err := m.use(func(s *storage) error { return s.Defragment(ctx) }); err != nil {
+	defer m.metrics.defragment.Since(timing.Now())
+	m.metrics.defragmenting.Inc()
+	defer m.metrics.defragmenting.Dec()
+	if err := m.use(func(s *sharedBackend) error { return s.Defragment(ctx) }); err != nil {
 		return err
 	}
 	// The published view pins what was replaced, until the next write.
 	return m.Update(func(backend.Batch) error { return nil })
 }
 
-// Close makes the state durable and closes the backend.
-func (m *Machine) Close() error {
+// Close makes the state durable, and closes the backend if its last reader
+// leaves before ctx ends.
+func (m *Machine) Close(ctx context.Context) error {
 	m.writing.Lock()
 	m.halted = cmp.Or(m.halted, errClosed)
 	m.writing.Unlock()
 	m.cfg.Parts.Keys.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
-	defer cancel()
-	err := m.storage.Load().retire(ctx)
+	err := m.backend.Load().retire(ctx)
 	m.retiring.Wait()
 	return err
 }

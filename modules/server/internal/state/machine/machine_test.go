@@ -2,11 +2,11 @@ package machine
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"log/slog"
 	"strings"
 	"testing"
-	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -15,7 +15,6 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
-	"github.com/rungkv/rung/modules/server/internal/cluster/proposer"
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
@@ -26,13 +25,13 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 )
 
-// rig is one of the two founders of a cluster that has no version yet.
-type rig struct {
+// fixture is one of the two founders of a cluster that has no version yet.
+type fixture struct {
 	*Machine
 	t        *testing.T
 	parts    Parts
 	other    consensus.ID
-	outcomes []proposer.Outcome
+	outcomes []command.Outcome
 	failure  error
 }
 
@@ -43,7 +42,7 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func newRig(t *testing.T) *rig {
+func newFixture(t *testing.T) *fixture {
 	t.Helper()
 	check := func(err error) {
 		t.Helper()
@@ -51,7 +50,7 @@ func newRig(t *testing.T) *rig {
 			t.Fatal(err)
 		}
 	}
-	window := release.Catalogue().Range()
+	window := release.Stamped().Range()
 	dir := must(datadir.Open(t.TempDir(), datadir.Wants{Range: window}))
 	generation, driver := must(dir.NewGeneration()), backendtest.Driver{}
 	state := must(driver.Open(generation.Path(), backend.Options{}))
@@ -62,13 +61,13 @@ func newRig(t *testing.T) *rig {
 	check(errors.Join(Found(batch, voters), batch.Commit(), state.Close()))
 	check(dir.Create(datadir.Stamp{Storage: window.Oldest, Backend: driver.Name(), Consensus: "none", ClusterID: 1, MemberID: voters[0]}, generation))
 
-	r := &rig{t: t, parts: NewParts(dir), other: voters[1]}
+	r := &fixture{t: t, parts: NewParts(release.Stamped(), dir), other: voters[1]}
 	r.Machine = must(Open(Config{
-		Dir: dir, Driver: driver, Parts: r.parts, Logger: slog.New(slog.DiscardHandler),
-		OnFailure: func(err error) { r.failure = err }, OnCommit: func(time.Duration) {},
+		Release: release.Stamped(), Dir: dir, Driver: driver, Parts: r.parts, Logger: slog.New(slog.DiscardHandler),
+		OnFailure: func(err error) { r.failure = err },
 	}))
-	r.Answer(Local{Member: voters[0], Boot: 1, Resolve: func(o []proposer.Outcome) { r.outcomes = append(r.outcomes, o...) }})
-	t.Cleanup(func() { check(errors.Join(r.Close(), dir.Close())) })
+	r.Answer(Local{Member: voters[0], Boot: 1, Resolve: func(o []command.Outcome) { r.outcomes = append(r.outcomes, o...) }})
+	t.Cleanup(func() { check(errors.Join(r.Close(context.Background()), dir.Close())) })
 	return r
 }
 
@@ -76,14 +75,14 @@ func put(key string) *recordpb.Command {
 	return &recordpb.Command{Op: &recordpb.Command_Put{Put: &pb.PutRequest{Key: []byte(key)}}}
 }
 
-func (r *rig) entry(member consensus.ID, sequence uint64, e *recordpb.Envelope) []consensus.Entry {
+func (r *fixture) entry(member consensus.ID, sequence uint64, e *recordpb.Envelope) []consensus.Entry {
 	e.Sequence = sequence
 	packed := must(command.Pack(&recordpb.Proposal{Member: uint64(member), Boot: 1, Floor: 1, Envelopes: []*recordpb.Envelope{e}}))
 	return []consensus.Entry{{Index: r.Position().Index + 1, Term: 1, Command: packed}}
 }
 
 // apply runs one of this member's commands, and returns its client's error.
-func (r *rig) apply(sequence uint64, c *recordpb.Command) error {
+func (r *fixture) apply(sequence uint64, c *recordpb.Command) error {
 	r.t.Helper()
 	if err := r.Apply(r.entry(r.local.Member, sequence, must(command.Seal(c)))); err != nil {
 		r.t.Fatal(err)
@@ -91,7 +90,7 @@ func (r *rig) apply(sequence uint64, c *recordpb.Command) error {
 	return r.outcomes[len(r.outcomes)-1].Err
 }
 
-func (r *rig) expectRevision(want int64) {
+func (r *fixture) expectRevision(want int64) {
 	r.t.Helper()
 	if got := r.parts.Keys.Revision(); got != want {
 		r.t.Fatalf("revision %d, want %d", got, want)
@@ -99,7 +98,7 @@ func (r *rig) expectRevision(want int64) {
 }
 
 func TestACommandTakesEffectOnce(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	replayed := r.entry(r.other, 1, must(command.Seal(put("theirs"))))
 	if err := errors.Join(r.Apply(replayed), r.Apply(replayed), r.apply(1, put("ours"))); err != nil {
 		t.Fatal(err)
@@ -112,28 +111,28 @@ func TestACommandTakesEffectOnce(t *testing.T) {
 }
 
 func TestACommandSeenOnlyInASnapshotIsNotRepeated(t *testing.T) {
-	ahead, behind := newRig(t), newRig(t)
+	ahead, behind := newFixture(t), newFixture(t)
 	if err := ahead.apply(1, put("k")); err != nil {
 		t.Fatal(err)
 	}
 	var stream bytes.Buffer
 	captured := must(ahead.Snapshot())
 	must(captured.WriteTo(&stream))
-	if index, held := ahead.Shipping(); !held || index != 2 {
+	if index, held := ahead.SnapshotInTransit(); !held || index != 2 {
 		t.Fatalf("the log is held at %d, %t", index, held)
 	}
 	reader := must(behind.View()) // a slow reader must not hold up the install
 	if err := errors.Join(captured.Close(), must(behind.Stage(&stream)).Install(), reader.Close()); err != nil {
 		t.Fatal(err)
 	}
-	if err := behind.apply(1, put("k")); !errors.Is(err, errOutcomeUnknown) {
+	if err := behind.apply(1, put("k")); !errors.Is(err, command.ErrOutcomeUnknown) {
 		t.Fatalf("got %v", err)
 	}
 	behind.expectRevision(2)
 }
 
 func TestAMemberKilledBeforeItResetsItsLogCanStart(t *testing.T) {
-	ahead, behind := newRig(t), newRig(t)
+	ahead, behind := newFixture(t), newFixture(t)
 	dir := behind.cfg.Dir
 	log := must(raftlog.Open(dir.LogPath(), raftlog.Options{}))
 	if err := errors.Join(consensus.Align(log, behind.Position()), ahead.apply(1, put("k"))); err != nil {
@@ -153,7 +152,7 @@ func TestAMemberKilledBeforeItResetsItsLogCanStart(t *testing.T) {
 }
 
 func TestACommandAboveTheClusterVersionIsRefusedUnread(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	if err := r.Apply(r.entry(r.local.Member, 1, &recordpb.Envelope{Needs: "9.9.0", Command: []byte{0xff}})); err != nil {
 		t.Fatal(err)
 	}
@@ -170,7 +169,7 @@ func TestAnUnreadableCommandHaltsTheMachine(t *testing.T) {
 		t.Fatalf("a checkpoint needs %q", checkpoint.Needs)
 	}
 	for name, encoded := range map[string][]byte{"garbage": {0xff}, "unknown": {0xfa, 0x07, 0}, "mislabelled": checkpoint.Command} {
-		r := newRig(t)
+		r := newFixture(t)
 		if err := r.Apply(r.entry(r.other, 1, &recordpb.Envelope{Command: encoded})); err == nil || r.failure == nil {
 			t.Fatalf("%s: the command was skipped", name)
 		}
@@ -181,7 +180,7 @@ func TestAnUnreadableCommandHaltsTheMachine(t *testing.T) {
 }
 
 func TestARemovedMembersCommandsAreIgnored(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	remove := &recordpb.Command{Op: &recordpb.Command_Cluster{Cluster: membership.Remove(r.other)}}
 	if err := errors.Join(r.apply(1, remove), r.Apply(r.entry(r.other, 1, must(command.Seal(put("k")))))); err != nil {
 		t.Fatal(err)
@@ -190,7 +189,7 @@ func TestARemovedMembersCommandsAreIgnored(t *testing.T) {
 }
 
 func TestAlarmsRefuseCommands(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	remove := &recordpb.Command{Op: &recordpb.Command_DeleteRange{DeleteRange: &pb.DeleteRangeRequest{Key: []byte("k")}}}
 	disarm := func(kind pb.AlarmType) *recordpb.Command {
 		c := alarm.Raise(7, kind)

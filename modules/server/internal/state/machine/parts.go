@@ -17,6 +17,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/lease"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
@@ -28,24 +29,32 @@ type Parts struct {
 	Auth    *auth.Store
 	Leases  *lease.Table
 	Keys    *mvcc.Store
+	Move    *move.Store
 }
 
 // NewParts returns empty parts, whose first cluster version is stamped on
 // storage.
-func NewParts(storage membership.Storage) Parts {
+func NewParts(binary release.Binary, storage membership.Storage) Parts {
 	return Parts{
-		Members: membership.New(release.Catalogue(), storage),
+		Members: membership.New(binary.Catalogue(), storage),
 		Alarms:  new(alarm.Store),
 		Auth:    auth.NewStore(),
 		Leases:  lease.NewTable(),
 		Keys:    mvcc.New(),
+		Move:    move.NewStore(),
 	}
+}
+
+// LogicalBytes returns the size that counts towards the quota: the history of the
+// keys before compression, the leases, and the users, roles and tokens.
+func (p Parts) LogicalBytes() int64 {
+	return p.Keys.LogicalBytes() + p.Leases.LogicalBytes() + p.Auth.LogicalBytes()
 }
 
 // load is the one way in which stored state reaches memory. The keys come last,
 // so that no reader sees them before the permissions that guard them.
 func (p Parts) load(from backend.Backend, view backend.Reader) error {
-	for _, load := range []func(backend.Reader) error{p.Members.Load, p.Alarms.Load, p.Auth.Load, p.Leases.Load} {
+	for _, load := range []func(backend.Reader) error{p.Members.Load, p.Alarms.Load, p.Auth.Load, p.Leases.Load, p.Move.Load} {
 		if err := load(view); err != nil {
 			return err
 		}
@@ -65,7 +74,16 @@ type step struct {
 
 // run hands a command to its owner.
 func (p Parts) run(s step, c *recordpb.Command) (proto.Message, error) {
+	if op := c.GetMove(); op != nil {
+		return p.Move.Apply(move.Data{
+			Batch: s.batch, Keys: s.keys, Leases: p.Leases, Auth: p.Auth, Members: p.Members.Current(),
+			Compress: p.Members.Enabled(release.CompressedValues),
+		}, op)
+	}
 	if err := p.Auth.Authorize(c, s.keys.LeaseKeys); err != nil {
+		return nil, err
+	}
+	if err := p.Move.Admit(c, s.keys.Revision()); err != nil {
 		return nil, err
 	}
 	if p.Alarms.Raised(pb.AlarmType_CORRUPT) && command.TouchesKeys(c) {
@@ -76,9 +94,10 @@ func (p Parts) run(s step, c *recordpb.Command) (proto.Message, error) {
 	}
 
 	options := mvcc.Options{
-		Compress:    p.Members.Enabled(release.CompressedValues),
-		Unanswered:  !s.answered,
-		LeaseExists: p.Leases.Exists,
+		Compress:     p.Members.Enabled(release.CompressedValues),
+		MaxReadBytes: maxTxnReadBytes,
+		Unanswered:   !s.answered,
+		LeaseExists:  p.Leases.Exists,
 	}
 	switch op := c.Op.(type) {
 	case *recordpb.Command_Put:
@@ -90,15 +109,35 @@ func (p Parts) run(s step, c *recordpb.Command) (proto.Message, error) {
 	case *recordpb.Command_Compact:
 		return s.keys.Compact(op.Compact)
 	case *recordpb.Command_Alarm:
-		return p.Alarms.Apply(s.batch, op.Alarm)
+		return s.withRevision(p.Alarms.Apply(s.batch, op.Alarm))
 	case *recordpb.Command_Lease:
-		return p.Leases.Apply(s.batch, op.Lease, s.term, s.keys.DeleteLeaseKeys)
+		return s.withRevision(p.Leases.Apply(s.batch, op.Lease, s.term, s.keys.DeleteLeaseKeys))
 	case *recordpb.Command_Auth:
-		return nil, p.Auth.Apply(s.batch, op.Auth, c.Caller)
+		return s.withRevision(nil, p.Auth.Apply(s.batch, op.Auth, c.Caller))
 	case *recordpb.Command_Cluster:
 		return p.changeCluster(s, op.Cluster)
 	}
 	return nil, errors.New("no part owns the command")
+}
+
+// withRevision adds the revision to the result of a part that does not know it. By
+// the time that the client is answered, later commands may have applied.
+func (s step) withRevision(result proto.Message, err error) (proto.Message, error) {
+	if err != nil {
+		return nil, err
+	}
+	header := &pb.ResponseHeader{Revision: s.keys.Revision()}
+	switch response := result.(type) {
+	case *pb.LeaseGrantResponse:
+		response.Header = header
+	case *pb.LeaseRevokeResponse:
+		response.Header = header
+	case *pb.AlarmResponse:
+		response.Header = header
+	default:
+		return header, nil
+	}
+	return result, nil
 }
 
 func (p Parts) changeCluster(s step, c *recordpb.ClusterCommand) (proto.Message, error) {
@@ -108,6 +147,9 @@ func (p Parts) changeCluster(s step, c *recordpb.ClusterCommand) (proto.Message,
 		if err := p.Leases.DropCheckpoints(s.batch); err != nil {
 			return nil, fmt.Errorf("dropping lease checkpoints: %w", err)
 		}
+	}
+	if err == nil && !p.Members.Enabled(release.Moves) {
+		err = p.Move.Forget(s.batch)
 	}
 	return response, err
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 const progressKey = "progress"
@@ -27,7 +27,7 @@ func ReadPosition(r backend.Reader) (consensus.Position, error) {
 }
 
 func readProgress(r backend.Reader) (consensus.Position, sessions, error) {
-	row, found, err := r.Get(layout.Progress, []byte(progressKey))
+	row, found, err := r.Get(tables.Progress, []byte(progressKey))
 	if err != nil {
 		return consensus.Position{}, nil, err
 	}
@@ -58,7 +58,7 @@ func writeProgress(b backend.Batch, at consensus.Position, s sessions) error {
 	if err != nil {
 		return err
 	}
-	return b.Put(layout.Progress, []byte(progressKey), row)
+	return b.Put(tables.Progress, []byte(progressKey), row)
 }
 
 func convert[To, From ~uint64](ids []From) (converted []To) {

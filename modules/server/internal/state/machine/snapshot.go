@@ -17,7 +17,9 @@ import (
 type capture struct {
 	view    backend.View
 	at      consensus.Position
-	shipped func()
+	release release.Binary
+	// sent ends the transfer.
+	sent func()
 }
 
 // Snapshot implements consensus.StateMachine.
@@ -30,12 +32,12 @@ func (m *Machine) Snapshot() (consensus.Snapshot, error) {
 	if err != nil {
 		return nil, errors.Join(err, view.Close())
 	}
-	return &capture{view: m.Pacer().View(view), at: at, shipped: m.shipping.begin(at.Index)}, nil
+	return &capture{view: m.Pacer().View(view), at: at, release: m.cfg.Release, sent: m.transfers.Begin(at.Index)}, nil
 }
 
-// Shipping returns the lowest index of a snapshot that is being sent, or has
-// just been.
-func (m *Machine) Shipping() (consensus.Index, bool) { return m.shipping.lowest() }
+// SnapshotInTransit returns the lowest index of a snapshot that is being sent, or
+// has just been.
+func (m *Machine) SnapshotInTransit() (consensus.Index, bool) { return m.transfers.Lowest() }
 
 func (c *capture) Position() consensus.Position { return c.at }
 
@@ -44,10 +46,10 @@ func (c *capture) WriteTo(w io.Writer) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return snapshot.Write(w, c.view, migration.Schema(), cmp.Or(cluster.Version.Cluster, release.Catalogue().Range().Oldest))
+	return snapshot.Write(w, c.view, migration.Schema(), cmp.Or(cluster.Version.Cluster, c.release.Range().Oldest))
 }
 
 func (c *capture) Close() error {
-	c.shipped()
+	c.sent()
 	return c.view.Close()
 }

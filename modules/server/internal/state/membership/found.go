@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
+	"net" //nolint:depguard // only SplitHostPort, which parses text
 	"net/url"
 	"slices"
 	"strings"
@@ -57,7 +57,7 @@ func Founding(token string, founders []Founder) (*State, error) {
 		ids = append(ids, m.ID.String())
 	}
 	s.ClusterID = digest("cluster", token, ids)
-	s.Version = version.Found(s.Voters()...)
+	s.Version = version.Bootstrap(s.Voters()...)
 	return s, nil
 }
 
@@ -93,17 +93,14 @@ func NormalizeURLs(texts []string) ([]string, error) {
 }
 
 // ResetVersion sets the cluster version of a stopped member, and forgets every
-// announcement, promise, hold and downgrade. Members that stopped at different
-// entries agree afterwards, however often each was reset.
-func ResetVersion(b backend.Batch, target version.Version) error {
+// announcement, promise, hold and downgrade. The round is that of the migration's
+// mark, so members that may exchange Raft traffic agree on the result, wherever
+// each stopped and however often it was reset.
+func ResetVersion(b backend.Batch, target version.Version, round uint64) error {
 	s, err := Read(b)
 	if err != nil {
 		return err
 	}
-	announced := slices.ContainsFunc(s.Version.Members, func(m version.Member) bool { return !m.Range.IsZero() })
-	if announced || s.Generation == 0 {
-		s.Generation++
-	}
-	s.Version = s.Version.Reset(target)
+	s.Generation, s.Version = round, s.Version.Reset(target)
 	return write(b, s)
 }

@@ -160,7 +160,7 @@ func TestMembersThatStoppedApartAgreeAfterAReset(t *testing.T) {
 	reset := func(c *membershiptest.Cluster, targets ...string) {
 		b, err := c.Backend.Batch()
 		for _, target := range targets {
-			err = errors.Join(err, membership.ResetVersion(b, v(target)))
+			err = errors.Join(err, membership.ResetVersion(b, v(target), 1))
 		}
 		if err := errors.Join(err, c.Load(b), b.Commit()); err != nil {
 			t.Fatal(err)

@@ -9,15 +9,15 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
-// rowKey is the only row of [layout.Cluster]. It holds a [recordpb.Cluster].
+// rowKey is the only row of [tables.Cluster]. It holds a [recordpb.Cluster].
 var rowKey = []byte("cluster")
 
 // Read returns the stored state, which is empty in an empty backend.
 func Read(r backend.Reader) (*State, error) {
-	value, _, err := r.Get(layout.Cluster, rowKey)
+	value, _, err := r.Get(tables.Cluster, rowKey)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +83,7 @@ func write(b backend.Batch, s *State) error {
 	if err != nil {
 		return err
 	}
-	return b.Put(layout.Cluster, rowKey, value)
+	return b.Put(tables.Cluster, rowKey, value)
 }
 
 func encodeRange(r version.Range) *recordpb.VersionRange {

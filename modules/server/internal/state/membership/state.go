@@ -30,7 +30,7 @@ type State struct {
 	// Removed is sorted by ID, and keeps only that and the peer URLs.
 	Removed []Member
 	Version version.State
-	// Generation counts offline migrations.
+	// Generation is the round of the last offline migration.
 	Generation uint64
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
 // Storage is the data directory's storage version.
@@ -109,7 +110,7 @@ func (s *Store) serves(v version.Version) error {
 		return nil
 	}
 	return fmt.Errorf("the cluster version is %s, but this binary serves %s: start this member with a binary that serves %s",
-		v, s.catalogue.Range(), v.Series())
+		v, s.catalogue.Range(), release.Name(v))
 }
 
 func (s *Store) publish(state *State) {

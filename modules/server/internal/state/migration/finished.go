@@ -6,7 +6,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 // finishedKey is the row that counts the migrations of one backend. They are
@@ -15,7 +15,7 @@ const finishedKey = "finished"
 
 // readFinished returns the number of migrations that a state has been through.
 func readFinished(r backend.Reader) (uint64, error) {
-	row, found, err := r.Get(layout.Migration, []byte(finishedKey))
+	row, found, err := r.Get(tables.Migration, []byte(finishedKey))
 	if err != nil || !found {
 		return 0, err
 	}
@@ -31,7 +31,7 @@ func Finish(b backend.Batch) (finished uint64, err error) {
 		return 0, err
 	}
 	finished++
-	return finished, b.Put(layout.Migration, []byte(finishedKey), binary.BigEndian.AppendUint64(nil, finished))
+	return finished, b.Put(tables.Migration, []byte(finishedKey), binary.BigEndian.AppendUint64(nil, finished))
 }
 
 // CheckFinished refuses a state that lacks a migration which its directory

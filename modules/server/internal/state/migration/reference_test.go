@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	referencePath = "../../../../docs/reference.md"
-	regenerate    = "go test ./modules/server/internal/migration -update"
+	referencePath = "../../../../../docs/reference.md"
+	regenerate    = "go test ./modules/server/internal/state/migration -update"
 )
 
 var featureMeanings = map[version.Feature]string{
@@ -34,6 +34,7 @@ var featureMeanings = map[version.Feature]string{
 	release.AuthStatus:            "The `AuthStatus` RPC",
 	release.CompactionHashes:      "Each compaction records a hash for the corruption check",
 	release.CompressedValues:      "Values are stored compressed where that pays",
+	release.Moves:                 "Following another cluster with `--follow`, and the steps of `rungctl move`",
 	release.RangeStream:           "The `RangeStream` RPC",
 }
 
@@ -156,7 +157,7 @@ func (p *page) log() {
 	var seen []protoreflect.FullName
 	var list func(m protoreflect.MessageDescriptor)
 	list = func(m protoreflect.MessageDescriptor) {
-		if m == nil || m.ParentFile().Package() != recordpb.File_recordpb_log_proto.Package() || slices.Contains(seen, m.FullName()) {
+		if m == nil || m.ParentFile().Package() != recordpb.File_format_recordpb_log_proto.Package() || slices.Contains(seen, m.FullName()) {
 			return
 		}
 		seen = append(seen, m.FullName())

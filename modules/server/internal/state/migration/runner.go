@@ -11,7 +11,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
 	"github.com/rungkv/rung/modules/server/internal/base/pace"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
-	"github.com/rungkv/rung/modules/server/internal/transact"
+	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 )
 
 // A batch holds the write lock for about as long as a large transaction.
@@ -74,7 +74,7 @@ func (r *Runner) Run(ctx context.Context, from, to version.Version, attempt uint
 
 	pacer := r.host.Pacer()
 	var p schema.Progress
-	err = transact.Read(r.host, func(view backend.View) (err error) {
+	err = storage.Read(r.host, func(view backend.View) (err error) {
 		run, p, err = run.Survey(ctx, pacer.View(view))
 		return err
 	})
@@ -116,13 +116,4 @@ func (r *Runner) finish() error {
 		return err
 	}
 	return r.dir.RecordMigrations(gen, finished)
-}
-
-// Estimate measures a migration, and changes nothing.
-func Estimate(ctx context.Context, r backend.Reader, from, to version.Version) (schema.Estimate, error) {
-	plan, err := Schema().Plan(from, to)
-	if err != nil {
-		return schema.Estimate{}, err
-	}
-	return plan.Estimate(ctx, r)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/snapshot"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 	"github.com/rungkv/rung/modules/server/internal/state/migration"
@@ -22,7 +22,7 @@ import (
 var v34, v37 = version.MustParse("3.4"), version.MustParse("3.7")
 
 // dataTables do not record the log's position or the cluster version.
-var dataTables = []backend.Table{layout.Leases, layout.Auth, layout.Store, layout.Keys, layout.History, layout.Counts, layout.LeaseKeys, layout.Hashes}
+var dataTables = []backend.Table{tables.Leases, tables.Auth, tables.Store, tables.Keys, tables.History, tables.Counts, tables.LeaseKeys, tables.Hashes}
 
 func populated(t *testing.T, at version.Version) *statetest.Member {
 	m := statetest.Found(t, at)
@@ -49,7 +49,7 @@ func TestGoingDownGivesTheRowsThatTheTargetWrites(t *testing.T) {
 				view, err := received.View()
 				statetest.Check(t, err)
 				statetest.Equal(t, statetest.Content(t, view), native.Content())
-				if e, err := migration.Estimate(t.Context(), view, from.Version, to.Version); err != nil || e.Rewritten.Rows+e.Dropped.Rows > 0 {
+				if e, err := migration.Estimate(t.Context(), view, from.Version, to.Version, func(int) bool { return true }); err != nil || e.Rewritten.Rows+e.Dropped.Rows > 0 {
 					t.Errorf("the snapshot holds later rows: %+v, %v", e, err)
 				}
 
@@ -94,7 +94,7 @@ func TestRunResumesBesideTraffic(t *testing.T) {
 	}
 	m.Apply(m.Cluster(membership.Downgrade(v34)))
 	m.Read(func(view backend.View) {
-		if e, err := migration.Estimate(t.Context(), view, v37, v34); err != nil || e.Rewritten.Rows != keys+1 || e.Dropped.Rows != 1 {
+		if e, err := migration.Estimate(t.Context(), view, v37, v34, func(int) bool { return true }); err != nil || e.Rewritten.Rows != keys+1 || e.Dropped.Rows != 1 {
 			t.Fatalf("%+v, %v", e, err)
 		}
 	})

@@ -21,14 +21,14 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/migration"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 	"github.com/rungkv/rung/modules/server/internal/state/statetest"
 )
 
-var update = flag.Bool("update", false, "rewrite docs/reference.md, and write the golden files that are missing")
+var update = flag.Bool("update", false, "rewrite docs/reference.md, and write the golden files that are missing or belong to the open release")
 
 // fieldsOf lists the fields of messages and of those declared inside them.
 func fieldsOf(messages protoreflect.MessageDescriptors) (fields []protoreflect.FieldDescriptor) {
@@ -43,7 +43,7 @@ func fieldsOf(messages protoreflect.MessageDescriptors) (fields []protoreflect.F
 }
 
 func recordFields() (fields []protoreflect.FieldDescriptor) {
-	protoregistry.GlobalFiles.RangeFilesByPackage(recordpb.File_recordpb_log_proto.Package(), func(f protoreflect.FileDescriptor) bool {
+	protoregistry.GlobalFiles.RangeFilesByPackage(recordpb.File_format_recordpb_log_proto.Package(), func(f protoreflect.FileDescriptor) bool {
 		fields = append(fields, fieldsOf(f.Messages())...)
 		return true
 	})
@@ -81,7 +81,7 @@ func TestEverythingIsAnnotated(t *testing.T) {
 }
 
 func TestAMissingAnnotationIsNoticed(t *testing.T) {
-	file := protodesc.ToFileDescriptorProto(recordpb.File_recordpb_progress_proto)
+	file := protodesc.ToFileDescriptorProto(recordpb.File_format_recordpb_progress_proto)
 	file.MessageType[0].Field[0].Options = nil
 	planted, err := protodesc.NewFile(file, protoregistry.GlobalFiles)
 	statetest.Check(t, err)
@@ -133,7 +133,7 @@ func formats(t *testing.T, at version.Version) (lines []string) {
 			for rows.Next() {
 				value, note := rows.Value(), ""
 				// The compressor's choices differ between processors.
-				if table.ID == layout.History && mvcc.IsCompressed(value) {
+				if table.ID == tables.History && mvcc.IsCompressed(value) {
 					value, _, err = mvcc.Decompress(value)
 					statetest.Check(t, err)
 					note = " once decompressed"
@@ -148,12 +148,13 @@ func formats(t *testing.T, at version.Version) (lines []string) {
 
 // A failure here means that released binaries and this one disagree about a
 // format. The change belongs in a new release, which gets a file of its own.
+// Only the file of a release that is still open may be written again, by -update.
 func TestShippedFormatsNeverChange(t *testing.T) {
 	for _, r := range release.All().Releases() {
 		t.Run(r.Version.String(), func(t *testing.T) {
 			got, path := formats(t, r.Version), filepath.Join("testdata", r.Version.String()+".txt")
 			shipped, err := os.ReadFile(path)
-			if errors.Is(err, fs.ErrNotExist) && *update {
+			if (r.Open || errors.Is(err, fs.ErrNotExist)) && *update {
 				shipped = []byte(strings.Join(got, "\n") + "\n")
 				err = os.WriteFile(path, shipped, 0o600)
 			}
@@ -166,7 +167,7 @@ func TestShippedFormatsNeverChange(t *testing.T) {
 func TestShippedCompressedRowStillReads(t *testing.T) {
 	row, err := hex.DecodeString("010106007800000000036269677814616761696e201106150062")
 	statetest.Check(t, err)
-	plain, changed, err := migration.Schema().Lower(layout.History, release.All().Base())(nil, row)
+	plain, changed, err := migration.Schema().Lower(tables.History, release.All().Base())(nil, row)
 	if err != nil || !changed || !strings.HasSuffix(string(plain), "big"+statetest.Compressible) {
 		t.Fatalf("got %q, %v", plain, err)
 	}

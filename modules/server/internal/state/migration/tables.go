@@ -18,7 +18,7 @@ import (
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/format/command"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/lease"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
@@ -28,76 +28,81 @@ import (
 func Schema() *schema.Schema { return declared() }
 
 var declared = sync.OnceValue(func() *schema.Schema {
-	s, err := schema.New(layout.Migration, tables()...)
+	s, err := schema.New(tables.Migration, declareTables()...)
 	if err != nil {
 		panic(fmt.Sprintf("the declaration of stored data is wrong: %v", err))
 	}
 	return s
 })
 
-func tables() []schema.Table {
+func declareTables() []schema.Table {
 	base := release.All().Base()
 	return []schema.Table{
 		{
-			ID: layout.Progress, Name: "progress", Since: base,
+			ID: tables.Progress, Name: "progress", Since: base,
 			Holds:  "The applied position, and which proposals have taken effect",
 			Fields: protoFields(new(recordpb.Progress), nil),
 		},
 		{
-			ID: layout.Cluster, Name: "cluster", Since: base,
+			ID: tables.Cluster, Name: "cluster", Since: base,
 			Holds:  "The members, and the state of the version negotiation",
 			Fields: protoFields(new(recordpb.Cluster), nil),
 		},
 		{
-			ID: layout.Alarms, Name: "alarms", Since: base,
+			ID: tables.Alarms, Name: "alarms", Since: base,
 			Holds:  "Raised alarms",
 			Fields: plainFields(base, "member", "type"),
 		},
 		{
-			ID: layout.Leases, Name: "leases", Since: base,
+			ID: tables.Leases, Name: "leases", Since: base,
 			Holds:  "Leases",
 			Fields: protoFields(new(recordpb.Lease), drops{"time_left": ofValue(lease.DropTimeLeft)}),
 		},
 		{
-			ID: layout.Auth, Name: "auth", Since: base,
+			ID: tables.Auth, Name: "auth", Since: base,
 			Holds:  "Auth settings, users, roles and extended tokens",
 			Fields: protoFields(new(recordpb.AuthRow), nil),
 		},
 		{
-			ID: layout.Store, Name: "store", Since: base,
+			ID: tables.Store, Name: "store", Since: base,
 			Holds:  "The key-value store's revisions and totals",
 			Fields: plainFields(base, "revision", "compacted", "keys", "bytes", "swept", "resume"),
 		},
 		{
-			ID: layout.Keys, Name: "keys", Since: base,
+			ID: tables.Keys, Name: "keys", Since: base,
 			Holds:  "Each key's newest change",
 			Fields: plainFields(base, "index_key", "link", "meta", "depth", "trail"),
 		},
 		{
-			ID: layout.History, Name: "history", Since: base,
+			ID: tables.History, Name: "history", Since: base,
 			Holds: "Every uncompacted change, with its value",
 			Fields: append(plainFields(base, "revision", "sub", "flags", "meta", "prev", "skip", "key", "payload"),
 				schema.Field{Name: "compressed_payload", Since: since(release.CompressedValues), Down: ofValue(mvcc.Decompress)}),
 		},
 		{
-			ID: layout.Counts, Name: "counts", Since: base,
+			ID: tables.Counts, Name: "counts", Since: base,
 			Holds:  "The number of keys in each stretch of the index",
 			Fields: plainFields(base, "end", "live", "rows", "changed", "start"),
 		},
 		{
-			ID: layout.LeaseKeys, Name: "lease_keys", Since: base,
+			ID: tables.LeaseKeys, Name: "lease_keys", Since: base,
 			Holds:  "The keys attached to each lease",
 			Fields: plainFields(base, "lease", "index_key"),
 		},
 		{
-			ID: layout.Hashes, Name: "hashes", Since: since(release.CompactionHashes), Local: true,
+			ID: tables.Hashes, Name: "hashes", Since: since(release.CompactionHashes), Local: true,
 			Holds:  "The hashes recorded at compactions",
 			Fields: plainFields(since(release.CompactionHashes), "revision", "hash"),
 		},
 		{
-			ID: layout.Migration, Name: "migration", Since: base, Local: true,
+			ID: tables.Migration, Name: "migration", Since: base, Local: true,
 			Holds:  "The cursor of the last migration, and how many have finished",
 			Fields: plainFields(base, "from", "to", "attempt", "step", "scanned", "changed", "next_key", "finished"),
+		},
+		{
+			ID: tables.Move, Name: "move", Since: since(release.Moves),
+			Holds:  "The state of a move from another cluster, and a large revision that is still arriving",
+			Fields: protoFields(new(recordpb.MoveRow), nil),
 		},
 	}
 }

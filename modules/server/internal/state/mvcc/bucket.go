@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 const (
@@ -74,7 +74,7 @@ func (w *Writer) findBucket(key []byte) (b bucket, err error) {
 	if b, found := w.buckets.find(key); found {
 		return b, nil
 	}
-	c := w.batch.Cursor(layout.Counts, bucketSeekKey(key), nil)
+	c := w.batch.Cursor(tables.Counts, bucketSeekKey(key), nil)
 	defer closeCursor(c, &err)
 	if !c.Next() {
 		return bucket{}, nil // the store is empty, so one bucket spans it
@@ -141,7 +141,7 @@ func (w *Writer) bucketChanges() (changes []bucketChange, err error) {
 func (w *Writer) putBucket(b bucket) error {
 	w.buckets.put(b)
 	w.buf = b.append(w.buf[:0])
-	return w.batch.Put(layout.Counts, b.key(), w.buf)
+	return w.batch.Put(tables.Counts, b.key(), w.buf)
 }
 
 func (w *Writer) splitBucket(b bucket) error {
@@ -161,7 +161,7 @@ func (w *Writer) splitBucket(b bucket) error {
 // and is known by subtraction.
 func (w *Writer) divide(b bucket) (parts []bucket, err error) {
 	lower, upper := b.span.indexBounds()
-	c := w.batch.Cursor(layout.Keys, lower, upper)
+	c := w.batch.Cursor(tables.Keys, lower, upper)
 	defer closeCursor(c, &err)
 	var part tally
 	var previous []byte
@@ -193,7 +193,7 @@ func (w *Writer) mergeBucket(b bucket) error {
 		return err
 	}
 	w.buckets.remove(next)
-	if err := w.batch.Delete(layout.Counts, b.key()); err != nil {
+	if err := w.batch.Delete(tables.Counts, b.key()); err != nil {
 		return err
 	}
 	next.span.Start = b.span.Start

@@ -22,6 +22,8 @@ type cache struct {
 	youngBytes int
 	// generation counts the calls of update.
 	generation uint64
+
+	stems stemCache
 }
 
 func newCache() *cache { return &cache{young: map[string]*head{}} }

@@ -9,17 +9,18 @@ import (
 
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
 	"github.com/rungkv/rung/modules/server/internal/base/pace"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/base/timing"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 // One batch of physical compaction examines no more than this.
 const (
-	sweepRows     = 128
-	overtakenRows = 4096
-	sweepKeyBytes = 1 << 20
+	compactionRows     = 128
+	overtakenRows      = 4096
+	compactionKeyBytes = 1 << 20
 )
 
-// errReloaded ends a sweep whose backend has been replaced.
+// errReloaded ends a compaction whose backend has been replaced.
 var errReloaded = errors.New("mvcc: the store was reloaded")
 
 // UpdateFunc runs write on a new Writer, under the lock that orders all
@@ -33,9 +34,9 @@ type UpdateFunc func(write func(*Writer) error) error
 func (s *Store) RunCompaction(ctx context.Context, update UpdateFunc, hashing func() bool) error {
 	for ctx.Err() == nil {
 		signal := s.compactionSignal()
-		if v := s.current.Load(); v.open != nil && v.swept < v.CompactRevision {
-			sw := sweep{store: s, update: update, from: v.from, target: v.CompactRevision, next: link{revision: v.sweepFrom}}
-			if err := sw.run(ctx, hashing); err != nil && ctx.Err() == nil && !errors.Is(err, errReloaded) {
+		if v := s.current.Load(); v.open != nil && v.completed < v.CompactRevision {
+			c := compactor{store: s, update: update, from: v.from, target: v.CompactRevision, next: link{revision: v.resumeAt}}
+			if err := c.run(ctx, hashing); err != nil && ctx.Err() == nil && !errors.Is(err, errReloaded) {
 				return err
 			}
 			continue
@@ -53,7 +54,7 @@ func (s *Store) AwaitCompaction(ctx context.Context, revision int64) error {
 	for {
 		signal := s.compactionSignal()
 		switch v := s.current.Load(); {
-		case v.swept >= revision:
+		case v.completed >= revision:
 			return nil
 		case v.open == nil:
 			return rpctypes.ErrGRPCStopped
@@ -66,11 +67,11 @@ func (s *Store) AwaitCompaction(ctx context.Context, revision int64) error {
 	}
 }
 
-// sweep is the physical part of one compaction. It walks the changes made since
+// compactor does the physical part of one compaction. It walks the changes since
 // the previous one. Each makes garbage of the value that it replaced, and a
 // deletion is itself garbage; but nothing of the target revision is. Examining
 // a row twice is harmless.
-type sweep struct {
+type compactor struct {
 	store  *Store
 	update UpdateFunc
 	from   *attachment
@@ -86,55 +87,78 @@ type garbage struct {
 	deleted []byte
 }
 
-// overtaken reports whether a later compaction is ordered. The sweep then takes
-// larger batches and no rests, or steady writes could make garbage faster than
-// it goes.
-func (s *sweep) overtaken() bool { return s.store.CompactRevision() != s.target }
+// overtaken reports whether a later compaction is ordered. The compactor then
+// takes larger batches and no rests, or steady writes could make garbage faster
+// than it goes.
+func (c *compactor) overtaken() bool { return c.store.CompactRevision() != c.target }
 
-func (s *sweep) givesWay() bool { return s.store.Busy() && !s.overtaken() }
+func (c *compactor) givesWay() bool { return c.store.Busy() && !c.overtaken() }
 
-func (s *sweep) batchRows() int {
-	if s.overtaken() {
+func (c *compactor) batchRows() int {
+	if c.overtaken() {
 		return overtakenRows
 	}
-	return sweepRows
+	return compactionRows
 }
 
-func (s *sweep) run(ctx context.Context, hashing func() bool) error {
-	pacer := pace.New(pace.Leisurely, s.givesWay)
-	for s.next.revision <= s.target {
-		found, err := s.collect(ctx)
+func (c *compactor) run(ctx context.Context, hashing func() bool) error {
+	defer c.store.metrics.compaction.Since(timing.Now())
+	if err := c.keepHash(ctx); err != nil {
+		return err
+	}
+	pacer := pace.New(pace.Housekeeping, c.givesWay)
+	for c.next.revision <= c.target {
+		found, err := c.collect(ctx)
 		if err != nil {
 			return err
 		}
-		if err := s.write(func(w *Writer) error { return w.discard(found, min(s.next.revision, s.target)) }); err != nil {
+		if err := c.write(func(w *Writer) error { return w.discard(found, min(c.next.revision, c.target)) }); err != nil {
 			return err
 		}
+		c.store.metrics.compactedRows.Add(float64(len(found)))
 		failpoint.Reach("compaction-batch")
 		pacer.Step()
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 	}
-	return s.finish(ctx, hashing)
+	return c.finish(ctx, hashing)
 }
 
-func (s *sweep) acquire() (*view, error) {
-	v, err := s.store.acquire()
+// keepHash records what [Store.HashKV] needs of the rows that are about to go.
+func (c *compactor) keepHash(ctx context.Context) error {
+	v, err := c.acquire()
+	if err != nil {
+		return err
+	}
+	defer v.release()
+	if v.formerCompaction == 0 || v.CompactRevision != c.target {
+		return nil
+	}
+	h, err := v.hashBeforeCompaction(ctx, pace.New(pace.Housekeeping, c.givesWay).View(v.open))
+	if err == nil {
+		v.from.beforeCompaction.Store(&h)
+	}
+	return err
+}
+
+func (c *compactor) acquire() (*view, error) {
+	v, err := c.store.acquire()
 	if err != nil {
 		return nil, errReloaded
 	}
-	if v.from != s.from {
+	if v.from != c.from {
 		v.release()
 		return nil, errReloaded
 	}
 	return v, nil
 }
 
-func (s *sweep) write(write func(*Writer) error) error {
+func (c *compactor) write(write func(*Writer) error) error {
+	defer c.store.metrics.compactionPause.Since(timing.Now())
 	reloaded := false
-	err := s.update(func(w *Writer) error {
-		if reloaded = w.base.from != s.from; reloaded {
+	err := c.update(func(w *Writer) error {
+		if reloaded = w.base.from != c.from; reloaded {
 			return nil
 		}
 		return write(w)
@@ -146,9 +170,9 @@ func (s *sweep) write(write func(*Writer) error) error {
 }
 
 // collect finds the next batch of garbage. It reads a view, so that writers
-// are not held up; only the sweep removes rows.
-func (s *sweep) collect(ctx context.Context) (found []garbage, err error) {
-	v, err := s.acquire()
+// are not held up; only the compactor removes rows.
+func (c *compactor) collect(ctx context.Context) (found []garbage, err error) {
+	v, err := c.acquire()
 	if err != nil {
 		return nil, err
 	}
@@ -156,15 +180,15 @@ func (s *sweep) collect(ctx context.Context) (found []garbage, err error) {
 	past := history{src: v.src}
 	defer past.close(&err)
 
-	from, maxRows, rows, keyBytes := s.next, s.batchRows(), 0, 0
-	s.next = link{revision: s.target + 1}
-	err = scanHistory(ctx, v.src, from, s.target, func(r *row) (bool, error) {
-		if rows == maxRows || keyBytes >= sweepKeyBytes {
-			s.next = r.at
+	from, maxRows, rows, keyBytes := c.next, c.batchRows(), 0, 0
+	c.next = link{revision: c.target + 1}
+	err = scanHistory(ctx, v.src, from, c.target, func(r *row) (bool, error) {
+		if rows == maxRows || keyBytes >= compactionKeyBytes {
+			c.next = r.at
 			return false, nil
 		}
 		rows, keyBytes = rows+1, keyBytes+len(r.key)
-		if r.replaces() && r.prev.revision < s.target {
+		if r.replaces() && r.prev.revision < c.target {
 			replaced, present, err := past.find(r.prev)
 			if err != nil {
 				return false, err
@@ -173,7 +197,7 @@ func (s *sweep) collect(ctx context.Context) (found []garbage, err error) {
 				found = append(found, garbage{at: r.prev, size: replaced.logicalBytes()})
 			}
 		}
-		if !r.live() && r.at.revision < s.target {
+		if !r.live() && r.at.revision < c.target {
 			found = append(found, garbage{r.at, r.logicalBytes(), bytes.Clone(r.key)})
 		}
 		return true, nil
@@ -182,10 +206,10 @@ func (s *sweep) collect(ctx context.Context) (found []garbage, err error) {
 }
 
 func (w *Writer) discard(found []garbage, resumeAt int64) error {
-	w.sweepFrom = resumeAt
+	w.resumeAt = resumeAt
 	for _, g := range found {
 		w.rowKey = g.at.appendKey(w.rowKey[:0])
-		if err := w.batch.Delete(layout.History, w.rowKey); err != nil {
+		if err := w.batch.Delete(tables.History, w.rowKey); err != nil {
 			return err
 		}
 		w.LogicalBytes -= g.size
@@ -199,35 +223,37 @@ func (w *Writer) discard(found []garbage, resumeAt int64) error {
 		if h.at != g.at {
 			continue // the key has been created again
 		}
-		if err := w.batch.Delete(layout.Keys, indexKey(g.deleted)); err != nil {
+		if err := w.batch.Delete(tables.Keys, indexKey(g.deleted)); err != nil {
 			return err
 		}
 		w.changed[string(g.deleted)] = noHead
+		w.noteLongKey(g.deleted, noHead)
 		w.uncounted = append(w.uncounted, keyTally{g.deleted, tally{rows: -1}})
 	}
 	return nil
 }
 
 // finish marks the compaction complete, in one batch with its hash.
-func (s *sweep) finish(ctx context.Context, hashing func() bool) error {
+func (c *compactor) finish(ctx context.Context, hashing func() bool) error {
 	hashed := hashing()
 	var sum Hash
 	if hashed {
-		v, err := s.acquire()
+		v, err := c.acquire()
 		if err != nil {
 			return err
 		}
 		// A later compaction may be ordered, but it has removed nothing yet.
-		completed := v.state
-		completed.CompactRevision, completed.swept = s.target, s.target
-		sum, err = hashHistory(ctx, pace.New(pace.Leisurely, s.givesWay).View(v.open), completed, s.target)
+		after := v.state
+		after.CompactRevision, after.completed = c.target, c.target
+		sum, err = hashHistory(ctx, pace.New(pace.Housekeeping, c.givesWay).View(v.open), after, c.target)
 		v.release()
 		if err != nil {
 			return err
 		}
 	}
-	return s.write(func(w *Writer) error {
-		w.swept = s.target
+	return c.write(func(w *Writer) error {
+		w.completed = c.target
+		c.store.metrics.lastCompaction.SetToCurrentTime()
 		// A downgrade may have begun meanwhile.
 		if hashed && hashing() {
 			return w.recordHash(sum)

@@ -6,15 +6,15 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
-func TestASweepRestsUntilItIsOvertaken(t *testing.T) {
+func TestACompactionRestsUntilItIsOvertaken(t *testing.T) {
 	const batchTime = 2 * time.Millisecond
 	for _, overtaken := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			f := newFixture(t)
-			for range 2 * sweepRows {
+			for range 2 * compactionRows {
 				f.write(func(w *Writer) { f.put(w, "k", "v") })
 			}
 			f.compact(f.Revision() - 1)
@@ -37,9 +37,9 @@ func TestASweepRestsUntilItIsOvertaken(t *testing.T) {
 	}
 }
 
-func TestAnOvertakenSweepTakesLargerBatches(t *testing.T) {
+func TestAnOvertakenCompactionTakesLargerBatches(t *testing.T) {
 	f := newFixture(t)
-	for range 10 * sweepRows {
+	for range 10 * compactionRows {
 		f.write(func(w *Writer) { f.put(w, "k", "v") })
 	}
 	first := f.Revision() - 1
@@ -56,7 +56,7 @@ func TestAnOvertakenSweepTakesLargerBatches(t *testing.T) {
 		}
 		return f.update(write)
 	}, func() bool { return false }))
-	if left := len(f.rows(layout.History)); left > 3 {
+	if left := len(f.rows(tables.History)); left > 3 {
 		t.Errorf("%d rows are left after %d batches", left, batches)
 	}
 }

@@ -2,11 +2,12 @@ package mvcc
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"sync"
 
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 // count returns how many keys in span existed at revision.
@@ -39,36 +40,62 @@ func (r *reader) countBuckets(ctx context.Context, span Span, revision int64) (t
 	if span.Empty() {
 		return 0, nil
 	}
-	past := history{src: r.src}
-	defer past.close(&err)
-	countKey := func(_ []byte, newest meta) (bool, error) {
-		existed, err := past.existedAt(newest, revision)
-		if existed {
-			total++
+	s := r.newScanner(ctx, revision, allKeys, nil)
+	defer s.past.close(&err)
+	err = r.scanBuckets(ctx, span, func(b bucket) error {
+		if !b.counts(span, revision) {
+			return s.scan(ctx, span.intersect(b.span))
 		}
-		return true, err
+		total += b.live
+		return nil
+	})
+	if err == nil {
+		err = s.flush(ctx)
 	}
+	return total + s.found, err
+}
 
-	c := r.src.Cursor(layout.Counts, nil, nil)
+// counts reports whether b.live is the number of b's keys in span at revision.
+func (b *bucket) counts(span Span, revision int64) bool {
+	return b.changed <= revision && (b.live == 0 || span.covers(b.span))
+}
+
+// tail returns the end of span, cut where at least the given number of keys
+// existed at revision. It may be all of span.
+func (r *reader) tail(ctx context.Context, span Span, revision, keys int64) (Span, error) {
+	var last []bucket
+	var held int64
+	err := r.scanBuckets(ctx, span, func(b bucket) error {
+		if b.live > 0 && b.counts(span, revision) {
+			b.span = Span{Start: bytes.Clone(b.span.Start)}
+			last, held = append(last, b), held+b.live
+			for held-last[0].live >= keys {
+				last, held = last[1:], held-last[0].live
+			}
+		}
+		return nil
+	})
+	if held >= keys {
+		span.Start = last[0].span.Start
+	}
+	return span, err
+}
+
+// scanBuckets visits the buckets that span touches. A bucket is valid only
+// during its visit.
+func (r *reader) scanBuckets(ctx context.Context, span Span, visit func(bucket) error) (err error) {
+	c := r.src.Cursor(tables.Counts, nil, nil)
 	defer closeCursor(c, &err)
 	for ok := c.Seek(bucketSeekKey(span.Start)); ok; ok = c.Next() {
 		b, err := parseBucket(c.Key(), c.Value())
-		if err != nil {
-			return 0, err
+		if err == nil {
+			err = cmp.Or(visit(b), ctx.Err())
 		}
-		if b.changed <= revision && (b.live == 0 || span.covers(b.span)) {
-			total += b.live
-		} else if err := r.scanHeads(ctx, span.intersect(b.span), &past, countKey); err != nil {
-			return 0, err
-		}
-		if !span.EndsAfter(b.span.End) {
-			break
-		}
-		if err := ctx.Err(); err != nil {
-			return 0, err
+		if err != nil || !span.EndsAfter(b.span.End) {
+			return err
 		}
 	}
-	return total, nil
+	return nil
 }
 
 // countMemo remembers the latest counts. Each page of a list asks for the same

@@ -27,15 +27,20 @@
 // before. No other row depends on flag 1, so [Decompress] may rewrite rows
 // beneath a running store.
 //
+// A copy of the values in the index would speed up a cold list of keys that
+// were written in random order, but would nearly double the disk use and slow
+// every load.
+//
 // Keys has each key's newest change, be it a deletion. A key of up to 2,048
 // bytes is its own index key. A longer one is cut there and followed by its
-// SHA-256; a scan reads all such keys that share the cut from History, and
-// sorts them in memory.
+// SHA-256; the first scan of such keys that share the cut reads them all from
+// History, and a cache then keeps them in order.
 //
 // A read of the past follows links back from Keys. Besides prev, a key's n-th
 // change has skip, a link to change n&(n-1) as in a Fenwick tree, so any of its
 // revisions is O(log² n) rows away. The trail in Keys holds the links that
-// future changes will need, so a put reads no History.
+// future changes will need, so a put reads no History. A scan follows the links
+// of many keys together, in History's order.
 //
 // Counts divides Keys into buckets of some hundred rows. A count adds up whole
 // buckets and scans only the two at its edges, and those that have gained or

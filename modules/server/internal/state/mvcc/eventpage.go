@@ -2,11 +2,20 @@ package mvcc
 
 import "context"
 
-// A call of [Store.Events] stops at the first revision past either bound.
-const (
-	eventPageBytes = 1 << 20
-	eventPageRows  = 8192
-)
+// eventPageRows is the number of rows past which no revision joins a page.
+const eventPageRows = 8192
+
+// EventQuery asks for a page of history.
+type EventQuery struct {
+	// From is the page's first revision.
+	From int64
+	// Bytes is the size of events past which no revision joins the page.
+	Bytes int
+	// Select says whether the page is to hold a change, and whether to read
+	// ahead what [Store.Previous] returns for it, from the same state. The key is
+	// valid only during the call.
+	Select func(key []byte, revision int64) (wanted, previous bool)
+}
 
 // EventPage is a stretch of history made of whole revisions.
 type EventPage struct {
@@ -17,34 +26,29 @@ type EventPage struct {
 	Revision, CompactRevision int64
 }
 
-// Events returns a page of the changes to span, from a revision on. If that is
-// below the page's CompactRevision, the page covers nothing. With previous set
-// it reads ahead what [Store.Previous] returns, from the same state.
-func (s *Store) Events(ctx context.Context, span Span, from int64, previous bool) (EventPage, error) {
+// Events returns a page of changes. If q.From is below the page's
+// CompactRevision, the page covers nothing.
+func (s *Store) Events(ctx context.Context, q EventQuery) (EventPage, error) {
 	v, err := s.acquire()
 	if err != nil {
 		return EventPage{}, err
 	}
 	defer v.release()
-	page := EventPage{Next: from, Revision: v.Revision, CompactRevision: v.CompactRevision}
-	if from < v.CompactRevision || from > v.Revision {
+	page := EventPage{Next: q.From, Revision: v.Revision, CompactRevision: v.CompactRevision}
+	if q.From < v.CompactRevision || q.From > v.Revision {
 		return page, nil
 	}
-	first, last, err := v.revisionsToScan(span, from)
-	if err != nil {
-		return EventPage{}, err
-	}
-
 	page.Next = v.Revision + 1
 	var rows, size int
 	var revision int64
-	err = scanHistory(ctx, v.src, link{revision: first}, last, func(r *row) (bool, error) {
-		if r.at.revision != revision && (size >= eventPageBytes || rows >= eventPageRows) {
+	err = scanHistory(ctx, v.src, link{revision: q.From}, v.Revision, func(r *row) (bool, error) {
+		if rows > 0 && r.at.revision != revision && (size >= q.Bytes || rows >= eventPageRows) {
 			page.Next = r.at.revision
 			return false, nil
 		}
 		rows, revision = rows+1, r.at.revision
-		if !span.Contains(r.key) {
+		wanted, previous := q.Select(r.key, revision)
+		if !wanted {
 			return true, nil
 		}
 		e, err := v.event(r, previous)
@@ -55,25 +59,6 @@ func (s *Store) Events(ctx context.Context, span Span, from int64, previous bool
 		return true, nil
 	})
 	return page, err
-}
-
-// revisionsToScan bounds the revisions, starting at from, that changed span.
-// The changes of a single key are linked, so the others' can be skipped.
-func (r *reader) revisionsToScan(span Span, from int64) (first, last int64, err error) {
-	if !span.Single() {
-		return from, r.Revision, nil
-	}
-	h, err := r.head(span.Start)
-	if err != nil || h.at.revision < max(from, 1) {
-		return 1, 0, err
-	}
-	if from <= max(r.CompactRevision, 1) {
-		return from, h.at.revision, nil
-	}
-	past := history{src: r.src}
-	defer past.close(&err)
-	oldest, err := past.firstAfter(h.at, from-1)
-	return oldest.at.revision, h.at.revision, err
 }
 
 func (r *reader) event(stored *row, previous bool) (Event, error) {

@@ -5,6 +5,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
@@ -21,18 +23,43 @@ type Change struct {
 // as if physical compaction were complete. The visitor owns each change.
 // [ReadSummary] gives the revisions that belong with them.
 func Export(ctx context.Context, src backend.Reader, visit func(Change) error) error {
+	return Scan(ctx, src, WithValues, func(c Change) error {
+		c.KV = proto.CloneOf(c.KV)
+		return visit(c)
+	})
+}
+
+// Values says how much of its values a [Scan] reads.
+type Values bool
+
+const (
+	// WithValues decompresses each value.
+	WithValues Values = true
+	// WithValueSizes gives each value its length, and any content.
+	WithValueSizes Values = false
+)
+
+// Scan is [Export] without a copy: each change is valid only during its visit.
+func Scan(ctx context.Context, src backend.Reader, values Values, visit func(Change) error) error {
 	s, err := readState(src)
 	if err != nil {
 		return err
 	}
-	return scanRetained(ctx, src, s, s.Revision, func(r *row) error {
-		it, err := r.item()
-		if err != nil {
-			return err
+	var kv mvccpb.KeyValue
+	var plain []byte
+	return scanRetained(ctx, src, s, s.Revision, func(r *row) (err error) {
+		it := item{meta: r.meta, key: r.key, value: r.payload}
+		if r.flags&flagCompressed != 0 {
+			if values == WithValues || r.size > cap(plain) {
+				if plain, err = r.appendValue(plain[:0]); err != nil {
+					return err
+				}
+			}
+			it.value = plain[:r.size]
 		}
-		c := Change{Revision: r.at.revision, Sub: int64(r.at.sub), Deleted: !r.live(), KV: it.keyValue()}
+		c := Change{Revision: r.at.revision, Sub: int64(r.at.sub), Deleted: !r.live(), KV: it.fill(&kv)}
 		if c.Deleted {
-			c.KV.ModRevision = 0
+			kv.ModRevision = 0
 		}
 		return visit(c)
 	})
@@ -44,7 +71,7 @@ func scanRetained(ctx context.Context, src backend.Reader, s state, through int6
 	kept := survivors{past: history{src: src}, revision: s.CompactRevision, known: map[string]link{}}
 	defer kept.past.close(&err)
 	return scanHistory(ctx, src, link{}, through, func(r *row) (bool, error) {
-		if s.swept < s.CompactRevision && r.at.revision < s.CompactRevision {
+		if s.completed < s.CompactRevision && r.at.revision < s.CompactRevision {
 			if survives, err := kept.includes(r); err != nil || !survives {
 				return true, err
 			}
@@ -53,7 +80,7 @@ func scanRetained(ctx context.Context, src backend.Reader, s state, through int6
 	})
 }
 
-// survivors tells which old rows outlive a compaction that is not yet swept.
+// survivors tells which old rows outlive a compaction that is not physically complete.
 type survivors struct {
 	past     history
 	revision int64
@@ -74,7 +101,7 @@ func (s *survivors) includes(r *row) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	at, err := s.past.linkAt(h.meta, s.revision)
+	at, err := s.past.linkAt(h, s.revision)
 	if at != r.at && !isLong(r.key) {
 		if len(s.known) == maxKnownSurvivors {
 			clear(s.known)

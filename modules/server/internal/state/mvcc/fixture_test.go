@@ -10,7 +10,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 // fixture is a store on a backend that counts the rows read from it.
@@ -81,12 +81,12 @@ func (f *fixture) compact(revision int64) {
 	})
 }
 
-// sweep runs physical compaction until it is complete, or for some batches.
-func (f *fixture) sweep(batches int) {
+// runCompaction runs physical compaction until it is complete, or for some batches.
+func (f *fixture) runCompaction(batches int) {
 	f.t.Helper()
 	ctx, stop := context.WithCancel(f.t.Context())
 	defer stop()
-	done := func() bool { v := f.current.Load(); return v.swept == v.CompactRevision }
+	done := func() bool { v := f.current.Load(); return v.completed == v.CompactRevision }
 	if done() {
 		return
 	}
@@ -103,9 +103,9 @@ const toTheEnd = -1
 
 func (f *fixture) hash(revision int64) uint32 {
 	f.t.Helper()
-	resp, err := f.HashKV(f.t.Context(), &pb.HashKVRequest{Revision: revision})
+	resp, err := f.HashRetained(f.t.Context(), revision)
 	check(f.t, err)
-	return resp.Hash
+	return resp.Sum
 }
 
 type rawRow struct{ key, value []byte }
@@ -125,14 +125,14 @@ func (f *fixture) rewrite(change func(backend.Batch)) {
 }
 
 func (f *fixture) decompressAll() (changed int) {
-	rows := f.rows(layout.History)
+	rows := f.rows(tables.History)
 	f.rewrite(func(b backend.Batch) {
 		for _, r := range rows {
 			plain, did, err := Decompress(r.value)
 			check(f.t, err)
 			if did {
 				changed++
-				check(f.t, b.Put(layout.History, r.key, plain))
+				check(f.t, b.Put(tables.History, r.key, plain))
 			}
 		}
 	})
@@ -142,16 +142,16 @@ func (f *fixture) decompressAll() (changed int) {
 // audit checks the derived tables and totals against Keys and History.
 func (f *fixture) audit() error {
 	var total Summary
-	for _, raw := range f.rows(layout.History) {
+	for _, raw := range f.rows(tables.History) {
 		r, err := parseRow(link{}, raw.value)
 		if err != nil {
 			return err
 		}
 		total.LogicalBytes += r.logicalBytes()
 	}
-	heads := f.rows(layout.Keys)
+	heads := f.rows(tables.Keys)
 	var start []byte
-	for _, raw := range f.rows(layout.Counts) {
+	for _, raw := range f.rows(tables.Counts) {
 		b, err := parseBucket(raw.key, raw.value)
 		if err != nil {
 			return err
@@ -185,34 +185,41 @@ func (f *fixture) reads(work func()) int64 {
 
 type countingBackend struct {
 	backend.Backend
-	reads atomic.Int64
+	// seeks counts those in History, where they are far apart.
+	reads, seeks atomic.Int64
 }
 
 func (b *countingBackend) View() (backend.View, error) {
 	v, err := b.Backend.View()
-	return countingView{v, &b.reads}, err
+	return countingView{v, b}, err
 }
 
 type countingView struct {
 	backend.View
-	reads *atomic.Int64
+	of *countingBackend
 }
 
 func (v countingView) Get(t backend.Table, key []byte) ([]byte, bool, error) {
-	v.reads.Add(1)
+	v.of.reads.Add(1)
 	return v.View.Get(t, key)
 }
 
 func (v countingView) Cursor(t backend.Table, lower, upper []byte) backend.Cursor {
-	return countingCursor{v.View.Cursor(t, lower, upper), v.reads}
+	return countingCursor{v.View.Cursor(t, lower, upper), v.of, t}
 }
 
 type countingCursor struct {
 	backend.Cursor
-	reads *atomic.Int64
+	of    *countingBackend
+	table backend.Table
+}
+
+func (c countingCursor) Seek(key []byte) bool {
+	c.of.seeks.Add(oneIf(c.table == tables.History))
+	return c.Cursor.Seek(key)
 }
 
 func (c countingCursor) Value() []byte {
-	c.reads.Add(1)
+	c.of.reads.Add(1)
 	return c.Cursor.Value()
 }

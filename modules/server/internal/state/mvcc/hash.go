@@ -6,10 +6,16 @@ import (
 	"hash/crc32"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/rungkv/rung/modules/core/backend"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/base/pace"
+	"github.com/rungkv/rung/modules/server/internal/base/timing"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
+
+// maxWaitingHashes is how many calls of HashKV may wait for their turn.
+const maxWaitingHashes = 64
 
 // keptHashes is how many compactions' hashes the Hashes table holds.
 const keptHashes = 10
@@ -23,26 +29,75 @@ type Hash struct {
 	CompactRevision int64
 }
 
-// HashKV hashes the history through req's revision, or all of it.
+// HashKV hashes the history through req's revision, or all of it. Calls run one
+// at a time, and give way to writes.
+//
+// As in etcd, compacting at a revision does not change the answer for that revision
+// until the store is next loaded. The answer then names the previous compaction.
 func (s *Store) HashKV(ctx context.Context, req *pb.HashKVRequest) (*pb.HashKVResponse, error) {
+	var header *pb.ResponseHeader
+	h, err := s.hash(ctx, req.Revision, func(v *view, paced backend.Reader) (Hash, error) {
+		header = v.header()
+		if v.formerCompaction != 0 && req.Revision > 0 && req.Revision == v.CompactRevision {
+			return v.hashBeforeCompaction(ctx, paced)
+		}
+		return v.hashRetained(ctx, paced, req.Revision)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.HashKVResponse{Header: header, Hash: h.Sum, CompactRevision: h.CompactRevision, HashRevision: h.Revision}, nil
+}
+
+// HashRetained hashes the history that can be read now, through a revision. Members
+// compare this one, since a restart does not change it.
+func (s *Store) HashRetained(ctx context.Context, revision int64) (Hash, error) {
+	return s.hash(ctx, revision, func(v *view, paced backend.Reader) (Hash, error) { return v.hashRetained(ctx, paced, revision) })
+}
+
+func (s *Store) hash(ctx context.Context, revision int64, of func(v *view, paced backend.Reader) (Hash, error)) (Hash, error) {
+	if err := s.hashing.Acquire(ctx, 1); err != nil {
+		return Hash{}, err
+	}
+	defer s.hashing.Release(1)
+	duration := s.metrics.hash
+	if revision > 0 {
+		duration = s.metrics.hashAt
+	}
+	defer duration.Since(timing.Now())
 	v, err := s.acquire()
 	if err != nil {
-		return nil, err
+		return Hash{}, err
 	}
 	defer v.release()
-	revision, err := v.resolve(req.Revision)
+	return of(v, pace.New(pace.Awaited, s.Busy).View(v.open))
+}
+
+func (v *view) hashRetained(ctx context.Context, src backend.Reader, requested int64) (Hash, error) {
+	revision, err := v.resolve(requested)
 	if err != nil {
-		return nil, err
+		return Hash{}, err
 	}
-	h, err := hashHistory(ctx, v.src, v.state, revision)
-	if err != nil {
-		return nil, err
+	return hashHistory(ctx, src, v.state, revision)
+}
+
+// hashBeforeCompaction needs v.formerCompaction. If the compactor has not recorded the hash,
+// it has not removed a row from this view either.
+func (v *view) hashBeforeCompaction(ctx context.Context, src backend.Reader) (Hash, error) {
+	switch h := v.from.beforeCompaction.Load(); {
+	case h == nil || h.Revision < v.CompactRevision:
+	case h.Revision == v.CompactRevision:
+		return *h, nil
+	default:
+		return Hash{}, rpctypes.ErrGRPCCompacted // since the view was taken
 	}
-	return &pb.HashKVResponse{Header: v.header(), Hash: h.Sum, CompactRevision: h.CompactRevision, HashRevision: h.Revision}, nil
+	before := v.state
+	before.CompactRevision = v.formerCompaction
+	return hashHistory(ctx, src, before, v.CompactRevision)
 }
 
 // CompactionHashes returns the recorded hashes, oldest first. Each is what
-// HashKV gave for a compaction's revision right after that compaction.
+// [Store.HashRetained] gave for a compaction's revision right after that compaction.
 func (s *Store) CompactionHashes() ([]Hash, error) {
 	v, err := s.acquire()
 	if err != nil {
@@ -70,7 +125,7 @@ func hashHistory(ctx context.Context, src backend.Reader, s state, through int64
 func hashKey(revision int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(revision)) }
 
 func readHashes(src backend.Reader) (hashes []Hash, err error) {
-	c := src.Cursor(layout.Hashes, nil, nil)
+	c := src.Cursor(tables.Hashes, nil, nil)
 	defer closeCursor(c, &err)
 	for c.Next() {
 		if len(c.Key()) != 8 || len(c.Value()) != 4 {
@@ -88,9 +143,9 @@ func (w *Writer) recordHash(h Hash) error {
 		return err
 	}
 	for ; len(hashes) >= keptHashes; hashes = hashes[1:] {
-		if err := w.batch.Delete(layout.Hashes, hashKey(hashes[0].Revision)); err != nil {
+		if err := w.batch.Delete(tables.Hashes, hashKey(hashes[0].Revision)); err != nil {
 			return err
 		}
 	}
-	return w.batch.Put(layout.Hashes, hashKey(h.Revision), binary.BigEndian.AppendUint32(nil, h.Sum))
+	return w.batch.Put(tables.Hashes, hashKey(h.Revision), binary.BigEndian.AppendUint32(nil, h.Sum))
 }

@@ -6,7 +6,7 @@ import (
 	"context"
 
 	"github.com/rungkv/rung/modules/core/backend"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 // cancelCheckRows is how many rows a scan reads between looks at its context.
@@ -35,7 +35,7 @@ func closeCursor(c backend.Cursor, err *error) { *err = cmp.Or(c.Close(), *err) 
 
 func (h *history) find(at link) (r row, found bool, err error) {
 	if h.cursor == nil {
-		h.cursor = h.src.Cursor(layout.History, nil, nil)
+		h.cursor = h.src.Cursor(tables.History, nil, nil)
 	}
 	key := at.appendKey(h.key[:0])
 	if h.at.revision != 0 && (at == link{h.at.revision, h.at.sub + 1} || at == link{h.at.revision + 1, 0}) {
@@ -69,58 +69,27 @@ func (h *history) firstAfter(from link, revision int64) (row, error) {
 		if err != nil || r.prev.revision <= revision {
 			return r, err
 		}
-		next := r.prev
-		if r.skip.revision > revision {
-			next = r.skip
+		if from, err = r.earlier(revision); err != nil {
+			return row{}, err
 		}
-		if next.compare(from) >= 0 {
-			return row{}, corruptf("history row %v links forward to %v", from, next)
-		}
-		from = next
 	}
 }
 
-// linkAt returns the row that held a key's value at revision, given the key's
-// newest change. It is zero if the key did not exist.
-func (h *history) linkAt(newest meta, revision int64) (link, error) {
-	if newest.at.revision <= revision {
-		if !newest.live() {
-			return link{}, nil
-		}
-		return newest.at, nil
+// earlier returns the oldest of r's links that is above revision, as prev must be.
+func (r *row) earlier(revision int64) (link, error) {
+	next := r.prev
+	if r.skip.revision > revision {
+		next = r.skip
 	}
-	r, err := h.firstAfter(newest.at, revision)
-	if err != nil || !r.replaces() {
-		return link{}, err
+	if next.compare(r.at) >= 0 {
+		return link{}, corruptf("history row %v links forward to %v", r.at, next)
 	}
-	return r.prev, nil
-}
-
-// metaAt describes a key as it was at revision, given its newest change.
-func (h *history) metaAt(newest meta, revision int64) (meta, error) {
-	if newest.at.revision <= revision {
-		return newest, nil
-	}
-	at, err := h.linkAt(newest, revision)
-	if err != nil || at == (link{}) {
-		return meta{}, err
-	}
-	r, err := h.row(at)
-	return r.meta, err
-}
-
-// existedAt is a cheaper metaAt for when only existence matters.
-func (h *history) existedAt(newest meta, revision int64) (bool, error) {
-	if newest.live() && newest.created <= revision {
-		return true, nil
-	}
-	at, err := h.linkAt(newest, revision)
-	return at != link{}, err
+	return next, nil
 }
 
 // readItem reads one History row, with its value.
 func readItem(src backend.Reader, at link) (item, error) {
-	value, found, err := src.Get(layout.History, at.key())
+	value, found, err := src.Get(tables.History, at.key())
 	if err != nil {
 		return item{}, err
 	}
@@ -143,7 +112,7 @@ func scanHistory(ctx context.Context, src backend.Reader, from link, through int
 	if from.revision > through {
 		return nil
 	}
-	c := src.Cursor(layout.History, from.key(), link{revision: through + 1}.key())
+	c := src.Cursor(tables.History, from.key(), link{revision: through + 1}.key())
 	defer closeCursor(c, &err)
 	var r row
 	for n := 1; c.Next(); n++ {

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/rungkv/rung/modules/core/backend"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 // LeaseKeys returns the keys attached to a lease, in order.
@@ -31,7 +31,11 @@ func (w *Writer) DeleteLeaseKeys(id int64) error {
 	}
 	w.sub = 0
 	for _, key := range keys {
-		if _, err := w.deleteKey(key, false); err != nil {
+		old, err := w.head(key)
+		if err == nil {
+			_, err = w.deleteKey(key, old, false)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -49,7 +53,7 @@ func (w *Writer) moveLease(name []byte, from, to int64) error {
 	}
 	if from != 0 {
 		w.rowKey = appendLeaseKey(w.rowKey[:0], from, name)
-		if err := w.batch.Delete(layout.LeaseKeys, w.rowKey); err != nil {
+		if err := w.batch.Delete(tables.LeaseKeys, w.rowKey); err != nil {
 			return err
 		}
 	}
@@ -57,7 +61,7 @@ func (w *Writer) moveLease(name []byte, from, to int64) error {
 		return nil
 	}
 	w.rowKey = appendLeaseKey(w.rowKey[:0], to, name)
-	return w.batch.Put(layout.LeaseKeys, w.rowKey, nil)
+	return w.batch.Put(tables.LeaseKeys, w.rowKey, nil)
 }
 
 func leaseKeys(src backend.Reader, id int64) (keys [][]byte, err error) {
@@ -66,7 +70,7 @@ func leaseKeys(src backend.Reader, id int64) (keys [][]byte, err error) {
 	if id != -1 { // which is the highest when unsigned
 		upper = appendLeaseKey(nil, id+1, nil)
 	}
-	c := src.Cursor(layout.LeaseKeys, lower, upper)
+	c := src.Cursor(tables.LeaseKeys, lower, upper)
 	defer closeCursor(c, &err)
 	for c.Next() {
 		key, err := wholeKey(src, c.Key()[len(lower):])
@@ -84,7 +88,7 @@ func wholeKey(src backend.Reader, name []byte) ([]byte, error) {
 	if !isLong(name) {
 		return bytes.Clone(name), nil
 	}
-	value, _, err := src.Get(layout.Keys, name)
+	value, _, err := src.Get(tables.Keys, name)
 	if err != nil {
 		return nil, err
 	}

@@ -96,9 +96,6 @@ func (m *model) rangeKeys(req *pb.RangeRequest) (*pb.RangeResponse, error) {
 		if req.KeysOnly {
 			kv = proto.CloneOf(kv)
 			kv.Value = nil
-			if req.SortTarget != pb.RangeRequest_VALUE {
-				kv.Lease = 0
-			}
 		}
 		resp.Kvs = append(resp.Kvs, kv)
 	}

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 // trial runs one seed's requests against the store and the model.
@@ -23,7 +23,7 @@ type trial struct {
 	rand  *rand.Rand
 	model *model
 	// twin gets the same commands, but answers none, compresses nothing and
-	// sweeps only at the end.
+	// removes compacted rows only at the end.
 	twin *fixture
 }
 
@@ -204,9 +204,9 @@ func (tr *trial) disturb() {
 	case 0, 1:
 		check(tr.t, tr.Load(tr.backend))
 	case 2:
-		tr.sweep(1)
+		tr.runCompaction(1)
 	case 3:
-		tr.sweep(toTheEnd)
+		tr.runCompaction(toTheEnd)
 	case 4:
 		tr.decompressAll()
 	case 5:
@@ -225,7 +225,7 @@ func (tr *trial) read() {
 		want, wantErr := m.rangeKeys(req)
 		got, err := tr.Range(ctx, req)
 		tr.expect(req, got, err, want, wantErr)
-		if req.SortOrder == pb.RangeRequest_NONE && req.SortTarget == pb.RangeRequest_KEY && !hasFilters(req) {
+		if req.SortOrder == pb.RangeRequest_NONE && !hasFilters(req) {
 			merged := new(pb.RangeResponse)
 			err = tr.RangeStream(ctx, req, func(chunk *pb.RangeResponse) error { proto.Merge(merged, chunk); return nil })
 			tr.expect(req, merged, err, want, wantErr)
@@ -248,10 +248,16 @@ func (tr *trial) read() {
 
 func (tr *trial) readEvents(req *pb.WatchCreateRequest) {
 	got := new(pb.WatchResponse)
-	for next := req.StartRevision; next <= tr.Revision(); {
-		page, err := tr.Events(tr.t.Context(), NewSpan(req.Key, req.RangeEnd), next, tr.oneIn(2))
+	span := NewSpan(req.Key, req.RangeEnd)
+	changes, err := tr.Changed(span, req.StartRevision)
+	check(tr.t, err)
+	for next := changes.First; next <= changes.Last; {
+		page, err := tr.Events(tr.t.Context(), spanEvents(span, next, tr.oneIn(2)))
 		check(tr.t, err)
 		for _, e := range page.Events {
+			if e.Revision() > changes.Last {
+				tr.t.Fatalf("a change at %d is outside %+v", e.Revision(), changes)
+			}
 			previous, err := tr.Previous(e)
 			check(tr.t, err)
 			got.Events = append(got.Events, &mvccpb.Event{Kv: e.KeyValue(), PrevKv: previous})
@@ -261,8 +267,8 @@ func (tr *trial) readEvents(req *pb.WatchCreateRequest) {
 	tr.expect(req, got, nil, &pb.WatchResponse{Events: tr.model.events(req.Key, req.RangeEnd, req.StartRevision)}, nil)
 }
 
-// finish restores a backup of the unswept twin, and checks that all three
-// stores end with exactly the rows that the model retains.
+// finish restores a backup of the twin, which still has every row, and checks
+// that all three stores end with exactly the rows that the model retains.
 func (tr *trial) finish() {
 	restored := backendtest.New()
 	importer, exported := NewImporter(restored), new(pb.RangeResponse)
@@ -278,9 +284,9 @@ func (tr *trial) finish() {
 
 	want := tr.hash(0)
 	for _, f := range []*fixture{tr.fixture, tr.twin, openFixture(tr.t, restored)} {
-		f.sweep(toTheEnd)
+		f.runCompaction(toTheEnd)
 		check(tr.t, f.audit())
-		if rows := len(f.rows(layout.History)); rows != len(exported.Kvs) || f.hash(0) != want {
+		if rows := len(f.rows(tables.History)); rows != len(exported.Kvs) || f.hash(0) != want {
 			tr.t.Fatalf("%d rows with hash %x, want %d with %x", rows, f.hash(0), len(exported.Kvs), want)
 		}
 		tr.fixture = f

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"math"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -19,6 +18,7 @@ func (s *Store) Range(ctx context.Context, req *pb.RangeRequest) (*pb.RangeRespo
 		return nil, err
 	}
 	defer v.release()
+	s.metrics.ranges.Inc()
 	return v.answerRange(ctx, req)
 }
 
@@ -32,7 +32,7 @@ func (r *reader) answerRange(ctx context.Context, req *pb.RangeRequest) (*pb.Ran
 	resp := &pb.RangeResponse{Header: r.header()}
 	switch {
 	case len(req.RangeEnd) == 0:
-		err = r.answerKey(req, revision, resp)
+		err = r.answerKey(ctx, req, revision, resp)
 	case req.CountOnly:
 		resp.Count, err = r.count(ctx, NewSpan(req.Key, req.RangeEnd), revision)
 	default:
@@ -44,7 +44,7 @@ func (r *reader) answerRange(ctx context.Context, req *pb.RangeRequest) (*pb.Ran
 	return resp, nil
 }
 
-func (r *reader) answerKey(req *pb.RangeRequest, revision int64, resp *pb.RangeResponse) error {
+func (r *reader) answerKey(ctx context.Context, req *pb.RangeRequest, revision int64, resp *pb.RangeResponse) error {
 	it, err := r.get(req.Key, revision, !req.CountOnly && !req.KeysOnly)
 	if err != nil || !it.live() {
 		return err
@@ -52,25 +52,27 @@ func (r *reader) answerKey(req *pb.RangeRequest, revision int64, resp *pb.RangeR
 	resp.Count = 1
 	if !req.CountOnly && passesFilters(req, it.meta) {
 		resp.Kvs = present(req, []item{it})
+		return take(allowanceOf(ctx), int64(itemOverhead+len(it.key)+len(resp.Kvs[0].Value)))
 	}
 	return nil
 }
 
-func (r *reader) answerList(ctx context.Context, req *pb.RangeRequest, revision int64, resp *pb.RangeResponse) error {
-	span, wanted := NewSpan(req.Key, req.RangeEnd), candidates(req)
-	list := itemList{items: make([]item, 0, min(wanted, initialListSize(req)))}
-	err := r.scan(ctx, span, revision, func(key []byte, m meta) (bool, error) {
-		resp.Count++
-		if passesFilters(req, m) {
-			list.add(key, m)
+func (r *reader) answerList(ctx context.Context, req *pb.RangeRequest, revision int64, resp *pb.RangeResponse) (err error) {
+	span := NewSpan(req.Key, req.RangeEnd)
+	scanned := span
+	if wantsLastKeys(req) {
+		if scanned, err = r.tail(ctx, span, revision, req.Limit+1); err != nil {
+			return err
 		}
-		return int64(len(list.items)) < wanted, nil
-	})
+		if resp.Count, err = r.count(ctx, Span{span.Start, scanned.Start}, revision); err != nil {
+			return err
+		}
+	}
+	items, err := r.collect(ctx, req, scanned, revision, &resp.Count)
 	if err != nil {
 		return err
 	}
-	items := list.items
-	if int64(len(items)) == wanted {
+	if int64(len(items)) == candidates(req) {
 		rest, err := r.count(ctx, Span{keyAfter(items[len(items)-1].key), span.End}, revision)
 		if err != nil {
 			return err
@@ -88,6 +90,11 @@ func (r *reader) answerList(ctx context.Context, req *pb.RangeRequest, revision 
 	if req.Limit > 0 && int64(len(items)) > req.Limit {
 		items, resp.More = items[:req.Limit], true
 	}
+	if !req.KeysOnly && !readsEveryValue(req) {
+		if err := take(allowanceOf(ctx), valueBytes(items)); err != nil {
+			return err
+		}
+	}
 	if !byValue && !req.KeysOnly {
 		if err := r.readValues(ctx, items); err != nil {
 			return err
@@ -95,6 +102,52 @@ func (r *reader) answerList(ctx context.Context, req *pb.RangeRequest, revision 
 	}
 	resp.Kvs = present(req, items)
 	return nil
+}
+
+// collect returns req's candidates in span, and adds the keys that it passes to
+// count. If the allowance runs out it keeps nothing more, but finishes the scan
+// to learn how much the read needs.
+func (r *reader) collect(ctx context.Context, req *pb.RangeRequest, span Span, revision int64, count *int64) ([]item, error) {
+	allowance, wanted, withValues := allowanceOf(ctx), candidates(req), readsEveryValue(req)
+	list := itemList{items: make([]item, 0, min(wanted, initialListSize(req)))}
+	var passed, lacking int64
+	err := r.scanFirst(ctx, span, revision, wanted, func(key []byte, m meta) (bool, error) {
+		if *count++; !passesFilters(req, m) {
+			return true, nil
+		}
+		size := int64(itemOverhead+len(key)) + oneIf(withValues)*int64(m.size)
+		if lacking == 0 && allowance.Take(size) {
+			list.add(key, m)
+		} else {
+			lacking += size
+		}
+		passed++
+		return passed < wanted, nil
+	})
+	if err == nil && lacking > 0 {
+		err = &AllowanceError{Lacking: lacking}
+	}
+	return list.items, err
+}
+
+// readsEveryValue reports whether req needs the values of all its candidates,
+// give or take the one that shows that there are more.
+func readsEveryValue(req *pb.RangeRequest) bool {
+	return req.SortTarget == pb.RangeRequest_VALUE || !req.KeysOnly && (req.Limit <= 0 || candidates(req) != allKeys)
+}
+
+func valueBytes(items []item) (size int64) {
+	for i := range items {
+		size += int64(items[i].size)
+	}
+	return size
+}
+
+func hasLimit(req *pb.RangeRequest) bool { return req.Limit > 0 && req.Limit < allKeys }
+
+// wantsLastKeys reports whether the last limit+1 keys decide the response.
+func wantsLastKeys(req *pb.RangeRequest) bool {
+	return req.SortTarget == pb.RangeRequest_KEY && req.SortOrder == pb.RangeRequest_DESCEND && hasLimit(req) && !hasFilters(req)
 }
 
 func initialListSize(req *pb.RangeRequest) int64 {
@@ -110,10 +163,10 @@ func initialListSize(req *pb.RangeRequest) int64 {
 func candidates(req *pb.RangeRequest) int64 {
 	inKeyOrder := req.SortTarget == pb.RangeRequest_KEY && req.SortOrder != pb.RangeRequest_DESCEND
 	sortsPrefix := req.SortOrder == pb.RangeRequest_NONE && !hasFilters(req)
-	if req.Limit > 0 && req.Limit < math.MaxInt64 && (inKeyOrder || sortsPrefix) {
+	if hasLimit(req) && (inKeyOrder || sortsPrefix) {
 		return req.Limit + 1
 	}
-	return math.MaxInt64
+	return allKeys
 }
 
 func hasFilters(req *pb.RangeRequest) bool {
@@ -160,16 +213,13 @@ func keyValues(items []item) []*mvccpb.KeyValue {
 	return kvs
 }
 
-// present converts items for a response. Like etcd 3.7, keys_only leaves out
-// the lease as well, unless the keys are sorted by value.
+// present converts items for a response. keys_only keeps the lease, as etcd does
+// before 3.7.
 func present(req *pb.RangeRequest, items []item) []*mvccpb.KeyValue {
 	kvs := keyValues(items)
 	if req.KeysOnly {
 		for _, kv := range kvs {
 			kv.Value = nil
-			if req.SortTarget != pb.RangeRequest_VALUE {
-				kv.Lease = 0
-			}
 		}
 	}
 	return kvs

@@ -12,16 +12,17 @@ const streamChunkBytes = 1 << 20
 
 // RangeStream answers req in chunks, all at one revision. Only the last chunk
 // has Header, More and Count. No view is held while send runs, so a stream
-// that falls behind a compaction fails as compacted. The caller refuses a
-// request that sorts or filters.
+// that falls behind a compaction fails as compacted. A request that sorts by anything
+// but the key gets one chunk. The caller refuses one that descends or filters.
 func (s *Store) RangeStream(ctx context.Context, req *pb.RangeRequest, send func(*pb.RangeResponse) error) error {
-	if req.CountOnly || len(req.RangeEnd) == 0 {
+	if req.CountOnly || len(req.RangeEnd) == 0 || req.SortTarget != pb.RangeRequest_KEY {
 		resp, err := s.Range(ctx, req)
 		if err != nil {
 			return err
 		}
 		return send(resp)
 	}
+	s.metrics.ranges.Inc()
 	stream := rangeStream{req: req, rest: NewSpan(req.Key, req.RangeEnd), revision: req.Revision}
 	for {
 		v, err := s.acquire()
@@ -47,6 +48,8 @@ type rangeStream struct {
 	revision int64
 	rest     Span
 	sent     int64
+	// chunkKeys is how many keys the last chunk held, as a guess for the next.
+	chunkKeys int64
 }
 
 func (s *rangeStream) next(ctx context.Context, r *reader) (chunk *pb.RangeResponse, err error) {
@@ -59,7 +62,11 @@ func (s *rangeStream) next(ctx context.Context, r *reader) (chunk *pb.RangeRespo
 	atLimit := func() bool { return s.req.Limit > 0 && s.sent == s.req.Limit }
 	var list itemList
 	size, more := 0, false
-	err = r.scan(ctx, s.rest, s.revision, func(key []byte, m meta) (bool, error) {
+	wanted := s.chunkKeys + 1
+	if s.req.Limit > 0 {
+		wanted = min(s.chunkKeys, s.req.Limit-s.sent) + 1
+	}
+	err = r.scanFirst(ctx, s.rest, s.revision, wanted, func(key []byte, m meta) (bool, error) {
 		if more = size >= streamChunkBytes || atLimit(); more {
 			s.rest.Start = bytes.Clone(key)
 			return false, nil
@@ -78,6 +85,7 @@ func (s *rangeStream) next(ctx context.Context, r *reader) (chunk *pb.RangeRespo
 	if err != nil {
 		return nil, err
 	}
+	s.chunkKeys = int64(len(list.items))
 	chunk = &pb.RangeResponse{Kvs: present(s.req, list.items)}
 	if more && !atLimit() {
 		return chunk, nil

@@ -1,12 +1,11 @@
 package mvcc
 
 import (
-	"bytes"
 	"context"
 	"slices"
 
 	"github.com/rungkv/rung/modules/core/backend"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 // reader reads one state of the store: a published view, which many goroutines
@@ -22,10 +21,12 @@ type reader struct {
 
 	// For a batch: the heads that it has changed. A removed one is noHead.
 	changed map[string]*head
+	// For a batch: the long keys that it has created, deleted or removed.
+	longKeys []longKeyChange
 }
 
 func readHead(src backend.Reader, key []byte) (*head, error) {
-	value, found, err := src.Get(layout.Keys, indexKey(key))
+	value, found, err := src.Get(tables.Keys, indexKey(key))
 	if err != nil || !found {
 		return noHead, err
 	}
@@ -34,13 +35,21 @@ func readHead(src backend.Reader, key []byte) (*head, error) {
 
 // head returns key's newest change, or noHead. Its value may be unread.
 func (r *reader) head(key []byte) (*head, error) {
-	if h := r.changed[string(key)]; h != nil {
-		return h, nil
-	}
-	if h := r.cache.get(key); h != nil && h.at.revision <= r.Revision {
+	if h := r.headInMemory(key); h != nil {
 		return h, nil
 	}
 	return readHead(r.src, key)
+}
+
+// headInMemory returns nil if key's head must be read from the backend.
+func (r *reader) headInMemory(key []byte) *head {
+	if h := r.changed[string(key)]; h != nil {
+		return h
+	}
+	if h := r.cache.get(key); h != nil && h.at.revision <= r.Revision {
+		return h
+	}
+	return nil
 }
 
 // withValue returns h, or a copy of it, with its value read.
@@ -75,86 +84,11 @@ func (r *reader) get(key []byte, revision int64, needValue bool) (it item, err e
 	}
 	past := history{src: r.src}
 	defer past.close(&err)
-	at, err := past.linkAt(h.meta, revision)
+	at, err := past.linkAt(h, revision)
 	if err != nil || at == (link{}) {
 		return item{}, err
 	}
 	return readItem(r.src, at)
-}
-
-// keyVisitor is told of one key, which is valid only during the call. It
-// returns false to end the scan.
-type keyVisitor func(key []byte, m meta) (bool, error)
-
-// scanHeads visits, in key order, the newest change of every key in span,
-// deleted keys included.
-func (r *reader) scanHeads(ctx context.Context, span Span, past *history, visit keyVisitor) (err error) {
-	if span.Empty() {
-		return nil
-	}
-	lower, upper := span.indexBounds()
-	c := r.src.Cursor(layout.Keys, lower, upper)
-	defer closeCursor(c, &err)
-
-	// Long keys with one stem are adjacent, but in the order of their hashes.
-	var siblings []item
-	for n := 1; c.Next(); n++ {
-		if n%cancelCheckRows == 0 && ctx.Err() != nil {
-			return ctx.Err()
-		}
-		key, f := c.Key(), fields{rest: c.Value()}
-		m := f.meta(f.link())
-		if f.bad {
-			return malformedHead(key)
-		}
-		if len(siblings) > 0 && !bytes.Equal(stem(key), stem(siblings[0].key)) {
-			if more, err := visitSorted(siblings, visit); err != nil || !more {
-				return err
-			}
-			siblings = siblings[:0]
-		}
-		switch {
-		case isLong(key):
-			whole, err := past.row(m.at)
-			if err != nil {
-				return err
-			}
-			if span.Contains(whole.key) {
-				siblings = append(siblings, item{meta: m, key: bytes.Clone(whole.key)})
-			}
-		case len(key) < stemSize || span.Contains(key):
-			if more, err := visit(key, m); err != nil || !more {
-				return err
-			}
-		}
-	}
-	_, err = visitSorted(siblings, visit)
-	return err
-}
-
-func compareKeys(a, b item) int { return bytes.Compare(a.key, b.key) }
-
-func visitSorted(items []item, visit keyVisitor) (bool, error) {
-	slices.SortFunc(items, compareKeys)
-	for _, it := range items {
-		if more, err := visit(it.key, it.meta); err != nil || !more {
-			return false, err
-		}
-	}
-	return true, nil
-}
-
-// scan visits, in order, the keys in span that existed at revision.
-func (r *reader) scan(ctx context.Context, span Span, revision int64, visit keyVisitor) (err error) {
-	past := history{src: r.src}
-	defer past.close(&err)
-	return r.scanHeads(ctx, span, &past, func(key []byte, newest meta) (bool, error) {
-		m, err := past.metaAt(newest, revision)
-		if err != nil || !m.live() {
-			return true, err
-		}
-		return visit(key, m)
-	})
 }
 
 // readValues gives every item its value. It reads History in order, so that
@@ -163,7 +97,7 @@ func (r *reader) readValues(ctx context.Context, items []item) (err error) {
 	for part := range slices.Chunk(items, cancelCheckRows) {
 		r.cache.lendValues(part)
 	}
-	var unread []*item
+	unread := make([]*item, 0, len(items))
 	size := 0
 	for i := range items {
 		if it := &items[i]; !it.hasValue() {
@@ -193,18 +127,34 @@ func (r *reader) readValues(ctx context.Context, items []item) (err error) {
 	return nil
 }
 
-// itemList collects items, copying their keys into a few large allocations.
+// keyArena copies keys into a few large allocations.
+type keyArena []byte
+
+func (a *keyArena) copy(key []byte) []byte {
+	const maxBlock = 32 << 10
+	if len(key) > cap(*a)-len(*a) {
+		*a = make([]byte, 0, max(len(key), min(4*cap(*a), maxBlock)))
+	}
+	start := len(*a)
+	*a = append(*a, key...)
+	return slices.Clip((*a)[start:])
+}
+
+// roomForOne doubles a full slice. append grows a large one by a quarter, and so
+// copies and clears a long list five times over.
+func roomForOne[T any](s []T) []T {
+	if len(s) < cap(s) {
+		return s
+	}
+	return slices.Grow(s, len(s)+1)
+}
+
+// itemList collects items, with copies of their keys.
 type itemList struct {
 	items []item
-	keys  []byte
+	keys  keyArena
 }
 
 func (l *itemList) add(key []byte, m meta) {
-	const maxBlock = 32 << 10
-	if len(key) > cap(l.keys)-len(l.keys) {
-		l.keys = make([]byte, 0, max(len(key), min(4*cap(l.keys), maxBlock)))
-	}
-	start := len(l.keys)
-	l.keys = append(l.keys, key...)
-	l.items = append(l.items, item{meta: m, key: slices.Clip(l.keys[start:])})
+	l.items = append(roomForOne(l.items), item{meta: m, key: l.keys.copy(key)})
 }

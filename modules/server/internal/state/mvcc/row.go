@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 )
@@ -180,19 +181,27 @@ func (h *head) append(b []byte) []byte {
 }
 
 func parseHead(key, value []byte) (*head, error) {
-	f := fields{rest: value}
-	h := &head{item: item{meta: f.meta(f.link()), key: key}, depth: uint64(f.int())}
-	if f.bad || h.depth == 0 {
-		return nil, malformedHead(key)
-	}
-	h.trail = make([]link, bits.OnesCount64(h.depth)-1)
-	for i := range h.trail {
-		h.trail[i] = f.link()
-	}
-	if f.bad {
+	h := &head{item: item{key: key}}
+	if !h.parse(value) {
 		return nil, malformedHead(key)
 	}
 	return h, nil
+}
+
+// parse reads a Keys row into h, reusing its trail, and reports whether the row
+// is well formed.
+func (h *head) parse(value []byte) bool {
+	f := fields{rest: value}
+	h.meta, h.depth = f.meta(f.link()), uint64(f.int())
+	if f.bad || h.depth == 0 {
+		return false
+	}
+	n := bits.OnesCount64(h.depth) - 1
+	h.trail = slices.Grow(h.trail[:0], n)[:n]
+	for i := range h.trail {
+		h.trail[i] = f.link()
+	}
+	return !f.bad
 }
 
 func malformedHead(key []byte) error { return corruptf("the index row of %.100q is malformed", key) }

@@ -8,7 +8,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 // These tests bound work by the rows read, which does not depend on the machine.
@@ -59,10 +59,10 @@ func TestCountsSurviveSplitsAndMerges(t *testing.T) {
 		past[f.Revision()] = live
 		if round%7 == 6 {
 			f.compact(f.Revision() - 300)
-			f.sweep(toTheEnd)
+			f.runCompaction(toTheEnd)
 		}
 		check(t, f.audit())
-		mostBuckets = max(mostBuckets, len(f.rows(layout.Counts)))
+		mostBuckets = max(mostBuckets, len(f.rows(tables.Counts)))
 
 		for revision, then := range past {
 			if revision < f.CompactRevision() {
@@ -82,9 +82,9 @@ func TestCountsSurviveSplitsAndMerges(t *testing.T) {
 
 	f.write(func(w *Writer) { f.delete(w, "k", "l"); f.put(w, "last", "") })
 	f.compact(f.Revision())
-	f.sweep(toTheEnd)
+	f.runCompaction(toTheEnd)
 	check(t, f.audit())
-	if buckets, heads := len(f.rows(layout.Counts)), len(f.rows(layout.Keys)); mostBuckets < 5 || buckets != 1 || heads != 1 {
+	if buckets, heads := len(f.rows(tables.Counts)), len(f.rows(tables.Keys)); mostBuckets < 5 || buckets != 1 || heads != 1 {
 		t.Errorf("%d buckets shrank to %d, with %d index rows", mostBuckets, buckets, heads)
 	}
 }
@@ -160,7 +160,7 @@ func TestHotKeyHistoryIsNotWalked(t *testing.T) {
 		}
 	}
 	f.compact(changes / 2)
-	if n := f.reads(func() { f.hash(0); f.sweep(toTheEnd) }); n > 3*changes {
+	if n := f.reads(func() { f.hash(0); f.runCompaction(toTheEnd) }); n > 3*changes {
 		t.Errorf("hashing and compacting read %d rows", n)
 	}
 }

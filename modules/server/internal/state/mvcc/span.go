@@ -76,6 +76,11 @@ func indexKey(key []byte) []byte {
 	return append(stem(key), sum[:]...)
 }
 
+// stemEnd returns an index key above those of all the keys with key's stem.
+func stemEnd(key []byte) []byte {
+	return append(stem(key), bytes.Repeat([]byte{0xff}, sha256.Size+1)...)
+}
+
 // indexBounds returns the part of Keys that holds the span. Where a bound is
 // long, that includes all the keys which share its stem.
 func (s Span) indexBounds() (lower, upper []byte) {
@@ -83,7 +88,7 @@ func (s Span) indexBounds() (lower, upper []byte) {
 		lower = stem(s.Start)
 	}
 	if isLong(s.End) {
-		return lower, append(stem(s.End), bytes.Repeat([]byte{0xff}, sha256.Size+1)...)
+		return lower, stemEnd(s.End)
 	}
 	return lower, s.End
 }

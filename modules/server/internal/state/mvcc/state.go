@@ -4,7 +4,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/rungkv/rung/modules/core/backend"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 // NeverCompacted is the compaction revision of a store that has all its history.
@@ -26,15 +26,19 @@ type Summary struct {
 // state is the one row of the Store table.
 type state struct {
 	Summary
-	// swept is the newest compaction that is physically complete.
-	swept int64
-	// sweepFrom is the revision at which physical compaction resumes.
-	sweepFrom int64
+	// completed is the newest compaction that is physically complete. The schema
+	// names it "swept".
+	completed int64
+	// resumeAt is the revision at which physical compaction resumes.
+	resumeAt int64
+	// formerCompaction is the one before CompactRevision. It is not stored, and so is
+	// zero until a compaction has been ordered on the loaded backend.
+	formerCompaction int64
 }
 
 var (
 	stateKey   = []byte("state")
-	emptyState = state{Summary: Summary{Revision: 1, CompactRevision: NeverCompacted}, swept: NeverCompacted}
+	emptyState = state{Summary: Summary{Revision: 1, CompactRevision: NeverCompacted}, completed: NeverCompacted}
 )
 
 // ReadSummary reads the summary of the store that r holds.
@@ -44,14 +48,14 @@ func ReadSummary(r backend.Reader) (Summary, error) {
 }
 
 func readState(r backend.Reader) (state, error) {
-	value, found, err := r.Get(layout.Store, stateKey)
+	value, found, err := r.Get(tables.Store, stateKey)
 	if err != nil || !found {
 		return emptyState, err
 	}
 	f := fields{rest: value}
 	s := state{
-		Summary: Summary{Revision: f.int(), CompactRevision: f.int() - 1, Keys: f.int(), LogicalBytes: f.int()},
-		swept:   f.int() - 1, sweepFrom: f.int(),
+		Summary:   Summary{Revision: f.int(), CompactRevision: f.int() - 1, Keys: f.int(), LogicalBytes: f.int()},
+		completed: f.int() - 1, resumeAt: f.int(),
 	}
 	if f.bad {
 		return emptyState, corruptf("the store's state row %x is malformed", value)
@@ -60,7 +64,7 @@ func readState(r backend.Reader) (state, error) {
 }
 
 func (s *state) append(b []byte) []byte {
-	for _, n := range [...]int64{s.Revision, s.CompactRevision + 1, s.Keys, s.LogicalBytes, s.swept + 1, s.sweepFrom} {
+	for _, n := range [...]int64{s.Revision, s.CompactRevision + 1, s.Keys, s.LogicalBytes, s.completed + 1, s.resumeAt} {
 		b = appendInt(b, n)
 	}
 	return b

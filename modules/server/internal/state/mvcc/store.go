@@ -3,15 +3,13 @@ package mvcc
 import (
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/server/internal/base/limit"
+	"github.com/rungkv/rung/modules/server/internal/base/pace"
 )
-
-// busyFor is how long after a change more are expected.
-const busyFor = 100 * time.Millisecond
 
 // Store is the multi-version key-value store. Reads are safe for concurrent
 // use. The caller serializes Load, Close and the life of each [Writer].
@@ -19,8 +17,10 @@ type Store struct {
 	current  atomic.Pointer[view]
 	observer atomic.Pointer[func(Update)]
 
-	// lastChange is when a key last changed.
-	lastChange atomic.Pointer[time.Time]
+	// writes notes each change of a key.
+	writes  pace.Activity
+	hashing *limit.Queue
+	metrics *storeMetrics
 
 	// spare is the last Writer's working memory.
 	spare scratch
@@ -37,6 +37,9 @@ type attachment struct {
 	// holds counts open views. The newest view is open until it is replaced.
 	holds    atomic.Int64
 	released chan struct{}
+	// beforeCompaction is the hash through the newest compaction's revision, as it was
+	// before that compaction. It is set before any row is removed.
+	beforeCompaction atomic.Pointer[Hash]
 }
 
 // view is a published state. It stays open while the store or a read holds it.
@@ -49,7 +52,7 @@ type view struct {
 
 // New returns a store that refuses reads until [Store.Load] is called.
 func New() *Store {
-	s := &Store{compaction: make(chan struct{})}
+	s := &Store{compaction: make(chan struct{}), hashing: limit.NewQueue("hashes", 1, maxWaitingHashes), metrics: newStoreMetrics()}
 	unloaded := &view{reader: reader{state: emptyState}, from: &attachment{released: make(chan struct{})}}
 	close(unloaded.from.released)
 	s.current.Store(unloaded)
@@ -102,10 +105,7 @@ func (s *Store) KeyCount() int64 { return s.current.Load().Keys }
 
 // Busy reports whether keys are being written, so that background work should
 // give way.
-func (s *Store) Busy() bool {
-	last := s.lastChange.Load()
-	return last != nil && time.Since(*last) < busyFor
-}
+func (s *Store) Busy() bool { return s.writes.Busy() }
 
 func (s *Store) publish(from *attachment, open backend.View, r reader) {
 	r.src = open

@@ -16,7 +16,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 // A failure here means that released binaries cannot read the data, or that
@@ -30,9 +30,9 @@ func TestRowFormatsAndHashArePinned(t *testing.T) {
 		check(t, err)
 	})
 	f.compact(2)
-	f.sweep(toTheEnd)
+	f.runCompaction(toTheEnd)
 	var got strings.Builder
-	for _, table := range []backend.Table{layout.Store, layout.Keys, layout.History, layout.Counts, layout.LeaseKeys, layout.Hashes} {
+	for _, table := range []backend.Table{tables.Store, tables.Keys, tables.History, tables.Counts, tables.LeaseKeys, tables.Hashes} {
 		for _, r := range f.rows(table) {
 			fmt.Fprintf(&got, "%d %x=%x\n", table, r.key, r.value)
 		}
@@ -68,7 +68,7 @@ func TestOnlyValuesThatShrinkAreCompressed(t *testing.T) {
 		f.put(w, "noise", string(noise))
 		f.put(w, "text", strings.Repeat("text", 512))
 	})
-	rows, before := f.rows(layout.History), f.hash(0)
+	rows, before := f.rows(tables.History), f.hash(0)
 	if IsCompressed(rows[0].value) || !IsCompressed(rows[1].value) || len(rows[1].value) > 100 {
 		t.Errorf("the rows take %d and %d bytes", len(rows[0].value), len(rows[1].value))
 	}
@@ -100,12 +100,12 @@ func TestHashSeesEveryField(t *testing.T) {
 func TestCompactionResumesAfterACrash(t *testing.T) {
 	disk := backendtest.New()
 	f := openFixture(t, disk)
-	f.load(3 * sweepRows)
+	f.load(3 * compactionRows)
 	f.write(func(w *Writer) { f.delete(w, "k", "l") })
 	revision := f.Revision()
 	f.compact(revision)
 	want := f.hash(0)
-	f.sweep(5)
+	f.runCompaction(5)
 	check(t, disk.Sync())
 
 	f = openFixture(t, disk.Crash())
@@ -124,14 +124,14 @@ func TestCompactionResumesAfterACrash(t *testing.T) {
 	stop()
 	running.Wait()
 	check(t, errors.Join(err, f.audit()))
-	page, err := f.Events(t.Context(), Span{}, revision, true)
+	page, err := f.Events(t.Context(), spanEvents(Span{}, revision, true))
 	check(t, err)
-	if rows := len(f.rows(layout.History)); rows != 3*sweepRows || len(page.Events) != rows || len(f.rows(layout.Hashes)) != 0 {
-		t.Errorf("%d rows, %d events and %d hashes remain", rows, len(page.Events), len(f.rows(layout.Hashes)))
+	if rows := len(f.rows(tables.History)); rows != 3*compactionRows || len(page.Events) != rows || len(f.rows(tables.Hashes)) != 0 {
+		t.Errorf("%d rows, %d events and %d hashes remain", rows, len(page.Events), len(f.rows(tables.Hashes)))
 	}
 }
 
-func TestSweepDoesNotTouchAReplacementBackend(t *testing.T) {
+func TestCompactionDoesNotTouchAReplacementBackend(t *testing.T) {
 	f, other := newFixture(t), newFixture(t)
 	for _, s := range []*fixture{f, other} {
 		s.write(func(w *Writer) { s.put(w, "k", "1"); s.put(w, "k", "2") })
@@ -143,8 +143,32 @@ func TestSweepDoesNotTouchAReplacementBackend(t *testing.T) {
 		f.backend = other.backend
 		return errors.Join(f.Load(f.backend), f.update(write))
 	}, func() bool { return true }))
-	if rows := f.rows(layout.History); len(rows) != 2 {
+	if rows := f.rows(tables.History); len(rows) != 2 {
 		t.Errorf("%d rows remain", len(rows))
+	}
+}
+
+func TestACompactionLeavesTheHashOfItsRevision(t *testing.T) {
+	f := newFixture(t)
+	answer := func(at int64) Hash {
+		h, err := f.HashKV(t.Context(), &pb.HashKVRequest{Revision: at})
+		check(t, err)
+		return Hash{h.Hash, h.HashRevision, h.CompactRevision}
+	}
+	// Some compactions are ordered before the one before has removed its rows.
+	for _, physical := range []bool{true, false, false, true, true} {
+		for range 3 {
+			f.write(func(w *Writer) { f.put(w, "k", "v") })
+		}
+		at := f.Revision() - 1
+		before := answer(at)
+		f.compact(at)
+		if physical {
+			f.runCompaction(toTheEnd)
+		}
+		if after := answer(at); after != before || after.Sum == f.hash(at) {
+			t.Errorf("the hash was %v and is %v; that of the retained rows is %d", before, after, f.hash(at))
+		}
 	}
 }
 
@@ -156,7 +180,7 @@ func TestNewestCompactionHashesAreKept(t *testing.T) {
 		at := f.Revision() - 1
 		f.compact(at)
 		want = append(want, Hash{f.hash(at), at, at})
-		f.sweep(toTheEnd)
+		f.runCompaction(toTheEnd)
 	}
 	if got, err := f.CompactionHashes(); err != nil || fmt.Sprint(got) != fmt.Sprint(want[2:]) {
 		t.Errorf("got %v, %v; want %v", got, err, want[2:])
@@ -218,10 +242,10 @@ func TestReadsAreConsistentBesideWrites(t *testing.T) {
 
 func TestDamagedRowsAreErrors(t *testing.T) {
 	for name, damage := range map[string]func(b backend.Batch) error{
-		"missing history": func(b backend.Batch) error { return b.Delete(layout.History, link{2, 0}.key()) },
-		"short history":   func(b backend.Batch) error { return b.Put(layout.History, link{2, 0}.key(), []byte{0, 1}) },
-		"short index":     func(b backend.Batch) error { return b.Put(layout.Keys, []byte(numbered(0)), []byte{2}) },
-		"short count":     func(b backend.Batch) error { return b.Put(layout.Counts, []byte{lastBucket}, nil) },
+		"missing history": func(b backend.Batch) error { return b.Delete(tables.History, link{2, 0}.key()) },
+		"short history":   func(b backend.Batch) error { return b.Put(tables.History, link{2, 0}.key(), []byte{0, 1}) },
+		"short index":     func(b backend.Batch) error { return b.Put(tables.Keys, []byte(numbered(0)), []byte{2}) },
+		"short count":     func(b backend.Batch) error { return b.Put(tables.Counts, []byte{lastBucket}, nil) },
 	} {
 		f := newFixture(t)
 		f.load(3)
@@ -269,12 +293,12 @@ func TestImportToleratesWhatEtcdWrites(t *testing.T) {
 		putChange(7, "a", 4),
 		Change{Revision: 1000, KV: &mvccpb.KeyValue{}}, // a bumped revision
 	)
-	f.sweep(toTheEnd)
+	f.runCompaction(toTheEnd)
 	check(t, f.audit())
 	f.write(func(w *Writer) { f.put(w, "a", "") })
 	resp := f.rangeKeys(&pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}})
-	if resp.Count != 1 || resp.Kvs[0].Version != 5 || resp.Kvs[0].ModRevision != 1001 || len(f.rows(layout.History)) != 2 {
-		t.Errorf("got %v, from %d rows", resp, len(f.rows(layout.History)))
+	if resp.Count != 1 || resp.Kvs[0].Version != 5 || resp.Kvs[0].ModRevision != 1001 || len(f.rows(tables.History)) != 2 {
+		t.Errorf("got %v, from %d rows", resp, len(f.rows(tables.History)))
 	}
 }
 

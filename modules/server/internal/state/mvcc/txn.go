@@ -4,12 +4,20 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
+	"math"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
+
+// ErrReadsTooLarge takes the place of the response to a transaction whose reads need
+// more than [Options.MaxReadBytes]. The writes cannot be refused, as the members that
+// do not answer leave the reads out.
+var ErrReadsTooLarge = status.Error(codes.ResourceExhausted,
+	"rung: the transaction has taken effect, but what it reads is too large to return; read it separately")
 
 // IsReadOnly reports whether no branch of req, at any depth, writes.
 func IsReadOnly(req *pb.TxnRequest) bool {
@@ -34,7 +42,9 @@ func (s *Store) Txn(ctx context.Context, req *pb.TxnRequest) (*pb.TxnResponse, e
 		return nil, err
 	}
 	defer v.release()
+	s.metrics.txns.Inc()
 	return v.transact(ctx, req, Options{}, func(op *pb.RequestOp) (*pb.ResponseOp, error) {
+		s.metrics.ranges.Inc()
 		return v.rangeOp(ctx, op.GetRequestRange())
 	})
 }
@@ -43,7 +53,10 @@ func (s *Store) Txn(ctx context.Context, req *pb.TxnRequest) (*pb.TxnResponse, e
 func (w *Writer) Txn(req *pb.TxnRequest, opts Options) (*pb.TxnResponse, error) {
 	ctx := context.Background() // applying a command cannot be abandoned
 	w.sub = 0
-	return w.transact(ctx, req, opts, func(op *pb.RequestOp) (*pb.ResponseOp, error) {
+	w.done.txns++
+	var reading context.Context
+	tooLarge := false
+	resp, err := w.transact(ctx, req, opts, func(op *pb.RequestOp) (*pb.ResponseOp, error) {
 		if put := op.GetRequestPut(); put != nil {
 			resp, err := w.put(put, opts)
 			return &pb.ResponseOp{Response: &pb.ResponseOp_ResponsePut{ResponsePut: resp}}, err
@@ -55,13 +68,25 @@ func (w *Writer) Txn(req *pb.TxnRequest, opts Options) (*pb.TxnResponse, error) 
 		if opts.Unanswered {
 			return new(pb.ResponseOp), nil
 		}
+		w.done.ranges++
 		if len(op.GetRequestRange().GetRangeEnd()) > 0 {
 			if err := w.settleCounts(); err != nil {
 				return nil, err
 			}
 		}
-		return w.rangeOp(ctx, op.GetRequestRange())
+		if reading == nil {
+			reading = WithAllowance(ctx, new(fixedAllowance(cmp.Or(opts.MaxReadBytes, math.MaxInt64))))
+		}
+		resp, err := w.rangeOp(reading, op.GetRequestRange())
+		if _, tooLarge = errors.AsType[*AllowanceError](err); tooLarge {
+			opts.Unanswered, err = true, nil
+		}
+		return resp, err
 	})
+	if err == nil && tooLarge {
+		return nil, ErrReadsTooLarge
+	}
+	return resp, err
 }
 
 func (r *reader) rangeOp(ctx context.Context, req *pb.RangeRequest) (*pb.ResponseOp, error) {

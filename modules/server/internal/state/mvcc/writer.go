@@ -2,13 +2,12 @@ package mvcc
 
 import (
 	"context"
-	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/rungkv/rung/modules/core/backend"
-	"github.com/rungkv/rung/modules/server/internal/layout"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
 // Options is what a [Writer] needs to know about one command.
@@ -18,6 +17,9 @@ type Options struct {
 	// Unanswered says that nobody waits for the response, which may then be
 	// incomplete or nil. The command's effects and refusals are the same.
 	Unanswered bool
+	// MaxReadBytes, unless it is zero, bounds the memory for a transaction's reads.
+	// See [ErrReadsTooLarge].
+	MaxReadBytes int64
 	// LeaseExists reports whether a key may be attached to a lease. If it is
 	// nil, no lease exists.
 	LeaseExists func(id int64) bool
@@ -28,8 +30,10 @@ type Options struct {
 // Publish. Until Publish the store is unchanged, so a Writer may be dropped
 // together with its batch.
 //
-// A gRPC status error is a refusal that wrote nothing. After any other error
-// the batch must be discarded. The store keeps the keys and values of requests
+// A gRPC status error is a refusal that wrote nothing, except [ErrReadsTooLarge].
+// After any other error the batch must be discarded.
+//
+// The store keeps the keys and values of requests
 // and shares those of responses, so neither may be modified.
 type Writer struct {
 	reader
@@ -41,6 +45,9 @@ type Writer struct {
 	// sub counts the changes of the command in progress.
 	sub    uint32
 	events []Event
+	done   operations
+	// reload says that the batch has changed the store in ways that events do not tell.
+	reload bool
 }
 
 // scratch is memory that a Writer hands on to the next, if it publishes.
@@ -79,11 +86,11 @@ func (w *Writer) Flush() error {
 	if err := w.settleCounts(); err != nil {
 		return err
 	}
-	if w.base != nil && w.state == w.base.state {
+	if w.base != nil && w.state == w.base.state && !w.reload {
 		return nil
 	}
 	w.buf = w.append(w.buf[:0])
-	return w.batch.Put(layout.Store, stateKey, w.buf)
+	return w.batch.Put(tables.Store, stateKey, w.buf)
 }
 
 // Publish shows the committed batch to readers, and then to the observer. It
@@ -91,6 +98,10 @@ func (w *Writer) Flush() error {
 // the engine free what other writes have replaced.
 func (w *Writer) Publish() error {
 	s, base := w.store, w.base
+	s.metrics.add(w.done)
+	if w.reload {
+		return s.Load(base.from.backend)
+	}
 	open, err := base.from.backend.View()
 	if err != nil {
 		return err
@@ -100,12 +111,15 @@ func (w *Writer) Publish() error {
 	if len(w.changed) > 0 {
 		next.generation = w.cache.update(w.changed)
 	}
+	if len(w.longKeys) > 0 {
+		w.cache.stems.update(w.longKeys, w.CompactRevision)
+	}
 	s.publish(base.from, open, next)
-	if w.CompactRevision != base.CompactRevision || w.swept != base.swept {
+	if w.CompactRevision != base.CompactRevision || w.completed != base.completed {
 		s.signalCompaction()
 	}
 	if len(w.events) > 0 {
-		s.lastChange.Store(new(time.Now()))
+		s.writes.Note()
 		s.notify(Update{Revision: w.Revision(), Events: w.events})
 	}
 	if len(w.heads) <= maxSpareHeads {
@@ -139,7 +153,7 @@ func (w *Writer) Compact(req *pb.CompactionRequest) (*pb.CompactionResponse, err
 	case req.Revision > w.Revision():
 		return nil, rpctypes.ErrGRPCFutureRev
 	}
-	w.CompactRevision = req.Revision
+	w.formerCompaction, w.CompactRevision = w.CompactRevision, req.Revision
 	return &pb.CompactionResponse{Header: w.header()}, nil
 }
 
@@ -161,6 +175,8 @@ func (r *reader) checkPut(req *pb.PutRequest, opts Options) error {
 }
 
 func (w *Writer) put(req *pb.PutRequest, opts Options) (*pb.PutResponse, error) {
+	w.done.puts++
+	w.done.putBytes += len(req.Key) + len(req.Value)
 	wantPrev := req.PrevKv && !opts.Unanswered
 	old, err := w.head(req.Key)
 	if err == nil && (wantPrev || req.IgnoreValue) {
@@ -205,10 +221,16 @@ func (w *Writer) deleteRange(req *pb.DeleteRangeRequest, opts Options) (*pb.Dele
 			return nil, err
 		}
 	}
+	heads, err := w.adjacentHeads(keys)
+	if err != nil {
+		return nil, err
+	}
+	w.done.deletes++
+	w.expectChanges(len(keys))
 	resp := new(pb.DeleteRangeResponse)
 	wantPrev := req.PrevKv && !opts.Unanswered
-	for _, key := range keys {
-		old, err := w.deleteKey(key, wantPrev)
+	for i, key := range keys {
+		old, err := w.deleteKey(key, heads[i], wantPrev)
 		if err != nil {
 			return nil, err
 		}
@@ -223,10 +245,10 @@ func (w *Writer) deleteRange(req *pb.DeleteRangeRequest, opts Options) (*pb.Dele
 	return resp, nil
 }
 
-// deleteKey deletes key if it exists, and returns its former head.
-func (w *Writer) deleteKey(key []byte, needValue bool) (*head, error) {
-	old, err := w.head(key)
-	if err == nil && needValue {
+// deleteKey deletes key if its head, old, says that it exists. It returns old,
+// with its value if that is needed.
+func (w *Writer) deleteKey(key []byte, old *head, needValue bool) (_ *head, err error) {
+	if needValue {
 		old, err = w.withValue(old)
 	}
 	if err != nil || !old.live() {
@@ -257,12 +279,12 @@ func (w *Writer) change(old *head, it item, compress bool) error {
 		}
 	}
 	w.rowKey, w.buf = it.at.appendKey(w.rowKey[:0]), r.append(w.buf[:0])
-	if err := w.batch.Put(layout.History, w.rowKey, w.buf); err != nil {
+	if err := w.batch.Put(tables.History, w.rowKey, w.buf); err != nil {
 		return err
 	}
 	name := indexKey(it.key)
 	w.buf = h.append(w.buf[:0])
-	if err := w.batch.Put(layout.Keys, name, w.buf); err != nil {
+	if err := w.batch.Put(tables.Keys, name, w.buf); err != nil {
 		return err
 	}
 	if err := w.moveLease(name, old.lease, it.lease); err != nil {
@@ -272,6 +294,7 @@ func (w *Writer) change(old *head, it item, compress bool) error {
 	t := tally{live: oneIf(h.live()) - oneIf(old.live()), rows: oneIf(!old.stored()), changed: it.at.revision}
 	if t.live != 0 || t.rows != 0 {
 		w.uncounted = append(w.uncounted, keyTally{it.key, t})
+		w.noteLongKey(it.key, h)
 	}
 	w.Keys += t.live
 	w.LogicalBytes += r.logicalBytes()

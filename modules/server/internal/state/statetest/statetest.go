@@ -7,14 +7,12 @@ import (
 	"errors"
 	"log/slog"
 	"testing"
-	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
-	"github.com/rungkv/rung/modules/server/internal/cluster/proposer"
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
@@ -82,12 +80,12 @@ func Found(t testing.TB, at version.Version) *Member {
 // Open loads a directory as a server would, and applies the rest of its log.
 func Open(t testing.TB, path string) *Member {
 	t.Helper()
-	dir, err := datadir.Open(path, datadir.Wants{Range: release.Catalogue().Range()})
+	dir, err := datadir.Open(path, datadir.Wants{Range: release.Stamped().Range()})
 	Check(t, err)
-	m := &Member{t: t, Dir: dir, Parts: machine.NewParts(dir)}
+	m := &Member{t: t, Dir: dir, Parts: machine.NewParts(release.Stamped(), dir)}
 	m.Machine, err = machine.Open(machine.Config{
-		Dir: dir, Driver: backendtest.Driver{Alias: dir.Stamp().Backend}, Parts: m.Parts,
-		OnFailure: func(err error) { t.Error(err) }, OnCommit: func(time.Duration) {}, Logger: slog.New(slog.DiscardHandler),
+		Release: release.Stamped(), Dir: dir, Driver: backendtest.Driver{Alias: dir.Stamp().Backend}, Parts: m.Parts,
+		OnFailure: func(err error) { t.Error(err) }, Logger: slog.New(slog.DiscardHandler),
 	})
 	Check(t, err)
 	m.Log, err = raftlog.Open(dir.LogPath(), raftlog.Options{})
@@ -96,7 +94,7 @@ func Open(t testing.TB, path string) *Member {
 	Check(t, consensus.Align(m.Log, m.Machine.Position()))
 	m.boot, err = dir.NextBoot(0)
 	Check(t, err)
-	m.Machine.Answer(machine.Local{Member: dir.Stamp().MemberID, Boot: m.boot, Resolve: func(outcomes []proposer.Outcome) {
+	m.Machine.Answer(machine.Local{Member: dir.Stamp().MemberID, Boot: m.boot, Resolve: func(outcomes []command.Outcome) {
 		for _, o := range outcomes {
 			if o.Err != nil {
 				t.Errorf("command %d was refused: %v", o.Sequence, o.Err)
@@ -111,7 +109,7 @@ func Open(t testing.TB, path string) *Member {
 func (m *Member) Close() {
 	if !m.closed {
 		m.closed = true
-		Check(m.t, errors.Join(m.Machine.Close(), m.Log.Close(), m.Dir.Close()))
+		Check(m.t, errors.Join(m.Machine.Close(context.Background()), m.Log.Close(), m.Dir.Close()))
 	}
 }
 

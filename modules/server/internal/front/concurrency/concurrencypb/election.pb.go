@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.11
 // 	protoc        (unknown)
-// source: concurrency/concurrencypb/election.proto
+// source: front/concurrency/concurrencypb/election.proto
 
 package concurrencypb
 
@@ -35,7 +35,7 @@ type CampaignRequest struct {
 
 func (x *CampaignRequest) Reset() {
 	*x = CampaignRequest{}
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[0]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -47,7 +47,7 @@ func (x *CampaignRequest) String() string {
 func (*CampaignRequest) ProtoMessage() {}
 
 func (x *CampaignRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[0]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -60,7 +60,7 @@ func (x *CampaignRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CampaignRequest.ProtoReflect.Descriptor instead.
 func (*CampaignRequest) Descriptor() ([]byte, []int) {
-	return file_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{0}
+	return file_front_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *CampaignRequest) GetName() []byte {
@@ -95,7 +95,7 @@ type CampaignResponse struct {
 
 func (x *CampaignResponse) Reset() {
 	*x = CampaignResponse{}
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[1]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -107,7 +107,7 @@ func (x *CampaignResponse) String() string {
 func (*CampaignResponse) ProtoMessage() {}
 
 func (x *CampaignResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[1]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -120,7 +120,7 @@ func (x *CampaignResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CampaignResponse.ProtoReflect.Descriptor instead.
 func (*CampaignResponse) Descriptor() ([]byte, []int) {
-	return file_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{1}
+	return file_front_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *CampaignResponse) GetHeader() *etcdserverpb.ResponseHeader {
@@ -151,7 +151,7 @@ type LeaderKey struct {
 
 func (x *LeaderKey) Reset() {
 	*x = LeaderKey{}
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[2]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -163,7 +163,7 @@ func (x *LeaderKey) String() string {
 func (*LeaderKey) ProtoMessage() {}
 
 func (x *LeaderKey) ProtoReflect() protoreflect.Message {
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[2]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -176,7 +176,7 @@ func (x *LeaderKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaderKey.ProtoReflect.Descriptor instead.
 func (*LeaderKey) Descriptor() ([]byte, []int) {
-	return file_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{2}
+	return file_front_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *LeaderKey) GetName() []byte {
@@ -217,7 +217,7 @@ type LeaderRequest struct {
 
 func (x *LeaderRequest) Reset() {
 	*x = LeaderRequest{}
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[3]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -229,7 +229,7 @@ func (x *LeaderRequest) String() string {
 func (*LeaderRequest) ProtoMessage() {}
 
 func (x *LeaderRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[3]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -242,7 +242,7 @@ func (x *LeaderRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaderRequest.ProtoReflect.Descriptor instead.
 func (*LeaderRequest) Descriptor() ([]byte, []int) {
-	return file_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{3}
+	return file_front_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *LeaderRequest) GetName() []byte {
@@ -263,7 +263,7 @@ type LeaderResponse struct {
 
 func (x *LeaderResponse) Reset() {
 	*x = LeaderResponse{}
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[4]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -275,7 +275,7 @@ func (x *LeaderResponse) String() string {
 func (*LeaderResponse) ProtoMessage() {}
 
 func (x *LeaderResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[4]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -288,7 +288,7 @@ func (x *LeaderResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaderResponse.ProtoReflect.Descriptor instead.
 func (*LeaderResponse) Descriptor() ([]byte, []int) {
-	return file_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{4}
+	return file_front_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *LeaderResponse) GetHeader() *etcdserverpb.ResponseHeader {
@@ -315,7 +315,7 @@ type ResignRequest struct {
 
 func (x *ResignRequest) Reset() {
 	*x = ResignRequest{}
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[5]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -327,7 +327,7 @@ func (x *ResignRequest) String() string {
 func (*ResignRequest) ProtoMessage() {}
 
 func (x *ResignRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[5]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -340,7 +340,7 @@ func (x *ResignRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResignRequest.ProtoReflect.Descriptor instead.
 func (*ResignRequest) Descriptor() ([]byte, []int) {
-	return file_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{5}
+	return file_front_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ResignRequest) GetLeader() *LeaderKey {
@@ -360,7 +360,7 @@ type ResignResponse struct {
 
 func (x *ResignResponse) Reset() {
 	*x = ResignResponse{}
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[6]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -372,7 +372,7 @@ func (x *ResignResponse) String() string {
 func (*ResignResponse) ProtoMessage() {}
 
 func (x *ResignResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[6]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -385,7 +385,7 @@ func (x *ResignResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResignResponse.ProtoReflect.Descriptor instead.
 func (*ResignResponse) Descriptor() ([]byte, []int) {
-	return file_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{6}
+	return file_front_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ResignResponse) GetHeader() *etcdserverpb.ResponseHeader {
@@ -406,7 +406,7 @@ type ProclaimRequest struct {
 
 func (x *ProclaimRequest) Reset() {
 	*x = ProclaimRequest{}
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[7]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -418,7 +418,7 @@ func (x *ProclaimRequest) String() string {
 func (*ProclaimRequest) ProtoMessage() {}
 
 func (x *ProclaimRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[7]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -431,7 +431,7 @@ func (x *ProclaimRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProclaimRequest.ProtoReflect.Descriptor instead.
 func (*ProclaimRequest) Descriptor() ([]byte, []int) {
-	return file_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{7}
+	return file_front_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ProclaimRequest) GetLeader() *LeaderKey {
@@ -458,7 +458,7 @@ type ProclaimResponse struct {
 
 func (x *ProclaimResponse) Reset() {
 	*x = ProclaimResponse{}
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[8]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -470,7 +470,7 @@ func (x *ProclaimResponse) String() string {
 func (*ProclaimResponse) ProtoMessage() {}
 
 func (x *ProclaimResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_concurrency_concurrencypb_election_proto_msgTypes[8]
+	mi := &file_front_concurrency_concurrencypb_election_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -483,7 +483,7 @@ func (x *ProclaimResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProclaimResponse.ProtoReflect.Descriptor instead.
 func (*ProclaimResponse) Descriptor() ([]byte, []int) {
-	return file_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{8}
+	return file_front_concurrency_concurrencypb_election_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ProclaimResponse) GetHeader() *etcdserverpb.ResponseHeader {
@@ -493,11 +493,11 @@ func (x *ProclaimResponse) GetHeader() *etcdserverpb.ResponseHeader {
 	return nil
 }
 
-var File_concurrency_concurrencypb_election_proto protoreflect.FileDescriptor
+var File_front_concurrency_concurrencypb_election_proto protoreflect.FileDescriptor
 
-const file_concurrency_concurrencypb_election_proto_rawDesc = "" +
+const file_front_concurrency_concurrencypb_election_proto_rawDesc = "" +
 	"\n" +
-	"(concurrency/concurrencypb/election.proto\x12\fv3electionpb\x1a\bkv.proto\x1a\trpc.proto\"Q\n" +
+	".front/concurrency/concurrencypb/election.proto\x12\fv3electionpb\x1a\bkv.proto\x1a\trpc.proto\"Q\n" +
 	"\x0fCampaignRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12\x14\n" +
 	"\x05lease\x18\x02 \x01(\x03R\x05lease\x12\x14\n" +
@@ -523,22 +523,22 @@ const file_concurrency_concurrencypb_election_proto_rawDesc = "" +
 	"\x06leader\x18\x01 \x01(\v2\x17.v3electionpb.LeaderKeyR\x06leader\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\"H\n" +
 	"\x10ProclaimResponse\x124\n" +
-	"\x06header\x18\x01 \x01(\v2\x1c.etcdserverpb.ResponseHeaderR\x06headerBJZHgithub.com/rungkv/rung/modules/server/internal/concurrency/concurrencypbb\x06proto3"
+	"\x06header\x18\x01 \x01(\v2\x1c.etcdserverpb.ResponseHeaderR\x06headerBPZNgithub.com/rungkv/rung/modules/server/internal/front/concurrency/concurrencypbb\x06proto3"
 
 var (
-	file_concurrency_concurrencypb_election_proto_rawDescOnce sync.Once
-	file_concurrency_concurrencypb_election_proto_rawDescData []byte
+	file_front_concurrency_concurrencypb_election_proto_rawDescOnce sync.Once
+	file_front_concurrency_concurrencypb_election_proto_rawDescData []byte
 )
 
-func file_concurrency_concurrencypb_election_proto_rawDescGZIP() []byte {
-	file_concurrency_concurrencypb_election_proto_rawDescOnce.Do(func() {
-		file_concurrency_concurrencypb_election_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_concurrency_concurrencypb_election_proto_rawDesc), len(file_concurrency_concurrencypb_election_proto_rawDesc)))
+func file_front_concurrency_concurrencypb_election_proto_rawDescGZIP() []byte {
+	file_front_concurrency_concurrencypb_election_proto_rawDescOnce.Do(func() {
+		file_front_concurrency_concurrencypb_election_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_front_concurrency_concurrencypb_election_proto_rawDesc), len(file_front_concurrency_concurrencypb_election_proto_rawDesc)))
 	})
-	return file_concurrency_concurrencypb_election_proto_rawDescData
+	return file_front_concurrency_concurrencypb_election_proto_rawDescData
 }
 
-var file_concurrency_concurrencypb_election_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
-var file_concurrency_concurrencypb_election_proto_goTypes = []any{
+var file_front_concurrency_concurrencypb_election_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_front_concurrency_concurrencypb_election_proto_goTypes = []any{
 	(*CampaignRequest)(nil),             // 0: v3electionpb.CampaignRequest
 	(*CampaignResponse)(nil),            // 1: v3electionpb.CampaignResponse
 	(*LeaderKey)(nil),                   // 2: v3electionpb.LeaderKey
@@ -551,7 +551,7 @@ var file_concurrency_concurrencypb_election_proto_goTypes = []any{
 	(*etcdserverpb.ResponseHeader)(nil), // 9: etcdserverpb.ResponseHeader
 	(*mvccpb.KeyValue)(nil),             // 10: mvccpb.KeyValue
 }
-var file_concurrency_concurrencypb_election_proto_depIdxs = []int32{
+var file_front_concurrency_concurrencypb_election_proto_depIdxs = []int32{
 	9,  // 0: v3electionpb.CampaignResponse.header:type_name -> etcdserverpb.ResponseHeader
 	2,  // 1: v3electionpb.CampaignResponse.leader:type_name -> v3electionpb.LeaderKey
 	9,  // 2: v3electionpb.LeaderResponse.header:type_name -> etcdserverpb.ResponseHeader
@@ -567,26 +567,26 @@ var file_concurrency_concurrencypb_election_proto_depIdxs = []int32{
 	0,  // [0:8] is the sub-list for field type_name
 }
 
-func init() { file_concurrency_concurrencypb_election_proto_init() }
-func file_concurrency_concurrencypb_election_proto_init() {
-	if File_concurrency_concurrencypb_election_proto != nil {
+func init() { file_front_concurrency_concurrencypb_election_proto_init() }
+func file_front_concurrency_concurrencypb_election_proto_init() {
+	if File_front_concurrency_concurrencypb_election_proto != nil {
 		return
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_concurrency_concurrencypb_election_proto_rawDesc), len(file_concurrency_concurrencypb_election_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_front_concurrency_concurrencypb_election_proto_rawDesc), len(file_front_concurrency_concurrencypb_election_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_concurrency_concurrencypb_election_proto_goTypes,
-		DependencyIndexes: file_concurrency_concurrencypb_election_proto_depIdxs,
-		MessageInfos:      file_concurrency_concurrencypb_election_proto_msgTypes,
+		GoTypes:           file_front_concurrency_concurrencypb_election_proto_goTypes,
+		DependencyIndexes: file_front_concurrency_concurrencypb_election_proto_depIdxs,
+		MessageInfos:      file_front_concurrency_concurrencypb_election_proto_msgTypes,
 	}.Build()
-	File_concurrency_concurrencypb_election_proto = out.File
-	file_concurrency_concurrencypb_election_proto_goTypes = nil
-	file_concurrency_concurrencypb_election_proto_depIdxs = nil
+	File_front_concurrency_concurrencypb_election_proto = out.File
+	file_front_concurrency_concurrencypb_election_proto_goTypes = nil
+	file_front_concurrency_concurrencypb_election_proto_depIdxs = nil
 }

@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.11
 // 	protoc        (unknown)
-// source: concurrency/concurrencypb/lock.proto
+// source: front/concurrency/concurrencypb/lock.proto
 
 package concurrencypb
 
@@ -33,7 +33,7 @@ type LockRequest struct {
 
 func (x *LockRequest) Reset() {
 	*x = LockRequest{}
-	mi := &file_concurrency_concurrencypb_lock_proto_msgTypes[0]
+	mi := &file_front_concurrency_concurrencypb_lock_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45,7 +45,7 @@ func (x *LockRequest) String() string {
 func (*LockRequest) ProtoMessage() {}
 
 func (x *LockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_concurrency_concurrencypb_lock_proto_msgTypes[0]
+	mi := &file_front_concurrency_concurrencypb_lock_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -58,7 +58,7 @@ func (x *LockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LockRequest.ProtoReflect.Descriptor instead.
 func (*LockRequest) Descriptor() ([]byte, []int) {
-	return file_concurrency_concurrencypb_lock_proto_rawDescGZIP(), []int{0}
+	return file_front_concurrency_concurrencypb_lock_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *LockRequest) GetName() []byte {
@@ -86,7 +86,7 @@ type LockResponse struct {
 
 func (x *LockResponse) Reset() {
 	*x = LockResponse{}
-	mi := &file_concurrency_concurrencypb_lock_proto_msgTypes[1]
+	mi := &file_front_concurrency_concurrencypb_lock_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -98,7 +98,7 @@ func (x *LockResponse) String() string {
 func (*LockResponse) ProtoMessage() {}
 
 func (x *LockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_concurrency_concurrencypb_lock_proto_msgTypes[1]
+	mi := &file_front_concurrency_concurrencypb_lock_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -111,7 +111,7 @@ func (x *LockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LockResponse.ProtoReflect.Descriptor instead.
 func (*LockResponse) Descriptor() ([]byte, []int) {
-	return file_concurrency_concurrencypb_lock_proto_rawDescGZIP(), []int{1}
+	return file_front_concurrency_concurrencypb_lock_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *LockResponse) GetHeader() *etcdserverpb.ResponseHeader {
@@ -138,7 +138,7 @@ type UnlockRequest struct {
 
 func (x *UnlockRequest) Reset() {
 	*x = UnlockRequest{}
-	mi := &file_concurrency_concurrencypb_lock_proto_msgTypes[2]
+	mi := &file_front_concurrency_concurrencypb_lock_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -150,7 +150,7 @@ func (x *UnlockRequest) String() string {
 func (*UnlockRequest) ProtoMessage() {}
 
 func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_concurrency_concurrencypb_lock_proto_msgTypes[2]
+	mi := &file_front_concurrency_concurrencypb_lock_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -163,7 +163,7 @@ func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockRequest.ProtoReflect.Descriptor instead.
 func (*UnlockRequest) Descriptor() ([]byte, []int) {
-	return file_concurrency_concurrencypb_lock_proto_rawDescGZIP(), []int{2}
+	return file_front_concurrency_concurrencypb_lock_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *UnlockRequest) GetKey() []byte {
@@ -183,7 +183,7 @@ type UnlockResponse struct {
 
 func (x *UnlockResponse) Reset() {
 	*x = UnlockResponse{}
-	mi := &file_concurrency_concurrencypb_lock_proto_msgTypes[3]
+	mi := &file_front_concurrency_concurrencypb_lock_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -195,7 +195,7 @@ func (x *UnlockResponse) String() string {
 func (*UnlockResponse) ProtoMessage() {}
 
 func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_concurrency_concurrencypb_lock_proto_msgTypes[3]
+	mi := &file_front_concurrency_concurrencypb_lock_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -208,7 +208,7 @@ func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockResponse.ProtoReflect.Descriptor instead.
 func (*UnlockResponse) Descriptor() ([]byte, []int) {
-	return file_concurrency_concurrencypb_lock_proto_rawDescGZIP(), []int{3}
+	return file_front_concurrency_concurrencypb_lock_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *UnlockResponse) GetHeader() *etcdserverpb.ResponseHeader {
@@ -218,11 +218,11 @@ func (x *UnlockResponse) GetHeader() *etcdserverpb.ResponseHeader {
 	return nil
 }
 
-var File_concurrency_concurrencypb_lock_proto protoreflect.FileDescriptor
+var File_front_concurrency_concurrencypb_lock_proto protoreflect.FileDescriptor
 
-const file_concurrency_concurrencypb_lock_proto_rawDesc = "" +
+const file_front_concurrency_concurrencypb_lock_proto_rawDesc = "" +
 	"\n" +
-	"$concurrency/concurrencypb/lock.proto\x12\bv3lockpb\x1a\trpc.proto\"7\n" +
+	"*front/concurrency/concurrencypb/lock.proto\x12\bv3lockpb\x1a\trpc.proto\"7\n" +
 	"\vLockRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12\x14\n" +
 	"\x05lease\x18\x02 \x01(\x03R\x05lease\"V\n" +
@@ -232,29 +232,29 @@ const file_concurrency_concurrencypb_lock_proto_rawDesc = "" +
 	"\rUnlockRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\"F\n" +
 	"\x0eUnlockResponse\x124\n" +
-	"\x06header\x18\x01 \x01(\v2\x1c.etcdserverpb.ResponseHeaderR\x06headerBJZHgithub.com/rungkv/rung/modules/server/internal/concurrency/concurrencypbb\x06proto3"
+	"\x06header\x18\x01 \x01(\v2\x1c.etcdserverpb.ResponseHeaderR\x06headerBPZNgithub.com/rungkv/rung/modules/server/internal/front/concurrency/concurrencypbb\x06proto3"
 
 var (
-	file_concurrency_concurrencypb_lock_proto_rawDescOnce sync.Once
-	file_concurrency_concurrencypb_lock_proto_rawDescData []byte
+	file_front_concurrency_concurrencypb_lock_proto_rawDescOnce sync.Once
+	file_front_concurrency_concurrencypb_lock_proto_rawDescData []byte
 )
 
-func file_concurrency_concurrencypb_lock_proto_rawDescGZIP() []byte {
-	file_concurrency_concurrencypb_lock_proto_rawDescOnce.Do(func() {
-		file_concurrency_concurrencypb_lock_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_concurrency_concurrencypb_lock_proto_rawDesc), len(file_concurrency_concurrencypb_lock_proto_rawDesc)))
+func file_front_concurrency_concurrencypb_lock_proto_rawDescGZIP() []byte {
+	file_front_concurrency_concurrencypb_lock_proto_rawDescOnce.Do(func() {
+		file_front_concurrency_concurrencypb_lock_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_front_concurrency_concurrencypb_lock_proto_rawDesc), len(file_front_concurrency_concurrencypb_lock_proto_rawDesc)))
 	})
-	return file_concurrency_concurrencypb_lock_proto_rawDescData
+	return file_front_concurrency_concurrencypb_lock_proto_rawDescData
 }
 
-var file_concurrency_concurrencypb_lock_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
-var file_concurrency_concurrencypb_lock_proto_goTypes = []any{
+var file_front_concurrency_concurrencypb_lock_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_front_concurrency_concurrencypb_lock_proto_goTypes = []any{
 	(*LockRequest)(nil),                 // 0: v3lockpb.LockRequest
 	(*LockResponse)(nil),                // 1: v3lockpb.LockResponse
 	(*UnlockRequest)(nil),               // 2: v3lockpb.UnlockRequest
 	(*UnlockResponse)(nil),              // 3: v3lockpb.UnlockResponse
 	(*etcdserverpb.ResponseHeader)(nil), // 4: etcdserverpb.ResponseHeader
 }
-var file_concurrency_concurrencypb_lock_proto_depIdxs = []int32{
+var file_front_concurrency_concurrencypb_lock_proto_depIdxs = []int32{
 	4, // 0: v3lockpb.LockResponse.header:type_name -> etcdserverpb.ResponseHeader
 	4, // 1: v3lockpb.UnlockResponse.header:type_name -> etcdserverpb.ResponseHeader
 	2, // [2:2] is the sub-list for method output_type
@@ -264,26 +264,26 @@ var file_concurrency_concurrencypb_lock_proto_depIdxs = []int32{
 	0, // [0:2] is the sub-list for field type_name
 }
 
-func init() { file_concurrency_concurrencypb_lock_proto_init() }
-func file_concurrency_concurrencypb_lock_proto_init() {
-	if File_concurrency_concurrencypb_lock_proto != nil {
+func init() { file_front_concurrency_concurrencypb_lock_proto_init() }
+func file_front_concurrency_concurrencypb_lock_proto_init() {
+	if File_front_concurrency_concurrencypb_lock_proto != nil {
 		return
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_concurrency_concurrencypb_lock_proto_rawDesc), len(file_concurrency_concurrencypb_lock_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_front_concurrency_concurrencypb_lock_proto_rawDesc), len(file_front_concurrency_concurrencypb_lock_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_concurrency_concurrencypb_lock_proto_goTypes,
-		DependencyIndexes: file_concurrency_concurrencypb_lock_proto_depIdxs,
-		MessageInfos:      file_concurrency_concurrencypb_lock_proto_msgTypes,
+		GoTypes:           file_front_concurrency_concurrencypb_lock_proto_goTypes,
+		DependencyIndexes: file_front_concurrency_concurrencypb_lock_proto_depIdxs,
+		MessageInfos:      file_front_concurrency_concurrencypb_lock_proto_msgTypes,
 	}.Build()
-	File_concurrency_concurrencypb_lock_proto = out.File
-	file_concurrency_concurrencypb_lock_proto_goTypes = nil
-	file_concurrency_concurrencypb_lock_proto_depIdxs = nil
+	File_front_concurrency_concurrencypb_lock_proto = out.File
+	file_front_concurrency_concurrencypb_lock_proto_goTypes = nil
+	file_front_concurrency_concurrencypb_lock_proto_depIdxs = nil
 }

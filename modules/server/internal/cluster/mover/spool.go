@@ -1,0 +1,87 @@
+package mover
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"os"
+	"sync/atomic"
+
+	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rungkv/rung/modules/server/internal/cluster/source"
+	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+)
+
+// spool keeps on disk what the source changes during a seeding. It is only a head
+// start: after any failure it ends early, and the mirror goes on from there.
+type spool struct {
+	file *os.File
+	// size counts the bytes of whole records.
+	size atomic.Int64
+	stop func()
+}
+
+func (l *leader) startSpool(ctx context.Context, m *source.Member, from int64) (*spool, error) {
+	file, err := l.scratchFile()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := l.cfg.Source.WhileUsable(ctx, m)
+	watch, err := m.Watch(ctx, from)
+	if err != nil {
+		cancel()
+		_ = file.Close() // nothing was written
+		return nil, err
+	}
+	done := make(chan struct{})
+	s := &spool{file: file, stop: func() { cancel(); <-done }}
+	go func() {
+		defer close(done)
+		defer cancel()
+		for s.size.Load() < l.cfg.QuotaBytes {
+			events, err := watch.Next()
+			if err != nil {
+				return
+			}
+			n, err := protodelim.MarshalTo(file, &recordpb.MoveChanges{Changes: changesOf(events)})
+			if err != nil {
+				return
+			}
+			s.size.Add(int64(n))
+		}
+	}()
+	return s, nil
+}
+
+// drain passes on whole revisions until one round has found little that is new.
+func (s *spool) drain(send func([]*recordpb.MoveChange) error) error {
+	for read, last := int64(0), false; !last; {
+		end := s.size.Load()
+		last = end-read < commandBytes
+		records := bufio.NewReader(io.NewSectionReader(s.file, read, end-read))
+		var batch []*recordpb.MoveChange
+		for size, more := 0, read < end; more; {
+			var record recordpb.MoveChanges
+			if err := (protodelim.UnmarshalOptions{MaxSize: -1}).UnmarshalFrom(records, &record); err != nil {
+				return err
+			}
+			batch, size = append(batch, record.Changes...), size+proto.Size(&record)
+			_, err := records.Peek(1)
+			if more = err == nil; size >= commandBytes || !more {
+				if err := send(batch); err != nil {
+					return err
+				}
+				batch, size = nil, 0
+			}
+		}
+		read = end
+	}
+	return nil
+}
+
+func (s *spool) close() {
+	s.stop()
+	_ = s.file.Close() // it has no name, and is not read again
+}

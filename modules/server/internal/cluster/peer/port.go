@@ -1,0 +1,127 @@
+package peer
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/rungkv/rung/modules/server/internal/base/listen"
+	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
+)
+
+const (
+	headerTimeout = 10 * time.Second
+
+	// routePrefix begins every route of Rung's own. What precedes it in a
+	// request's path belongs to the name of a socket file.
+	routePrefix = "/rung/"
+)
+
+// Dialer connects to peer URLs. TLS is nil if peers do not use it.
+type Dialer struct {
+	TLS *tlsconfig.Source
+}
+
+// Dial connects to a URL, with TLS if its scheme says so.
+func (d Dialer) Dial(ctx context.Context, to *url.URL) (net.Conn, error) {
+	network, address, secure := endpoint(to)
+	dialer := &net.Dialer{Timeout: dialTimeout}
+	switch {
+	case !secure:
+		return dialer.DialContext(ctx, network, address)
+	case d.TLS == nil:
+		return nil, fmt.Errorf("peer URL %s needs --peer-cert-file and --peer-key-file, or --peer-auto-tls", to)
+	}
+	return (&tls.Dialer{NetDialer: dialer, Config: d.TLS.Client(to.Hostname())}).DialContext(ctx, network, address)
+}
+
+// Client returns an HTTP client for peer URLs. It uses no proxy, follows no
+// redirect and keeps no connection.
+func (d Dialer) Client() *http.Client {
+	return &http.Client{
+		Transport:     roundTripper(d),
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}
+
+type roundTripper Dialer
+
+func (t roundTripper) RoundTrip(r *http.Request) (*http.Response, error) {
+	socket := max(strings.LastIndex(r.URL.Path, routePrefix), 0)
+	target := &url.URL{Scheme: r.URL.Scheme, Host: r.URL.Host, Path: r.URL.Path[:socket]}
+	transport := &http.Transport{
+		DisableKeepAlives: true,
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return Dialer(t).Dial(ctx, target) },
+	}
+	r = r.Clone(r.Context())
+	r.URL.Scheme = "http" // the connection is already as secure as the URL asks
+	r.URL.Host, r.URL.Path = cmp.Or(r.URL.Host, "localhost"), r.URL.Path[socket:]
+	return transport.RoundTrip(r)
+}
+
+// endpoint reads a peer URL. As in etcd, unix://name:port is a socket file of
+// that name.
+func endpoint(u *url.URL) (network, address string, secure bool) {
+	secure = u.Scheme == "https" || u.Scheme == "unixs"
+	if u.Scheme == "unix" || u.Scheme == "unixs" {
+		return "unix", u.Host + u.Path, secure
+	}
+	return "tcp", u.Host, secure
+}
+
+// Port is the set of peer listeners.
+type Port struct {
+	listeners []net.Listener
+	server    http.Server
+	serving   sync.WaitGroup
+}
+
+// Listen binds every URL. Callers wait in the kernel's queue until Serve.
+func Listen(urls []url.URL, source *tlsconfig.Source) (*Port, error) {
+	p := new(Port)
+	for _, u := range urls {
+		_, _, secure := endpoint(&u)
+		if secure && source == nil {
+			return nil, errors.Join(fmt.Errorf("--listen-peer-urls has %s, which needs --peer-cert-file and --peer-key-file", &u), p.Close())
+		}
+		listener, err := listen.Bind(u)
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("--listen-peer-urls: %w", err), p.Close())
+		}
+		if secure {
+			listener = tls.NewListener(listener, source.Server("http/1.1"))
+		}
+		p.listeners = append(p.listeners, listener)
+	}
+	return p, nil
+}
+
+// Serve answers with routes until Close.
+func (p *Port) Serve(routes http.Handler, logger *slog.Logger) {
+	p.server.Handler = routes
+	p.server.ReadHeaderTimeout = headerTimeout
+	p.server.IdleTimeout = headerTimeout
+	p.server.ErrorLog = slog.NewLogLogger(logger.Handler(), slog.LevelWarn)
+	for _, listener := range p.listeners {
+		p.serving.Go(func() { _ = p.server.Serve(listener) })
+	}
+}
+
+// Close stops listening, and cuts the requests in progress.
+func (p *Port) Close() error {
+	err := p.server.Close()
+	for _, listener := range p.listeners {
+		_ = listener.Close() // already closed, if it was served
+	}
+	p.serving.Wait()
+	return err
+}

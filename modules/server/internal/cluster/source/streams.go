@@ -1,0 +1,55 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+)
+
+const maxMetricsBytes = 16 << 20
+
+// Streams counts the streams that clients have open to a member.
+type Streams struct{ Watches, KeepAlives int }
+
+// Streams reads the member's metrics.
+func (m *Member) Streams(ctx context.Context) (Streams, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.URL+"/metrics", nil)
+	if err != nil {
+		return Streams{}, err
+	}
+	response, err := m.http.Do(request)
+	if err != nil {
+		return Streams{}, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		return Streams{}, fmt.Errorf("/metrics answers %s", response.Status)
+	}
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(io.LimitReader(response.Body, maxMetricsBytes))
+	if err != nil {
+		return Streams{}, err
+	}
+	if families["grpc_server_started_total"] == nil {
+		return Streams{}, errors.New("/metrics counts no calls")
+	}
+	calls := func(family, method string) (sum int) {
+		for _, series := range families[family].GetMetric() {
+			for _, label := range series.GetLabel() {
+				if label.GetName() == "grpc_method" && label.GetValue() == method {
+					sum += int(series.GetCounter().GetValue())
+				}
+			}
+		}
+		return sum
+	}
+	open := func(method string) int {
+		return calls("grpc_server_started_total", method) - calls("grpc_server_handled_total", method)
+	}
+	return Streams{Watches: open("Watch"), KeepAlives: open("LeaseKeepAlive")}, nil
+}

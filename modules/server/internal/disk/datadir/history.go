@@ -1,0 +1,98 @@
+package datadir
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+)
+
+// ID is a random name for one data directory.
+type ID string
+
+// History holds the directory ID of each founder that a member has heard of.
+// Cluster and member IDs come from flags, so a cluster that is founded twice has
+// the same ones both times. Its directory IDs differ. A History is never modified.
+type History map[consensus.ID]ID
+
+// ErrSuperseded means that the cluster knows this member by another directory.
+var ErrSuperseded = errors.New("the cluster knows this member by another data directory")
+
+// historyRecord is the content of the history file. It is not in the stamp,
+// because a release drops the keys that it does not know when it writes that.
+type historyRecord struct {
+	// ClusterID makes the record void once the directory is in another cluster.
+	ClusterID  uint64  `json:"cluster_id"`
+	Founders   History `json:"founders"`
+	Superseded bool    `json:"superseded,omitempty"`
+}
+
+// HasHistory reports whether a binary that keeps a history has served the directory.
+func (d *Dir) HasHistory() bool { return exists(d.path, historyName) }
+
+// LoadHistory returns the stored history. A member that has none, because it is
+// a founder or comes from a release that kept none, names its own directory.
+func (d *Dir) LoadHistory() (History, error) {
+	var stored historyRecord
+	file, err := os.ReadFile(filepath.Join(d.path, historyName))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		return nil, err
+	default:
+		if err := decodeChecked(file, &stored); err != nil {
+			return nil, d.damaged("its file %q cannot be read (%v)", historyName, err)
+		}
+	}
+	switch stamp := d.Stamp(); {
+	case stored.ClusterID != stamp.ClusterID || len(stored.Founders) == 0:
+		own := History{stamp.MemberID: ID(rand.Text())}
+		return own, d.SaveHistory(own)
+	case stored.Superseded:
+		return nil, d.Superseded()
+	}
+	return stored.Founders, nil
+}
+
+// SaveHistory replaces the stored history.
+func (d *Dir) SaveHistory(h History) error { return d.writeHistory(historyRecord{Founders: h}) }
+
+// MarkSuperseded makes [Dir.LoadHistory] refuse the directory from now on.
+func (d *Dir) MarkSuperseded(h History) error {
+	return d.writeHistory(historyRecord{Founders: h, Superseded: true})
+}
+
+// Superseded returns [ErrSuperseded], with the causes and the ways out.
+func (d *Dir) Superseded() error {
+	return fmt.Errorf("%[1]w: member %[2]s has lost its data, or %[3]s is from another life of the cluster. Point --data-dir at its data, "+
+		"or replace it: `etcdctl member remove %[2]s`, delete %[3]s, `etcdctl member add`, and start it with --initial-cluster-state=existing",
+		ErrSuperseded, d.Stamp().MemberID, d.path)
+}
+
+func (d *Dir) writeHistory(r historyRecord) error {
+	d.writing.Lock()
+	defer d.writing.Unlock()
+	if d.failed != nil {
+		return d.failed
+	}
+	r.ClusterID = d.Stamp().ClusterID
+	content, err := encodeChecked(r)
+	if err != nil {
+		return err
+	}
+	next := filepath.Join(d.path, nextHistoryName)
+	if err = errors.Join(writeSynced(next, content), d.keepOwner()); err == nil {
+		err = os.Rename(next, filepath.Join(d.path, historyName))
+	}
+	if err == nil {
+		err = syncDirs(d.path)
+	}
+	if err != nil {
+		return fmt.Errorf("write the data directory's history: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,258 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
+)
+
+// With --wal-dir the log is in WAL-DIR/log, and the data directory's "log" is a link
+// to it. Every tool and every release follows the link without being told, and finds
+// the log missing if its disk is.
+const (
+	// nextLogName is a link to a copy that is being made, and so may be overwritten.
+	nextLogName = "log.next"
+	// spareLogName is the log while "log" changes between a directory and a link, which
+	// no one rename can do. Beside a "log" it is a leftover.
+	spareLogName = "log.spare"
+)
+
+// LogPath returns the existing directory of the Raft log.
+func (d *Dir) LogPath() string {
+	if d.foundLog != "" {
+		return d.foundLog
+	}
+	if _, err := os.Lstat(d.entry(logName)); err != nil && exists(d.path, spareLogName) {
+		return d.entry(spareLogName)
+	}
+	return d.entry(logName)
+}
+
+func (d *Dir) entry(name string) string { return filepath.Join(d.path, name) }
+
+// logIn returns the place of the log for a --wal-dir. It is empty for one that is the
+// data directory or inside its "member", where etcd has its log by default.
+func (d *Dir) logIn(walDir string) (string, error) {
+	walDir, errWAL := filepath.Abs(walDir)
+	home, errHome := filepath.Abs(d.path)
+	if err := errors.Join(errWAL, errHome); err != nil {
+		return "", err
+	}
+	inside, _ := filepath.Rel(home, walDir)
+	if first, _, _ := strings.Cut(inside, string(filepath.Separator)); first == "." || first == etcdName || holdsData(first) {
+		return "", nil
+	}
+	return filepath.Join(walDir, logName), nil
+}
+
+// FindLog looks in walDir, if that is not empty, for a log whose link leads nowhere:
+// its disk is mounted elsewhere, or it was moved by hand. It changes nothing.
+func (d *Dir) FindLog(walDir string) error {
+	if _, linked := d.logLink(); !linked || walDir == "" || exists(d.LogPath()) {
+		return nil
+	}
+	place, err := d.logIn(walDir)
+	if err != nil || place == "" || !exists(place) || d.copyingTo(place) {
+		return err
+	}
+	d.foundLog = place
+	return d.lockLog()
+}
+
+func (d *Dir) logLink() (target string, linked bool) {
+	target, err := os.Readlink(d.entry(logName))
+	if !filepath.IsAbs(target) {
+		target = d.entry(target)
+	}
+	return target, err == nil
+}
+
+func (d *Dir) copyingTo(place string) bool {
+	target, _ := os.Readlink(d.entry(nextLogName))
+	return target == place
+}
+
+// lockLog keeps a copy of the data directory, which has the same link, off the log.
+func (d *Dir) lockLog() error {
+	if _, linked := d.logLink(); !linked || !exists(d.LogPath()) {
+		return nil
+	}
+	held, err := lock(d.LogPath())
+	if errors.Is(err, ErrInUse) {
+		return fmt.Errorf("the log to which %s leads is %w: this directory is a copy of a running member's", d.LogPath(), ErrInUse)
+	}
+	if err == nil {
+		d.logLocks = append(d.logLocks, held)
+	}
+	return err
+}
+
+// CheckWALDir refuses a --wal-dir that holds a log other than this directory's.
+func (d *Dir) CheckWALDir(walDir string) error {
+	if walDir == "" {
+		return nil
+	}
+	place, err := d.logIn(walDir)
+	if err != nil || place == "" || !exists(place) || sameFile(place, d.LogPath()) || d.copyingTo(place) {
+		return err
+	}
+	return fmt.Errorf("--wal-dir %s is %w: it holds a log that data directory %s does not know. If the member's data is elsewhere, correct --data-dir; "+
+		"if that data is gone for good, delete %s", walDir, ErrNotEmpty, d.path, place)
+}
+
+// MoveLog puts the log, which must be closed, where a --wal-dir says. It is safe to
+// kill: until the last rename, the log is whole where it was.
+func (d *Dir) MoveLog(walDir string) (moved bool, err error) {
+	if walDir == "" {
+		return false, nil
+	}
+	if err := d.CheckWALDir(walDir); err != nil {
+		return false, err
+	}
+	place, err := d.logIn(walDir)
+	former, linked := d.logLink()
+	switch {
+	case err != nil, place == "" && !linked, place != "" && sameFile(place, d.entry(logName)):
+		return false, err
+	case place == "":
+		err = d.bringLogHome()
+	default:
+		err = d.linkLog(place)
+	}
+	if err == nil && linked && d.foundLog == "" {
+		err = removeSegments(former)
+	}
+	if err != nil {
+		return false, fmt.Errorf("move the log to --wal-dir %s: %w", walDir, err)
+	}
+	if d.foundLog == "" {
+		err = d.lockLog()
+	}
+	d.foundLog = ""
+	return true, errors.Join(err, d.keepOwner())
+}
+
+func (d *Dir) linkLog(place string) error {
+	made, err := makeAll(filepath.Dir(place))
+	if err != nil {
+		return err
+	}
+	if d.foundLog != "" {
+		// Nothing may mark the only log as a copy, so this link is made elsewhere.
+		relinked := filepath.Join(d.ScratchPath(), logName)
+		return inOrder(link(place, relinked), rename(relinked, d.entry(logName)), d.sync)
+	}
+	next := d.entry(nextLogName)
+	if !d.copyingTo(place) {
+		if err := inOrder(remove(next), link(place, next), d.sync); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(copyLog(d.LogPath(), place), d.giveToOwner(append(made, place))); err != nil {
+		return err
+	}
+	failpoint.Reach("log-copied")
+	if _, linked := d.logLink(); !linked {
+		if err := inOrder(rename(d.entry(logName), d.entry(spareLogName)), d.sync); err != nil {
+			return err
+		}
+		failpoint.Reach("log-set-aside")
+	}
+	return inOrder(rename(next, d.entry(logName)), d.sync, remove(d.entry(spareLogName)))
+}
+
+func (d *Dir) bringLogHome() error {
+	spare := d.entry(spareLogName)
+	if err := copyLog(d.LogPath(), spare); err != nil {
+		return err
+	}
+	return inOrder(remove(d.entry(logName)), d.sync, rename(spare, d.entry(logName)), d.sync)
+}
+
+// settleLog undoes the last steps of a move that was interrupted.
+func (d *Dir) settleLog() error {
+	spare := d.entry(spareLogName)
+	if d.LogPath() == spare {
+		return inOrder(rename(spare, d.entry(logName)), d.sync)
+	}
+	if !exists(spare) {
+		return nil
+	}
+	return inOrder(d.sync, remove(spare))
+}
+
+func (d *Dir) sync() error { return syncDirs(d.path) }
+
+func inOrder(steps ...func() error) error {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func remove(path string) func() error { return func() error { return os.RemoveAll(path) } }
+
+func rename(from, to string) func() error { return func() error { return os.Rename(from, to) } }
+
+func link(target, path string) func() error { return func() error { return os.Symlink(target, path) } }
+
+func sameFile(a, b string) bool {
+	first, errFirst := os.Stat(a)
+	second, errSecond := os.Stat(b)
+	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
+}
+
+// copyLog makes to a durable copy of from, whatever an earlier attempt left there.
+func copyLog(from, to string) error {
+	segments, err := os.ReadDir(from)
+	if err != nil {
+		return err
+	}
+	if err := inOrder(remove(to), func() error { return os.Mkdir(to, dirMode) }); err != nil {
+		return err
+	}
+	for _, segment := range segments {
+		if !segment.Type().IsRegular() {
+			continue
+		}
+		if err := copySynced(filepath.Join(from, segment.Name()), filepath.Join(to, segment.Name())); err != nil {
+			return err
+		}
+	}
+	return syncDirs(to, filepath.Dir(to))
+}
+
+func copySynced(from, to string) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = source.Close() }() // nothing was written
+	f, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
+	if err != nil {
+		return err
+	}
+	if _, err = io.Copy(f, source); err == nil {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+// removeSegments deletes a former log. An operator may have made the link, to a
+// directory that holds more or is a mount point, and that then stays.
+func removeSegments(dir string) error {
+	segments, err := fs.Glob(os.DirFS(dir), "*.seg")
+	for _, name := range segments {
+		err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
+	}
+	_ = os.Remove(dir)
+	return err
+}

@@ -1,0 +1,8 @@
+// Package command encodes what goes into the log, and is the gate that keeps a
+// command from a cluster that cannot read it.
+//
+// Every field that can reach the log has a release. Rung's own fields name it in
+// a "since" option in package recordpb. The fields and enum values of etcd's
+// messages are listed in etcd/RELEASE.txt. A command needs the newest release
+// among the fields and values that it sets.
+package command

@@ -1,0 +1,50 @@
+package api
+
+import (
+	"context"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+)
+
+// effects is the most that a command would do to the present keys, beyond writing
+// its own bytes.
+type effects struct {
+	// copied is the size of the stored values that it writes again.
+	copied int64
+	// deleted counts the keys in the ranges that it deletes. It is left at zero while
+	// the whole store is within the limit.
+	deleted int64
+}
+
+func (l *Limits) effectsOf(ctx context.Context, c *recordpb.Command) (effects, error) {
+	return l.effectsOfOne(ctx, c.GetPut(), c.GetDeleteRange(), c.GetTxn())
+}
+
+// effectsOfOne takes one operation, and two nils.
+func (l *Limits) effectsOfOne(ctx context.Context, put *pb.PutRequest, del *pb.DeleteRangeRequest, txn *pb.TxnRequest) (effects, error) {
+	switch keys := l.cfg.State.Keys; {
+	case put.GetIgnoreValue():
+		size, err := keys.ValueSize(put.Key)
+		return effects{copied: int64(size)}, err
+	case len(del.GetRangeEnd()) > 0 && keys.KeyCount() > l.maxDeleted:
+		counted, err := keys.Range(ctx, &pb.RangeRequest{Key: del.Key, RangeEnd: del.RangeEnd, CountOnly: true})
+		return effects{deleted: counted.GetCount()}, err
+	case txn == nil:
+		return effects{}, nil
+	}
+	var most effects
+	for _, branch := range branches(txn) {
+		var sum effects
+		for _, op := range branch {
+			e, err := l.effectsOfOne(ctx, op.GetRequestPut(), op.GetRequestDeleteRange(), op.GetRequestTxn())
+			if err != nil {
+				return effects{}, err
+			}
+			sum = effects{sum.copied + e.copied, sum.deleted + e.deleted}
+		}
+		most = effects{max(most.copied, sum.copied), max(most.deleted, sum.deleted)}
+	}
+	return most, nil
+}

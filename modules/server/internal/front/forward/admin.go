@@ -1,0 +1,65 @@
+package forward
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/rungkv/rung/modules/core/downgrade"
+	"github.com/rungkv/rung/modules/server/admin"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
+)
+
+// Admin adds the move to a member's [admin.Service].
+type Admin struct {
+	admin.Service
+	// Agent is nil on a member without --follow.
+	Agent *mover.Agent
+	// RequireRoot refuses a caller without the root role while auth is on.
+	RequireRoot func(context.Context) error
+}
+
+// Status implements [admin.Service].
+func (a Admin) Status(ctx context.Context) (*admin.Status, error) {
+	s, err := a.Service.Status(ctx)
+	if err == nil && a.Agent != nil {
+		s.Move = a.Agent.Status(ctx)
+		if len(s.Move.Problems) > 0 && !a.isRoot(ctx) {
+			// A problem may name a key.
+			s.Move.Problems = []string{"only a --user with the root role is shown what it is"}
+		}
+		s.NextStep = s.Advice()
+	}
+	return s, err
+}
+
+// isRoot does not wait long, since the status must come also without a quorum.
+func (a Admin) isRoot(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	return a.RequireRoot(ctx) == nil
+}
+
+// Preflight implements [admin.Service]. Apply refuses the downgrade itself.
+func (a Admin) Preflight(ctx context.Context, target string) (*downgrade.Verdict, error) {
+	verdict, err := a.Service.Preflight(ctx, target)
+	if err == nil && verdict.From != verdict.Target && a.Agent != nil && a.Agent.State().Phase.Active() {
+		return nil, move.ErrDowngrade
+	}
+	return verdict, err
+}
+
+// Move implements [admin.Mover].
+func (a Admin) Move(ctx context.Context, request admin.MoveRequest) (*admin.MoveReport, error) {
+	if err := a.RequireRoot(ctx); err != nil {
+		return nil, err
+	}
+	if a.Agent == nil {
+		return nil, status.Error(codes.FailedPrecondition,
+			"rung: this member follows no cluster; give --endpoints the cluster that was started with --follow, and not its source")
+	}
+	return a.Agent.Step(ctx, request)
+}

@@ -1,0 +1,48 @@
+package forward
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+)
+
+func TestReadersShareOnlyAFetchThatBeginsAfterThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var (
+			f       fetches
+			fetched atomic.Int64
+			readers sync.WaitGroup
+		)
+		answer := make(chan struct{})
+		read := func(ctx context.Context, want int64) {
+			readers.Go(func() {
+				header, _ := f.share(ctx, func() (*pb.ResponseHeader, error) {
+					n := fetched.Add(1)
+					<-answer
+					return &pb.ResponseHeader{Revision: n}, nil
+				})
+				if header.GetRevision() != want {
+					t.Errorf("a reader got fetch %d, and not %d", header.GetRevision(), want)
+				}
+			})
+			synctest.Wait()
+		}
+		read(t.Context(), 1)
+		// The reader that opens a group may leave before its turn.
+		impatient, leave := context.WithCancel(t.Context())
+		read(impatient, 0)
+		leave()
+		synctest.Wait()
+		for range 10 {
+			read(t.Context(), 2)
+		}
+		close(answer)
+		readers.Wait()
+		read(t.Context(), 3)
+		readers.Wait()
+	})
+}

@@ -1,0 +1,172 @@
+package forward
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover"
+	"github.com/rungkv/rung/modules/server/internal/cluster/source"
+	"github.com/rungkv/rung/modules/server/internal/format/command"
+	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
+)
+
+var errOtherHistory = status.Error(codes.Unavailable, "rung: the source's answer does not continue this cluster's copy; see `rungctl status`")
+
+// response is any of etcd's responses.
+type response interface {
+	proto.Message
+	GetHeader() *pb.ResponseHeader
+}
+
+// Propose has a client's command applied by the side that decides, at most once.
+func (f *Front) Propose(ctx context.Context, c *recordpb.Command) (result proto.Message, err error) {
+	if !f.agent.State().Phase.Active() {
+		return f.cfg.Proposer.Propose(ctx, c)
+	}
+	if !command.TouchesKeys(c) {
+		// A user that was added before the move began would keep it from beginning.
+		if c.GetAuth() != nil && f.agent.State().Phase == move.Seeding {
+			return nil, errSeeding
+		}
+		return f.cfg.Proposer.Propose(ctx, c)
+	}
+	err = f.route(ctx, func(ctx context.Context, s move.State) (err error) {
+		if err = f.pace(ctx, s); err == nil {
+			result, err = f.cfg.Proposer.Propose(ctx, c)
+		}
+		return err
+	}, func(ctx context.Context, s move.State) (err error) {
+		result, err = f.forward(ctx, s, c)
+		return err
+	})
+	return result, err
+}
+
+// pace spaces this member's writes while the replay has to gain on them.
+func (f *Front) pace(ctx context.Context, s move.State) error {
+	if s.PauseMicros == 0 {
+		return nil
+	}
+	select {
+	case f.pacing <- struct{}{}:
+		defer func() { <-f.pacing }()
+		if wake.Sleep(ctx, time.Duration(f.agent.State().PauseMicros)*time.Microsecond) == nil {
+			return nil
+		}
+	case <-ctx.Done():
+	}
+	return rpctypes.ErrGRPCRequestTooManyRequests
+}
+
+// forward sends a command to the source as root, and answers once the copy has it.
+func (f *Front) forward(ctx context.Context, s move.State, c *recordpb.Command) (proto.Message, error) {
+	// The permissions must be up to date, and a member that is cut off could not
+	// answer. A compaction must not take history that the copy still needs.
+	catchUp := f.cfg.Barrier
+	if c.GetCompact() != nil {
+		catchUp = f.Wait
+	}
+	if err := catchUp(ctx); err != nil {
+		return nil, err
+	}
+	if err := f.cfg.State.Auth.Authorize(c, f.cfg.State.Keys.LeaseKeys); err != nil {
+		return nil, err
+	}
+
+	var reply response
+	copied := f.cfg.State.Keys.Revision()
+	err := f.agent.Forward(ctx, s, func(m *source.Member) (err error) {
+		// A cut-over has to wait for the outcome, even if the client does not.
+		sending, cancel := context.WithTimeout(context.WithoutCancel(ctx), f.cfg.Timeout)
+		defer cancel()
+		if reply, err = send(sending, m, c); err == nil && wrote(reply) {
+			f.agent.Made(reply.GetHeader().GetRevision())
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if !continues(s, copied, reply.GetHeader()) {
+		return nil, errOtherHistory
+	}
+	if err := f.awaitCopy(ctx, s, reply.GetHeader().GetRevision()); err != nil {
+		return nil, err
+	}
+	if compaction := c.GetCompact(); compaction != nil {
+		err = f.agent.Compacted(ctx, s.Stamp, compaction.Revision)
+		if errors.Is(err, move.ErrOvertaken) {
+			// This cluster has taken over meanwhile, and compacts for itself.
+			err = mover.ErrNotSent
+		}
+	}
+	return reply, err
+}
+
+// continues reports whether an answer comes from the history of which the copy had
+// reached a revision before the request.
+func continues(s move.State, copied int64, header *pb.ResponseHeader) bool {
+	return header.GetClusterId() == s.Source.ClusterID && header.GetRevision() >= copied
+}
+
+// awaitCopy waits until the store has the revision that the source gave to a
+// request, which was sent in state s.
+func (f *Front) awaitCopy(ctx context.Context, s move.State, revision int64) error {
+	var copied bool
+	err := f.agent.Await(ctx, func() bool {
+		// The revision is read first: the state is published before it.
+		reached := f.cfg.State.Keys.Revision() >= revision
+		now := f.agent.State()
+		copied = reached && now.Copied(s.Stamp, revision)
+		return reached || !now.Phase.Mirrors() && !now.Copied(s.Stamp, revision) || now.Phase == move.Diverged
+	})
+	if err == nil && !copied {
+		return errOtherHistory
+	}
+	return err
+}
+
+func send(ctx context.Context, m *source.Member, c *recordpb.Command) (response, error) {
+	switch grant, revoke := c.GetLease().GetGrant(), c.GetLease().GetRevoke(); {
+	case c.GetPut() != nil:
+		return m.KV.Put(ctx, c.GetPut())
+	case c.GetDeleteRange() != nil:
+		return m.KV.DeleteRange(ctx, c.GetDeleteRange())
+	case c.GetTxn() != nil:
+		return m.KV.Txn(ctx, c.GetTxn())
+	case c.GetCompact() != nil:
+		return m.KV.Compact(ctx, &pb.CompactionRequest{Revision: c.GetCompact().Revision})
+	case grant != nil:
+		return m.Lease.LeaseGrant(ctx, &pb.LeaseGrantRequest{ID: grant.Id, TTL: grant.Ttl})
+	case revoke != nil:
+		return m.Lease.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: revoke.Id})
+	default:
+		return nil, status.Error(codes.Internal, "rung: this command cannot be forwarded")
+	}
+}
+
+// wrote reports whether the revision in a response's header is the request's own.
+func wrote(reply proto.Message) bool {
+	switch reply := reply.(type) {
+	case *pb.PutResponse:
+		return reply != nil
+	case *pb.DeleteRangeResponse:
+		return reply.GetDeleted() > 0
+	case *pb.TxnResponse:
+		return slices.ContainsFunc(reply.GetResponses(), func(op *pb.ResponseOp) bool {
+			return wrote(op.GetResponsePut()) || wrote(op.GetResponseDeleteRange()) || wrote(op.GetResponseTxn())
+		})
+	default:
+		return false
+	}
+}

@@ -1,0 +1,120 @@
+package watch
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
+)
+
+// turnBytes is the cost of events past which a page serves no watcher that
+// needs a selection of its own. Such a watcher waits for a later turn.
+const turnBytes = 16 << 20
+
+// page divides a page of history among watchers.
+type page struct {
+	mvcc.EventPage
+	from   int64
+	events []*event
+	// byKey holds the positions of events in the order of their keys, so that a
+	// span's events are adjacent.
+	byKey []int
+
+	selections map[selectionKey]*selection
+	bytes      int
+	// served holds the watchers for which batches holds all of the page.
+	served  map[*watcher]bool
+	batches map[*queue]*batch
+}
+
+// selection is the events that some watchers get from a page.
+type selection struct {
+	events []*event
+	// charge is allocated apart, so that a batch does not keep the others alive.
+	charge *charge
+	// heldBy holds the batches that have the charge.
+	heldBy map[*batch]bool
+}
+
+// selectionKey is equal for watchers that get the same events.
+type selectionKey struct {
+	// low and high bound a part of byKey.
+	low, high int
+	from      int64
+	filter    filter
+}
+
+func newPage(read mvcc.EventPage, from int64) *page {
+	p := &page{
+		EventPage: read, from: from,
+		selections: map[selectionKey]*selection{}, served: map[*watcher]bool{}, batches: map[*queue]*batch{},
+	}
+	for i, change := range read.Events {
+		p.events, p.byKey = append(p.events, &event{Event: change}), append(p.byKey, i)
+	}
+	slices.SortFunc(p.byKey, func(a, b int) int { return bytes.Compare(read.Events[a].Key(), read.Events[b].Key()) })
+	return p
+}
+
+// serve adds what the page has for w to its stream's batch, if w's position is
+// in the page or has been compacted.
+func (p *page) serve(w *watcher) {
+	if w.next < p.CompactRevision {
+		p.served[w] = true
+		p.deliver(delivery{to: w, compacted: p.CompactRevision})
+		return
+	}
+	if w.next < p.from || w.next >= p.Next {
+		return
+	}
+	key := selectionKey{low: p.search(w.span.Start), high: len(p.byKey), from: w.next, filter: w.filter}
+	if w.span.End != nil {
+		key.high = p.search(w.span.End)
+	}
+	if key.low >= key.high {
+		p.served[w] = true
+		return
+	}
+	chosen := p.selections[key]
+	if chosen == nil {
+		if p.bytes > turnBytes {
+			return
+		}
+		chosen = p.choose(key)
+	}
+	p.served[w] = true
+	if len(chosen.events) == 0 {
+		return
+	}
+	if b := p.deliver(delivery{to: w, events: chosen.events}); !chosen.heldBy[b] {
+		chosen.heldBy[b], b.charges = true, append(b.charges, chosen.charge)
+	}
+}
+
+// search returns the first position in byKey whose key is not below key.
+func (p *page) search(key []byte) int {
+	at, _ := slices.BinarySearchFunc(p.byKey, key, func(i int, key []byte) int { return bytes.Compare(p.Events[i].Key(), key) })
+	return at
+}
+
+func (p *page) choose(key selectionKey) *selection {
+	chosen := &selection{charge: new(charge), heldBy: map[*batch]bool{}}
+	for _, i := range slices.Sorted(slices.Values(p.byKey[key.low:key.high])) {
+		if e := p.events[i]; e.Revision() >= key.from && key.filter.passes(e.Event) {
+			chosen.events = append(chosen.events, e)
+			chosen.charge.bytes += cost(e.Event)
+		}
+	}
+	p.selections[key], p.bytes = chosen, p.bytes+chosen.charge.bytes
+	return chosen
+}
+
+func (p *page) deliver(d delivery) *batch {
+	b := p.batches[d.to.queue]
+	if b == nil {
+		b = &batch{revision: p.Revision}
+		p.batches[d.to.queue] = b
+	}
+	b.deliveries, b.ownBytes = append(b.deliveries, d), b.ownBytes+entryBytes
+	return b
+}

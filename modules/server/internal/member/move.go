@@ -1,0 +1,110 @@
+package member
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover"
+	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
+	"github.com/rungkv/rung/modules/server/internal/cluster/source"
+	"github.com/rungkv/rung/modules/server/internal/front/api"
+	"github.com/rungkv/rung/modules/server/internal/front/forward"
+	"github.com/rungkv/rung/modules/server/internal/front/leaseservice"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
+)
+
+var errNeedsFollow = errors.New("this cluster is in a move from another cluster, so every member needs --follow until `rungctl move finalize` or `rungctl move promote`")
+
+// requestPath is where the services send clients' requests: straight into the
+// cluster, or with --follow through a [forward.Front].
+type requestPath struct {
+	proposer api.Proposer
+	barrier  leaseservice.Barrier
+	keeper   leaseservice.Keeper
+	// options add to those of the gRPC server.
+	options []grpc.ServerOption
+}
+
+// startMove sets the request path, and with --follow starts the move's agent.
+func (bg *background) startMove(env *environment, r *replica) error {
+	bg.path = requestPath{proposer: r.proposer, barrier: r.barrier, keeper: bg.leases}
+	follow := env.cfg.Follow
+	if env.badFollow != nil {
+		if r.state.Move.Current().Phase != move.Finalized {
+			return env.badFollow
+		}
+		env.logger.Warn("the move is finalized, so --follow is ignored and should be removed", "error", env.badFollow)
+		follow.URLs = nil
+	}
+	if len(follow.URLs) == 0 {
+		env.run(func(ctx context.Context) { bg.stopInMove(ctx, env, r) })
+		return nil
+	}
+	client, err := source.New(source.Config{URLs: follow.URLs, TLS: env.followTLS, User: follow.User, Password: follow.Password})
+	if err != nil {
+		return err
+	}
+	bg.mover = mover.New(mover.Config{
+		Self: r.stamp.MemberID, ClusterID: r.stamp.ClusterID, Source: client,
+		State: r.state, Machine: r.machine, Proposer: r.proposer, Leadership: &r.leadership, Barrier: r.barrier.Wait,
+		Transport: r.network.Transport(peer.Moves), Scratch: r.dir.ScratchPath(),
+		MaxRequestBytes: env.cfg.MaxRequestBytes, MaxTxnOps: env.cfg.MaxTxnOps, QuotaBytes: env.cfg.QuotaBytes,
+		Election: env.cfg.ElectionTimeout, RequestTimeout: env.requestTimeout(),
+		OnPhase: func() { now := r.leadership.Current(); bg.leases.OnLeader(now.Leader, now.Term) },
+		Fail:    env.fail, Logger: env.logger,
+	})
+	if err := bg.mover.CheckEmpty(); err != nil {
+		return err
+	}
+	env.metrics.Registerer().MustRegister(bg.mover)
+	env.run(bg.mover.Run)
+
+	front := forward.New(forward.Config{
+		Agent: bg.mover, State: r.state, Proposer: r.proposer, Barrier: r.barrier.Wait, Keeper: bg.leases, Timeout: env.requestTimeout(),
+	})
+	env.run(front.Run)
+	bg.path = requestPath{
+		proposer: front, barrier: front, keeper: front,
+		options: []grpc.ServerOption{grpc.ChainUnaryInterceptor(front.Unary), grpc.ChainStreamInterceptor(front.Stream)},
+	}
+	return nil
+}
+
+// checkFollow refuses to serve a copy without its source. The member must have
+// caught up, since the move may have ended while it was down.
+func (bg *background) checkFollow(r *replica) error {
+	if bg.mover == nil && r.state.Move.Current().Phase.Active() {
+		return errNeedsFollow
+	}
+	return nil
+}
+
+// stopInMove stops a member without --follow if the others begin a move.
+func (bg *background) stopInMove(ctx context.Context, env *environment, r *replica) {
+	for changed := bg.agent.Announced(); ; {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+		_, changed = r.state.Move.Watch()
+		if err := bg.checkFollow(r); err != nil {
+			env.fail(err)
+		}
+	}
+}
+
+// decides reports whether the cluster takes writes of its own.
+func (r *replica) decides() bool { return r.state.Move.Current().Phase.Owns() }
+
+// leaseStatus hides the leader from the lease keeper while a source runs the timers.
+func (r *replica) leaseStatus() consensus.Status {
+	status := r.node.Status()
+	if !r.decides() {
+		status.Leader = 0
+	}
+	return status
+}

@@ -1,0 +1,100 @@
+package offline
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
+	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
+	"github.com/rungkv/rung/modules/server/internal/state/backup"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
+	"github.com/rungkv/rung/modules/server/internal/state/replay"
+)
+
+type saveFlags struct {
+	dataDir, walDir string
+	skipLog         bool
+	timeout         time.Duration
+}
+
+func defineSave(flags *flag.FlagSet) action {
+	var f saveFlags
+	flags.StringVar(&f.dataDir, "data-dir", "", "The stopped member's data directory, `DIR`.")
+	flags.StringVar(&f.walDir, "wal-dir", "", walDirUsage)
+	flags.BoolVar(&f.skipLog, "skip-log", false, "Leave out a log that is damaged, and with it the newest writes.")
+	flags.DurationVar(&f.timeout, "timeout", 0, "How long to wait for a directory that is in use.")
+	return func(ctx context.Context, env Env, operands []string) error { return f.run(ctx, env, operands[0]) }
+}
+
+func (f saveFlags) run(ctx context.Context, env Env, path string) (err error) {
+	if f.dataDir == "" {
+		return usagef("--data-dir is required; to back up a running cluster, use `etcdctl snapshot save`")
+	}
+	dir, err := lockDir(ctx, f.dataDir, f.walDir, f.timeout)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, dir.Close()) }()
+	if err := checkDestination(path, dir); err != nil {
+		return err
+	}
+	return env.withState(dir, func(s stopped) error {
+		if f.skipLog {
+			printf(env.Stderr, "Warning: the backup lacks every write after log entry %d, acknowledged or not.\n", s.applied.Index)
+			return save(ctx, env, s.view, path)
+		}
+		var view backend.View
+		var tail replay.Tail
+		err := env.withReplay(dir, raftlog.Options{ReadOnly: true}, func(log replay.Log) (err error) {
+			view, tail, err = replay.InMemory(ctx, env.Release, log, s.view)
+			return err
+		})
+		if err != nil {
+			return fmt.Errorf("%w. If no other member has the data, --skip-log saves what this one had applied", err)
+		}
+		printf(env.Stdout, "Applied from the log: %s.\n", tail)
+		return errors.Join(save(ctx, env, view, path), view.Close())
+	})
+}
+
+// checkDestination refuses a path that a backup must not replace.
+func checkDestination(path string, dir *datadir.Dir) error {
+	if info, err := os.Stat(path); path == "" || err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%q is not a regular file; name the file to write", path)
+	}
+	data, err := os.Stat(dir.Path())
+	if err != nil {
+		return err
+	}
+	parent, err := filepath.Abs(filepath.Dir(path))
+	if err == nil {
+		parent, err = filepath.EvalSymlinks(parent)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	for below := ""; parent != below; below, parent = parent, filepath.Dir(parent) {
+		if info, err := os.Stat(parent); err == nil && os.SameFile(info, data) {
+			return fmt.Errorf("%s is inside the data directory; write the backup elsewhere", path)
+		}
+	}
+	return nil
+}
+
+func save(ctx context.Context, env Env, view backend.Reader, path string) error {
+	store, err := mvcc.ReadSummary(view)
+	if err != nil {
+		return err
+	}
+	if err := backup.WriteFile(ctx, view, path); err != nil {
+		return err
+	}
+	printf(env.Stdout, "Saved %d keys at revision %d to %s.\n", store.Keys, store.Revision, path)
+	return nil
+}

@@ -1,0 +1,23 @@
+// Package move is the replicated state of a move from another cluster, the
+// source, and the commands that fill the copy of its data.
+//
+// The transitions of [State] are pure functions, and model_test.go explores them
+// with crashes, lost replies and late messages. They keep one rule: at any entry
+// of the log, either the source decides or this cluster does.
+//
+//	None → Seeding → Following ⇄ CuttingOver → Trailing → Detached → Finalized
+//	          ↑         ↓   ↑                     ⇅
+//	          └──── Diverged└──────────────── Returning
+//
+// A promotion leads from Seeding, Following or Diverged to Finalized.
+//
+// Any command may arrive late, also from a leader that has been replaced. Each
+// therefore carries the [Stamp] of the state in which it was decided, and is
+// refused with [ErrOvertaken] once that state is over.
+//
+// # Rows
+//
+// Every value is a recordpb.MoveRow. The key "m" holds the state. The key "s",
+// followed by the big-endian number of a change within its revision, holds the
+// changes from there on of a revision that is still arriving.
+package move
