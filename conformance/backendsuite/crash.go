@@ -3,16 +3,13 @@ package backendsuite
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"os/exec"
 	"regexp"
-	"slices"
-	"strconv"
-	"sync/atomic"
+	"runtime"
+	"strings"
 	"time"
 
 	. "github.com/onsi/gomega"
@@ -20,156 +17,130 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
-// The environment that makes a test binary a victim: a process that commits
-// numbered batches until it is killed.
-const (
-	driverVariable = "RUNG_BACKENDSUITE_DRIVER"
-	dirVariable    = "RUNG_BACKENDSUITE_DIR"
-	choreVariable  = "RUNG_BACKENDSUITE_CHORE"
-)
-
-// chore is what a victim repeats beside its commits, after each Sync.
-type chore string
-
-const (
-	noChore    chore = "none"
-	defragment chore = "defragment"
-)
-
 var crashSpecs = []spec{
-	{"recovers a prefix that holds every synced batch", func(t *trial) { t.crashRepeatedly(noChore) }},
-	{"recovers likewise from a kill while defragmenting", func(t *trial) { t.crashRepeatedly(defragment) }},
+	{"recovers a prefix that holds every synced batch", func(t *fixture) { t.crashRepeatedly(syncing) }},
+	{"recovers likewise from a kill while defragmenting", func(t *fixture) { t.crashRepeatedly(defragmenting) }},
 }
 
-// numberedBatch returns the same changes in the victim and in the spec.
-func numberedBatch(n int) []change {
-	random := rand.New(rand.NewPCG(uint64(n), 0))
-	return slices.Concat(stamps(n)[:2], randomChanges(random, 10), stamps(n)[2:])
-}
-
-func (t *trial) crashRepeatedly(c chore) {
+func (t *fixture) crashRepeatedly(j job) {
 	for range 2 {
-		// The second victim recovers from the death of the first.
-		synced := t.crash(c)
-		t.inspect(func() { t.holdsPrefix(synced) })
-		synced = t.crash(c)
+		// The second child recovers from the death of the first.
+		t.crash(j)
+		t.inspect(func() { t.holdsPrefix(j) })
+		t.crash(j)
 		t.open()
-		t.holdsPrefix(synced)
+		t.holdsPrefix(j)
 		t.must(t.close())
 	}
 }
 
-// holdsPrefix checks that the backend holds the numbered batches up to some point
-// that is not before synced.
-func (t *trial) holdsPrefix(synced int) {
+// crash runs a child, and kills it at a random moment.
+func (t *fixture) crash(j job) {
+	p := t.startChild(j, nil)
+	p.awaitSyncs(2 + t.random.IntN(5))
+	time.Sleep(time.Duration(t.random.IntN(5000)) * time.Microsecond)
+	p.kill()
+}
+
+// holdsPrefix checks that the backend holds a job's batches up to some point that is
+// not before the last that was synced.
+func (t *fixture) holdsPrefix(j job) {
 	t.read(func(r backend.Reader) {
 		recovered, err := stampOf(r)
 		t.must(err)
-		t.Expect(recovered).To(BeNumerically(">=", synced), "synced batches are lost")
-		m := model{}
-		for n := range recovered {
-			m.apply(numberedBatch(n + 1))
-		}
-		t.Expect(m.compare(r)).To(Succeed(), "the state is not that after batch %d", recovered)
+		t.Expect(recovered).To(BeNumerically(">=", t.synced), "synced batches are lost")
+		t.Expect(j.after(recovered).compare(r)).To(Succeed(), "the state is not that after batch %d", recovered)
 	})
 }
 
-// crash runs a victim, kills it, and returns the last batch that it had synced.
-func (t *trial) crash(c chore) (synced int) {
+// process is a running child.
+type process struct {
+	t       *fixture
+	cmd     *exec.Cmd
+	output  bytes.Buffer
+	reports chan report // closed once the child has ended
+}
+
+type report struct {
+	event event
+	batch int
+}
+
+// startChild calls prepare, if that is not nil, on the thread that starts the child.
+func (t *fixture) startChild(j job, prepare func() error) *process {
 	binary, err := os.Executable()
 	t.must(err)
 	reports, reporter, err := os.Pipe()
 	t.must(err)
-	defer func() { t.must(reports.Close()) }()
+	t.log.Add("a new process opens the backend and %s", j)
 
-	var output bytes.Buffer
-	victim := exec.CommandContext(t.ctx, binary, "-test.run=^"+regexp.QuoteMeta(t.test)+"$")
-	victim.Env = append(os.Environ(), driverVariable+"="+string(t.driver.Name()), dirVariable+"="+t.dir, choreVariable+"="+string(c))
-	victim.Stdout, victim.Stderr, victim.ExtraFiles = &output, &output, []*os.File{reporter}
-	t.must(errors.Join(victim.Start(), reporter.Close()))
-
-	killed, left := false, 2+t.random.IntN(5)
-	for lines := bufio.NewScanner(reports); lines.Scan(); {
-		if n, err := strconv.Atoi(lines.Text()); err == nil {
-			synced = n
-		}
-		if left--; left == 0 {
-			// The delay waits for nothing. It varies what the kill interrupts.
-			time.AfterFunc(time.Duration(t.random.IntN(5000))*time.Microsecond, func() { _ = victim.Process.Kill() })
-			killed = true
-		}
-	}
-	_ = victim.Wait() // the exit code says more
-	t.Expect(killed && victim.ProcessState.ExitCode() == -1).To(BeTrue(), "the writing process ended by itself:\n%s", &output)
-	return synced
-}
-
-// serveAsVictim returns only if this process is not a victim.
-func serveAsVictim(drivers []backend.Driver) {
-	name := backend.Name(os.Getenv(driverVariable))
-	if name == "" {
-		return
-	}
-	err := fmt.Errorf("the test has no driver named %q", name)
-	for _, driver := range drivers {
-		if driver.Name() == name {
-			err = writeUntilKilled(driver, os.Getenv(dirVariable), chore(os.Getenv(choreVariable)), os.NewFile(3, "reports"))
-		}
-	}
-	fmt.Fprintln(os.Stderr, err)
-	os.Exit(1)
-}
-
-// writeUntilKilled reports each batch that it knows to be durable. Should the spec
-// die first, the next report fails.
-func writeUntilKilled(driver backend.Driver, dir string, c chore, reports *os.File) error {
-	db, err := driver.Open(dir, backend.Options{})
-	if err != nil {
-		return err
-	}
-	v, err := db.View()
-	if err != nil {
-		return err
-	}
-	n, err := stampOf(v)
-	if err := errors.Join(err, v.Close()); err != nil {
-		return err
-	}
-	var committed atomic.Int64
-	// The writer stays a bounded way ahead of the syncs, however slow they are.
-	credit, failure := make(chan struct{}, 200), make(chan error, 1)
+	p := &process{t: t, reports: make(chan report, 1000)}
+	p.cmd = exec.CommandContext(t.ctx, binary, "-test.run=^"+strings.ReplaceAll(regexp.QuoteMeta(t.test), "/", "$/^")+"$")
+	p.cmd.Env = append(os.Environ(), driverVariable+"="+string(t.driver.Name()), dirVariable+"="+t.dir, jobVariable+"="+string(j))
+	p.cmd.Stdout, p.cmd.Stderr, p.cmd.ExtraFiles = &p.output, &p.output, []*os.File{reporter}
+	started := make(chan error)
 	go func() {
-		for {
-			<-credit
-			for range len(credit) {
-				<-credit
-			}
-			if err := syncAndReport(db, c, committed.Load(), reports); err != nil {
-				failure <- err
-				return
-			}
+		var err error
+		if prepare != nil {
+			runtime.LockOSThread() // and so the thread ends with this goroutine
+			err = prepare()
 		}
+		if err == nil {
+			err = p.cmd.Start()
+		}
+		started <- errors.Join(err, reporter.Close())
 	}()
-	for {
-		n++
-		if err := commit(db, numberedBatch(n)); err != nil {
-			return err
+	t.must(<-started)
+	go func() {
+		defer close(p.reports)
+		for lines := bufio.NewScanner(reports); lines.Scan(); {
+			var r report
+			if _, err := fmt.Sscan(lines.Text(), &r.event, &r.batch); err == nil {
+				p.reports <- r
+			}
 		}
-		committed.Store(int64(n))
-		select {
-		case credit <- struct{}{}:
-		case err := <-failure:
-			return err
+		_, _ = reports.Close(), p.cmd.Wait() // the exit code says more
+	}()
+	t.cleanUp(func() {
+		_ = p.cmd.Process.Kill() // it has usually ended
+		for range p.reports {
+		}
+	})
+	return p
+}
+
+func (p *process) note(r report) {
+	t := p.t
+	t.log.Add("  %s at batch %d", r.event, r.batch)
+	t.Expect(r.event).NotTo(Equal(misread), "a failed read gave wrong rows, and no error")
+	t.Expect(r.batch).To(BeNumerically(">=", t.synced), "synced batches are lost")
+	if r.event == synced {
+		t.synced = r.batch
+	}
+}
+
+// awaitSyncs requires the child to last for that many reports of a sync.
+func (p *process) awaitSyncs(count int) {
+	for count > 0 {
+		r, running := <-p.reports
+		if !running {
+			p.t.Expect(running).To(BeTrue(), "the writing process ended by itself:\n%s", &p.output)
+		}
+		if p.note(r); r.event == synced {
+			count--
 		}
 	}
 }
 
-func syncAndReport(db backend.Backend, c chore, committed int64, reports *os.File) error {
-	if err := db.Sync(); err != nil {
-		return err
+// await takes the child's reports until it has ended.
+func (p *process) await() {
+	for r := range p.reports {
+		p.note(r)
 	}
-	if _, err := fmt.Fprintln(reports, committed); err != nil || c != defragment {
-		return err
-	}
-	return db.Defragment(context.Background())
+}
+
+func (p *process) kill() {
+	_ = p.cmd.Process.Kill() // it may have ended
+	p.await()
+	p.t.log.Add("  the process is dead")
 }

@@ -4,10 +4,9 @@ import (
 	"testing"
 
 	"github.com/rungkv/rung/conformance/backendsuite"
-	bbolt "github.com/rungkv/rung/modules/backend-bbolt"
-	pebble "github.com/rungkv/rung/modules/backend-pebble"
+	"github.com/rungkv/rung/conformance/internal/engines"
 )
 
 func TestEngines(t *testing.T) {
-	backendsuite.Run(t, bbolt.Driver{}, pebble.Driver{})
+	backendsuite.Run(t, engines.Backends()...)
 }

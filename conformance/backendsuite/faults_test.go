@@ -13,6 +13,7 @@ import (
 
 	"github.com/onsi/gomega"
 
+	"github.com/rungkv/rung/conformance/internal/operations"
 	pebble "github.com/rungkv/rung/modules/backend-pebble"
 	"github.com/rungkv/rung/modules/core/backend"
 )
@@ -59,7 +60,7 @@ func TestContractCatchesPlantedFaults(t *testing.T) {
 	for f := range caughtBy {
 		drivers = append(drivers, f)
 	}
-	serveAsVictim(drivers)
+	serveAsChild(drivers)
 	test := t.Name()
 	for f, name := range caughtBy {
 		t.Run(string(f), func(t *testing.T) {
@@ -97,9 +98,10 @@ func try(t *testing.T, test string, driver backend.Driver, name string) (failure
 			}
 			var cleanUps []func()
 			guarded(func() {
-				s.run(&trial{
+				s.run(&fixture{
 					Gomega: gomega.NewGomega(func(message string, _ ...int) { panic(specFailure(message)) }),
 					ctx:    t.Context(), test: test, driver: driver, dir: t.TempDir(), random: rand.New(rand.NewPCG(1, 1)),
+					log: new(operations.Log), skip: func(reason string) { t.Skip(reason) },
 					cleanUp: func(f func()) { cleanUps = append(cleanUps, f) },
 				})
 			})

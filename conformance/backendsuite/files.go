@@ -18,7 +18,7 @@ import (
 )
 
 var fileSpecs = []spec{
-	{"keeps unsynced batches through Close and a rename", func(t *trial) {
+	{"keeps unsynced batches through Close and a rename", func(t *fixture) {
 		parent := t.dir
 		t.dir = filepath.Join(parent, "before")
 		t.must(os.Mkdir(t.dir, 0o700))
@@ -32,7 +32,7 @@ var fileSpecs = []spec{
 		t.holds(m)
 	}},
 
-	{"changes no byte when opened read-only", func(t *trial) {
+	{"changes no byte when opened read-only", func(t *fixture) {
 		m := model{}
 		t.inspect(func() { t.holds(m) })
 		t.open()
@@ -44,7 +44,7 @@ var fileSpecs = []spec{
 		})
 	}},
 
-	{"returns the space of deleted rows, with a recent view open", func(t *trial) {
+	{"returns the space of deleted rows, with a recent view open", func(t *fixture) {
 		const rows, size = 2000, 4000
 		t.open()
 		m := model{}
@@ -69,7 +69,7 @@ var fileSpecs = []spec{
 		}).WithTimeout(20 * time.Second).Should(Succeed())
 	}},
 
-	{"defragments beside commits, syncs, old views and open cursors", func(t *trial) {
+	{"defragments beside commits, syncs, old views and open cursors", func(t *fixture) {
 		t.open()
 		m := model{}
 		rows := append(bulk(t.random, 1, 1500, 4000), bulk(t.random, 254, 1500, 4000)...)
@@ -79,7 +79,7 @@ var fileSpecs = []spec{
 		then := maps.Clone(m)
 		old, closeOld := t.view()
 		w := walk{model: then, table: 1, keys: then.keys(1, nil, nil), cursor: old.Cursor(1, nil, nil), at: -1}
-		closeCursor := t.owning(w.cursor.Close)
+		closeCursor := t.closeOnce(w.cursor.Close)
 		t.must(w.next())
 
 		stopSyncing := t.repeat(t.db.Sync)
@@ -102,7 +102,56 @@ var fileSpecs = []spec{
 		t.holds(m)
 	}},
 
-	{"carries on after a cancelled defragmentation", func(t *trial) {
+	{"defragments a store that was just opened, or just emptied", func(t *fixture) {
+		t.open()
+		m := model{}
+		t.commit(m, randomChanges(t.random, 200)...)
+		t.reopen()
+		for range 2 {
+			t.must(t.db.Defragment(t.ctx))
+			t.holds(m)
+			t.inspectAndReopen(m)
+			t.must(t.db.Defragment(t.ctx))
+			var all []change
+			for p := range m {
+				all = append(all, remove(p.table, p.key))
+			}
+			t.commit(m, all...)
+		}
+	}},
+
+	{"does not bring back rows that were deleted under a view", func(t *fixture) {
+		t.open()
+		m := model{}
+		t.commit(m, bulk(t.random, 1, 10, 10)...)
+		_, closeOld := t.view()
+		t.commit(m, remove(1, "bulk/000003"))
+		t.must(t.db.Defragment(t.ctx))
+		t.must(closeOld())
+		t.inspectAndReopen(m)
+	}},
+
+	// Engines often keep large values apart, and collect them by other rules.
+	{"does not bring back large values that are deleted beside a defragmentation", func(t *fixture) {
+		t.open()
+		m, large := model{}, randomValue(t.random, 2<<20)
+		for n := range 30 {
+			t.commit(m, put(1, "large", large))
+			t.must(t.db.Sync())
+			var defragmented func() error
+			t.write(func(b backend.Batch) {
+				t.must(b.Delete(1, []byte("large")))
+				defragmented = t.repeat(func() error { return t.db.Defragment(t.ctx) })
+				time.Sleep(time.Duration(n*n) * 5 * time.Microsecond) // so the commit meets each stage
+			})
+			delete(m, place{1, "large"})
+			t.must(defragmented())
+			t.holds(m)
+		}
+		t.inspectAndReopen(m)
+	}},
+
+	{"carries on after a cancelled defragmentation", func(t *fixture) {
 		t.open()
 		m := model{}
 		t.commit(m, randomChanges(t.random, 200)...)
@@ -115,8 +164,15 @@ var fileSpecs = []spec{
 	}},
 }
 
+// inspectAndReopen checks that the files hold m.
+func (t *fixture) inspectAndReopen(m model) {
+	t.must(t.close())
+	t.inspect(func() { t.holds(m) })
+	t.open()
+}
+
 // inspect runs f with the backend open read-only, and checks that no file changes.
-func (t *trial) inspect(f func()) {
+func (t *fixture) inspect(f func()) {
 	before := t.fingerprint()
 	t.openWith(backend.Options{ReadOnly: true})
 	f()
@@ -125,7 +181,7 @@ func (t *trial) inspect(f func()) {
 }
 
 // fingerprint maps each path in the directory to a hash of its content.
-func (t *trial) fingerprint() map[string]string {
+func (t *fixture) fingerprint() map[string]string {
 	hashes := map[string]string{}
 	t.must(filepath.WalkDir(t.dir, func(path string, entry fs.DirEntry, err error) error {
 		var data []byte

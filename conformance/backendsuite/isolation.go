@@ -4,14 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strconv"
+
+	. "github.com/onsi/gomega"
 
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
 var isolationSpecs = []spec{
-	{"hides a batch until it commits", func(t *trial) {
+	{"hides a batch until it commits", func(t *fixture) {
 		t.open()
 		m := model{}
 		t.commit(m, put(1, "a", "1"))
@@ -24,7 +27,7 @@ var isolationSpecs = []spec{
 		t.holds(m)
 	}},
 
-	{"leaves no trace of a discarded or empty batch", func(t *trial) {
+	{"leaves no trace of a discarded or empty batch", func(t *fixture) {
 		t.open()
 		m := model{}
 		t.commit(m, put(1, "a", "1"))
@@ -38,7 +41,7 @@ var isolationSpecs = []spec{
 		t.holds(m)
 	}},
 
-	{"syncs while a batch is open", func(t *trial) {
+	{"syncs while a batch is open", func(t *fixture) {
 		t.open()
 		m := model{}
 		t.commit(m, put(1, "a", "1"), put(1, "b", "1"))
@@ -55,7 +58,7 @@ var isolationSpecs = []spec{
 		t.holds(m)
 	}},
 
-	{"keeps a view unchanged, and the writer moving, while the data grows", func(t *trial) {
+	{"keeps a view unchanged, and the writer moving, while the data grows", func(t *fixture) {
 		t.open()
 		m := model{}
 		t.commit(m, bulk(t.random, 1, 100, 100)...)
@@ -75,7 +78,7 @@ var isolationSpecs = []spec{
 		t.holds(m)
 	}},
 
-	{"shows concurrent readers whole batches only", func(t *trial) {
+	{"shows concurrent readers whole batches only", func(t *fixture) {
 		t.open()
 		t.commit(model{}, stamps(0)...)
 		shared, _ := t.view()
@@ -95,14 +98,70 @@ var isolationSpecs = []spec{
 		}
 	}},
 
-	{"agrees with a model through random operations", func(t *trial) {
+	{"hides a large batch until it commits, and leaves no trace of a discarded one", func(t *fixture) {
 		t.open()
-		r := randomRun{trial: t, model: model{}}
-		for range 600 {
+		for _, changes := range [][]change{manyStamps(1, 150_000, 10), manyStamps(1, 80, 1<<20)} {
+			t.attempt(func(b backend.Batch) bool {
+				t.must(apply(b, changes))
+				t.must(t.db.Sync())
+				t.holds(model{})
+				return false
+			})
+		}
+		t.holds(model{})
+		t.reopen()
+		t.holds(model{})
+	}},
+
+	{"shows concurrent readers a large batch whole or not at all", func(t *fixture) {
+		t.open()
+		t.commit(model{}, stamps(0)...)
+		newest := 0
+		stop := t.repeat(func() error { return readStamps(t.db, &newest) })
+		for n := 1; n <= 3; n++ {
+			t.must(commit(t.db, slices.Concat(stamps(n)[:2], manyStamps(n, 30_000, 300), stamps(n)[2:])))
+		}
+		t.must(stop())
+	}},
+
+	{"keeps a cursor's rows and bytes through later commits", func(t *fixture) {
+		t.open()
+		m := model{}
+		t.commit(m, bulk(t.random, 1, 300, 100)...)
+		old, _ := t.view()
+		w := walk{model: maps.Clone(m), table: 1, keys: m.keys(1, nil, nil), cursor: old.Cursor(1, nil, nil), at: -1}
+		t.closeOnce(w.cursor.Close)
+		for round := range 10 {
+			t.must(w.next())
+			key, value := w.cursor.Key(), w.cursor.Value()
+			t.commit(m, append(bulk(t.random, 1, 300, 100), remove(1, w.keys[w.at+1]), put(1, w.keys[w.at]+"+", "new"))...)
+			if t.must(t.db.Sync()); round%3 == 2 {
+				t.must(t.db.Defragment(t.ctx))
+			}
+			t.holds(m)
+			t.Expect(string(key)).To(Equal(w.keys[w.at]))
+			t.Expect(string(value)).To(Equal(w.model[place{1, w.keys[w.at]}]), "the value of %q, which the cursor still holds", key)
+		}
+	}},
+
+	{"agrees with a model through random operations", func(t *fixture) {
+		t.open()
+		r := randomRun{fixture: t, model: model{}}
+		for range 1500 {
 			r.step()
 		}
 		t.holds(r.model)
 	}},
+}
+
+// manyStamps writes n to many rows of one table, in values of a size.
+func manyStamps(n, rows, size int) []change {
+	changes, value := make([]change, rows), fmt.Sprintf("%-*d", min(size, 100), n)
+	value += randomValue(rand.New(rand.NewPCG(uint64(n), 0)), size-len(value))
+	for i := range changes {
+		changes[i] = put(2, fmt.Sprintf("stamp/%06d", i), value)
+	}
+	return changes
 }
 
 // stamps writes n to a row of every table.
@@ -140,65 +199,8 @@ func readStamps(db backend.Backend, newest *int) error {
 		err = fmt.Errorf("a view went back from batch %d to batch %d", *newest, n)
 	}
 	*newest = n
-	return errors.Join(err, stamped(n).compare(v), v.Close())
-}
-
-// randomRun mixes every operation, and keeps some old views to check again.
-type randomRun struct {
-	*trial
-	model model
-	held  []heldView
-}
-
-type heldView struct {
-	backend.Reader
-	close func() error
-	model model
-}
-
-func (r *randomRun) step() {
-	switch roll := r.random.IntN(100); {
-	case roll < 55:
-		r.batch()
-	case roll < 75:
-		r.read(func(v backend.Reader) { r.must(r.model.probe(v, r.random)) })
-	case roll < 85:
-		v, closeView := r.view()
-		r.held = append(r.held, heldView{v, closeView, maps.Clone(r.model)})
-	case roll < 93 && len(r.held) > 0:
-		r.release(r.random.IntN(len(r.held)))
-	case roll < 98:
-		r.must(r.db.Sync())
-	case roll < 99:
-		r.must(r.db.Defragment(r.ctx))
-	default:
-		for len(r.held) > 0 {
-			r.release(0)
-		}
-		r.reopen()
+	for _, c := range stamps(n) {
+		err = errors.Join(err, stamped(n).compareKey(v, c.place))
 	}
-}
-
-func (r *randomRun) batch() {
-	r.attempt(func(b backend.Batch) bool {
-		next := maps.Clone(r.model)
-		for range 2 {
-			changes := randomChanges(r.random, r.random.IntN(15))
-			r.must(apply(b, changes))
-			next.apply(changes)
-			r.must(next.probe(b, r.random))
-		}
-		if r.random.IntN(8) == 0 {
-			return false
-		}
-		r.model = next
-		return true
-	})
-}
-
-func (r *randomRun) release(i int) {
-	v := r.held[i]
-	r.must(v.model.compare(v))
-	r.must(v.close())
-	r.held = slices.Delete(r.held, i, i+1)
+	return errors.Join(err, v.Close())
 }

@@ -152,6 +152,9 @@ func randomKey(random *rand.Rand) string {
 	for i := range key {
 		key[i] = alphabet[random.IntN(len(alphabet))]
 	}
+	if random.IntN(20) == 0 { // and a few that differ only far from their start
+		return strings.Repeat("a", []int{254, 1023, backend.MaxKeySize - 4}[random.IntN(3)]) + string(key[:1])
+	}
 	return string(key)
 }
 

@@ -3,6 +3,7 @@ package backendsuite
 import (
 	"bytes"
 	"math"
+	"slices"
 	"strings"
 
 	. "github.com/onsi/gomega"
@@ -11,7 +12,7 @@ import (
 )
 
 // stores checks that a new backend holds the result of changes everywhere.
-func (t *trial) stores(changes ...change) {
+func (t *fixture) stores(changes ...change) {
 	t.open()
 	m := model{}
 	m.apply(changes)
@@ -24,12 +25,12 @@ func (t *trial) stores(changes ...change) {
 }
 
 var rowSpecs = []spec{
-	{"has a name and starts empty", func(t *trial) {
+	{"has a name and starts empty", func(t *fixture) {
 		t.Expect(t.driver.Name()).NotTo(BeEmpty())
 		t.stores(remove(0, "absent"), remove(255, "absent"))
 	}},
 
-	{"keeps the last write to a key", func(t *trial) {
+	{"keeps the last write to a key", func(t *fixture) {
 		t.stores(
 			put(1, "a", "1"), put(1, "a", "2"),
 			put(1, "b", "1"), remove(1, "b"),
@@ -37,7 +38,7 @@ var rowSpecs = []spec{
 		)
 	}},
 
-	{"keeps all 256 tables apart", func(t *trial) {
+	{"keeps all 256 tables apart", func(t *fixture) {
 		t.open()
 		var changes []change
 		for n := range math.MaxUint8 + 1 {
@@ -51,11 +52,11 @@ var rowSpecs = []spec{
 		})
 	}},
 
-	{"tells an empty value from a missing key", func(t *trial) {
+	{"tells an empty value from a missing key", func(t *fixture) {
 		t.stores(put(1, "empty", ""), put(1, "emptied", "full"), put(1, "emptied", ""), remove(1, "missing"))
 	}},
 
-	{"stores the longest keys", func(t *trial) {
+	{"stores the longest keys", func(t *fixture) {
 		var changes []change
 		for _, table := range tables {
 			for _, fill := range []string{"\x00", "k", "\xff"} {
@@ -66,11 +67,11 @@ var rowSpecs = []spec{
 		t.stores(changes...)
 	}},
 
-	{"stores large values and large batches", func(t *trial) {
+	{"stores large values and large batches", func(t *fixture) {
 		t.stores(append(bulk(t.random, 1, 3000, 100), put(2, "large", strings.Repeat(randomValue(t.random, 1<<20), 13)))...)
 	}},
 
-	{"refuses an empty or overlong key and carries on", func(t *trial) {
+	{"refuses an empty or overlong key and carries on", func(t *fixture) {
 		t.open()
 		t.write(func(b backend.Batch) {
 			for _, key := range [][]byte{nil, {}, make([]byte, backend.MaxKeySize+1)} {
@@ -84,7 +85,7 @@ var rowSpecs = []spec{
 		t.holds(model{{1, "k"}: ""})
 	}},
 
-	{"copies what it is given", func(t *trial) {
+	{"copies what it is given", func(t *fixture) {
 		t.open()
 		m := model{}
 		t.commit(m, put(1, "old", "1"), put(1, "xxx", "2"))
@@ -102,7 +103,28 @@ var rowSpecs = []spec{
 		t.holds(m)
 	}},
 
-	{"gives Get's caller a copy", func(t *trial) {
+	{"does not reuse what Get has returned", func(t *fixture) {
+		t.open()
+		changes := slices.Concat(bulk(t.random, 1, 50, 20), bulk(t.random, 2, 5, 100_000))
+		kept := map[place][][]byte{}
+		t.everywhere(changes, func(r backend.Reader) {
+			for _, c := range changes {
+				value, _, err := r.Get(c.table, []byte(c.key))
+				t.must(err)
+				kept[c.place] = append(kept[c.place], value)
+				_ = append(value, "and the caller may append"...)
+			}
+		})
+		t.commit(model{}, bulk(t.random, 1, 50, 20)...)
+		t.must(t.close())
+		for _, c := range changes {
+			for _, value := range kept[c.place] {
+				t.Expect(string(value) == c.value).To(BeTrue(), "the value that Get gave for %q has changed", c.key)
+			}
+		}
+	}},
+
+	{"gives Get's caller a copy", func(t *fixture) {
 		t.open()
 		var kept [][]byte
 		t.everywhere([]change{put(1, "k", "value")}, func(r backend.Reader) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/rungkv/rung/conformance/cluster"
@@ -115,8 +116,7 @@ func (v *View) readKeys(ctx context.Context, client *clientv3.Client) error {
 			v.Revision = page.Header.GetRevision()
 		}
 		for _, kv := range page.Kvs {
-			v.Keys = append(v.Keys, fmt.Sprintf("%q created %d modified %d version %d lease %x value %.8x",
-				kv.Key, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease, sha256.Sum256(kv.Value)))
+			v.Keys = append(v.Keys, describeKey(kv))
 			from = string(kv.Key) + "\x00"
 		}
 		if !page.More {
@@ -124,6 +124,11 @@ func (v *View) readKeys(ctx context.Context, client *clientv3.Client) error {
 			return nil
 		}
 	}
+}
+
+func describeKey(kv *mvccpb.KeyValue) string {
+	return fmt.Sprintf("%q created %d modified %d version %d lease %x value %.8x",
+		kv.Key, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease, sha256.Sum256(kv.Value))
 }
 
 func (v *View) readLeases(ctx context.Context, client *clientv3.Client) error {

@@ -1,5 +1,5 @@
-// Package check judges what a cluster did. Each checker returns nil, or an
-// error that shows the first few pieces of evidence.
+// Package check checks what a cluster did. Each checker returns nil, or an
+// error that shows the first few violations.
 //
 // [History] holds through any fault. [NoFailures] is the further promise of a
 // planned change. [Agreement] compares the members themselves.

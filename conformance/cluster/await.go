@@ -93,9 +93,9 @@ func (m *Member) readLinearizably(ctx context.Context) error {
 }
 
 // AwaitVersions waits until the member reports the versions. An empty field
-// matches anything.
+// matches anything, and a series such as "3.7" matches each of its releases.
 func (m *Member) AwaitVersions(ctx context.Context, want Versions) error {
-	matches := func(got, want Release) bool { return want == "" || got == want }
+	matches := func(got, want Release) bool { return want == "" || got == want || got.series() == want }
 	return m.cluster.Await(ctx, fmt.Sprintf("member %s to report %+v", m, want), func(ctx context.Context) error {
 		got, err := m.Versions(ctx)
 		if err != nil {

@@ -1,51 +1,76 @@
 package cluster
 
 import (
-	"cmp"
+	"context"
 	"fmt"
+	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
+
+	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/admin"
 )
 
-// Release is a major and minor version, such as "3.7".
+// Release names a release as an operator types it: "3.6", or with three numbers
+// where a series has several, as in "3.7.0" and "3.7.100". etcd's releases are
+// named by their series alone.
 type Release string
 
-var releasePattern = regexp.MustCompile(`^(\d+)\.(\d+)`)
+var (
+	seriesPattern  = regexp.MustCompile(`^\d+\.\d+`)
+	versionPattern = regexp.MustCompile(`\d+\.\d+\.\d+`)
+)
 
-// ReleaseOf returns the release of a version such as "3.7.4". It returns ""
-// for anything else, such as etcd's "not_decided".
-func ReleaseOf(version string) Release {
-	return Release(releasePattern.FindString(version))
-}
-
-// Compare orders releases from oldest to newest.
-func (r Release) Compare(other Release) int {
-	major, minor := r.numbers()
-	otherMajor, otherMinor := other.numbers()
-	return cmp.Or(cmp.Compare(major, otherMajor), cmp.Compare(minor, otherMinor))
-}
-
-func (r Release) numbers() (major, minor int) {
-	if match := releasePattern.FindStringSubmatch(string(r)); match != nil {
-		major, _ = strconv.Atoi(match[1])
-		minor, _ = strconv.Atoi(match[2])
+// ReleaseOf returns the release of a version that a server reports: its name if
+// it is one of Rung's releases, and otherwise its series, so "3.7" for etcd's
+// "3.7.4". It returns "" for anything else, such as etcd's "not_decided".
+func ReleaseOf(reported string) Release {
+	if v, err := version.Parse(versionPattern.FindString(reported)); err == nil && admin.Releases().Has(v) {
+		return Release(admin.Releases().Name(v))
 	}
-	return major, minor
+	return Release(reported).series()
+}
+
+func (r Release) series() Release { return Release(seriesPattern.FindString(string(r))) }
+
+// Compare orders releases from oldest to newest. A series counts as its first
+// release.
+func (r Release) Compare(other Release) int { return r.version().Compare(other.version()) }
+
+// version is zero for a name that is no release.
+func (r Release) version() version.Version {
+	v, _ := version.Parse(string(r))
+	return v
 }
 
 // Binary is the path of a server executable.
 type Binary string
 
+// release asks the server which release it is. It returns "" if it does not say.
+func (b Binary) release() Release {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*attemptTimeout)
+	defer cancel()
+	output, _ := exec.CommandContext(ctx, string(b), "--version").Output()
+	return ReleaseOf(versionPattern.FindString(string(output)))
+}
+
 // Binaries is a directory that holds one server for each release, as
-// DIR/3.7/rung or DIR/3.7/etcd.
+// DIR/3.6/rung, DIR/3.7.100/rung or DIR/3.7/etcd.
 type Binaries string
 
-// Release returns the server of a release.
+// Release returns the server of a release, whether its directory's name has two
+// numbers or three.
 func (b Binaries) Release(r Release) (Binary, error) {
-	return b.Named(string(r))
+	binary, err := b.Named(string(r))
+	if err != nil {
+		if other, found := b.byRelease()[ReleaseOf(string(r))]; found {
+			return other, nil
+		}
+	}
+	return binary, err
 }
 
 // Named returns the server in any subdirectory, such as a special build's.
@@ -66,14 +91,27 @@ func (b Binaries) Named(name string) (Binary, error) {
 // Releases lists the releases that have a server, oldest first. A missing
 // directory has none.
 func (b Binaries) Releases() []Release {
+	return slices.SortedFunc(maps.Keys(b.byRelease()), Release.Compare)
+}
+
+func (b Binaries) byRelease() map[Release]Binary {
 	entries, _ := os.ReadDir(string(b))
-	var releases []Release
+	servers := map[Release]Binary{}
 	for _, entry := range entries {
-		r := Release(entry.Name())
-		if _, err := b.Release(r); err == nil && ReleaseOf(entry.Name()) == r {
-			releases = append(releases, r)
+		name := Release(entry.Name())
+		binary, err := b.Named(entry.Name())
+		if err != nil || name.version().IsZero() {
+			continue
 		}
+		release := ReleaseOf(name.version().String())
+		if name == name.series() && name != release {
+			// The directory "3.7" holds whichever 3.7 was the newest when it was built.
+			release = binary.release()
+		}
+		if release == "" {
+			release = name
+		}
+		servers[release] = binary
 	}
-	slices.SortFunc(releases, Release.Compare)
-	return releases
+	return servers
 }

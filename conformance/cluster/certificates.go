@@ -45,9 +45,18 @@ func NewAuthority(dir string) (*Authority, error) {
 // Issue writes a certificate with the given common name, good for a server on
 // loopback and for a client. Issuing a name again overwrites its files.
 func (a *Authority) Issue(name string) (KeyPair, error) {
+	return a.issue(name, x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth)
+}
+
+// IssueForServer is Issue for a certificate that is not meant for clients.
+func (a *Authority) IssueForServer(name string) (KeyPair, error) {
+	return a.issue(name, x509.ExtKeyUsageServerAuth)
+}
+
+func (a *Authority) issue(name string, usages ...x509.ExtKeyUsage) (KeyPair, error) {
 	return a.sign(name, &x509.Certificate{
 		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+		ExtKeyUsage: usages,
 		DNSNames:    []string{"localhost"},
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 	})

@@ -229,6 +229,9 @@ func (c *Cluster) Close() error {
 	for _, m := range c.created {
 		m.client.close()
 		m.Kill()
+		for _, socket := range m.sockets {
+			_ = socket.Close()
+		}
 	}
 	c.network.close()
 	for _, p := range c.ports {

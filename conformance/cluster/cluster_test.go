@@ -238,3 +238,25 @@ func TestBinaries(t *testing.T) {
 	_, err := Binaries(dir).Release("3.8")
 	wantError(t, err, "no server binary")
 }
+
+func TestReleasesOfOneSeries(t *testing.T) {
+	for reported, want := range map[string]Release{"3.4.0": "3.4", "3.4.31": "3.4", "3.7.0": "3.7.0", "3.7.100": "3.7.100", "3.7.4": "3.7", "not_decided": ""} {
+		if got := ReleaseOf(reported); got != want {
+			t.Errorf("ReleaseOf(%q) = %q, want %q", reported, got, want)
+		}
+	}
+
+	// As in the first release's layout, the directory 3.7 holds 3.7.0.
+	dir := Binaries(t.TempDir())
+	for name, reports := range map[string]string{"3.6": "3.6.0", "3.6.0": "3.6.0", "3.7": "3.7.0", "3.7.100": "3.7.100"} {
+		ok(t, os.Mkdir(filepath.Join(string(dir), name), 0o700))
+		ok(t, os.WriteFile(filepath.Join(string(dir), name, "rung"), []byte("#!/bin/sh\necho rung Version: "+reports), 0o700))
+	}
+	if got := dir.Releases(); !slices.Equal(got, []Release{"3.6", "3.7.0", "3.7.100"}) {
+		t.Errorf("got %v", got)
+	}
+	binary, err := dir.Release("3.7.0")
+	if want := filepath.Join(string(dir), "3.7", "rung"); err != nil || string(binary) != want {
+		t.Errorf("got %s, %v; want %s", binary, err, want)
+	}
+}

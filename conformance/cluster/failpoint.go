@@ -34,6 +34,12 @@ const (
 	SnapshotInstalled Step = "snapshot-installed"
 )
 
+// Steps of a move of the log to --wal-dir.
+const (
+	LogCopied   Step = "log-copied"
+	LogSetAside Step = "log-set-aside"
+)
+
 // Steps of the offline commands.
 const (
 	OfflineBatch    Step = "offline-batch"
@@ -51,7 +57,7 @@ func (m *Member) failpointFile() string { return m.file(".failpoint") }
 func (m *Member) Arm(step Step) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.excuseTripLocked()
+	m.recordTripLocked()
 	m.armed = true
 	return os.WriteFile(m.failpointFile(), []byte(step), 0o600)
 }
@@ -82,8 +88,9 @@ func (m *Member) trippedLocked() bool {
 	return m.armed && errors.Is(err, os.ErrNotExist)
 }
 
-// excuseTripLocked remembers a death at a failpoint before its evidence goes.
-func (m *Member) excuseTripLocked() {
+// recordTripLocked notes that the process died at its failpoint, which is no
+// fault. Call it before changing the failpoint file, whose absence shows that.
+func (m *Member) recordTripLocked() {
 	if p := m.process; p != nil && p.Exited() && p.exit.Signal == syscall.SIGKILL && m.trippedLocked() {
 		m.mayExit = true
 	}

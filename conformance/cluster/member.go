@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 )
@@ -28,6 +29,7 @@ type Member struct {
 	armed   bool
 	earlier error // unasked exits of earlier processes
 	id      uint64
+	sockets []*os.File // from HoldClientSocket
 }
 
 // String returns the member's name.
@@ -61,6 +63,19 @@ func (m *Member) PID() int {
 	return m.process.PID()
 }
 
+// ScratchFiles returns the temporary files that the member has open, also those
+// without a name. It finds them only on Linux.
+func (m *Member) ScratchFiles() (files []string) {
+	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", m.PID())) // the pattern is well formed
+	for _, descriptor := range descriptors {
+		path, _ := os.Readlink(descriptor) // it may have been closed
+		if filepath.Base(filepath.Dir(path)) == "scratch" && !slices.Contains(files, path) {
+			files = append(files, path)
+		}
+	}
+	return files
+}
+
 // Running reports whether the member has a process, paused or not.
 func (m *Member) Running() bool { return m.PID() != 0 }
 
@@ -77,7 +92,7 @@ func (m *Member) start(mayExit bool) error {
 	m.armed = m.armed && !m.trippedLocked()
 	m.process = nil
 
-	command := m.command(m.Binary, m.Args())
+	command := m.command(m.Binary, m.Args()).withSockets(m.sockets)
 	command.Dir, command.Log, command.Prepare = m.cluster.config.Dir, m.file(".log"), m.Prepare
 	p, err := command.Start()
 	if err != nil {
@@ -108,10 +123,10 @@ func (m *Member) StartRefused(ctx context.Context) (Exit, error) {
 func (m *Member) StartMayExit() error { return m.start(true) }
 
 // AllowExit declares that an exit of the current process is not a fault.
-func (m *Member) AllowExit() { m.dismiss() }
+func (m *Member) AllowExit() { m.allowExit() }
 
-// dismiss allows the process to end and returns it, or nil if none is running.
-func (m *Member) dismiss() *Process {
+// allowExit allows the process to end and returns it, or nil if none is running.
+func (m *Member) allowExit() *Process {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.process == nil || m.process.Exited() {
@@ -135,7 +150,7 @@ func (m *Member) AwaitExit(ctx context.Context) (Exit, error) {
 // Stop sends SIGTERM and waits for a clean exit. It does nothing to a member
 // that is not running.
 func (m *Member) Stop(ctx context.Context) error {
-	p := m.dismiss()
+	p := m.allowExit()
 	if p == nil {
 		return nil
 	}
@@ -157,7 +172,7 @@ func (m *Member) Stop(ctx context.Context) error {
 
 // Kill sends SIGKILL and waits for the process to end, if there is one.
 func (m *Member) Kill() {
-	if p := m.dismiss(); p != nil {
+	if p := m.allowExit(); p != nil {
 		p.Kill()
 	}
 }

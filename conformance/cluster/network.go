@@ -151,7 +151,8 @@ func (n *network) awaitOpen(ctx context.Context, direction func() link) bool {
 		}
 		l := direction()
 		if l.from == nil || l.to == nil {
-			// Its maker has gone, or is no member: it must not bridge a partition.
+			// The process that dialled has exited, or is no member. Its bytes must not
+			// cross the partition.
 			return false
 		}
 		n.mu.Lock()

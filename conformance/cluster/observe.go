@@ -35,7 +35,12 @@ func (m *Member) Versions(ctx context.Context) (Versions, error) {
 	if err := json.Unmarshal([]byte(body), &reply); err != nil {
 		return Versions{}, fmt.Errorf("/version of member %s: %w", m, err)
 	}
-	return Versions{Binary: ReleaseOf(reply.Server), Cluster: ReleaseOf(reply.Cluster), Storage: ReleaseOf(reply.Storage)}, nil
+	v := Versions{Binary: ReleaseOf(reply.Server), Cluster: ReleaseOf(reply.Cluster), Storage: ReleaseOf(reply.Storage)}
+	if v.Binary == v.Binary.series() {
+		// This may be etcd, whose cluster version 3.7.0 stands for the whole series.
+		v.Cluster, v.Storage = v.Cluster.series(), v.Storage.series()
+	}
+	return v, nil
 }
 
 // Status calls the member's Status RPC.

@@ -30,6 +30,9 @@ type Command struct {
 	// Prepare, if set, runs on the thread that then starts the program, to give
 	// it a state that the program inherits. The thread ends with the program.
 	Prepare func() error
+
+	// extraFiles become the descriptors from 3 on.
+	extraFiles []*os.File
 }
 
 // Exit is how a process ended.
@@ -74,7 +77,7 @@ func (c Command) Start() (*Process, error) {
 
 	cmd := exec.Command(c.Path, c.Args...)
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), configuresEtcd), c.Env...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = c.Dir, log, log
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = c.Dir, log, log, c.extraFiles
 	cmd.SysProcAttr = childAttributes()
 
 	p := &Process{cmd: cmd, log: c.Log, logStart: logStart, done: make(chan struct{})}

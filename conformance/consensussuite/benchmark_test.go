@@ -7,10 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/onsi/gomega"
-
-	etcdraft "github.com/rungkv/rung/modules/consensus-etcdraft"
-	hashiraft "github.com/rungkv/rung/modules/consensus-hashiraft"
+	"github.com/rungkv/rung/conformance/internal/engines"
 	"github.com/rungkv/rung/modules/core/consensus"
 )
 
@@ -19,7 +16,7 @@ import (
 
 const maxWindow = 64
 
-var drivers = []consensus.Driver{etcdraft.Driver{}, hashiraft.Driver{}}
+var drivers = engines.ConsensusModules()
 
 // signalling reports each command that its machine has applied.
 type signalling struct {
@@ -60,7 +57,7 @@ func benchmark(b *testing.B, body func(b *testing.B, c *cluster, leader *member,
 				b.ReportAllocs()
 				body(b, c, leader, applied)
 				b.ReportMetric(float64(c.network.sent.Load()-sent)/float64(b.N), "messages/op")
-			}}.run(gomega.NewWithT(b), observed{driver, applied}, io.Discard)
+			}}.run(func(message string, _ ...int) { b.Fatal(message) }, observed{driver, applied}, io.Discard)
 		})
 	}
 }
@@ -123,7 +120,7 @@ func BenchmarkRecovery(b *testing.B) {
 				var total, worst time.Duration
 				for b.Loop() {
 					spec{body: func(c *cluster) {
-						c.found(3, usual)
+						c.bootstrap(3, usual)
 						victims := outage.victims(c)
 						for _, m := range victims {
 							m.crash()
@@ -139,7 +136,7 @@ func BenchmarkRecovery(b *testing.B) {
 						}
 						c.converge()
 						total, worst = total+time.Since(start), max(worst, time.Since(start))
-					}}.run(gomega.NewWithT(b), driver, io.Discard)
+					}}.run(func(message string, _ ...int) { b.Fatal(message) }, driver, io.Discard)
 				}
 				b.ReportMetric(float64(total)/float64(b.N), "ns/op")
 				b.ReportMetric(float64(worst.Milliseconds()), "worst-ms")

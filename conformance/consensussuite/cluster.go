@@ -14,27 +14,29 @@ import (
 
 	. "github.com/onsi/gomega"
 
+	"github.com/rungkv/rung/conformance/internal/operations"
 	"github.com/rungkv/rung/modules/core/consensus"
 )
 
 const (
-	// defaultPatience is how long a spec waits for what must happen.
-	defaultPatience = 20 * time.Second
-	// glance is how long it watches for what must not.
-	glance       = 150 * time.Millisecond
+	// defaultTimeout is how long a spec waits for what must happen.
+	defaultTimeout = 20 * time.Second
+	// quietPeriod is how long a spec watches for what must not happen.
+	quietPeriod  = 150 * time.Millisecond
 	pollInterval = time.Millisecond
 )
 
-// cluster is the world of one spec. Only the spec's goroutine asserts.
+// cluster holds the members and the network of one spec. Only the spec's goroutine asserts.
 type cluster struct {
 	Gomega
 	driver  consensus.Driver
 	logger  *slog.Logger
-	referee *referee
+	done    *operations.Log
+	checker *checker
 	network *network
 	// syncLatency is the longest that a sync takes on members prepared later.
 	syncLatency time.Duration
-	patience    time.Duration
+	timeout     time.Duration
 
 	// ctx ends with the spec, or when the spec must be stuck.
 	ctx      context.Context
@@ -47,17 +49,17 @@ type cluster struct {
 }
 
 func newCluster(g Gomega, driver consensus.Driver, logs io.Writer) *cluster {
-	r := newReferee()
+	r := newChecker()
 	c := &cluster{
-		Gomega:   g,
-		driver:   driver,
-		logger:   slog.New(slog.NewTextHandler(logs, &slog.HandlerOptions{Level: slog.LevelDebug})),
-		referee:  r,
-		network:  newNetwork(r),
-		patience: defaultPatience,
-		running:  map[consensus.ID]*member{},
+		Gomega:  g,
+		driver:  driver,
+		logger:  slog.New(slog.NewTextHandler(logs, &slog.HandlerOptions{Level: slog.LevelDebug})),
+		checker: r,
+		network: newNetwork(r),
+		timeout: defaultTimeout,
+		running: map[consensus.ID]*member{},
 	}
-	c.ctx, c.cancel = context.WithTimeout(context.Background(), 3*defaultPatience)
+	c.ctx, c.cancel = context.WithTimeout(context.Background(), 3*defaultTimeout)
 	return c
 }
 
@@ -70,8 +72,8 @@ func (c *cluster) close() {
 	c.network.close()
 }
 
-// founders returns voters numbered from one, which have not started.
-func (c *cluster) founders(count int, t timers) []*member {
+// initialMembers returns voters numbered from one, which have not started.
+func (c *cluster) initialMembers(count int, t timers) []*member {
 	at := consensus.Position{Index: 1, Term: 1, Configuration: consensus.Configuration{Index: 1}}
 	for id := range consensus.ID(count) {
 		at.Configuration.Voters = append(at.Configuration.Voters, id+1)
@@ -83,9 +85,9 @@ func (c *cluster) founders(count int, t timers) []*member {
 	return members
 }
 
-// found starts a cluster, and returns its leader once all members follow it.
-func (c *cluster) found(count int, t timers) *member {
-	for _, m := range c.founders(count, t) {
+// bootstrap starts a cluster, and returns its leader once all members follow it.
+func (c *cluster) bootstrap(count int, t timers) *member {
+	for _, m := range c.initialMembers(count, t) {
 		m.start()
 	}
 	c.converge()
@@ -116,6 +118,9 @@ func (c *cluster) members(except ...*member) []*member {
 
 // isolate cuts the links between a group and the other running members.
 func (c *cluster) isolate(group ...*member) {
+	for _, m := range group {
+		c.done.Add("member %v is cut off", m.id)
+	}
 	for _, outside := range c.members(group...) {
 		for _, inside := range group {
 			c.network.link(inside.id, outside.id).cut.Store(true)
@@ -124,22 +129,23 @@ func (c *cluster) isolate(group ...*member) {
 	}
 }
 
-// until waits for a condition, and gives up at the referee's first objection.
+// until waits for a condition, and gives up at the first violation.
 func (c *cluster) until(what string, condition func() bool) {
-	deadline := time.Now().Add(c.patience)
+	c.done.Add("wait until %s", what)
+	deadline := time.Now().Add(c.timeout)
 	for !condition() {
-		c.Expect(c.referee.verdict()).WithOffset(1).To(Succeed())
+		c.Expect(c.checker.err()).WithOffset(1).To(Succeed())
 		if time.Now().After(deadline) {
 			c.Expect(fmt.Errorf("timed out waiting until %s:%s", what, c.describe())).WithOffset(1).To(Succeed())
 		}
 		time.Sleep(pollInterval)
 	}
-	c.Expect(c.referee.verdict()).WithOffset(1).To(Succeed())
+	c.Expect(c.checker.err()).WithOffset(1).To(Succeed())
 }
 
 // never watches a condition for a while.
 func (c *cluster) never(what string, condition func() bool) {
-	c.Consistently(condition, glance, pollInterval).WithOffset(1).Should(BeFalse(), "it must not be that "+what)
+	c.Consistently(condition, quietPeriod, pollInterval).WithOffset(1).Should(BeFalse(), "it must not be that "+what)
 }
 
 // result waits for a call in the background.
@@ -155,8 +161,8 @@ func (c *cluster) describe() (text string) {
 	return text
 }
 
-// claimant returns the member that claims to lead in the highest term, or nil.
-func (c *cluster) claimant(except ...*member) (leader *member) {
+// latestLeader returns the member that claims to lead in the highest term, or nil.
+func (c *cluster) latestLeader(except ...*member) (leader *member) {
 	var term consensus.Term
 	for _, m := range c.members(except...) {
 		if status := m.Status(); status.Leader == m.id && status.Term > term {
@@ -168,7 +174,7 @@ func (c *cluster) claimant(except ...*member) (leader *member) {
 
 func (c *cluster) leader(except ...*member) (leader *member) {
 	c.until("there is a leader", func() bool {
-		leader = c.claimant(except...)
+		leader = c.latestLeader(except...)
 		return leader != nil
 	})
 	return leader
@@ -176,14 +182,14 @@ func (c *cluster) leader(except ...*member) (leader *member) {
 
 func (c *cluster) newCommand() string { return fmt.Sprintf("command %d", c.commands.Add(1)) }
 
-// write commits a new command without the help of the exceptions, and returns it.
+// write commits a new command while the excepted members may be unreachable, and returns it.
 func (c *cluster) write(except ...*member) string { return c.commit(c.newCommand(), except...) }
 
 // commit proposes a command again only when the leadership has changed.
 func (c *cluster) commit(command string, except ...*member) string {
 	var proposedIn consensus.Term
 	c.until("a command is applied", func() bool {
-		leader := c.claimant(except...)
+		leader := c.latestLeader(except...)
 		if leader == nil {
 			return false
 		}
@@ -192,6 +198,7 @@ func (c *cluster) commit(command string, except ...*member) string {
 		}
 		if term := leader.Status().Term; term != proposedIn && leader.Propose([]byte(command)) == nil {
 			proposedIn = term
+			c.done.Add("member %v takes Propose(%.40q) in term %d", leader.id, command, term)
 		}
 		return false
 	})
@@ -208,7 +215,8 @@ func (c *cluster) converge(except ...*member) {
 
 // reconfigure gives a member a role, through whichever member leads.
 func (c *cluster) reconfigure(id consensus.ID, role consensus.Role) {
-	c.referee.expectReconfiguration()
+	c.checker.expectReconfiguration()
+	c.done.Add("Reconfigure(%v, %v)", id, role)
 	c.until("the configuration changes", func() bool {
 		leader := c.leader()
 		err := leader.Reconfigure(c.ctx, id, role)
@@ -221,8 +229,8 @@ func (c *cluster) reconfigure(id consensus.ID, role consensus.Role) {
 	})
 }
 
-// crown makes a member the leader, whatever elections interfere.
-func (c *cluster) crown(m *member) {
+// makeLeader makes a member the leader, whatever elections interfere.
+func (c *cluster) makeLeader(m *member) {
 	c.until(fmt.Sprintf("member %v leads", m.id), func() bool { return c.leader().Transfer(c.ctx, m.id) == nil && m.leads() })
 }
 
@@ -231,10 +239,10 @@ func (c *cluster) load() (stop func()) {
 	ctx, cancel := context.WithCancel(c.ctx)
 	var clients sync.WaitGroup
 	for _, request := range []func(*member){
-		// The referee judges what comes of these; a refusal is in order.
+		// Errors are expected under faults. The checker sees every result.
 		func(m *member) { _ = m.Propose([]byte(c.newCommand())) },
 		func(m *member) {
-			brief, cancel := context.WithTimeout(ctx, glance)
+			brief, cancel := context.WithTimeout(ctx, quietPeriod)
 			defer cancel()
 			_, _ = m.read(brief)
 		},

@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/onsi/gomega"
-
 	etcdraft "github.com/rungkv/rung/modules/consensus-etcdraft"
 	"github.com/rungkv/rung/modules/core/consensus"
 )
@@ -125,7 +123,7 @@ func TestContractCatchesPlantedFaults(t *testing.T) {
 			if tc.want == "OnFailure is called" { // Only a timeout shows this one.
 				body := s.body
 				s.body = func(c *cluster) {
-					c.patience = 2 * time.Second
+					c.timeout = 2 * time.Second
 					body(c)
 				}
 			}
@@ -156,9 +154,9 @@ func failureOf(s spec, driver consensus.Driver) (message string) {
 			panic(cause)
 		}
 	}()
-	s.run(gomega.NewGomega(func(failure string, _ ...int) {
+	s.run(func(failure string, _ ...int) {
 		message = failure
 		panic(failure)
-	}), driver, io.Discard)
+	}, driver, io.Discard)
 	return ""
 }

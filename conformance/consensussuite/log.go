@@ -44,14 +44,14 @@ func (s *logState) clone() logState {
 
 // memoryLog is a [consensus.Log] that knows which of its writes are durable.
 type memoryLog struct {
-	referee *referee
+	checker *checker
 	// syncs holds up Sync, and latency is the longest that one takes.
 	syncs   gate
 	latency time.Duration
 	// The faults make writes, or reads of records, fail.
 	failWrites, failReads atomic.Bool
-	// retired is set once the node has stopped.
-	retired atomic.Bool
+	// stopped is set once the node has stopped.
+	stopped atomic.Bool
 
 	mu            sync.Mutex
 	live, durable logState
@@ -60,8 +60,8 @@ type memoryLog struct {
 	flushed int
 }
 
-func newMemoryLog(r *referee, content logState, latency time.Duration) *memoryLog {
-	return &memoryLog{referee: r, latency: latency, live: content.clone(), durable: content.clone()}
+func newMemoryLog(r *checker, content logState, latency time.Duration) *memoryLog {
+	return &memoryLog{checker: r, latency: latency, live: content.clone(), durable: content.clone()}
 }
 
 // crash fails all further writes, and loses any number of the unsynced ones.
@@ -73,8 +73,8 @@ func (l *memoryLog) crash() {
 	l.pending = nil
 }
 
-// survivor returns what a restarted member finds.
-func (l *memoryLog) survivor() logState {
+// afterRestart returns what a restarted member finds.
+func (l *memoryLog) afterRestart() logState {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.flush(l.flushed + len(l.pending))
@@ -98,8 +98,8 @@ func (l *memoryLog) holdsDurably(i consensus.Index, term consensus.Term) bool {
 
 // writable says why the log takes no write. The caller holds mu.
 func (l *memoryLog) writable() error {
-	if l.retired.Load() {
-		return l.referee.violate("the log was written after Stop")
+	if l.stopped.Load() {
+		return l.checker.violate("the log was written after Stop")
 	}
 	if l.failWrites.Load() {
 		return errInjected
@@ -113,7 +113,7 @@ func (l *memoryLog) write(allowed bool, call string, changes ...func(*logState))
 		return err
 	}
 	if !allowed {
-		return l.referee.violate("%s broke the log's rules, with records (%d, %d] and %+v", call, l.live.base, l.live.last(), l.live.hard)
+		return l.checker.violate("%s broke the log's rules, with records (%d, %d] and %+v", call, l.live.base, l.live.last(), l.live.hard)
 	}
 	for _, change := range changes {
 		change(&l.live)

@@ -24,17 +24,17 @@ func (s state) shared() state {
 	return s
 }
 
-// machine is a [consensus.StateMachine] that has the referee judge each entry.
+// machine is a [consensus.StateMachine] that passes each entry to the checker.
 type machine struct {
 	id      consensus.ID
-	referee *referee
+	checker *checker
 	// applies holds up Apply, and installed an Install that has done its work.
 	applies, installed gate
 	// The faults make the calls that they name fail. With stallSnapshots, a
 	// snapshot's last byte is never written.
 	failApply, failStage, failInstall, stallSnapshots atomic.Bool
-	// retired is set once the node has stopped.
-	retired  atomic.Bool
+	// stopped is set once the node has stopped.
+	stopped  atomic.Bool
 	changing atomic.Bool
 	// stages and installs count calls. open counts the snapshots, captured or
 	// staged, that have not been ended.
@@ -44,8 +44,8 @@ type machine struct {
 	live, durable state
 }
 
-func newMachine(id consensus.ID, r *referee, content state) *machine {
-	return &machine{id: id, referee: r, live: content.shared(), durable: content.shared()}
+func newMachine(id consensus.ID, r *checker, content state) *machine {
+	return &machine{id: id, checker: r, live: content.shared(), durable: content.shared()}
 }
 
 func (m *machine) current() state {
@@ -62,8 +62,8 @@ func (m *machine) sync() consensus.Index {
 	return m.durable.At.Index
 }
 
-// survivor returns what a restarted member finds.
-func (m *machine) survivor() state {
+// afterRestart returns what a restarted member finds.
+func (m *machine) afterRestart() state {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.durable
@@ -80,11 +80,11 @@ func (m *machine) has(command string) bool {
 
 // beginChange starts an Apply or an Install, and returns what ends it.
 func (m *machine) beginChange() (end func()) {
-	if m.retired.Load() {
-		_ = m.referee.violate("member %v changed its state after Stop", m.id)
+	if m.stopped.Load() {
+		_ = m.checker.violate("member %v changed its state after Stop", m.id)
 	}
 	if m.changing.Swap(true) {
-		_ = m.referee.violate("member %v ran two calls of Apply or Install at once", m.id)
+		_ = m.checker.violate("member %v ran two calls of Apply or Install at once", m.id)
 	}
 	return func() { m.changing.Store(false) }
 }
@@ -102,19 +102,19 @@ func (m *machine) Apply(entries []consensus.Entry) error {
 	s := &m.live
 	for _, entry := range entries {
 		if entry.Index <= s.At.Index || entry.Term < s.At.Term {
-			return m.referee.violate("member %v was given entry %d of term %d after %d of term %d", m.id, entry.Index, entry.Term, s.At.Index, s.At.Term)
+			return m.checker.violate("member %v was given entry %d of term %d after %d of term %d", m.id, entry.Index, entry.Term, s.At.Index, s.At.Term)
 		}
-		m.referee.checkDurability(m.id, entry, s.At.Configuration.Voters)
+		m.checker.checkDurability(m.id, entry, s.At.Configuration.Voters)
 		s.At.Index, s.At.Term = entry.Index, entry.Term
 		e := event{Index: entry.Index, Command: string(entry.Command)}
 		if c := entry.Configuration; c != nil {
 			if c.Index != entry.Index || !slices.IsSorted(c.Voters) || !slices.IsSorted(c.Learners) {
-				return m.referee.violate("member %v was given the ill-formed configuration %+v at %d", m.id, *c, entry.Index)
+				return m.checker.violate("member %v was given the ill-formed configuration %+v at %d", m.id, *c, entry.Index)
 			}
 			s.At.Configuration, e.Configuration = *c, fmt.Sprint(c.Voters, c.Learners)
 		}
 		if e.Command != "" || e.Configuration != "" {
-			m.referee.checkAgreement(m.id, len(s.Events), e)
+			m.checker.checkAgreement(m.id, len(s.Events), e)
 			s.Events = append(s.Events, e)
 		}
 	}
@@ -173,7 +173,7 @@ func (s snapshot) Install() error {
 		return errInjected
 	}
 	if at := m.Position().Index; s.content.At.Index < at {
-		return m.referee.violate("member %v installed a snapshot at %d over its state at %d", m.id, s.content.At.Index, at)
+		return m.checker.violate("member %v installed a snapshot at %d over its state at %d", m.id, s.content.At.Index, at)
 	}
 	m.mu.Lock()
 	m.live, m.durable = s.content.shared(), s.content.shared()

@@ -15,12 +15,12 @@ import (
 type timers struct{ heartbeat, election time.Duration }
 
 var (
-	// brisk members replace a lost leader, and sometimes one that is only slow.
-	brisk = timers{15 * time.Millisecond, 150 * time.Millisecond}
-	// calm members keep their leader for as long as a spec runs.
-	calm = timers{20 * time.Millisecond, time.Hour}
-	// frozen members never act on a timer.
-	frozen = timers{time.Hour, 10 * time.Hour}
+	// With fastElections, members replace a lost leader, and sometimes a slow one.
+	fastElections = timers{15 * time.Millisecond, 150 * time.Millisecond}
+	// With noElections, members keep their leader for as long as a spec runs.
+	noElections = timers{20 * time.Millisecond, time.Hour}
+	// With noTimers, members send no heartbeats either.
+	noTimers = timers{time.Hour, 10 * time.Hour}
 )
 
 // member is one run of a node, with what its host gives it.
@@ -31,7 +31,7 @@ type member struct {
 	timers  timers
 	log     *memoryLog
 	machine *machine
-	// failure is what OnFailure was told, and announced what OnLeader was.
+	// failure and announced record the calls of OnFailure and OnLeader.
 	failure   atomic.Pointer[error]
 	announced atomic.Pointer[consensus.Status]
 	stopOnce  sync.Once
@@ -39,8 +39,8 @@ type member struct {
 
 // prepare returns a member that has not started.
 func (c *cluster) prepare(id consensus.ID, t timers, content state, log logState) *member {
-	m := &member{c: c, id: id, timers: t, log: newMemoryLog(c.referee, log, c.syncLatency), machine: newMachine(id, c.referee, content)}
-	c.referee.watchLog(id, m.log)
+	m := &member{c: c, id: id, timers: t, log: newMemoryLog(c.checker, log, c.syncLatency), machine: newMachine(id, c.checker, content)}
+	c.checker.watchLog(id, m.log)
 	c.Expect(consensus.Align(m.log, content.At)).To(Succeed())
 	return m
 }
@@ -60,13 +60,15 @@ func (m *member) config() consensus.Config {
 }
 
 func (m *member) onLeader(leader consensus.ID, term consensus.Term) {
-	m.c.referee.checkLeader(leader, term)
+	m.c.done.Add("member %v calls OnLeader(%v, term %d)", m.id, leader, term)
+	m.c.checker.checkLeader(leader, term)
 	if before := m.announced.Swap(&consensus.Status{Leader: leader, Term: term}); before != nil && before.Term > term {
-		_ = m.c.referee.violate("member %v announced term %d after term %d", m.id, term, before.Term)
+		_ = m.c.checker.violate("member %v announced term %d after term %d", m.id, term, before.Term)
 	}
 }
 
 func (m *member) start() *member {
+	m.c.done.Add("member %v starts", m.id)
 	node, err := m.c.driver.Start(m.config())
 	m.c.Expect(err).NotTo(HaveOccurred())
 	m.Node = node
@@ -76,17 +78,18 @@ func (m *member) start() *member {
 	return m
 }
 
-// successor returns the member's next run, which has not started. It finds the
+// nextRun returns the member's next run, which has not started. It finds the
 // state as it was last synced, and the log less what a crash has lost.
-func (m *member) successor() *member {
-	return m.c.prepare(m.id, m.timers, m.machine.survivor(), m.log.survivor())
+func (m *member) nextRun() *member {
+	return m.c.prepare(m.id, m.timers, m.machine.afterRestart(), m.log.afterRestart())
 }
 
-func (m *member) restart() *member { return m.successor().start() }
+func (m *member) restart() *member { return m.nextRun().start() }
 
-// stop stops the node, and has the referee judge what it leaves behind.
+// stop stops the node, and checks what it leaves behind.
 func (m *member) stop() {
 	m.stopOnce.Do(func() {
+		m.c.done.Add("member %v stops", m.id)
 		m.c.mu.Lock()
 		delete(m.c.running, m.id)
 		m.c.mu.Unlock()
@@ -94,25 +97,25 @@ func (m *member) stop() {
 		m.machine.applies.open()
 		m.machine.installed.open()
 
-		referee := m.c.referee
+		checker := m.c.checker
 		select {
 		case err := <-inBackground(m.Stop):
 			if failure := m.failure.Load(); failure != nil {
 				err = *failure
 			}
 			if err != nil && !m.faulty() {
-				_ = referee.violate("member %v failed: %w", m.id, err)
+				_ = checker.violate("member %v failed: %w", m.id, err)
 			}
-		case <-time.After(m.c.patience):
-			_ = referee.violate("member %v hangs in Stop", m.id)
+		case <-time.After(m.c.timeout):
+			_ = checker.violate("member %v hangs in Stop", m.id)
 		}
-		m.log.retired.Store(true)
-		m.machine.retired.Store(true)
+		m.log.stopped.Store(true)
+		m.machine.stopped.Store(true)
 		if open := m.machine.open.Load(); open != 0 {
-			_ = referee.violate("member %v left %d snapshots open", m.id, open)
+			_ = checker.violate("member %v left %d snapshots open", m.id, open)
 		}
 		if m.c.network.serving(m.id) {
-			_ = referee.violate("member %v still serves after Stop", m.id)
+			_ = checker.violate("member %v still serves after Stop", m.id)
 		}
 	})
 }
@@ -124,6 +127,7 @@ func (m *member) faulty() bool {
 
 // crash stops the member as a loss of power does.
 func (m *member) crash() {
+	m.c.done.Add("member %v loses what it has not synced", m.id)
 	m.log.crash()
 	m.stop()
 }
@@ -134,12 +138,15 @@ func (m *member) role(id consensus.ID) consensus.Role {
 	return m.machine.Position().Configuration.Role(id)
 }
 
-// read calls ReadIndex, and has the referee judge the result.
+// read calls ReadIndex, and checks the result.
 func (m *member) read(ctx context.Context) (consensus.Index, error) {
-	floor := m.c.referee.lastApplied()
+	floor := m.c.checker.lastApplied()
 	index, err := m.ReadIndex(ctx)
+	if err == nil {
+		m.c.done.Add("member %v answers ReadIndex with %d", m.id, index)
+	}
 	if err == nil && index < floor {
-		return 0, m.c.referee.violate("stale read: member %v answered %d after entry %d was applied", m.id, index, floor)
+		return 0, m.c.checker.violate("stale read: member %v answered %d after entry %d was applied", m.id, index, floor)
 	}
 	return index, err
 }
@@ -147,6 +154,7 @@ func (m *member) read(ctx context.Context) (consensus.Index, error) {
 // compact cuts all that the member has applied from its log.
 func (m *member) compact() {
 	through := m.machine.sync()
+	m.c.done.Add("member %v is asked to Compact(%d)", m.id, through)
 	m.c.Expect(m.Compact(m.c.ctx, through)).To(Succeed())
 	m.c.Expect(m.log.Bounds().Base).To(BeNumerically(">=", through), "the base of a log that was cut")
 }

@@ -8,40 +8,40 @@ import (
 
 var membershipSpecs = []spec{
 	{"adds a member from a copied state whose configuration lacks it", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		copied := leader.machine.current()
 		c.write()
-		joiner := c.join(4, calm, copied, consensus.Learner)
+		joiner := c.join(4, noElections, copied, consensus.Learner)
 		c.converge()
 		c.Expect(joiner.role(joiner.id)).To(Equal(consensus.Learner))
 		c.Expect(joiner.machine.installs.Load()).To(BeZero(), "snapshots where the log would do")
 	}},
 
 	{"adds a member from a state older than the log's base", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		copied := leader.machine.current()
 		c.write()
 		leader.compact()
-		joiner := c.join(4, calm, copied, consensus.Learner)
+		joiner := c.join(4, noElections, copied, consensus.Learner)
 		c.converge()
 		c.Expect(joiner.role(joiner.id)).To(Equal(consensus.Learner))
 		c.Expect(joiner.machine.installs.Load()).To(BeEquivalentTo(1))
 	}},
 
 	{"adds a member that starts later, from a state ahead of the leader's record of it", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		c.reconfigure(4, consensus.Learner)
 		for range 5 {
 			c.write()
 		}
-		joiner := c.prepare(4, calm, leader.machine.current(), logState{}).start()
+		joiner := c.prepare(4, noElections, leader.machine.current(), logState{}).start()
 		c.converge()
 		c.Expect(joiner.machine.installs.Load()).To(BeZero(), "snapshots where the log would do")
 	}},
 
 	{"counts a promoted member, also after a restart", func(c *cluster) {
-		first := c.found(1, calm)
-		second := c.join(2, calm, first.machine.current(), consensus.Voter)
+		first := c.bootstrap(1, noElections)
+		second := c.join(2, noElections, first.machine.current(), consensus.Voter)
 		c.converge()
 		second.crash()
 		c.Expect(first.Propose([]byte("waiting"))).To(Succeed())
@@ -55,10 +55,10 @@ var membershipSpecs = []spec{
 	}},
 
 	{"elects a voter with the vote of a member that has never heard of it", func(c *cluster) {
-		first := c.found(3, brisk)
+		first := c.bootstrap(3, fastElections)
 		second, absent := c.members(first)[0], c.members(first)[1]
 		absent.crash()
-		joiner := c.join(4, brisk, first.machine.current(), consensus.Voter)
+		joiner := c.join(4, fastElections, first.machine.current(), consensus.Voter)
 		c.converge()
 		c.reconfigure(second.id, consensus.Absent)
 		c.converge(second)
@@ -70,15 +70,15 @@ var membershipSpecs = []spec{
 	}},
 
 	{"never elects a learner", func(c *cluster) {
-		leader := c.found(1, brisk)
-		learner := c.join(2, brisk, leader.machine.current(), consensus.Learner)
+		leader := c.bootstrap(1, fastElections)
+		learner := c.join(2, fastElections, leader.machine.current(), consensus.Learner)
 		c.converge()
 		leader.stop()
-		c.Consistently(learner.leads, 4*brisk.election, pollInterval).Should(BeFalse())
+		c.Consistently(learner.leads, 4*fastElections.election, pollInterval).Should(BeFalse())
 	}},
 
 	{"stops counting removed members, running or not", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		followers := c.members(leader)
 		followers[0].crash()
 		c.reconfigure(followers[0].id, consensus.Absent)
@@ -104,7 +104,7 @@ var membershipSpecs = []spec{
 
 	{"lets each leader remove itself under load", func(c *cluster) {
 		c.syncLatency = pollInterval
-		c.found(7, calm)
+		c.bootstrap(7, noElections)
 		defer c.load()()
 		for range 6 {
 			leader := c.leader()
@@ -115,29 +115,30 @@ var membershipSpecs = []spec{
 	}},
 
 	{"elects a leader after one of two voters was cut off as it removed itself", func(c *cluster) {
-		leaving := c.found(2, calm)
+		leaving := c.bootstrap(2, noElections)
 		other := c.members(leaving)[0]
 		c.isolate(leaving)
-		c.strandRemoval(leaving, leaving.id)
+		c.leaveRemovalUncommitted(leaving, leaving.id)
 		other.stop()
 		c.network.heal()
 
-		leaving = leaving.successor()
+		leaving = leaving.nextRun()
 		leaving.machine.applies.shut()
 		leaving.start()
 		other.restart()
 		c.leader()
-		// An entry after its removal could leave it with the longest log, and no right to stand.
+		// An entry after its removal could give the removed member the longest log,
+		// and then no remaining voter could win its vote.
 		c.Expect(leaving.Propose([]byte("refused"))).To(MatchError(consensus.ErrNotLeader))
 		leaving.machine.applies.open()
 		c.write(leaving)
 	}},
 
 	{"elects a leader after one was lost that could reach only the voter it was removing", func(c *cluster) {
-		leader := c.found(4, calm)
+		leader := c.bootstrap(4, noElections)
 		survivors := c.members(leader)
 		c.isolate(leader, survivors[0])
-		c.strandRemoval(leader, survivors[0].id)
+		c.leaveRemovalUncommitted(leader, survivors[0].id)
 		for _, m := range survivors {
 			m.stop()
 		}
@@ -149,7 +150,7 @@ var membershipSpecs = []spec{
 	}},
 
 	{"refuses invalid changes and ignores idle ones", func(c *cluster) {
-		leader := c.found(1, calm)
+		leader := c.bootstrap(1, noElections)
 		before := leader.machine.Position().Configuration
 		c.Expect(leader.Reconfigure(c.ctx, leader.id, consensus.Absent)).To(MatchError(consensus.ErrInvalid))
 		c.Expect(leader.Reconfigure(c.ctx, leader.id, consensus.Learner)).To(MatchError(consensus.ErrInvalid))
@@ -162,8 +163,8 @@ var membershipSpecs = []spec{
 	}},
 
 	{"takes one change at a time", func(c *cluster) {
-		leader := c.found(3, calm)
-		c.referee.expectReconfiguration()
+		leader := c.bootstrap(3, noElections)
+		c.checker.expectReconfiguration()
 		c.isolate(leader)
 		last := leader.log.Bounds().Last
 		first := inBackground(func() error { return leader.Reconfigure(c.ctx, 4, consensus.Learner) })
@@ -176,10 +177,10 @@ var membershipSpecs = []spec{
 
 	{"replaces every founder under load", func(c *cluster) {
 		c.syncLatency = pollInterval
-		c.found(3, calm)
+		c.bootstrap(3, noElections)
 		defer c.load()()
 		for _, founder := range c.members() {
-			c.join(founder.id+3, calm, founder.machine.current(), consensus.Voter)
+			c.join(founder.id+3, noElections, founder.machine.current(), consensus.Voter)
 			c.converge()
 			c.reconfigure(founder.id, consensus.Absent)
 			c.converge(founder)
@@ -191,10 +192,10 @@ var membershipSpecs = []spec{
 	}},
 }
 
-// strandRemoval has a leader that cannot reach a majority begin to remove a
+// leaveRemovalUncommitted has a leader that cannot reach a majority begin to remove a
 // member, and stops it.
-func (c *cluster) strandRemoval(leader *member, id consensus.ID) {
-	c.referee.expectReconfiguration()
+func (c *cluster) leaveRemovalUncommitted(leader *member, id consensus.ID) {
+	c.checker.expectReconfiguration()
 	last := leader.log.Bounds().Last
 	removal := inBackground(func() error { return leader.Reconfigure(c.ctx, id, consensus.Absent) })
 	c.until("the removal is in the log", func() bool { return leader.log.Bounds().Last > last })

@@ -23,7 +23,7 @@ const (
 
 // network joins the members of a cluster.
 type network struct {
-	referee *referee
+	checker *checker
 	lossy   atomic.Bool
 	// sent counts messages, requests and replies.
 	sent atomic.Int64
@@ -52,8 +52,8 @@ type server struct {
 	active sync.WaitGroup
 }
 
-func newNetwork(r *referee) *network {
-	n := &network{referee: r, links: map[[2]consensus.ID]*link{}, servers: map[consensus.ID]*server{}}
+func newNetwork(r *checker) *network {
+	n := &network{checker: r, links: map[[2]consensus.ID]*link{}, servers: map[consensus.ID]*server{}}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	return n
 }
@@ -109,7 +109,7 @@ func (n *network) deliver(l *link, from, to consensus.ID) {
 func (n *network) admit(l *link, data []byte) bool {
 	n.sent.Add(1)
 	if len(data) > consensus.MaxMessageSize {
-		_ = n.referee.violate("a message of %d bytes is too large", len(data))
+		_ = n.checker.violate("a message of %d bytes is too large", len(data))
 	}
 	return !l.cut.Load()
 }

@@ -11,7 +11,7 @@ import (
 
 var readSpecs = []spec{
 	{"gives an index that every member of an idle cluster reaches", func(c *cluster) {
-		for _, m := range c.founders(3, calm) {
+		for _, m := range c.initialMembers(3, noElections) {
 			m.start()
 		}
 		c.readEverywhere()
@@ -28,7 +28,7 @@ var readSpecs = []spec{
 	}},
 
 	{"covers what a follower applied before the leader", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		leader.machine.applies.shut()
 		c.Expect(leader.Propose([]byte("early"))).To(Succeed())
 		c.until("a follower applies", func() bool { return c.members(leader)[0].machine.has("early") })
@@ -38,9 +38,9 @@ var readSpecs = []spec{
 	}},
 
 	{"waits for a majority, survives a lost round, and heeds its context", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		c.isolate(leader)
-		brief, cancel := context.WithTimeout(c.ctx, glance)
+		brief, cancel := context.WithTimeout(c.ctx, quietPeriod)
 		defer cancel()
 		read := c.readInBackground(leader)
 		c.Expect(leader.read(brief)).Error().To(MatchError(context.DeadlineExceeded))
@@ -50,9 +50,9 @@ var readSpecs = []spec{
 	}},
 
 	{"does not count learners", func(c *cluster) {
-		leader := c.found(3, calm)
-		first := c.join(4, calm, leader.machine.current(), consensus.Learner)
-		second := c.join(5, calm, leader.machine.current(), consensus.Learner)
+		leader := c.bootstrap(3, noElections)
+		first := c.join(4, noElections, leader.machine.current(), consensus.Learner)
+		second := c.join(5, noElections, leader.machine.current(), consensus.Learner)
 		c.converge()
 		c.isolate(leader, first, second)
 		read := c.readInBackground(leader)
@@ -61,27 +61,27 @@ var readSpecs = []spec{
 	}},
 
 	{"refuses on a deposed leader whose clock is slow, despite late replies", func(c *cluster) {
-		founders := c.founders(3, brisk)
-		old := founders[0]
-		old.timers = calm
-		for _, m := range founders {
+		initialMembers := c.initialMembers(3, fastElections)
+		old := initialMembers[0]
+		old.timers = noElections
+		for _, m := range initialMembers {
 			m.start()
 		}
-		c.crown(old)
+		c.makeLeader(old)
 		c.converge()
 		// Replies to an earlier read, and to heartbeats, are held on their way.
-		for _, m := range founders[1:] {
+		for _, m := range initialMembers[1:] {
 			c.network.link(m.id, old.id).held.shut()
 		}
 		earlier := c.readInBackground(old)
-		c.until("a reply is held", c.network.link(founders[1].id, old.id).held.busy)
+		c.until("a reply is held", c.network.link(initialMembers[1].id, old.id).held.busy)
 		c.isolate(old)
 		c.write(old)
 		read := c.readInBackground(old)
-		for _, m := range founders[1:] {
+		for _, m := range initialMembers[1:] {
 			c.network.link(m.id, old.id).held.open()
 		}
-		c.Consistently(c.referee.verdict, glance, pollInterval).Should(Succeed())
+		c.Consistently(c.checker.err, quietPeriod, pollInterval).Should(Succeed())
 		c.network.heal()
 		c.Expect(c.result(read)).To(MatchError(consensus.ErrNotLeader))
 		_ = c.result(earlier) // Either outcome is correct.
@@ -89,7 +89,7 @@ var readSpecs = []spec{
 
 	{"is fresh on a sole voter that has just restarted", func(c *cluster) {
 		c.syncLatency = 2 * pollInterval
-		m := c.found(1, calm)
+		m := c.bootstrap(1, noElections)
 		for range 10 {
 			c.write()
 			m.crash()

@@ -12,24 +12,24 @@ import (
 
 var replicationSpecs = []spec{
 	{"elects a sole voter and commits without a timer", func(c *cluster) {
-		m := c.found(1, frozen)
+		m := c.bootstrap(1, noTimers)
 		m.stop()
 		m.restart()
 		c.converge()
 	}},
 
 	{"reports one leader everywhere, in Status and to OnLeader", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		want := consensus.Status{Leader: leader.id, Term: leader.Status().Term}
 		for _, m := range c.members() {
 			c.Expect(m.Status()).To(And(HaveField("Leader", want.Leader), HaveField("Term", want.Term)))
-			c.Expect(m.Status().Commit).To(BeNumerically(">=", c.referee.lastApplied()))
+			c.Expect(m.Status().Commit).To(BeNumerically(">=", c.checker.lastApplied()))
 			c.Expect(m.announced.Load()).To(HaveValue(Equal(want)))
 		}
 	}},
 
 	{"applies every accepted proposal once, in order, and as a command record", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		before := len(leader.machine.current().Events)
 		var want []string
 		for range 500 {
@@ -50,7 +50,7 @@ var replicationSpecs = []spec{
 	}},
 
 	{"refuses a follower's requests and an empty command", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		follower := c.members(leader)[0]
 		c.Expect(follower.Propose([]byte("refused"))).To(MatchError(consensus.ErrNotLeader))
 		c.Expect(follower.ReadIndex(c.ctx)).Error().To(MatchError(consensus.ErrNotLeader))
@@ -69,7 +69,7 @@ var replicationSpecs = []spec{
 	}},
 
 	{"commits only what a majority has synced", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		followers := c.members(leader)
 		for _, m := range followers {
 			m.log.syncs.shut()
@@ -82,7 +82,7 @@ var replicationSpecs = []spec{
 	}},
 
 	{"answers ErrBusy instead of waiting for a stalled disk", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		for _, m := range c.members() {
 			m.log.syncs.shut()
 		}
@@ -104,7 +104,7 @@ var replicationSpecs = []spec{
 	}},
 
 	{"keeps leading while a state machine is slow", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		leader.machine.applies.shut()
 		for range 3 {
 			command := c.newCommand()
@@ -114,7 +114,7 @@ var replicationSpecs = []spec{
 	}},
 
 	{"catches a member up with large commands", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		absent := c.members(leader)[0]
 		absent.stop()
 		for range 8 {
@@ -125,7 +125,7 @@ var replicationSpecs = []spec{
 	}},
 
 	{"replaces a crashed leader", func(c *cluster) {
-		leader := c.found(3, brisk)
+		leader := c.bootstrap(3, fastElections)
 		leader.crash()
 		c.converge()
 		leader.restart()
@@ -133,7 +133,7 @@ var replicationSpecs = []spec{
 	}},
 
 	{"needs no timeout when an idle leader restarts at once", func(c *cluster) {
-		c.found(3, calm)
+		c.bootstrap(3, noElections)
 		for range 3 {
 			leader := c.leader()
 			leader.stop()
@@ -143,23 +143,36 @@ var replicationSpecs = []spec{
 	}},
 
 	{"deposes an isolated leader and drops its uncommitted tail", func(c *cluster) {
-		old := c.strandTail()
+		old := c.isolateWithUncommittedTail()
 		c.until("the isolated leader steps down", func() bool { return !old.leads() })
 		c.network.heal()
 		c.converge()
 		c.Expect(old.machine.has(strandedCommand)).To(BeFalse())
 	}},
 
+	{"tells OnLeader when an isolated member has lost its leader", func(c *cluster) {
+		c.bootstrap(3, fastElections)
+		for _, m := range c.members() {
+			c.isolate(m)
+		}
+		for _, m := range c.members() {
+			c.until("OnLeader is told that there is no leader", func() bool {
+				told := m.announced.Load()
+				return m.Status().Leader == 0 && (told == nil || told.Leader == 0)
+			})
+		}
+	}},
+
 	{"is not disturbed by a member that returns from isolation", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		term := leader.Status().Term
 		restless := c.members(leader)[0]
 		restless.stop()
-		restless.timers = brisk
-		restless = restless.successor()
+		restless.timers = fastElections
+		restless = restless.nextRun()
 		c.isolate(restless)
 		restless.start()
-		c.Consistently(restless.Status, 4*brisk.election, pollInterval).Should(HaveField("Term", term))
+		c.Consistently(restless.Status, 4*fastElections.election, pollInterval).Should(HaveField("Term", term))
 		c.network.heal()
 		c.converge()
 		c.Expect(leader.Status()).To(And(HaveField("Leader", leader.id), HaveField("Term", term)))
@@ -167,7 +180,7 @@ var replicationSpecs = []spec{
 
 	{"loses nothing when all members crash, and elects without a timeout", func(c *cluster) {
 		c.syncLatency = time.Millisecond
-		c.found(3, calm)
+		c.bootstrap(3, noElections)
 		defer c.load()()
 		for range 5 {
 			command := c.write()
@@ -187,7 +200,7 @@ var replicationSpecs = []spec{
 	}},
 
 	{"catches up a restarted member without backing off", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		absent := c.members(leader)[0]
 		absent.stop()
 		// The outage and the recovery are measured in sleeps, which a busy
@@ -196,18 +209,18 @@ var replicationSpecs = []spec{
 		var command string
 		for range outage {
 			command = c.write()
-			time.Sleep(calm.heartbeat)
+			time.Sleep(noElections.heartbeat)
 		}
 		absent = absent.restart()
 		for beats := 0; !absent.machine.has(command); beats++ {
 			c.Expect(beats).To(BeNumerically("<", recovery), "heartbeats until the member has caught up")
-			time.Sleep(calm.heartbeat)
+			time.Sleep(noElections.heartbeat)
 		}
 	}},
 
 	{"agrees through crashes, partitions, loss, transfers and compaction", func(c *cluster) {
 		c.syncLatency = 2 * time.Millisecond
-		c.found(5, brisk)
+		c.bootstrap(5, fastElections)
 		stop := c.load()
 		for range 25 {
 			c.network.lossy.Store(true)
@@ -238,11 +251,12 @@ var replicationSpecs = []spec{
 	}},
 }
 
-// growWithoutTimers builds a cluster of three frozen voters from a sole one.
+// growWithoutTimers builds a cluster of three voters from a sole one, all
+// with noTimers.
 func (c *cluster) growWithoutTimers() (leader *member) {
-	leader = c.found(1, frozen)
+	leader = c.bootstrap(1, noTimers)
 	for id := consensus.ID(2); id <= 3; id++ {
-		c.join(id, frozen, leader.machine.current(), consensus.Voter)
+		c.join(id, noTimers, leader.machine.current(), consensus.Voter)
 	}
 	c.converge()
 	return leader
@@ -250,10 +264,10 @@ func (c *cluster) growWithoutTimers() (leader *member) {
 
 const strandedCommand = "stranded"
 
-// strandTail isolates a leader with a long uncommitted tail, has the others go
+// isolateWithUncommittedTail isolates a leader with a long uncommitted tail, has the others go
 // on without it, and returns it.
-func (c *cluster) strandTail() (old *member) {
-	c.found(3, brisk)
+func (c *cluster) isolateWithUncommittedTail() (old *member) {
+	c.bootstrap(3, fastElections)
 	c.until("an isolated leader has a tail", func() bool {
 		c.network.heal()
 		c.converge()

@@ -8,7 +8,7 @@ import (
 
 var snapshotSpecs = []spec{
 	{"cuts the log through its last entry, and goes on from there", func(c *cluster) {
-		c.found(3, calm)
+		c.bootstrap(3, noElections)
 		for range 2 {
 			for _, m := range c.members() {
 				m.compact()
@@ -28,7 +28,7 @@ var snapshotSpecs = []spec{
 	}},
 
 	{"cuts the log right after a restart, without a leader, and after an election", func(c *cluster) {
-		c.found(3, calm)
+		c.bootstrap(3, noElections)
 		members := c.members()
 		for _, m := range members {
 			m.machine.sync()
@@ -45,7 +45,7 @@ var snapshotSpecs = []spec{
 	}},
 
 	{"refuses to cut past the position, and ignores a cut below the base", func(c *cluster) {
-		m := c.found(1, calm)
+		m := c.bootstrap(1, noElections)
 		c.Expect(m.Compact(c.ctx, m.machine.Position().Index+1)).To(MatchError(consensus.ErrInvalid))
 		m.compact()
 		c.Expect(m.Compact(c.ctx, 1)).To(Succeed())
@@ -69,7 +69,7 @@ var snapshotSpecs = []spec{
 	{"carries changes of configuration in a snapshot", func(c *cluster) {
 		leader, behind := c.leaveBehind()
 		other := c.members(leader)[0]
-		c.join(4, calm, leader.machine.current(), consensus.Voter)
+		c.join(4, noElections, leader.machine.current(), consensus.Voter)
 		c.reconfigure(other.id, consensus.Absent)
 		other.stop()
 		leader.compact()
@@ -82,7 +82,7 @@ var snapshotSpecs = []spec{
 	}},
 
 	{"replaces a divergent tail that is longer than the snapshot", func(c *cluster) {
-		old := c.strandTail()
+		old := c.isolateWithUncommittedTail()
 		for _, m := range c.members(old) {
 			m.compact()
 		}
@@ -92,12 +92,12 @@ var snapshotSpecs = []spec{
 			c.converge()
 		}
 		c.Expect(old.machine.has(strandedCommand)).To(BeFalse())
-		c.crown(old)
+		c.makeLeader(old)
 		c.converge()
 	}},
 
 	{"recovers from a crash between Install and the reset of the log", func(c *cluster) {
-		old := c.strandTail()
+		old := c.isolateWithUncommittedTail()
 		for _, m := range c.members(old) {
 			m.compact()
 		}
@@ -111,7 +111,7 @@ var snapshotSpecs = []spec{
 	}},
 
 	{"does not install while it applies", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		slow := c.members(leader)[0]
 		slow.machine.applies.shut()
 		c.write()
@@ -159,10 +159,10 @@ var snapshotSpecs = []spec{
 	}},
 }
 
-// leaveBehind returns the leader of three calm members, and one that has not
+// leaveBehind returns the leader of three members, and one that has not
 // started again and needs entries which both the others have cut.
 func (c *cluster) leaveBehind() (leader, behind *member) {
-	leader = c.found(3, calm)
+	leader = c.bootstrap(3, noElections)
 	behind = c.members(leader)[0]
 	behind.stop()
 	for range 3 {
@@ -171,5 +171,5 @@ func (c *cluster) leaveBehind() (leader, behind *member) {
 	for _, m := range c.members() {
 		m.compact()
 	}
-	return leader, behind.successor()
+	return leader, behind.nextRun()
 }

@@ -15,17 +15,17 @@ var stoppingSpecs = []spec{
 			func(cfg *consensus.Config) { cfg.Machine = nil },
 			func(cfg *consensus.Config) { cfg.Heartbeat = 0 },
 			func(cfg *consensus.Config) { cfg.Election = cfg.Heartbeat },
-			func(cfg *consensus.Config) { cfg.Log = newMemoryLog(c.referee, logState{}, 0) },
+			func(cfg *consensus.Config) { cfg.Log = newMemoryLog(c.checker, logState{}, 0) },
 		} {
-			cfg := c.founders(1, calm)[0].config()
+			cfg := c.initialMembers(1, noElections)[0].config()
 			spoil(&cfg)
 			c.Expect(c.driver.Start(cfg)).Error().To(HaveOccurred())
 		}
 	}},
 
 	{"ends the calls in flight, and refuses later ones", func(c *cluster) {
-		leader := c.found(3, calm)
-		c.referee.expectReconfiguration()
+		leader := c.bootstrap(3, noElections)
+		c.checker.expectReconfiguration()
 		follower := c.members(leader)[0]
 		c.isolate(leader)
 		last := leader.log.Bounds().Last
@@ -47,7 +47,7 @@ var stoppingSpecs = []spec{
 	}},
 
 	{"stops while its requests go unanswered", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		for _, m := range c.members(leader) {
 			c.network.link(leader.id, m.id).held.shut()
 		}
@@ -68,7 +68,7 @@ var stoppingSpecs = []spec{
 	}},
 
 	{"waits for Apply before it returns", func(c *cluster) {
-		m := c.found(1, calm)
+		m := c.bootstrap(1, noElections)
 		m.machine.applies.shut()
 		c.Expect(m.Propose([]byte("slow"))).To(Succeed())
 		c.until("the member is applying", m.machine.applies.busy)
@@ -79,7 +79,7 @@ var stoppingSpecs = []spec{
 	}},
 
 	{"stops at any moment after it starts", func(c *cluster) {
-		m := c.found(1, calm)
+		m := c.bootstrap(1, noElections)
 		defer c.load()()
 		for turn := range 50 {
 			m.stop()
@@ -91,7 +91,7 @@ var stoppingSpecs = []spec{
 	}},
 
 	{"reports a follower's failed log, and acknowledges nothing further", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		followers := c.members(leader)
 		followers[0].stop()
 		followers[1].log.failWrites.Store(true)
@@ -102,7 +102,7 @@ var stoppingSpecs = []spec{
 	}},
 
 	{"reports a leader's failed log, and gives way", func(c *cluster) {
-		leader := c.found(3, brisk)
+		leader := c.bootstrap(3, fastElections)
 		leader.log.failWrites.Store(true)
 		c.write()
 		c.awaitFailure(leader)
@@ -110,15 +110,15 @@ var stoppingSpecs = []spec{
 	}},
 
 	{"reports a vote that it cannot store", func(c *cluster) {
-		founders := c.founders(2, calm)
-		founders[0].start().log.failWrites.Store(true)
-		founders[1].start()
-		c.awaitFailure(founders[0])
-		c.never("an unstored vote counts", func() bool { return c.claimant() != nil })
+		initialMembers := c.initialMembers(2, noElections)
+		initialMembers[0].start().log.failWrites.Store(true)
+		initialMembers[1].start()
+		c.awaitFailure(initialMembers[0])
+		c.never("an unstored vote counts", func() bool { return c.latestLeader() != nil })
 	}},
 
 	{"reports a log that it cannot read", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		follower := c.members(leader)[0]
 		follower.log.failReads.Store(true)
 		c.write()
@@ -126,7 +126,7 @@ var stoppingSpecs = []spec{
 	}},
 
 	{"reports a failed Apply", func(c *cluster) {
-		m := c.found(1, calm)
+		m := c.bootstrap(1, noElections)
 		m.machine.failApply.Store(true)
 		c.Expect(m.Propose([]byte("doomed"))).To(Succeed())
 		c.awaitFailure(m)
@@ -139,7 +139,7 @@ var stoppingSpecs = []spec{
 	}},
 
 	{"survives messages that it cannot decode", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		stranger := endpoint{c.network, 9}
 		for _, m := range c.members() {
 			for _, garbage := range [][]byte{nil, {0}, {1}, []byte("\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff")} {

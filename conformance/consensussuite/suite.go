@@ -22,6 +22,9 @@ import (
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 
+	"github.com/onsi/gomega/types"
+
+	"github.com/rungkv/rung/conformance/internal/operations"
 	"github.com/rungkv/rung/modules/core/consensus"
 )
 
@@ -42,6 +45,7 @@ var contract = []topic{
 	{"membership", membershipSpecs},
 	{"snapshots", snapshotSpecs},
 	{"transfer", transferSpecs},
+	{"slow apply", slowApplySpecs},
 	{"stopping", stoppingSpecs},
 }
 
@@ -54,7 +58,7 @@ func Run(t *testing.T, drivers ...consensus.Driver) {
 		for _, part := range contract {
 			ginkgo.Describe(name+" "+part.name+":", ginkgo.Label(name), func() {
 				for _, s := range part.specs {
-					ginkgo.It(s.name, func() { s.run(gomega.NewGomega(ginkgo.Fail), driver, ginkgo.GinkgoWriter) })
+					ginkgo.It(s.name, func() { s.run(ginkgo.Fail, driver, ginkgo.GinkgoWriter) })
 				}
 			})
 		}
@@ -62,11 +66,13 @@ func Run(t *testing.T, drivers ...consensus.Driver) {
 	ginkgo.RunSpecs(t, "Consensus contract")
 }
 
-// run runs the spec on a cluster of its own. A failure of g must panic.
-func (s spec) run(g gomega.Gomega, driver consensus.Driver, logs io.Writer) {
-	c := newCluster(g, driver, logs)
+// run runs the spec on a cluster of its own. fail must panic.
+func (s spec) run(fail types.GomegaFailHandler, driver consensus.Driver, logs io.Writer) {
+	done := new(operations.Log)
+	c := newCluster(gomega.NewGomega(done.Explaining(fail)), driver, logs)
+	c.done = done
 	defer c.close()
 	s.body(c)
 	c.close()
-	c.Expect(c.referee.verdict()).To(gomega.Succeed())
+	c.Expect(c.checker.err()).To(gomega.Succeed())
 }

@@ -4,10 +4,9 @@ import (
 	"testing"
 
 	"github.com/rungkv/rung/conformance/consensussuite"
-	etcdraft "github.com/rungkv/rung/modules/consensus-etcdraft"
-	hashiraft "github.com/rungkv/rung/modules/consensus-hashiraft"
+	"github.com/rungkv/rung/conformance/internal/engines"
 )
 
 func TestContract(t *testing.T) {
-	consensussuite.Run(t, etcdraft.Driver{}, hashiraft.Driver{})
+	consensussuite.Run(t, engines.ConsensusModules()...)
 }

@@ -24,7 +24,7 @@ var transferSpecs = []spec{
 
 	{"hands over under load, losing no accepted proposal", func(c *cluster) {
 		c.syncLatency = pollInterval
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		defer c.load()()
 		for turn := range 30 {
 			command := c.newCommand()
@@ -38,11 +38,11 @@ var transferSpecs = []spec{
 
 	{"lets each member stop and return in turn, with no election timeout", func(c *cluster) {
 		c.syncLatency = pollInterval
-		c.found(3, calm)
+		c.bootstrap(3, noElections)
 		defer c.load()()
 		for range 3 {
 			for _, m := range c.members() {
-				c.crown(m)
+				c.makeLeader(m)
 				c.Expect(m.Transfer(c.ctx, c.members(m)[0].id)).To(Succeed())
 				m.machine.sync()
 				m.stop()
@@ -54,8 +54,8 @@ var transferSpecs = []spec{
 	}},
 
 	{"hands over to a voter that has yet to apply its promotion", func(c *cluster) {
-		leader := c.found(1, calm)
-		next := c.join(2, calm, leader.machine.current(), consensus.Learner)
+		leader := c.bootstrap(1, noElections)
+		next := c.join(2, noElections, leader.machine.current(), consensus.Learner)
 		c.converge()
 		next.machine.applies.shut()
 		c.reconfigure(next.id, consensus.Voter)
@@ -67,7 +67,7 @@ var transferSpecs = []spec{
 	}},
 
 	{"lets a successor with a slow disk win", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		next, term := c.members(leader)[0], leader.Status().Term
 		next.log.syncs.shut()
 		transfer := inBackground(func() error { return leader.Transfer(c.ctx, next.id) })
@@ -78,8 +78,8 @@ var transferSpecs = []spec{
 	}},
 
 	{"refuses to hand over to a learner or a stranger, and need not to itself", func(c *cluster) {
-		leader := c.found(1, calm)
-		learner := c.join(2, calm, leader.machine.current(), consensus.Learner)
+		leader := c.bootstrap(1, noElections)
+		learner := c.join(2, noElections, leader.machine.current(), consensus.Learner)
 		c.Expect(leader.Transfer(c.ctx, learner.id)).To(MatchError(consensus.ErrInvalid))
 		c.Expect(leader.Transfer(c.ctx, 9)).To(MatchError(consensus.ErrInvalid))
 		c.Expect(leader.Transfer(c.ctx, leader.id)).To(Succeed())
@@ -87,10 +87,10 @@ var transferSpecs = []spec{
 	}},
 
 	{"takes proposals again when a transfer is cancelled", func(c *cluster) {
-		leader := c.found(3, calm)
+		leader := c.bootstrap(3, noElections)
 		followers := c.members(leader)
 		followers[0].stop()
-		brief, cancel := context.WithTimeout(c.ctx, glance)
+		brief, cancel := context.WithTimeout(c.ctx, quietPeriod)
 		defer cancel()
 		c.Expect(leader.Transfer(brief, followers[0].id)).To(MatchError(context.DeadlineExceeded))
 		c.Expect(leader.Propose([]byte("accepted"))).To(Succeed())
@@ -99,7 +99,7 @@ var transferSpecs = []spec{
 	}},
 
 	{"gives up on a voter that is down", func(c *cluster) {
-		absent := c.members(c.found(3, brisk))[0]
+		absent := c.members(c.bootstrap(3, fastElections))[0]
 		absent.stop()
 		c.converge()
 		leader := c.leader()

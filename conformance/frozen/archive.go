@@ -12,8 +12,9 @@ import (
 
 // The entries of an archive.
 const (
-	dataEntry   = "data"
-	backupEntry = "backup.db"
+	dataEntry     = "data"
+	backupEntry   = "backup.db"
+	snapshotEntry = "snapshot"
 )
 
 // pack returns a tree as a compressed tar file, with no owners and no times.

@@ -17,14 +17,14 @@ import (
 
 var errTailDurable = errors.New("the backend made a part of the log's tail durable before the kill")
 
-// freeze writes a specimen's archive, and its expectation if that is missing.
-func freeze(ctx context.Context, s specimen, binary cluster.Binary, dir string) error {
-	c, m, err := newCluster(s, binary, dir)
+// freeze writes a fixture's archive, and its expectation if that is missing.
+func freeze(ctx context.Context, f fixture, binary cluster.Binary, dir string) error {
+	c, m, err := newCluster(f, binary, dir, founderAlone)
 	if err != nil {
 		return err
 	}
 	staged := filepath.Join(dir, "staged")
-	seen, err := record(ctx, s, c, m, staged)
+	seen, err := record(ctx, f, c, m, staged)
 	if err := errors.Join(err, c.Close()); err != nil {
 		return err
 	}
@@ -32,9 +32,9 @@ func freeze(ctx context.Context, s specimen, binary cluster.Binary, dir string) 
 	if err != nil {
 		return err
 	}
-	switch err := create(s.expectation, []byte(seen.String())); {
+	switch err := create(f.expectation, []byte(seen.String())); {
 	case errors.Is(err, fs.ErrExist):
-		want, err := readContents(s.expectation)
+		want, err := readContents(f.expectation)
 		if err != nil {
 			return err
 		}
@@ -44,13 +44,13 @@ func freeze(ctx context.Context, s specimen, binary cluster.Binary, dir string) 
 	case err != nil:
 		return err
 	}
-	return create(s.archive, archive)
+	return create(f.archive, archive)
 }
 
 // record runs the script, and leaves the archive's files in staged. It returns
 // what the process that took the writes served, so no replay has a part in the
 // expectation.
-func record(ctx context.Context, s specimen, c *cluster.Cluster, m *cluster.Member, staged string) (contents, error) {
+func record(ctx context.Context, f fixture, c *cluster.Cluster, m *cluster.Member, staged string) (contents, error) {
 	const eagerCheckpoints = "--lease-checkpoint-interval=20ms"
 	m.Flags = []string{eagerCheckpoints, "--snapshot-count=10", "--snapshot-catchup-entries=5"}
 	if err := c.Start(ctx); err != nil {
@@ -60,9 +60,9 @@ func record(ctx context.Context, s specimen, c *cluster.Cluster, m *cluster.Memb
 	if err != nil {
 		return nil, err
 	}
-	err = c.Await(ctx, "cluster version "+s.release.String(), func(ctx context.Context) error {
+	err = c.Await(ctx, "cluster version "+f.release.String(), func(ctx context.Context) error {
 		status, err := admin.NewClient(client.ActiveConnection()).Status(ctx)
-		if err == nil && status.ClusterVersion != s.release {
+		if err == nil && status.ClusterVersion != f.release {
 			err = fmt.Errorf("it is %s", status.ClusterVersion)
 		}
 		return err
@@ -70,8 +70,8 @@ func record(ctx context.Context, s specimen, c *cluster.Cluster, m *cluster.Memb
 	if err != nil {
 		return nil, err
 	}
-	play := script{ctx: ctx, specimen: s, cluster: c, client: client}
-	if err := play.base(); err != nil {
+	steps := script{ctx: ctx, fixture: f, cluster: c, client: client}
+	if err := steps.base(); err != nil {
 		return nil, err
 	}
 
@@ -84,10 +84,10 @@ func record(ctx context.Context, s specimen, c *cluster.Cluster, m *cluster.Memb
 	if err != nil {
 		return nil, err
 	}
-	if err := play.tail(); err != nil {
+	if err := steps.tail(); err != nil {
 		return nil, err
 	}
-	seen, err := observe(ctx, s, m)
+	seen, err := observe(ctx, f, m)
 	if err != nil {
 		return nil, err
 	}

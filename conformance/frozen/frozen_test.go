@@ -23,15 +23,18 @@ const root repository = "../.."
 
 func TestEveryReleaseIsFrozen(t *testing.T) {
 	wanted := map[string]bool{}
-	for _, s := range specimens(t) {
-		for _, path := range []string{s.archive, s.expectation} {
+	for _, f := range root.fixtures() {
+		for _, path := range []string{f.archive, f.expectation} {
 			wanted[path] = true
 			if _, err := os.Stat(path); err != nil {
-				t.Errorf("release %s is in the catalogue, so run \"make freeze\": %v", s.release, err)
+				t.Errorf("release %s is in the catalogue, so run \"make freeze\": %v", f.release, err)
 			}
 		}
 	}
-	present, err := filepath.Glob(filepath.Join(string(root), "conformance", "frozen", "testdata", "*", "*"))
+	for _, d := range root.derivedFrom(root.fixtures()) {
+		wanted[d.archive] = true
+	}
+	present, err := filepath.Glob(filepath.Join(root.testdata(), "*", "*"))
 	must(t, err)
 	for _, path := range present {
 		if !wanted[path] {
@@ -41,41 +44,41 @@ func TestEveryReleaseIsFrozen(t *testing.T) {
 }
 
 func TestDirectories(t *testing.T) {
-	onEachBinary(t, func(t *testing.T, x *trial) {
-		x.placeDirectory()
-		found, err := inspect(x.ctx, x.member)
+	onEachBinary(t, func(t *testing.T, tc *testCase) {
+		tc.placeDirectory()
+		found, err := inspect(tc.ctx, tc.member)
 		must(t, err)
 		if found.Log.Unapplied == 0 {
 			t.Fatal("the log has no entries to replay")
 		}
-		must(t, x.member.Restart(x.ctx))
-		must(t, x.compare(x.want.without(formsSection)))
+		must(t, tc.member.Restart(tc.ctx))
+		must(t, tc.compare(tc.want.without(formsSection)))
 		// The hash of a replayed compaction is recorded in the background.
-		must(t, x.cluster.Await(x.ctx, "the stored forms", func(context.Context) error { return x.compare(x.want) }))
+		must(t, tc.cluster.Await(tc.ctx, "the stored forms", func(context.Context) error { return tc.compare(tc.want) }))
 
-		x.releaseVersion()
-		x.expectSameData()
+		tc.unblock()
+		tc.expectSameData()
 	})
 }
 
 func TestBackups(t *testing.T) {
-	onEachBinary(t, func(t *testing.T, x *trial) {
-		_, err := offline(x.ctx, x.member, append([]string{
-			"snapshot", "restore", filepath.Join(x.unpacked, backupEntry), "--data-dir=" + x.member.DataDir(),
-			"--backend=" + x.specimen.backend, "--consensus=" + x.specimen.consensus,
+	onEachBinary(t, func(t *testing.T, tc *testCase) {
+		_, err := offline(tc.ctx, tc.member, append([]string{
+			"snapshot", "restore", filepath.Join(tc.unpacked, backupEntry), "--data-dir=" + tc.member.DataDir(),
+			"--backend=" + tc.fixture.backend, "--consensus=" + tc.fixture.consensus,
 		}, identity...)...)
 		must(t, err)
-		must(t, x.member.Restart(x.ctx))
-		x.expectSameData()
+		must(t, tc.member.Restart(tc.ctx))
+		tc.expectSameData()
 	})
 }
 
 func TestALostTailIsNoticed(t *testing.T) {
-	all := specimens(t)
-	s := all[len(all)-1]
-	x := newTrial(t, s, s.release)
-	x.placeDirectory()
-	segments, err := filepath.Glob(filepath.Join(x.member.DataDir(), "log", "*.seg"))
+	all := root.fixtures()
+	f := all[len(all)-1]
+	tc := newTestCase(t, f, f.archive, f.release)
+	tc.placeDirectory()
+	segments, err := filepath.Glob(filepath.Join(tc.member.DataDir(), "log", "*.seg"))
 	must(t, err)
 	last := slices.Max(segments)
 	log, err := os.ReadFile(last)
@@ -83,12 +86,12 @@ func TestALostTailIsNoticed(t *testing.T) {
 	// The server takes this for a write that a crash tore, and starts.
 	must(t, os.Truncate(last, int64(bytes.Index(log, []byte(lastKey)))))
 
-	must(t, x.member.Restart(x.ctx))
-	expectDifference(t, x.compare(x.want), `missing:    "`+lastKey)
+	must(t, tc.member.Restart(tc.ctx))
+	expectDifference(t, tc.compare(tc.want), `missing:    "`+lastKey)
 }
 
 func TestAChangedExpectationIsNoticed(t *testing.T) {
-	all := specimens(t)
+	all := root.fixtures()
 	want, err := readContents(all[len(all)-1].expectation)
 	must(t, err)
 	must(t, want.compare(want))
@@ -115,24 +118,24 @@ func TestNothingIsOverwritten(t *testing.T) {
 	}
 }
 
-// onEachBinary tries every specimen on its own release and on the newest.
-func onEachBinary(t *testing.T, try func(*testing.T, *trial)) {
-	all := specimens(t)
-	for _, s := range all {
-		for _, release := range slices.Compact([]version.Version{s.release, all[len(all)-1].release}) {
-			t.Run(s.String()+"/on "+release.Series(), func(t *testing.T) {
+// onEachBinary tries every fixture on its own release and on the newest.
+func onEachBinary(t *testing.T, try func(*testing.T, *testCase)) {
+	all := root.fixtures()
+	for _, f := range all {
+		for _, release := range slices.Compact([]version.Version{f.release, admin.Releases().Newest().Version}) {
+			t.Run(f.String()+"/on "+release.String(), func(t *testing.T) {
 				t.Parallel()
-				try(t, newTrial(t, s, release))
+				try(t, newTestCase(t, f, f.archive, release))
 			})
 		}
 	}
 }
 
-// trial is an unpacked specimen, and a member that has yet to start.
-type trial struct {
+// testCase is an unpacked fixture, and a member that has yet to start.
+type testCase struct {
 	t        *testing.T
 	ctx      context.Context
-	specimen specimen
+	fixture  fixture
 	running  version.Version
 	want     contents
 	unpacked string
@@ -140,79 +143,62 @@ type trial struct {
 	member   *cluster.Member
 }
 
-func newTrial(t *testing.T, s specimen, running version.Version) *trial {
+// newTestCase unpacks the archive of a fixture, or one that was derived from it.
+func newTestCase(t *testing.T, f fixture, archive string, running version.Version) *testCase {
 	if testing.Short() {
 		t.Skip("it starts a real server")
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
-	x := &trial{t: t, ctx: ctx, specimen: s, running: running, unpacked: t.TempDir()}
+	tc := &testCase{t: t, ctx: ctx, fixture: f, running: running, unpacked: t.TempDir()}
 	binary, err := root.binary(running)
 	must(t, err)
-	x.want, err = readContents(s.expectation)
+	tc.want, err = readContents(f.expectation)
 	must(t, err)
-	must(t, unpack(s.archive, x.unpacked))
-	x.cluster, x.member, err = newCluster(s, binary, t.TempDir())
+	must(t, unpack(archive, tc.unpacked))
+	tc.cluster, tc.member, err = newCluster(f, binary, t.TempDir(), withLearner)
 	must(t, err)
 	t.Cleanup(func() {
-		if err := x.cluster.Close(); err != nil {
+		if err := tc.cluster.Close(); err != nil {
 			t.Error(err)
 		}
 		if t.Failed() {
-			t.Log(x.member.Log())
+			t.Log(tc.member.Log())
 		}
 	})
-	return x
+	return tc
 }
 
-func (x *trial) placeDirectory() {
-	must(x.t, os.Rename(filepath.Join(x.unpacked, dataEntry), x.member.DataDir()))
+func (tc *testCase) placeDirectory() {
+	must(tc.t, os.Rename(filepath.Join(tc.unpacked, dataEntry), tc.member.DataDir()))
 }
 
-func (x *trial) client() *clientv3.Client {
-	client, err := x.member.Client(x.ctx)
-	must(x.t, err)
+func (tc *testCase) client() *clientv3.Client {
+	client, err := tc.member.Client(tc.ctx)
+	must(tc.t, err)
 	return client
 }
 
-func (x *trial) compare(want contents) error {
-	seen, err := observe(x.ctx, x.specimen, x.member)
+func (tc *testCase) compare(want contents) error {
+	seen, err := observe(tc.ctx, tc.fixture, tc.member)
 	if err != nil {
 		return err
 	}
 	return want.compare(seen)
 }
 
-// releaseVersion undoes what the script left in the way of a raise and a write.
-func (x *trial) releaseVersion() {
-	client := x.client()
-	list, err := client.MemberList(x.ctx)
-	must(x.t, err)
-	for _, m := range list.Members {
-		if m.IsLearner {
-			must(x.t, errOf(client.MemberRemove(x.ctx, m.ID)))
-		}
-	}
-	must(x.t, errOf(client.AlarmDisarm(x.ctx, new(clientv3.AlarmMember))))
-	must(x.t, admin.NewClient(client.ActiveConnection()).Finalize(x.ctx))
-}
+func (tc *testCase) unblock() { must(tc.t, errOf(unblock(tc.ctx, tc.member))) }
 
 // expectSameData requires the users' data at the binary's own cluster version,
 // and that a write goes on from it.
-func (x *trial) expectSameData() {
-	must(x.t, x.member.AwaitVersions(x.ctx, cluster.Settled(cluster.ReleaseOf(x.running.String()))))
-	must(x.t, x.compare(x.want.without(alarmsSection, formsSection, membersSection, versionsSection)))
-	put, err := x.client().Put(x.ctx, lastKey, "thawed", clientv3.WithPrevKV())
-	must(x.t, err)
+func (tc *testCase) expectSameData() {
+	must(tc.t, tc.member.AwaitVersions(tc.ctx, cluster.Settled(cluster.ReleaseOf(tc.running.String()))))
+	must(tc.t, tc.compare(tc.want.without(alarmsSection, formsSection, membersSection, versionsSection)))
+	put, err := tc.client().Put(tc.ctx, lastKey, "reopened", clientv3.WithPrevKV())
+	must(tc.t, err)
 	if put.PrevKv == nil || put.Header.Revision != put.PrevKv.ModRevision+1 {
-		x.t.Errorf("a write got revision %d, and replaced %v", put.Header.Revision, put.PrevKv)
+		tc.t.Errorf("a write got revision %d, and replaced %v", put.Header.Revision, put.PrevKv)
 	}
-}
-
-func specimens(t *testing.T) []specimen {
-	all, err := root.specimens()
-	must(t, err)
-	return all
 }
 
 func expectDifference(t *testing.T, err error, text string) {

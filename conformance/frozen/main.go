@@ -3,69 +3,91 @@
 //
 //	testdata/3.7.0/expected.txt           what clients saw before the kill
 //	testdata/3.7.0/bbolt-etcdraft.tar.gz  the data directory, and a backup
+//	testdata/migrated/*.tar.gz            such a directory after a migration
+//	testdata/snapshots/*.tar.gz           one that has sent a peer snapshot, and that snapshot
 //
 // Every combination of a release ran the same script, so they share one
-// expectation. The program writes only files that are missing: one that exists
-// stands for data that users hold.
+// expectation. The last two kinds are made by the released commit's binaries.
+// The program writes only files that are missing: one that exists stands
+// for data that users hold.
 package main
 
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io/fs"
 	"os"
 	"time"
+
+	"github.com/rungkv/rung/conformance/cluster"
 )
 
-// A backend may write out at any moment, and so spoil an attempt.
+// A backend may write out at any moment, and the attempt must then be repeated.
 const (
 	attempts       = 20
 	attemptTimeout = 2 * time.Minute
 )
 
 func main() {
-	if err := freezeMissing("."); err != nil {
+	released := flag.String("released", "", "the directory of the released commit's servers")
+	flag.Parse()
+	if err := freezeMissing(".", cluster.Binaries(*released)); err != nil {
 		fmt.Fprintln(os.Stderr, "frozen:", err)
 		os.Exit(1)
 	}
 }
 
-func freezeMissing(root repository) error {
-	specimens, err := root.specimens()
-	if err != nil {
-		return err
-	}
-	for _, s := range specimens {
-		if _, err := os.Stat(s.archive); err == nil {
-			continue
-		} else if !errors.Is(err, fs.ErrNotExist) {
+func freezeMissing(root repository, released cluster.Binaries) error {
+	fixtures := root.fixtures()
+	for _, f := range fixtures {
+		err := writeIfMissing(f.archive, func(ctx context.Context, dir string) error {
+			binary, err := root.binary(f.release)
+			if err != nil {
+				return err
+			}
+			return freeze(ctx, f, binary, dir)
+		})
+		if err != nil {
 			return err
 		}
-		err := errTailDurable
-		for i := 0; i < attempts && errors.Is(err, errTailDurable); i++ {
-			err = attempt(root, s)
-		}
+	}
+	for _, d := range root.derivedFrom(fixtures) {
+		err := writeIfMissing(d.archive, func(ctx context.Context, dir string) error { return derive(ctx, d, released, dir) })
 		if err != nil {
-			return fmt.Errorf("%s: %w", s, err)
+			return err
 		}
-		fmt.Println("wrote", s.archive)
 	}
 	return nil
 }
 
-func attempt(root repository, s specimen) error {
-	binary, err := root.binary(s.release)
-	if err != nil {
+// writer writes one archive, and works in an empty directory.
+type writer func(ctx context.Context, dir string) error
+
+func writeIfMissing(archive string, write writer) error {
+	if _, err := os.Stat(archive); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	err := errTailDurable
+	for i := 0; i < attempts && errors.Is(err, errTailDurable); i++ {
+		err = attempt(write)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", archive, err)
+	}
+	fmt.Println("wrote", archive)
+	return nil
+}
+
+func attempt(write writer) error {
 	dir, err := os.MkdirTemp("", "rung-frozen-")
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), attemptTimeout)
 	defer cancel()
-	if err = freeze(ctx, s, binary, dir); err != nil && !errors.Is(err, errTailDurable) {
+	if err = write(ctx, dir); err != nil && !errors.Is(err, errTailDurable) {
 		return fmt.Errorf("%w\nthe member's log is in %s", err, dir)
 	}
 	return errors.Join(err, os.RemoveAll(dir))

@@ -4,9 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/rungkv/rung/conformance/cluster"
+	"github.com/rungkv/rung/modules/core/version"
 )
 
 // The stored peer URLs name sockets in the member's working directory, so a
@@ -23,22 +25,36 @@ var identity = []string{
 	"--initial-cluster=founder=" + founderURL, "--initial-advertise-peer-urls=" + founderURL,
 }
 
-// newCluster prepares a cluster whose only running member is the founder.
-func newCluster(s specimen, binary cluster.Binary, dir string) (*cluster.Cluster, *cluster.Member, error) {
+// The sizes of a cluster. The second member is the script's learner, which only
+// a peer snapshot needs.
+const (
+	founderAlone = 1
+	withLearner  = 2
+)
+
+// newCluster prepares a cluster and returns its founder. It starts nothing.
+func newCluster(f fixture, binary cluster.Binary, dir string, size int) (*cluster.Cluster, *cluster.Member, error) {
 	c, err := cluster.New(cluster.Config{
 		Dir: dir, Auth: true, Heartbeat: 10 * time.Millisecond,
 		Flags:   append([]string{"--listen-peer-urls=" + founderURL}, identity...),
-		Members: []cluster.Settings{{Binary: binary, Backend: s.backend, Consensus: s.consensus}},
+		Members: slices.Repeat([]cluster.Settings{{Binary: binary, Backend: f.backend, Consensus: f.consensus}}, size),
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	return c, c.Members()[0], nil
+	founder := c.Members()[0]
+	if size == withLearner {
+		// The second URL is for the proxy through which the learner joins.
+		founder.Flags = []string{"--listen-peer-urls=" + founderURL + "," + founder.PeerURL()}
+	}
+	return c, founder, nil
 }
 
 // inspection is a part of what "rung inspect" reports.
 type inspection struct {
-	State struct {
+	StorageVersion version.Version `json:"storage_version"`
+	Mark           string          `json:"mark"`
+	State          struct {
 		Applied uint64 `json:"applied_index"`
 	} `json:"state"`
 	Log struct {

@@ -23,17 +23,17 @@ import (
 // observer describes a running member. The wording of its lines is frozen with
 // the expectations: anything new goes in a new section.
 type observer struct {
-	specimen specimen
-	client   *clientv3.Client
-	seen     contents
+	fixture fixture
+	client  *clientv3.Client
+	seen    contents
 }
 
-func observe(ctx context.Context, s specimen, m *cluster.Member) (contents, error) {
+func observe(ctx context.Context, f fixture, m *cluster.Member) (contents, error) {
 	client, err := m.Client(ctx)
 	if err != nil {
 		return nil, err
 	}
-	o := observer{specimen: s, client: client, seen: contents{}}
+	o := observer{fixture: f, client: client, seen: contents{}}
 	for _, look := range []func(context.Context) error{o.keys, o.history, o.leases, o.auth, o.logins, o.alarms, o.cluster} {
 		if err := look(ctx); err != nil {
 			return nil, err
@@ -199,7 +199,7 @@ func (o observer) cluster(ctx context.Context) error {
 		}
 	}
 
-	forms, err := storedForms(ctx, o.specimen, o.client)
+	forms, err := storedForms(ctx, o.fixture, o.client)
 	for _, form := range forms {
 		o.seen.add(formsSection, "%s in %d rows", form.Subject, form.Changed.Rows)
 	}
@@ -208,11 +208,11 @@ func (o observer) cluster(ctx context.Context) error {
 
 // storedForms counts what only a downgrade's preflight shows: the rows that are
 // in a form which the oldest release lacks.
-func storedForms(ctx context.Context, s specimen, client *clientv3.Client) ([]schema.StepEstimate, error) {
-	if s.release == s.oldest {
+func storedForms(ctx context.Context, f fixture, client *clientv3.Client) ([]schema.StepEstimate, error) {
+	if f.release == f.oldest {
 		return nil, nil
 	}
-	verdict, err := admin.NewClient(client.ActiveConnection()).Preflight(ctx, s.oldest.String())
+	verdict, err := admin.NewClient(client.ActiveConnection()).Preflight(ctx, f.oldest.String())
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// There are enough fillers to divide the index into several stretches.
+	// There are enough fillers to divide the index into several ranges.
 	fillerPrefix = "filler/"
 	fillers      = 600
 	// lastKey is in the last write of the tail, and nowhere else.
@@ -33,10 +33,10 @@ var logins = []struct{ user, password string }{
 // script writes what is frozen. Its steps run in order, and their errors are
 // gathered.
 type script struct {
-	ctx      context.Context
-	specimen specimen
-	cluster  *cluster.Cluster
-	client   *clientv3.Client
+	ctx     context.Context
+	fixture fixture
+	cluster *cluster.Cluster
+	client  *clientv3.Client
 }
 
 // base writes what the backend holds.
@@ -164,7 +164,7 @@ func (s script) alarm(action pb.AlarmRequest_AlarmAction) error {
 // the script uses it.
 func (s script) awaitForms() error {
 	return s.cluster.Await(s.ctx, "the script to use every stored form", func(ctx context.Context) error {
-		forms, err := storedForms(ctx, s.specimen, s.client)
+		forms, err := storedForms(ctx, s.fixture, s.client)
 		for _, form := range forms {
 			if rows := form.Changed.Rows; rows == 0 || form.Subject == "leases.time_left" && rows < form.Scanned {
 				return fmt.Errorf("%s is in %d of %d rows", form.Subject, rows, form.Scanned)

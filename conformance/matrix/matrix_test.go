@@ -18,12 +18,19 @@ import (
 	"github.com/rungkv/rung/conformance/scenarios"
 )
 
-var combinations = []scenarios.Subject{
-	{Backend: "bbolt", Consensus: "etcdraft", OtherBackend: "pebble"},
-	{Backend: "bbolt", Consensus: "hashiraft", OtherBackend: "pebble"},
-	{Backend: "pebble", Consensus: "etcdraft", OtherBackend: "bbolt"},
-	{Backend: "pebble", Consensus: "hashiraft", OtherBackend: "bbolt"},
-}
+// combinations pairs each engine with the next of its kind, for the specs that need two.
+var combinations = func() (all []scenarios.Subject) {
+	backends, modules := cluster.Backends(), cluster.ConsensusModules()
+	for i, backend := range backends {
+		for j, module := range modules {
+			all = append(all, scenarios.Subject{
+				Backend: backend, OtherBackend: backends[(i+1)%len(backends)],
+				Consensus: module, OtherConsensus: modules[(j+1)%len(modules)],
+			})
+		}
+	}
+	return all
+}()
 
 var reports = path("RUNG_REPORTS", "reports")
 
@@ -35,7 +42,9 @@ func TestMatrix(t *testing.T) {
 	if testing.Short() {
 		t.Skip("the matrix starts real clusters")
 	}
+	etcd := cluster.Binaries(path("RUNG_CONTROL", "bin/control"))
 	for i, subject := range combinations {
+		subject.EtcdBinaries = etcd
 		subject.Seeds = seeds(t, i)
 		subject.Name = subject.Backend + "+" + subject.Consensus
 		subject.Binaries = cluster.Binaries(path("RUNG_BINARIES", "bin/test"))
@@ -44,7 +53,7 @@ func TestMatrix(t *testing.T) {
 		subject.Reports = reports
 		scenarios.Register(subject)
 	}
-	if etcd := cluster.Binaries(path("RUNG_CONTROL", "bin/control")); len(etcd.Releases()) > 0 {
+	if len(etcd.Releases()) > 0 {
 		scenarios.Register(scenarios.Subject{Name: "real etcd", Binaries: etcd, Control: true, Reports: reports})
 	}
 

@@ -3,13 +3,15 @@
 // is off and fails, with the expected symptom, while it is on.
 //
 // The defects exist only in a build overlay, never in the product's source. Run
-// it from the repository's root. Arguments name the defects to try.
+// it from the repository's root. Arguments name the defects to try. With -engines, the
+// defects are in a backend and a consensus module, and package verdict must catch them.
 package main
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -26,11 +28,13 @@ import (
 const stampVariable = "github.com/rungkv/rung/modules/server/internal/release.stamp"
 
 // releases are those that the chosen specs need.
-var releases = []string{"3.4", "3.7"}
+var releases = []string{"3.4", "3.7.100"}
 
 func main() {
 	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, os.Args[1:])
+	inEngines := flag.Bool("engines", false, "plant faults in engines")
+	flag.Parse()
+	err := run(ctx, *inEngines, flag.Args())
 	restore()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "planted:", err)
@@ -38,17 +42,20 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, names []string) (err error) {
-	for _, name := range names {
-		if !slices.ContainsFunc(defects, func(d defect) bool { return d.name == name }) {
-			return fmt.Errorf("no defect is called %q; see conformance/planted/defects.go", name)
-		}
-	}
+func run(ctx context.Context, inEngines bool, names []string) (err error) {
 	b := bench{sound: map[string]bool{}}
 	if b.dir, err = os.MkdirTemp("", "rung-planted-"); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
+	if inEngines {
+		return judgeEngines(ctx, b.dir, names)
+	}
+	for _, name := range names {
+		if !slices.ContainsFunc(defects, func(d defect) bool { return d.name == name }) {
+			return fmt.Errorf("no defect is called %q; see conformance/planted/defects.go", name)
+		}
+	}
 	if err := b.build(ctx); err != nil {
 		return err
 	}
@@ -99,7 +106,7 @@ func (b bench) build(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	builds := [][]string{{"test", "-c", "-o", b.path("matrix.test"), "./conformance/matrix"}}
+	builds := [][]string{{"test", "-c", "-o", b.path("matrix.test"), "./conformance/matrix"}, {"build", "-o", b.path("rungctl"), "./tools/rungctl"}}
 	for _, release := range releases {
 		builds = append(builds, []string{
 			"build", "-overlay", overlay, "-tags", "failpoints", "-ldflags", "-s -w -X " + stampVariable + "=" + release,
@@ -152,7 +159,7 @@ func (b bench) runSpec(ctx context.Context, spec, defect string) (types.SpecRepo
 	}
 	suite := exec.CommandContext(ctx, b.path("matrix.test"), "-ginkgo.json-report="+report,
 		"-ginkgo.label-filter=bbolt && etcdraft", "-ginkgo.focus="+spec)
-	suite.Env = append(os.Environ(), variable+"="+defect, "RUNG_BINARIES="+b.path("bin"), "RUNG_REPORTS="+b.path("reports"))
+	suite.Env = append(os.Environ(), variable+"="+defect, "RUNG_BINARIES="+b.path("bin"), "RUNG_CTL="+b.path("rungctl"), "RUNG_REPORTS="+b.path("reports"))
 	output, failure := suite.CombinedOutput()
 
 	var runs []types.Report

@@ -38,7 +38,7 @@ func patched(root string, defects []defect) (map[string]string, error) {
 				files[path] = string(source)
 			}
 			if n := strings.Count(files[path], p.find); n != 1 {
-				return nil, fmt.Errorf("planting %s: %s has %d places that read %q; mend the patch in conformance/planted/defects.go", d.name, p.file, n, p.find)
+				return nil, fmt.Errorf("planting %s: %s has %d places that read %q; mend the patch in conformance/planted", d.name, p.file, n, p.find)
 			}
 			replacement := strings.NewReplacer("$0", p.find, "planted()", fmt.Sprintf("(plantedDefect == %q)", d.name)).Replace(p.replace)
 			files[path] = strings.Replace(files[path], p.find, replacement, 1)

@@ -1,12 +1,15 @@
 # Random fault plans and planted faults. docs/faults.md describes them.
 
-.PHONY: faults planted
+.PHONY: faults planted test-verdict
 
 PLANS ?= 200
 SEED  ?= 1
 
-faults: test-binaries ## Run PLANS= random fault plans, from SEED= on, over the four combinations
-	RUNG_PLANS=$(PLANS) RUNG_SEED=$(SEED) $(GINKGO) --timeout=24h --label-filter=plans ./conformance/matrix
+faults: test-binaries earlier ## Run PLANS= random fault plans, from SEED= on, over the four combinations
+	$(WITH_EARLIER) RUNG_PLANS=$(PLANS) RUNG_SEED=$(SEED) $(GINKGO) --timeout=24h --label-filter=plans ./conformance/matrix
 
 planted: ## Show that the suite catches each planted fault, or those in FAULTS=
 	go run ./conformance/planted $(FAULTS)
+
+test-verdict: ## Show that the verdict catches each fault that is planted in an engine, or those in FAULTS=
+	go run ./conformance/planted -engines $(FAULTS)

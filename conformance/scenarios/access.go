@@ -21,29 +21,29 @@ import (
 const alicePassword = "wonderland"
 
 // addAlice adds a user whose role, "app", may read and write under /app/.
-func (w *world) addAlice() {
+func addAlice(f *fixture) {
 	ginkgo.GinkgoHelper()
-	root := w.client()
-	got(root.RoleAdd(w.step(), "app"))
-	got(root.RoleGrantPermission(w.step(), "app", "/app/", "/app0", clientv3.PermissionType(clientv3.PermReadWrite)))
-	got(root.UserAdd(w.step(), "alice", alicePassword))
-	got(root.UserGrantRole(w.step(), "alice", "app"))
+	root := f.client()
+	got(root.RoleAdd(f.ctx(), "app"))
+	got(root.RoleGrantPermission(f.ctx(), "app", "/app/", "/app0", clientv3.PermissionType(clientv3.PermReadWrite)))
+	got(root.UserAdd(f.ctx(), "alice", alicePassword))
+	got(root.UserGrantRole(f.ctx(), "alice", "app"))
 }
 
-func (w *world) dialAsAlice(m *cluster.Member) *clientv3.Client {
+func dialAsAlice(f *fixture, m *cluster.Member) *clientv3.Client {
 	ginkgo.GinkgoHelper()
 	config := m.ClientConfig()
 	config.Username, config.Password = "alice", alicePassword
-	return w.dial(config)
+	return f.dial(config)
 }
 
 // putWithToken writes through a connection that cannot log in again, which
 // etcd's client would do unseen.
-func (w *world) putWithToken(m *cluster.Member, token, key string) error {
+func putWithToken(f *fixture, m *cluster.Member, token, key string) error {
 	ginkgo.GinkgoHelper()
 	conn := got(grpc.NewClient(strings.TrimPrefix(m.ClientURL(), "http://"), grpc.WithTransportCredentials(insecure.NewCredentials())))
 	defer func() { _ = conn.Close() }()
-	ctx := metadata.AppendToOutgoingContext(w.step(), rpctypes.TokenFieldNameGRPC, token)
+	ctx := metadata.AppendToOutgoingContext(f.ctx(), rpctypes.TokenFieldNameGRPC, token)
 	_, err := pb.NewKVClient(conn).Put(ctx, &pb.PutRequest{Key: []byte(key)}, grpc.WaitForReady(true))
 	return rpctypes.Error(err)
 }
@@ -57,56 +57,56 @@ func (s *suite) accessSpecs() {
 }
 
 func (s *suite) tokenSpecs() {
-	outlivesRestarts := func(w *world, from cluster.Release, options ...option) (token string) {
-		c := w.start(from, append(options, withAuth)...)
-		w.addAlice()
-		token = got(w.client().Authenticate(w.step(), "alice", alicePassword)).Token
+	outlivesRestarts := func(f *fixture, from cluster.Release, options ...option) (token string) {
+		c := f.setup.start(from, append(options, withAuth)...)
+		addAlice(f)
+		token = got(f.client().Authenticate(f.ctx(), "alice", alicePassword)).Token
 		expectValid := func() {
 			for _, m := range c.Members() {
-				must(w.putWithToken(m, token, "/app/key"))
-				gomega.Expect(w.putWithToken(m, token, "/other")).To(gomega.MatchError(rpctypes.ErrPermissionDenied))
-				gomega.Expect(w.putWithToken(m, "x"+token, "/app/key")).To(gomega.MatchError(rpctypes.ErrInvalidAuthToken))
+				must(putWithToken(f, m, token, "/app/key"))
+				gomega.Expect(putWithToken(f, m, token, "/other")).To(gomega.MatchError(rpctypes.ErrPermissionDenied))
+				gomega.Expect(putWithToken(f, m, "x"+token, "/app/key")).To(gomega.MatchError(rpctypes.ErrInvalidAuthToken))
 			}
 		}
 		expectValid()
-		w.roll(s.newest())
+		f.versions.roll(s.newest())
 		expectValid()
 		c.Kill()
-		must(c.Start(w.step()))
-		got(c.Join(w.step(), w.settings(s.newest()), cluster.Voter))
+		must(c.Start(f.ctx()))
+		got(c.Join(f.ctx(), f.settings(s.newest()), cluster.Voter))
 		expectValid()
 		return token
 	}
 
 	// Not for etcd, which loses simple tokens at a restart.
-	s.spec("takes a simple token on every member, through an upgrade, a kill and a join, until the password changes", tags(Quick), func(w *world) {
-		token := outlivesRestarts(w, s.oldest())
-		got(w.client().UserChangePassword(w.step(), "alice", "another"))
-		for _, m := range w.cluster.Members() {
-			must(m.AwaitReady(w.step()))
-			gomega.Expect(w.putWithToken(m, token, "/app/key")).To(gomega.MatchError(rpctypes.ErrInvalidAuthToken))
+	s.spec("takes a simple token on every member, through an upgrade, a kill and a join, until the password changes", tags(Quick), func(f *fixture) {
+		token := outlivesRestarts(f, s.oldest())
+		got(f.client().UserChangePassword(f.ctx(), "alice", "another"))
+		for _, m := range f.cluster.Members() {
+			must(m.AwaitReady(f.ctx()))
+			gomega.Expect(putWithToken(f, m, token, "/app/key")).To(gomega.MatchError(rpctypes.ErrInvalidAuthToken))
 		}
 	})
 
-	s.spec("takes a JWT on every member, through restarts, a kill and a join", tags(Etcd), func(w *world) {
-		signer := got(cluster.NewAuthority(filepath.Join(w.dir, "jwt")))
-		token := outlivesRestarts(w, s.newest(), withFlags("--auth-token=jwt,sign-method=ES256,ttl=1h,priv-key="+signer.KeyFile))
+	s.spec("takes a JWT on every member, through restarts, a kill and a join", tags(Etcd), func(f *fixture) {
+		signer := got(cluster.NewAuthority(filepath.Join(f.dir, "jwt")))
+		token := outlivesRestarts(f, s.newest(), withFlags("--auth-token=jwt,sign-method=ES256,ttl=1h,priv-key="+signer.KeyFile))
 		gomega.Expect(strings.Split(token, ".")).To(gomega.HaveLen(3))
 	})
 }
 
 func (s *suite) permissionSpec() {
-	s.spec("applies range permissions inside nested transactions, watches and leases", tags(Quick, Etcd), func(w *world) {
-		m := w.startSingle(withAuth)
-		w.addAlice()
-		alice, denied := w.dialAsAlice(m), gomega.MatchError(rpctypes.ErrPermissionDenied)
-		secretLease := got(w.client().Grant(w.step(), 3600)).ID
-		revision := w.store("/secret", "value", clientv3.WithLease(secretLease))
+	s.spec("applies range permissions inside nested transactions, watches and leases", tags(Quick, Etcd), func(f *fixture) {
+		m := f.setup.startSingle(withAuth)
+		addAlice(f)
+		alice, denied := dialAsAlice(f, m), gomega.MatchError(rpctypes.ErrPermissionDenied)
+		secretLease := got(f.client().Grant(f.ctx(), 3600)).ID
+		revision := f.kv.put("/secret", "value", clientv3.WithLease(secretLease))
 
 		// nested hides an operation two levels down, in a branch that is not taken.
 		nested := func(op clientv3.Op) error {
 			inner := clientv3.OpTxn(nil, nil, []clientv3.Op{op})
-			return errorOf(alice.Txn(w.step()).Then(clientv3.OpPut("/app/outer", ""), clientv3.OpTxn(nil, []clientv3.Op{inner}, nil)).Commit())
+			return errorOf(alice.Txn(f.ctx()).Then(clientv3.OpPut("/app/outer", ""), clientv3.OpTxn(nil, []clientv3.Op{inner}, nil)).Commit())
 		}
 		for what, op := range map[string]clientv3.Op{
 			"a get":                    clientv3.OpGet("/secret"),
@@ -119,40 +119,40 @@ func (s *suite) permissionSpec() {
 		} {
 			gomega.Expect(nested(op)).To(denied, what)
 		}
-		gomega.Expect(errorOf(alice.Revoke(w.step(), secretLease))).To(denied)
-		gomega.Expect(errorOf(alice.KeepAliveOnce(w.step(), secretLease))).To(denied)
-		gomega.Expect(errorOf(alice.TimeToLive(w.step(), secretLease, clientv3.WithAttachedKeys()))).To(denied)
-		gomega.Expect(got(w.readFrom(m, "/secret")).Header.Revision).To(gomega.Equal(revision), "a denied request wrote")
+		gomega.Expect(errorOf(alice.Revoke(f.ctx(), secretLease))).To(denied)
+		gomega.Expect(errorOf(alice.KeepAliveOnce(f.ctx(), secretLease))).To(denied)
+		gomega.Expect(errorOf(alice.TimeToLive(f.ctx(), secretLease, clientv3.WithAttachedKeys()))).To(denied)
+		gomega.Expect(got(f.kv.readFrom(m, "/secret")).Header.Revision).To(gomega.Equal(revision), "a denied request wrote")
 
 		for _, tooWide := range []clientv3.OpOption{clientv3.WithRange("/app1"), clientv3.WithFromKey()} {
-			refusal := w.nextResponse(alice.Watch(w.step(), "/app/", tooWide))
+			refusal := f.watches.next(alice.Watch(f.ctx(), "/app/", tooWide))
 			gomega.Expect(refusal.Err()).To(gomega.MatchError(gomega.ContainSubstring("permission denied")))
 		}
 		must(nested(clientv3.OpPut("/app/inner", "")))
-		events := w.nextResponse(alice.Watch(w.step(), "/app/", clientv3.WithPrefix(), clientv3.WithRev(1))).Events
+		events := f.watches.next(alice.Watch(f.ctx(), "/app/", clientv3.WithPrefix(), clientv3.WithRev(1))).Events
 		gomega.Expect(events).To(gomega.ConsistOf(gomega.HaveField("Kv.Key", []byte("/app/outer"))))
 	})
 }
 
 func (s *suite) rootOnlySpec() {
-	s.spec("lets only root hold, finalize and downgrade", tags(Quick), func(w *world) {
-		m := w.startSingle(withTLS, withAuth)
-		w.addAlice()
-		connection := slices.DeleteFunc(w.cluster.ClientFlags(), func(flag string) bool { return strings.HasPrefix(flag, "--user=") })
+	s.spec("lets only root hold, finalize and downgrade", tags(Quick), func(f *fixture) {
+		m := f.setup.startSingle(withTLS, withAuth)
+		addAlice(f)
+		connection := slices.DeleteFunc(f.cluster.ClientFlags(), func(flag string) bool { return strings.HasPrefix(flag, "--user=") })
 		rungctl := func(command string, user ...string) cluster.Exit {
 			args := slices.Concat(strings.Fields(command), connection, user, []string{"--command-timeout=1m", "--dial-timeout=1m"})
-			return got(w.cluster.RunTool(w.step(), cluster.Command{Path: s.Rungctl, Args: args}))
+			return got(f.cluster.RunTool(f.ctx(), cluster.Command{Path: s.Rungctl, Args: args}))
 		}
 		for _, command := range []string{"hold", "finalize", "downgrade " + string(s.oldest()), "downgrade --cancel"} {
 			ginkgo.By("running rungctl " + command)
-			before := got(m.Versions(w.step()))
+			before := got(m.Versions(f.ctx()))
 			gomega.Expect(rungctl(command, "--user=alice:"+alicePassword)).To(exitWith(1, "permission denied"))
 			gomega.Expect(rungctl(command)).To(exitWith(1, "user name not found"), "with only a certificate, which names no user")
-			gomega.Expect(m.Versions(w.step())).To(gomega.Equal(before))
+			gomega.Expect(m.Versions(f.ctx())).To(gomega.Equal(before))
 			gomega.Expect(rungctl(command, fmt.Sprintf("--user=%s:%s", cluster.RootUser, cluster.RootPassword))).To(gomega.HaveField("Code", 0))
 		}
-		w.awaitSettled(s.newest())
-		gomega.Expect(errorOf(w.dialAsAlice(m).Downgrade(w.step(), clientv3.DowngradeEnable, string(s.releases[len(s.releases)-2])))).
+		f.versions.awaitSettled(s.newest())
+		gomega.Expect(errorOf(dialAsAlice(f, m).Downgrade(f.ctx(), clientv3.DowngradeEnable, string(s.releases[len(s.releases)-2])))).
 			To(gomega.MatchError(rpctypes.ErrPermissionDenied))
 	})
 }

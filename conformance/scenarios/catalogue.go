@@ -19,10 +19,11 @@ import (
 // The releases that differ. The specs state the catalogue again, so that a
 // change to a shipped row fails them.
 const (
-	v34 cluster.Release = "3.4"
-	v35 cluster.Release = "3.5"
-	v36 cluster.Release = "3.6"
-	v37 cluster.Release = "3.7"
+	v34    cluster.Release = "3.4"
+	v35    cluster.Release = "3.5"
+	v36    cluster.Release = "3.6"
+	v37    cluster.Release = "3.7.0"
+	v37100 cluster.Release = "3.7.100"
 )
 
 // storedSince gives the release of each stored form, by its name in a dry run.
@@ -43,69 +44,69 @@ func reaches(release, since cluster.Release) bool { return release.Compare(since
 
 func (s *suite) catalogueSpecs() {
 	for _, release := range s.releases {
-		s.spec(fmt.Sprintf("gives %s its own calls, stored forms, flags, routes and metrics", release), tags(Quick), func(w *world) {
-			m := w.start(release, withSize(1), withEagerCheckpoints()).Members()[0]
-			w.expectCalls(m, release)
-			w.expectRoutes(m, release == v34)
-			w.useStoredForms()
-			w.awaitStoredForms(release)
+		s.spec(fmt.Sprintf("gives %s its own calls, stored forms, flags, routes and metrics", release), tags(Quick), func(f *fixture) {
+			m := f.setup.start(release, withSize(1), withEagerCheckpoints()).Members()[0]
+			expectCalls(f, m, release)
+			expectRoutes(f, m, release == v34)
+			useStoredForms(f)
+			awaitStoredForms(f, release)
 
-			must(m.Stop(w.step()))
+			must(m.Stop(f.ctx()))
 			// Of all the features, only checkpoints are a command in the log.
 			oldestReader := map[bool]cluster.Release{false: v34, true: v35}[reaches(release, v35)]
-			gomega.Expect(cluster.ReleaseOf(w.inspect(m).Log.OldestReader)).To(gomega.Equal(oldestReader))
-			w.expectFlags(m, release == v34)
+			gomega.Expect(cluster.ReleaseOf(f.offline.inspect(m).Log.OldestReader)).To(gomega.Equal(oldestReader))
+			expectFlags(f, m, release == v34)
 		})
 
-		s.spec(fmt.Sprintf("resumes a lease after a restart from what %s records", release), nil, func(w *world) {
-			w.start(release, withEagerCheckpoints())
-			id := w.neglectLease("leased", longTTL)
-			timeLeft := func() int64 { return got(w.client().TimeToLive(w.step(), id)).TTL }
-			w.eventually(timeLeft).Should(gomega.BeNumerically("<", longTTL-4))
+		s.spec(fmt.Sprintf("resumes a lease after a restart from what %s records", release), nil, func(f *fixture) {
+			f.setup.start(release, withEagerCheckpoints())
+			id := f.kv.leaseWithoutRenewal("leased", longTTL)
+			timeLeft := func() int64 { return got(f.client().TimeToLive(f.ctx(), id)).TTL }
+			f.eventually(timeLeft).Should(gomega.BeNumerically("<", longTTL-4))
 			if reaches(release, v35) {
 				// Nothing else writes, so further entries are later checkpoints.
-				m := w.leader()
-				applied := func() uint64 { return got(m.Status(w.step())).RaftAppliedIndex }
-				w.eventually(applied).Should(gomega.BeNumerically(">", applied()+3))
+				m := f.leader()
+				applied := func() uint64 { return got(m.Status(f.ctx())).RaftAppliedIndex }
+				f.eventually(applied).Should(gomega.BeNumerically(">", applied()+3))
 			}
 
-			w.cluster.Kill()
+			f.cluster.Kill()
 			restarted := time.Now()
-			must(w.cluster.Start(w.step()))
+			must(f.cluster.Start(f.ctx()))
 			used := longTTL - timeLeft()
 			if reaches(release, v35) {
 				gomega.Expect(used).To(gomega.BeNumerically(">=", 3))
 			} else {
 				gomega.Expect(used).To(gomega.BeNumerically("<=", time.Since(restarted).Seconds()+1))
 			}
-			w.finish()
+			f.check.finish()
 		})
 	}
 
-	s.spec("switches features by the cluster version, and flags and routes by the binary", tags(Quick), func(w *world) {
-		members := w.start(s.newest(), withEagerCheckpoints()).Members()
-		succeeds(w.ctl("hold"))
+	s.spec("switches features by the cluster version, and flags and routes by the binary", tags(Quick), func(f *fixture) {
+		members := f.setup.start(s.newest(), withEagerCheckpoints()).Members()
+		succeeds(f.ctl.run("hold"))
 		for _, release := range slices.Backward(s.releases) {
-			succeeds(w.ctl("downgrade", string(release)))
-			succeeds(w.ctl("downgrade", "--cancel"))
+			succeeds(f.ctl.run("downgrade", string(release)))
+			succeeds(f.ctl.run("downgrade", "--cancel"))
 			for _, m := range members {
-				w.expectCalls(m, release)
+				expectCalls(f, m, release)
 			}
-			w.useStoredForms()
-			w.awaitStoredForms(release)
+			useStoredForms(f)
+			awaitStoredForms(f, release)
 		}
-		w.expectRoutes(members[0], false)
+		expectRoutes(f, members[0], false)
 
-		before := w.state()
-		succeeds(w.ctl("finalize"))
-		w.expectState(before)
-		w.expectCalls(members[0], s.newest())
+		before := f.check.state()
+		succeeds(f.ctl.run("finalize"))
+		f.check.expectState(before)
+		expectCalls(f, members[0], s.newest())
 	})
 }
 
 // expectCalls checks which of the newer calls a member answers at a cluster
 // version. A refusal has the code on which clients fall back.
-func (w *world) expectCalls(m *cluster.Member, at cluster.Release) {
+func expectCalls(f *fixture, m *cluster.Member, at cluster.Release) {
 	ginkgo.GinkgoHelper()
 	expect := func(call string, since cluster.Release, err error) {
 		ginkgo.GinkgoHelper()
@@ -116,12 +117,12 @@ func (w *world) expectCalls(m *cluster.Member, at cluster.Release) {
 		gomega.Expect(status.Code(err)).To(gomega.Equal(codes.Unimplemented), "%s on %s at %s: %v", call, m, at, err)
 		gomega.Expect(err.Error()).To(haveLineWith(call, "needs cluster version "+string(since)))
 	}
-	client := got(m.Client(w.step()))
-	_, err := client.AuthStatus(w.step())
+	client := got(m.Client(f.ctx()))
+	_, err := client.AuthStatus(f.ctx())
 	expect("AuthStatus", v35, err)
 
-	got(client.Put(w.step(), "streamed", string(at)))
-	stream := got(etcdserverpb.NewKVClient(client.ActiveConnection()).RangeStream(w.step(), &etcdserverpb.RangeRequest{Key: []byte("streamed")}))
+	got(client.Put(f.ctx(), "streamed", string(at)))
+	stream := got(etcdserverpb.NewKVClient(client.ActiveConnection()).RangeStream(f.ctx(), &etcdserverpb.RangeRequest{Key: []byte("streamed")}))
 	chunk, err := stream.Recv()
 	expect("RangeStream", v37, err)
 	if err == nil {
@@ -131,11 +132,11 @@ func (w *world) expectCalls(m *cluster.Member, at cluster.Release) {
 
 // expectRoutes checks the two routes and the metric that only 3.4 has, beside
 // their successors, which all have.
-func (w *world) expectRoutes(m *cluster.Member, legacy bool) {
+func expectRoutes(f *fixture, m *cluster.Member, legacy bool) {
 	ginkgo.GinkgoHelper()
 	send := func(method, path, body string) int {
-		request := got(http.NewRequestWithContext(w.step(), method, m.ClientURL()+path, strings.NewReader(body)))
-		response := got(w.cluster.HTTPClient().Do(request))
+		request := got(http.NewRequestWithContext(f.ctx(), method, m.ClientURL()+path, strings.NewReader(body)))
+		response := got(f.cluster.HTTPClient().Do(request))
 		must(response.Body.Close())
 		return response.StatusCode
 	}
@@ -147,8 +148,8 @@ func (w *world) expectRoutes(m *cluster.Member, legacy bool) {
 	gomega.Expect(send(http.MethodPost, "/v3beta/kv/range", `{"key":"YQ=="}`)).To(answer)
 	gomega.Expect(send(http.MethodPut, "/config/local/log", `{"Level":"INFO"}`)).To(answer)
 
-	gomega.Expect(m.Metric(w.step(), "etcd_mvcc_db_total_size_in_bytes")).To(gomega.BeNumerically(">", 0))
-	size, err := m.Metric(w.step(), "etcd_debugging_mvcc_db_total_size_in_bytes")
+	gomega.Expect(m.Metric(f.ctx(), "etcd_mvcc_db_total_size_in_bytes")).To(gomega.BeNumerically(">", 0))
+	size, err := m.Metric(f.ctx(), "etcd_debugging_mvcc_db_total_size_in_bytes")
 	if legacy {
 		gomega.Expect(size, err).To(gomega.BeNumerically(">", 0))
 	} else {
@@ -157,7 +158,7 @@ func (w *world) expectRoutes(m *cluster.Member, legacy bool) {
 }
 
 // expectFlags starts a stopped member with the flags that only 3.4 takes.
-func (w *world) expectFlags(m *cluster.Member, legacy bool) {
+func expectFlags(f *fixture, m *cluster.Member, legacy bool) {
 	ginkgo.GinkgoHelper()
 	for flag, replacement := range removedFlags {
 		if legacy {
@@ -165,29 +166,29 @@ func (w *world) expectFlags(m *cluster.Member, legacy bool) {
 			continue
 		}
 		m.Flags = []string{flag}
-		exit := got(m.StartRefused(w.step()))
+		exit := got(m.StartRefused(f.ctx()))
 		name, _, _ := strings.Cut(flag, "=")
 		gomega.Expect(exit.Code).To(gomega.BeNumerically(">", 0), "%s", exit)
 		gomega.Expect(exit.Output).To(haveLineWith(name, "removed in release 3.5", "use "+replacement))
 	}
 	if legacy {
-		w.restart(m)
+		f.members.restart(m)
 		gomega.Expect(m.Log()).To(gomega.MatchRegexp(`(?m)^[\d-]+ [\d:.]+ I \| `), "no line has capnslog's shape")
 	}
 }
 
 // useStoredForms gives the cluster cause to write every stored form that its
 // version has. It needs withEagerCheckpoints.
-func (w *world) useStoredForms() {
+func useStoredForms(f *fixture) {
 	ginkgo.GinkgoHelper()
-	w.neglectLease("leased", longTTL)
-	w.fill(10)
-	w.compact()
+	f.kv.leaseWithoutRenewal("leased", longTTL)
+	f.kv.fill(10)
+	f.kv.compact()
 }
 
 // awaitStoredForms waits until every member holds rows in exactly the newer
 // forms of a release, as a dry run of the longest downgrade finds them.
-func (w *world) awaitStoredForms(release cluster.Release) {
+func awaitStoredForms(f *fixture, release cluster.Release) {
 	ginkgo.GinkgoHelper()
 	var want []string
 	for form, since := range storedSince {
@@ -195,8 +196,8 @@ func (w *world) awaitStoredForms(release cluster.Release) {
 			want = append(want, form)
 		}
 	}
-	w.eventually(func(g gomega.Gomega) {
-		verdict := got(w.admin(w.cluster.Running()[0]).Preflight(w.step(), string(w.oldest())))
+	f.eventually(func(g gomega.Gomega) {
+		verdict := got(f.admin.on(f.cluster.Running()[0]).Preflight(f.ctx(), string(f.oldest())))
 		g.Expect(cluster.ReleaseOf(verdict.From.String())).To(gomega.Equal(release))
 		for _, m := range verdict.Members {
 			var held []string

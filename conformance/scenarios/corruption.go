@@ -21,83 +21,83 @@ func (s *suite) corruptionSpecs() {
 		if !reaches(release, v36) {
 			continue
 		}
-		s.spec(fmt.Sprintf("names the member that differs after a compaction on %s, and recovers", release), tags(when(release == s.newest(), Quick)), func(w *world) {
-			odd := w.startForked(release, compactionCheck...)
-			w.restart(odd)
-			gomega.Expect(w.alarms()).To(gomega.BeEmpty())
-			leader := got(w.leader().Client(w.step()))
-			got(leader.Compact(w.step(), got(leader.Put(w.step(), "later", "value")).Header.Revision))
-			w.awaitCorruptionAlarm(odd)
+		s.spec(fmt.Sprintf("names the member that differs after a compaction on %s, and recovers", release), tags(when(release == s.newest(), Quick)), func(f *fixture) {
+			odd := startDiverged(f, release, compactionCheck...)
+			f.members.restart(odd)
+			gomega.Expect(alarms(f)).To(gomega.BeEmpty())
+			leader := got(f.leader().Client(f.ctx()))
+			got(leader.Compact(f.ctx(), got(leader.Put(f.ctx(), "later", "value")).Header.Revision))
+			awaitCorruptionAlarm(f, odd)
 
-			must(w.cluster.Remove(w.step(), odd))
-			got(w.cluster.Join(w.step(), w.settings(release), cluster.Learner))
-			got(leader.AlarmDisarm(w.step(), &clientv3.AlarmMember{}))
-			got(leader.Put(w.step(), "writable", "again"))
-			w.finish()
-			gomega.Expect(w.alarms()).To(gomega.BeEmpty())
+			must(f.cluster.Remove(f.ctx(), odd))
+			got(f.cluster.Join(f.ctx(), f.settings(release), cluster.Learner))
+			got(leader.AlarmDisarm(f.ctx(), &clientv3.AlarmMember{}))
+			got(leader.Put(f.ctx(), "writable", "again"))
+			f.check.finish()
+			gomega.Expect(alarms(f)).To(gomega.BeEmpty())
 		})
 	}
 
-	s.spec("compares whole stores on a release without compaction hashes, at the start and on a schedule", nil, func(w *world) {
-		odd := w.startForked(v34, "--corrupt-check-time=20ms")
-		w.restart(odd)
-		w.awaitCorruptionAlarm(odd)
+	s.spec("compares whole stores on a release without compaction hashes, at the start and on a schedule", nil, func(f *fixture) {
+		odd := startDiverged(f, v34, "--corrupt-check-time=20ms")
+		f.members.restart(odd)
+		awaitCorruptionAlarm(f, odd)
 
-		must(odd.Stop(w.step()))
+		must(odd.Stop(f.ctx()))
 		odd.Flags = []string{"--initial-corrupt-check"}
-		refuses(got(odd.StartRefused(w.step())), "data differs", "empty data directory")
+		refuses(got(odd.StartRefused(f.ctx())), "data differs", "empty data directory")
 	})
 }
 
-// startForked returns a stopped member of a running cluster of three. It holds
+// startDiverged returns a stopped member of a running cluster of three. It holds
 // another value than the others at the same revision, and Raft cannot tell.
 //
 // No engine's files are edited. Instead history is run twice from copies of the
 // directories, as when some hosts are put back from disk images. Two members
 // are learners, since a sole voter reaches the same term both times.
-func (w *world) startForked(release cluster.Release, flags ...string) *cluster.Member {
+func startDiverged(f *fixture, release cluster.Release, flags ...string) *cluster.Member {
 	ginkgo.GinkgoHelper()
-	c := w.start(release, withSize(1), withFlags(append(flags, "--max-learners=2")...))
+	c := f.setup.start(release, withSize(1), withFlags(append(flags, "--max-learners=2")...))
 	voter := c.Members()[0]
-	witness := got(c.Join(w.step(), w.settings(release), cluster.Learner))
-	odd := got(c.Join(w.step(), w.settings(release), cluster.Learner))
-	must(c.Stop(w.step()))
-	image := filepath.Join(w.dir, "image")
+	witness := got(c.Join(f.ctx(), f.settings(release), cluster.Learner))
+	odd := got(c.Join(f.ctx(), f.settings(release), cluster.Learner))
+	must(c.Stop(f.ctx()))
+	image := filepath.Join(f.dir, "image")
 	must(os.CopyFS(image, os.DirFS(voter.DataDir())))
 
-	client := got(voter.Client(w.step()))
-	w.restart(voter, odd)
-	got(client.Put(w.step(), "forked", "first"))
-	must(odd.AwaitReady(w.step()))
-	first := got(odd.Status(w.step()))
-	must(odd.Stop(w.step()))
-	must(voter.Stop(w.step()))
+	client := got(voter.Client(f.ctx()))
+	f.members.restart(voter, odd)
+	got(client.Put(f.ctx(), "forked", "first"))
+	must(odd.AwaitReady(f.ctx()))
+	first := got(odd.Status(f.ctx()))
+	must(odd.Stop(f.ctx()))
+	must(voter.Stop(f.ctx()))
 
 	must(voter.Wipe())
 	must(os.Rename(image, voter.DataDir()))
-	w.restart(voter, witness)
-	got(client.Put(w.step(), "forked", "second"))
+	f.members.restart(voter, witness)
+	got(client.Put(f.ctx(), "forked", "second"))
 	// Entries that change nothing take the second history well past the first.
 	for range 20 {
-		got(client.Delete(w.step(), "absent"))
+		got(client.Delete(f.ctx(), "absent"))
 	}
-	second := got(voter.Status(w.step()))
+	second := got(voter.Status(f.ctx()))
 	gomega.Expect(second.RaftTerm).To(gomega.Equal(first.RaftTerm))
 	gomega.Expect(second.Header.Revision).To(gomega.Equal(first.Header.Revision))
 	gomega.Expect(second.RaftIndex).To(gomega.BeNumerically(">", first.RaftIndex))
 	return odd
 }
 
-func (w *world) alarms() []*etcdserverpb.AlarmMember {
+func alarms(f *fixture) []*etcdserverpb.AlarmMember {
 	ginkgo.GinkgoHelper()
-	return got(got(w.leader().Client(w.step())).AlarmList(w.step())).Alarms
+	return got(got(f.leader().Client(f.ctx())).AlarmList(f.ctx())).Alarms
 }
 
 // awaitCorruptionAlarm waits until one member is blamed, and writes stop.
-func (w *world) awaitCorruptionAlarm(m *cluster.Member) {
+func awaitCorruptionAlarm(f *fixture, m *cluster.Member) {
 	ginkgo.GinkgoHelper()
-	w.eventually(w.alarms).Should(gomega.HaveExactElements(gomega.And(
+	f.eventually(func() []*etcdserverpb.AlarmMember { return alarms(f) }).Should(gomega.HaveExactElements(gomega.And(
 		gomega.HaveField("MemberID", m.ID()), gomega.HaveField("Alarm", etcdserverpb.AlarmType_CORRUPT))))
-	_, err := got(w.leader().Client(w.step())).Put(w.step(), "refused", "")
+	_, err := got(f.leader().Client(f.ctx())).Put(f.ctx(), "refused", "")
 	gomega.Expect(err).To(gomega.MatchError(rpctypes.ErrCorrupt))
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/rungkv/rung/conformance/cluster"
 )
 
-// walk is one way through a guide's sections.
-type walk struct {
+// guidePath is one way through a guide's sections.
+type guidePath struct {
 	from, to cluster.Release
 	sections []string
 	quick    bool
@@ -23,19 +23,21 @@ type walk struct {
 	stops bool
 }
 
-// walks must visit every section that has commands.
-var walks = map[string][]walk{
+// guidePaths must visit every section that has commands.
+var guidePaths = map[string][]guidePath{
 	"upgrading.md": {
-		{from: v35, to: v37, sections: []string{"With one command"}},
-		{from: v35, to: v37, sections: []string{"By hand", "Finalizing"}, quick: true},
+		{from: v37, to: v37100, sections: []string{"From 3.7.0 to 3.7.100"}},
+		{from: v37, to: v37, sections: []string{"From 3.7.0 to 3.7.100", "Back to 3.7.0"}},
+		{from: v35, to: v37100, sections: []string{"With one command"}},
+		{from: v35, to: v37100, sections: []string{"By hand", "Finalizing"}, quick: true},
 		{from: v35, to: v35, sections: []string{"By hand", "Going back before finalizing"}},
-		{from: v35, to: v37, sections: []string{"Offline"}, stops: true},
+		{from: v35, to: v37100, sections: []string{"Offline"}, stops: true},
 	},
 	"downgrading.md": {
-		{from: v37, to: v35, sections: []string{"Checking first", "With one command"}},
-		{from: v37, to: v35, sections: []string{"Checking first", "Lowering the version by hand", "Replacing the binaries"}, quick: true},
-		{from: v37, to: v37, sections: []string{"Lowering the version by hand", "Cancelling"}},
-		{from: v37, to: v35, sections: []string{"Offline"}, stops: true},
+		{from: v37100, to: v35, sections: []string{"Checking first", "With one command"}},
+		{from: v37100, to: v35, sections: []string{"Checking first", "Lowering the version by hand", "Replacing the binaries"}, quick: true},
+		{from: v37100, to: v37100, sections: []string{"Lowering the version by hand", "Cancelling"}},
+		{from: v37100, to: v35, sections: []string{"Offline"}, stops: true},
 	},
 }
 
@@ -46,11 +48,11 @@ func (s *suite) guideSpecs() {
 	if docs == "" {
 		return
 	}
-	for _, name := range slices.Sorted(maps.Keys(walks)) {
+	for _, name := range slices.Sorted(maps.Keys(guidePaths)) {
 		path := filepath.Join(docs, name)
-		s.spec(name+" has no command that is not run", tags(Quick), func(*world) {
+		s.spec(name+" has no command that is not run", tags(Quick), func(*fixture) {
 			sections := readGuide(path)
-			for _, k := range walks[name] {
+			for _, k := range guidePaths[name] {
 				for _, section := range k.sections {
 					delete(sections, section)
 				}
@@ -58,23 +60,23 @@ func (s *suite) guideSpecs() {
 			gomega.Expect(sections).To(gomega.BeEmpty())
 		})
 
-		for _, k := range walks[name] {
-			s.spec(fmt.Sprintf("%s works: %s", name, strings.Join(k.sections, ", ")), tags(when(k.quick, Quick)), func(w *world) {
-				w.startLoaded(k.from)
-				w.fill(10)
+		for _, k := range guidePaths[name] {
+			s.spec(fmt.Sprintf("%s works: %s", name, strings.Join(k.sections, ", ")), tags(when(k.quick, Quick)), func(f *fixture) {
+				f.setup.startLoaded(k.from)
+				f.kv.fill(10)
 				sections := readGuide(path)
 				for _, section := range k.sections {
 					gomega.Expect(sections).To(gomega.HaveKey(section))
 					for _, block := range sections[section] {
-						w.follow(block)
+						follow(f, block)
 					}
 				}
-				w.awaitSettled(k.to)
-				gomega.Expect(w.awaitRest(k.to).NextStep).To(haveLineWith("nothing to do"))
+				f.versions.awaitSettled(k.to)
+				gomega.Expect(f.admin.awaitIdle(k.to).NextStep).To(haveLineWith("nothing to do"))
 				if k.stops {
-					w.finish()
+					f.check.finish()
 				} else {
-					w.finishPlanned()
+					f.check.finishPlanned()
 				}
 			})
 		}
@@ -111,57 +113,57 @@ func readGuide(path string) map[string][]block {
 }
 
 // follow runs a block once, or for each member if its first line says so.
-func (w *world) follow(b block) {
+func follow(f *fixture, b block) {
 	ginkgo.GinkgoHelper()
 	members := []*cluster.Member{nil}
 	switch {
 	case strings.HasPrefix(b[0], "# On each member in turn"):
-		members, b = w.leaderLast(), b[1:]
+		members, b = f.leaderLast(), b[1:]
 	case strings.HasPrefix(b[0], "# On every member"):
-		members, b = w.cluster.Members(), b[1:]
+		members, b = f.cluster.Members(), b[1:]
 	}
 	for _, m := range members {
 		for _, line := range b {
-			w.typeLine(m, line)
+			runGuideLine(f, m, line)
 		}
 	}
 }
 
-// typeLine runs one line of a guide, on a member's host unless that is nil. The
+// runGuideLine runs one line of a guide, on a member's host unless that is nil. The
 // harness stands in for the two commands that the reader supplies.
-func (w *world) typeLine(m *cluster.Member, line string) {
+func runGuideLine(f *fixture, m *cluster.Member, line string) {
 	ginkgo.GinkgoHelper()
 	ginkgo.By("$ " + line)
 	switch words := strings.Fields(line); words[0] {
 	case "stop-rung":
-		must(m.Stop(w.step()))
+		must(m.Stop(f.ctx()))
 	case "start-rung":
-		m.Binary = w.binary(cluster.Release(words[1]))
+		m.Binary = f.binary(cluster.Release(words[1]))
 		must(m.Start())
-		if len(w.cluster.Running()) == len(w.cluster.Members()) {
-			must(w.cluster.AwaitReady(w.step()))
-			w.traffic()
+		if len(f.cluster.Running()) == len(f.cluster.Members()) {
+			must(f.cluster.AwaitReady(f.ctx()))
+			f.load.awaitTraffic()
 		}
 	default:
-		w.shell(m, line).complete(0)
+		shell(f, m, line).complete(0)
 	}
 }
 
 // shell starts a line in the setting that the guides describe.
-func (w *world) shell(m *cluster.Member, line string) *rollout {
+func shell(f *fixture, m *cluster.Member, line string) *rollout {
 	ginkgo.GinkgoHelper()
-	r := &rollout{w: w, hook: got(os.MkdirTemp(w.dir, "hook"))}
-	bin := got(os.MkdirTemp(w.dir, "bin"))
-	must(os.Symlink(got(filepath.Abs(w.Rungctl)), filepath.Join(bin, "rungctl")))
-	must(os.Symlink(string(w.binary(v37)), filepath.Join(bin, "rung")))
-	must(os.WriteFile(filepath.Join(w.cluster.Dir(), "replace-member"), []byte("#!/bin/sh\n"+hookScript), 0o700))
+	r := &rollout{f: f, hook: got(os.MkdirTemp(f.dir, "hook"))}
+	bin := got(os.MkdirTemp(f.dir, "bin"))
+	must(os.Symlink(got(filepath.Abs(f.Rungctl)), filepath.Join(bin, "rungctl")))
+	must(os.Symlink(string(f.binary(v37100)), filepath.Join(bin, "rung")))
+	must(os.WriteFile(filepath.Join(f.cluster.Dir(), "replace-member"), []byte("#!/bin/sh\n"+hookScript), 0o700))
 	env := []string{
 		"PATH=" + bin + string(filepath.ListSeparator) + os.Getenv("PATH"), "HOOK=" + r.hook,
-		"ETCDCTL_ENDPOINTS=" + strings.Join(w.cluster.Endpoints(), ","), "ETCDCTL_COMMAND_TIMEOUT=30s", "ETCDCTL_DIAL_TIMEOUT=30s",
+		"ETCDCTL_ENDPOINTS=" + strings.Join(f.cluster.Endpoints(), ","), "ETCDCTL_COMMAND_TIMEOUT=30s", "ETCDCTL_DIAL_TIMEOUT=30s",
 	}
 	if m != nil {
 		env = append(env, "DATA_DIR="+m.DataDir())
 	}
-	r.Process = got(w.cluster.StartTool(cluster.Command{Path: "sh", Args: []string{"-uc", line}, Env: env}))
+	r.Process = got(f.cluster.StartTool(cluster.Command{Path: "sh", Args: []string{"-uc", line}, Env: env}))
 	return r
 }

@@ -14,60 +14,60 @@ func (s *suite) holdSpecs() {
 			continue
 		}
 		text := fmt.Sprintf("runs %s at %s, goes back with no other step, and rises when finalized", p.newer, p.older)
-		s.spec(text, tags(p.up(), when(p.widest, Quick)), func(w *world) {
-			c := w.startLoaded(p.older, withEagerCheckpoints())
+		s.spec(text, tags(p.up(), when(p.widest, Quick)), func(f *fixture) {
+			c := f.setup.startLoaded(p.older, withEagerCheckpoints())
 			for range 2 {
-				gomega.Expect(succeeds(w.ctl("hold"))).To(haveLineWith("held at " + string(p.older)))
+				gomega.Expect(succeeds(f.ctl.run("hold"))).To(haveLineWith("held at " + string(p.older)))
 			}
-			w.replace(p.newer, w.leaderLast()...)
-			w.useStoredForms()
-			gomega.Expect(w.awaitRest(p.older).NextStep).To(haveLineWith("rungctl finalize", string(p.newer), string(p.older)))
-			w.expectCalls(c.Members()[0], p.older)
+			f.members.replace(p.newer, f.leaderLast()...)
+			useStoredForms(f)
+			gomega.Expect(f.admin.awaitIdle(p.older).NextStep).To(haveLineWith("rungctl finalize", string(p.newer), string(p.older)))
+			expectCalls(f, c.Members()[0], p.older)
 
-			w.roll(p.older)
-			w.replace(p.newer, w.leaderLast()...)
-			w.awaitRest(p.older)
+			f.versions.roll(p.older)
+			f.members.replace(p.newer, f.leaderLast()...)
+			f.admin.awaitIdle(p.older)
 			for range 2 {
-				gomega.Expect(succeeds(w.ctl("finalize"))).To(haveLineWith("cluster version is " + string(p.newer)))
-				w.expectAllAt(cluster.Settled(p.newer))
+				gomega.Expect(succeeds(f.ctl.run("finalize"))).To(haveLineWith("cluster version is " + string(p.newer)))
+				f.versions.expectAllAt(cluster.Settled(p.newer))
 			}
-			w.finishPlanned()
+			f.check.finishPlanned()
 		})
 	}
 
-	s.spec("outlasts the death of every member, a snapshot and a new member", nil, func(w *world) {
-		c := w.startLoaded(s.oldest(), withShortLog())
-		away := w.leaderLast()[0]
-		must(away.Stop(w.step()))
-		succeeds(w.ctl("hold"))
-		away.Binary = w.binary(s.newest())
-		w.catchUpBySnapshot(away)
+	s.spec("outlasts the death of every member, a snapshot and a new member", nil, func(f *fixture) {
+		c := f.setup.startLoaded(s.oldest(), withShortLog())
+		away := f.leaderLast()[0]
+		must(away.Stop(f.ctx()))
+		succeeds(f.ctl.run("hold"))
+		away.Binary = f.binary(s.newest())
+		f.members.catchUpBySnapshot(away)
 
 		c.Kill()
 		for _, m := range c.Members() {
 			m.Binary = away.Binary
 		}
-		must(c.Start(w.step()))
-		w.moveLeader(away)
-		got(c.Join(w.step(), w.settings(s.newest()), cluster.Voter))
-		gomega.Expect(w.awaitRest(s.oldest()).Held).To(gomega.BeTrue())
-		w.finish()
+		must(c.Start(f.ctx()))
+		f.members.moveLeader(away)
+		got(c.Join(f.ctx(), f.settings(s.newest()), cluster.Voter))
+		gomega.Expect(f.admin.awaitIdle(s.oldest()).Held).To(gomega.BeTrue())
+		f.check.finish()
 	})
 
-	s.spec("abandons a raise that waits for a dead member, so that all can go back", nil, func(w *world) {
-		w.startLoaded(s.oldest())
-		succeeds(w.ctl("hold"))
-		w.replace(s.newest(), w.leaderLast()...)
-		dead := w.leaderLast()[0]
+	s.spec("abandons a raise that waits for a dead member, so that all can go back", nil, func(f *fixture) {
+		f.setup.startLoaded(s.oldest())
+		succeeds(f.ctl.run("hold"))
+		f.members.replace(s.newest(), f.leaderLast()...)
+		dead := f.leaderLast()[0]
 		dead.Kill()
 
-		gomega.Expect(succeeds(w.ctl("finalize"))).To(haveLineWith("Next:", dead.Name))
-		must(w.cluster.AwaitVersions(w.step(), cluster.Versions{Cluster: s.oldest(), Storage: s.newest()}))
-		succeeds(w.ctl("hold"))
-		w.expectClusterAt(s.oldest())
+		gomega.Expect(succeeds(f.ctl.run("finalize"))).To(haveLineWith("Next:", dead.Name))
+		must(f.cluster.AwaitVersions(f.ctx(), cluster.Versions{Cluster: s.oldest(), Storage: s.newest()}))
+		succeeds(f.ctl.run("hold"))
+		f.versions.expectClusterAt(s.oldest())
 
-		w.replace(s.oldest(), dead)
-		w.roll(s.oldest())
-		w.finish()
+		f.members.replace(s.oldest(), dead)
+		f.versions.roll(s.oldest())
+		f.check.finish()
 	})
 }

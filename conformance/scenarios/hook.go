@@ -26,7 +26,7 @@ exit "$(cat "$call/status")"`
 // rollout is a running "rungctl rollout".
 type rollout struct {
 	*cluster.Process
-	w       *world
+	f       *fixture
 	hook    string
 	backups string
 }
@@ -39,18 +39,24 @@ type hookCall struct {
 }
 
 // startRollout starts rungctl, which goes as far as its first replacement.
-func (w *world) startRollout(to cluster.Release, flags ...string) *rollout {
+func startRollout(f *fixture, to cluster.Release, flags ...string) *rollout {
 	ginkgo.GinkgoHelper()
-	ginkgo.By("starting a rollout to " + string(to))
-	r := &rollout{w: w, hook: got(os.MkdirTemp(w.dir, "hook")), backups: got(os.MkdirTemp(w.dir, "backups"))}
-	args := []string{"rollout", "--to", string(to), "--exec", hookScript, "--backup-dir", r.backups, "--command-timeout=30s", "--pause=10ms"}
+	return startRolloutWith(f, append([]string{"--to", string(to)}, flags...)...)
+}
+
+// startRolloutWith is startRollout for flags that say what to do.
+func startRolloutWith(f *fixture, flags ...string) *rollout {
+	ginkgo.GinkgoHelper()
+	ginkgo.By("starting a rollout with " + strings.Join(flags, " "))
+	r := &rollout{f: f, hook: got(os.MkdirTemp(f.dir, "hook")), backups: got(os.MkdirTemp(f.dir, "backups"))}
+	args := []string{"rollout", "--exec", hookScript, "--backup-dir", r.backups, "--command-timeout=30s", "--pause=10ms"}
 	// The connection goes in variables, so that a flag can override it.
 	env := []string{"HOOK=" + r.hook}
-	for _, flag := range w.cluster.ClientFlags() {
+	for _, flag := range f.cluster.ClientFlags() {
 		name, value, _ := strings.Cut(strings.TrimPrefix(flag, "--"), "=")
 		env = append(env, "ETCDCTL_"+strings.ToUpper(name)+"="+value)
 	}
-	r.Process = got(w.cluster.StartTool(cluster.Command{Path: w.Rungctl, Args: append(args, flags...), Env: env}))
+	r.Process = got(f.cluster.StartTool(cluster.Command{Path: f.Rungctl, Args: append(args, flags...), Env: env}))
 	return r
 }
 
@@ -58,7 +64,7 @@ func (w *world) startRollout(to cluster.Release, flags ...string) *rollout {
 func (r *rollout) next() *hookCall {
 	ginkgo.GinkgoHelper()
 	var ready []string
-	r.w.eventually(func() bool {
+	r.f.eventually(func() bool {
 		ready = got(filepath.Glob(filepath.Join(r.hook, "*", "ready")))
 		return len(ready) > 0 || r.Exited()
 	}).Should(gomega.BeTrue(), r.Output)
@@ -68,7 +74,7 @@ func (r *rollout) next() *hookCall {
 	must(os.Remove(ready[0]))
 	dir := filepath.Dir(ready[0])
 	name, to := got(os.ReadFile(filepath.Join(dir, "name"))), got(os.ReadFile(filepath.Join(dir, "to")))
-	call := &hookCall{member: r.w.cluster.Member(string(name)), to: cluster.Release(to), dir: dir}
+	call := &hookCall{member: r.f.cluster.Member(string(name)), to: cluster.Release(to), dir: dir}
 	gomega.Expect(call.member).NotTo(gomega.BeNil(), "the command was run for %q, which is no member", name)
 	return call
 }
@@ -81,11 +87,12 @@ func (r *rollout) expectCall() *hookCall {
 	return call
 }
 
-// obey does what a working command does. It leaves the waiting to rungctl.
-func (r *rollout) obey(call *hookCall) {
+// replaceMember answers a call as a working command would: it restarts the member
+// on the new release, and leaves it to rungctl to wait until it is ready.
+func (r *rollout) replaceMember(call *hookCall) {
 	ginkgo.GinkgoHelper()
-	must(call.member.Stop(r.w.step()))
-	call.member.Binary = r.w.binary(call.to)
+	must(call.member.Stop(r.f.ctx()))
+	call.member.Binary = r.f.binary(call.to)
 	must(call.member.Start())
 	call.exit(0)
 }
@@ -95,16 +102,16 @@ func (c *hookCall) exit(status int) {
 	must(os.WriteFile(filepath.Join(c.dir, "status"), []byte(strconv.Itoa(status)), 0o600))
 }
 
-// complete obeys every call until rungctl exits with the status, and returns
+// complete answers every call until rungctl exits with the status, and returns
 // the members in the order of their replacement.
 func (r *rollout) complete(status int) []*cluster.Member {
 	ginkgo.GinkgoHelper()
 	var replaced []*cluster.Member
 	for call := r.next(); call != nil; call = r.next() {
-		r.obey(call)
+		r.replaceMember(call)
 		replaced = append(replaced, call.member)
 	}
-	exit := got(r.Wait(r.w.step()))
+	exit := got(r.Wait(r.f.ctx()))
 	gomega.Expect(exit.Code).To(gomega.Equal(status), exit.Output)
 	return replaced
 }

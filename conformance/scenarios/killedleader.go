@@ -21,91 +21,91 @@ var (
 func (s *suite) killedLeaderSpecs() {
 	older, newer := s.oldest(), s.newest()
 
-	s.spec("goes down and up again while it dies at every step in turn", tags(Quick), func(w *world) {
-		w.startLoaded(newer)
+	s.spec("goes down and up again while it dies at every step in turn", tags(Quick), func(f *fixture) {
+		f.setup.startLoaded(newer)
 		for i, step := range downgradeSteps {
-			w.fill(10)
-			must(w.admin(w.leader()).Hold(w.step()))
-			w.restart(w.killLeaderAt(step, func(c *admin.Client) { w.lower(c, older) }))
-			w.awaitRest(older)
-			must(w.admin(w.leader()).CancelDowngrade(w.step()))
+			f.kv.fill(10)
+			must(f.admin.on(f.leader()).Hold(f.ctx()))
+			f.members.restart(killLeaderAt(f, step, func(c *admin.Client) { beginDowngrade(f, c, older) }))
+			f.admin.awaitIdle(older)
+			must(f.admin.on(f.leader()).CancelDowngrade(f.ctx()))
 			if i < len(raiseSteps) {
-				w.restart(w.killLeaderAt(raiseSteps[i], func(c *admin.Client) { must(c.Finalize(w.step())) }))
-				w.awaitRest(newer)
+				f.members.restart(killLeaderAt(f, raiseSteps[i], func(c *admin.Client) { must(c.Finalize(f.ctx())) }))
+				f.admin.awaitIdle(newer)
 			}
 		}
-		w.roll(older)
-		w.finish()
+		f.versions.roll(older)
+		f.check.finish()
 	})
 
 	for _, step := range raiseSteps {
-		s.spec(fmt.Sprintf("finishes a raise after %s, or lets the member go back if it has no stamp", step), nil, func(w *world) {
-			members := w.startLoaded(older, withEagerCheckpoints()).Members()
-			w.useStoredForms()
-			w.replace(newer, members[:2]...)
-			must(members[2].Stop(w.step()))
-			members[2].Binary = w.binary(newer)
-			leader := w.leader()
+		s.spec(fmt.Sprintf("finishes a raise after %s, or lets the member go back if it has no stamp", step), nil, func(f *fixture) {
+			members := f.setup.startLoaded(older, withEagerCheckpoints()).Members()
+			useStoredForms(f)
+			f.members.replace(newer, members[:2]...)
+			must(members[2].Stop(f.ctx()))
+			members[2].Binary = f.binary(newer)
+			leader := f.leader()
 			must(leader.Arm(step))
 			must(members[2].Start())
-			w.awaitTrip(leader)
-			w.traffic()
+			f.members.awaitFailpoint(leader)
+			f.load.awaitTraffic()
 
 			if step == cluster.RaiseOpened || step == cluster.RaiseStamped {
-				// The others have promised, and must not rise without it.
-				must(w.cluster.AwaitVersions(w.step(), cluster.Versions{Cluster: older, Storage: newer}))
+				// The others are ready for the raise, but it also needs the absent member.
+				must(f.cluster.AwaitVersions(f.ctx(), cluster.Versions{Cluster: older, Storage: newer}))
 			} else {
-				w.awaitSettled(newer)
+				f.versions.awaitSettled(newer)
 			}
 			if step == cluster.RaiseOpened {
-				w.replace(older, leader)
-				w.awaitRest(older)
+				f.members.replace(older, leader)
+				f.admin.awaitIdle(older)
 			} else {
-				w.expectRefusedOn(leader, w.binary(older), string(newer), "downgrade")
+				f.members.expectRefusedOn(leader, f.binary(older), string(newer), "downgrade")
 			}
-			w.replace(newer, leader)
-			w.awaitRest(newer)
-			w.finish()
+			f.members.replace(newer, leader)
+			f.admin.awaitIdle(newer)
+			f.check.finish()
 		})
 	}
 
 	for _, step := range downgradeSteps {
-		s.spec(fmt.Sprintf("finishes a downgrade after %s, and takes the older binary only once stamped", step), nil, func(w *world) {
-			w.startLoaded(newer, withEagerCheckpoints())
-			w.useStoredForms()
-			w.fill(severalBatches)
-			leader := w.killLeaderAt(step, func(c *admin.Client) { w.lower(c, older) })
-			w.traffic()
+		s.spec(fmt.Sprintf("finishes a downgrade after %s, and takes the older binary only once stamped", step), nil, func(f *fixture) {
+			f.setup.startLoaded(newer, withEagerCheckpoints())
+			useStoredForms(f)
+			f.kv.fill(severalBatches)
+			leader := killLeaderAt(f, step, func(c *admin.Client) { beginDowngrade(f, c, older) })
+			f.load.awaitTraffic()
 
 			if step == cluster.DowngradeStamped {
-				w.replace(older, leader)
+				f.members.replace(older, leader)
 			} else {
-				w.expectRefusedOn(leader, w.binary(older), string(newer), "downgrade")
-				w.restart(leader)
+				f.members.expectRefusedOn(leader, f.binary(older), string(newer), "downgrade")
+				f.members.restart(leader)
 			}
-			w.awaitRest(older)
-			w.roll(older)
-			gomega.Expect(w.awaitRest(older).Downgrading).To(gomega.BeFalse())
-			w.finish()
+			f.admin.awaitIdle(older)
+			f.versions.roll(older)
+			gomega.Expect(f.admin.awaitIdle(older).Downgrading).To(gomega.BeFalse())
+			f.check.finish()
 		})
 	}
 }
 
 // killLeaderAt arms the leader, has a follower begin a change, and returns the
 // leader once it has died.
-func (w *world) killLeaderAt(step cluster.Step, begin func(follower *admin.Client)) *cluster.Member {
+func killLeaderAt(f *fixture, step cluster.Step, begin func(follower *admin.Client)) *cluster.Member {
 	ginkgo.GinkgoHelper()
-	members := w.leaderLast()
+	members := f.leaderLast()
 	leader := members[len(members)-1]
 	ginkgo.By(fmt.Sprintf("killing %s at %s", leader, step))
 	must(leader.Arm(step))
-	begin(w.admin(members[0]))
-	w.awaitTrip(leader)
+	begin(f.admin.on(members[0]))
+	f.members.awaitFailpoint(leader)
 	return leader
 }
 
-// lower enables a downgrade, and does not wait for the migrations.
-func (w *world) lower(c *admin.Client, target cluster.Release) {
+// beginDowngrade enables a downgrade, and does not wait for the migrations.
+func beginDowngrade(f *fixture, c *admin.Client, target cluster.Release) {
 	ginkgo.GinkgoHelper()
-	gomega.Expect(got(c.Downgrade(w.step(), admin.DowngradeRequest{Target: string(target)})).Blockers).To(gomega.BeEmpty())
+	gomega.Expect(got(c.Downgrade(f.ctx(), admin.DowngradeRequest{Target: string(target)})).Blockers).To(gomega.BeEmpty())
 }

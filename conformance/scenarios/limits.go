@@ -20,6 +20,8 @@ import (
 func (s *suite) limitSpecs() {
 	s.requestSpecs()
 	s.memorySpecs()
+	s.readerSpecs()
+	s.overloadSpecs()
 }
 
 // nestedIn wraps an operation in transactions.
@@ -31,26 +33,26 @@ func nestedIn(levels int, op clientv3.Op) clientv3.Op {
 }
 
 func (s *suite) requestSpecs() {
-	s.spec("bounds a request's size and operations, and compares before it writes", tags(Quick, Etcd), func(w *world) {
+	s.spec("bounds a request's size and operations, and compares before it writes", tags(Quick, Etcd), func(f *fixture) {
 		const maxBytes, maxOps = 64 << 10, 8
-		w.startSingle(withFlags(fmt.Sprint("--max-request-bytes=", maxBytes), fmt.Sprint("--max-txn-ops=", maxOps)))
-		client := w.client()
-		w.store("key", strings.Repeat("v", maxBytes-1000))
-		gomega.Expect(errorOf(client.Put(w.step(), "key", strings.Repeat("v", maxBytes)))).To(gomega.MatchError(rpctypes.ErrRequestTooLarge))
-		gomega.Expect(status.Code(errorOf(client.Put(w.step(), "key", strings.Repeat("v", 1<<20))))).To(gomega.Equal(codes.ResourceExhausted))
+		f.setup.startSingle(withFlags(fmt.Sprint("--max-request-bytes=", maxBytes), fmt.Sprint("--max-txn-ops=", maxOps)))
+		client := f.client()
+		f.kv.put("key", strings.Repeat("v", maxBytes-1000))
+		gomega.Expect(errorOf(client.Put(f.ctx(), "key", strings.Repeat("v", maxBytes)))).To(gomega.MatchError(rpctypes.ErrRequestTooLarge))
+		gomega.Expect(status.Code(errorOf(client.Put(f.ctx(), "key", strings.Repeat("v", 1<<20))))).To(gomega.Equal(codes.ResourceExhausted))
 
 		var puts []clientv3.Op
 		for i := range maxOps + 1 {
 			puts = append(puts, clientv3.OpPut(fmt.Sprint("key", i), ""))
 		}
-		got(client.Txn(w.step()).Then(puts[1:]...).Commit())
-		got(client.Do(w.step(), nestedIn(maxOps, puts[0])))
-		gomega.Expect(errorOf(client.Txn(w.step()).Else(puts...).Commit())).To(gomega.MatchError(rpctypes.ErrTooManyOps))
-		gomega.Expect(errorOf(client.Do(w.step(), nestedIn(maxOps+1, puts[0])))).To(gomega.MatchError(rpctypes.ErrTooManyOps))
+		got(client.Txn(f.ctx()).Then(puts[1:]...).Commit())
+		got(client.Do(f.ctx(), nestedIn(maxOps, puts[0])))
+		gomega.Expect(errorOf(client.Txn(f.ctx()).Else(puts...).Commit())).To(gomega.MatchError(rpctypes.ErrTooManyOps))
+		gomega.Expect(errorOf(client.Do(f.ctx(), nestedIn(maxOps+1, puts[0])))).To(gomega.MatchError(rpctypes.ErrTooManyOps))
 
 		ginkgo.By("nesting a compare on a key that the outer transaction has just put")
-		w.store("key", "earlier")
-		inner := got(client.Txn(w.step()).Then(
+		f.kv.put("key", "earlier")
+		inner := got(client.Txn(f.ctx()).Then(
 			clientv3.OpPut("key", "later"),
 			clientv3.OpTxn([]clientv3.Cmp{clientv3.Compare(clientv3.Value("key"), "=", "earlier")}, []clientv3.Op{clientv3.OpGet("key")}, nil),
 		).Commit()).Responses[1].GetResponseTxn()
@@ -58,36 +60,36 @@ func (s *suite) requestSpecs() {
 		gomega.Expect(string(inner.Responses[0].GetResponseRange().Kvs[0].Value)).To(gomega.Equal("later"), "a read must see the put")
 	})
 
-	s.spec("bounds nesting whatever the limit on operations", nil, func(w *world) {
-		m := w.startSingle(withFlags("--max-txn-ops=1000000"))
+	s.spec("bounds nesting whatever the limit on operations", nil, func(f *fixture) {
+		m := f.setup.startSingle(withFlags("--max-txn-ops=1000000"))
 		put := clientv3.OpPut("key", "value")
-		got(w.client().Do(w.step(), nestedIn(128, put)))
-		gomega.Expect(errorOf(w.client().Do(w.step(), nestedIn(200, put)))).To(gomega.MatchError(gomega.ContainSubstring("nested more than")))
-		gomega.Expect(errorOf(w.client().Do(w.step(), nestedIn(6000, put)))).To(gomega.HaveOccurred())
+		got(f.client().Do(f.ctx(), nestedIn(128, put)))
+		gomega.Expect(errorOf(f.client().Do(f.ctx(), nestedIn(200, put)))).To(gomega.MatchError(gomega.ContainSubstring("nested more than")))
+		gomega.Expect(errorOf(f.client().Do(f.ctx(), nestedIn(6000, put)))).To(gomega.HaveOccurred())
 		m.Kill()
-		w.restart(m)
-		gomega.Expect(got(w.readFrom(m, "key")).Kvs[0].Version).To(gomega.BeEquivalentTo(1))
+		f.members.restart(m)
+		gomega.Expect(got(f.kv.readFrom(m, "key")).Kvs[0].Version).To(gomega.BeEquivalentTo(1))
 	})
 }
 
 func (s *suite) memorySpecs() {
-	s.spec("keeps no backlog in memory for a watcher that does not read, and loses none of it", nil, func(w *world) {
+	s.spec("keeps no backlog in memory for a watcher that does not read, and loses none of it", nil, func(f *fixture) {
 		const writers, each, size = 16, 128, 256 << 10
-		m := w.startSingle(withFlags("--enable-pprof"))
-		first := w.store("start", "") + 1
+		m := f.setup.startSingle(withFlags("--enable-pprof"))
+		first := f.kv.put("start", "") + 1
 
 		// etcd's client reads ahead without bound, so this is a bare stream.
-		stream := got(pb.NewWatchClient(w.dial(m.ClientConfig()).ActiveConnection()).Watch(w.specContext, grpc.MaxCallRecvMsgSize(math.MaxInt32)))
+		stream := got(pb.NewWatchClient(f.dial(m.ClientConfig()).ActiveConnection()).Watch(f.specContext, grpc.MaxCallRecvMsgSize(math.MaxInt32)))
 		must(stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: &pb.WatchCreateRequest{Key: []byte("key")}}}))
 		gomega.Expect(got(stream.Recv()).Created).To(gomega.BeTrue())
 
-		client, value := w.client(), strings.Repeat("v", size)
+		client, value := f.client(), strings.Repeat("v", size)
 		failures := make([]error, writers)
 		var writing sync.WaitGroup
 		for i := range writers {
 			writing.Go(func() {
 				for n := 0; n < each && failures[i] == nil; n++ {
-					failures[i] = errorOf(client.Put(w.specContext, "key", value))
+					failures[i] = errorOf(client.Put(f.specContext, "key", value))
 				}
 			})
 		}
@@ -96,9 +98,9 @@ func (s *suite) memorySpecs() {
 
 		// The second collection empties the pools of buffers.
 		for range 2 {
-			w.expectPage(m.ClientURL()+"/debug/pprof/heap?gc=1", http.StatusOK)
+			f.http.expectPage(m.ClientURL()+"/debug/pprof/heap?gc=1", http.StatusOK)
 		}
-		heap := got(m.Metric(w.step(), "go_memstats_heap_alloc_bytes"))
+		heap := got(m.Metric(f.ctx(), "go_memstats_heap_alloc_bytes"))
 		ginkgo.GinkgoWriter.Printf("live heap: %.0f MiB\n", heap/(1<<20))
 		gomega.Expect(heap).To(gomega.BeNumerically("<", writers*each*size/3))
 
@@ -110,12 +112,13 @@ func (s *suite) memorySpecs() {
 		}
 	})
 
-	s.spec("holds only part of a flood of writes that cannot commit, and recovers", nil, func(w *world) {
-		const flood, size = 512, 1 << 20
-		w.start(s.newest())
-		members := w.leaderLast()
+	s.spec("holds only part of a flood of writes that cannot commit, and recovers", nil, func(f *fixture) {
+		// A member holds 512 MiB of unanswered writes.
+		const flood, held, size = 768, 512, 1 << 20
+		f.setup.start(s.newest())
+		members := f.leaderLast()
 		m := members[2]
-		client, value := got(m.Client(w.step())), strings.Repeat("v", size)
+		client, value := got(m.Client(f.ctx())), strings.Repeat("v", size)
 		members[0].Kill()
 		members[1].Kill()
 
@@ -123,10 +126,10 @@ func (s *suite) memorySpecs() {
 		var writing sync.WaitGroup
 		defer writing.Wait()
 		for range flood {
-			writing.Go(func() { answers <- errorOf(client.Put(w.specContext, "key", value)) })
+			writing.Go(func() { answers <- errorOf(client.Put(f.specContext, "key", value)) })
 		}
-		w.eventually(func() int {
-			gomega.Expect(m.Metric(w.step(), "etcd_server_proposals_pending")).To(gomega.BeNumerically("<", flood*0.6))
+		f.eventually(func() int {
+			gomega.Expect(m.Metric(f.ctx(), "etcd_server_proposals_pending")).To(gomega.BeNumerically("<=", held))
 			return len(answers)
 		}).Should(gomega.Equal(flood))
 		refused := 0
@@ -139,8 +142,8 @@ func (s *suite) memorySpecs() {
 		}
 		ginkgo.GinkgoWriter.Printf("refused at once: %d of %d\n", refused, flood)
 
-		must(w.cluster.Start(w.step()))
-		got(client.Put(w.step(), "key", "value"))
-		w.finish()
+		must(f.cluster.Start(f.ctx()))
+		got(client.Put(f.ctx(), "key", "value"))
+		f.check.finish()
 	})
 }

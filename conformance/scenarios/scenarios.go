@@ -14,7 +14,7 @@
 // parallel with any other.
 //
 // To add specs, write a method of suite that calls suite.spec, and list it in
-// Register. A spec's body gets a world, whose methods fail the spec on an error.
+// Register. A spec's body gets a fixture, whose steps fail the spec on an error.
 package scenarios
 
 import (
@@ -39,22 +39,27 @@ type Subject struct {
 	Consensus string
 	// OtherBackend enables the specs that mix it with Backend.
 	OtherBackend string
+	// OtherConsensus, if set, is the module of the Rung cluster that a move starts from.
+	OtherConsensus string
 	// Rungctl is the path of rungctl, and enables the specs that use it.
 	Rungctl string
 	// Earlier holds the releases as an earlier commit built them, and enables
 	// the specs that roll between the two builds.
 	Earlier cluster.Binaries
+	// EtcdBinaries holds real etcd, and enables the specs that start it on the
+	// subject's data, or move from it.
+	EtcdBinaries cluster.Binaries
 	// Control says that the binaries are etcd. It gets only the specs labelled
 	// [Etcd], and is not held to Rung's further promises.
 	Control bool
 	// Seeds adds a fault plan for each, labelled [Plans].
 	Seeds []uint64
-	// Reports is where failed specs keep their evidence (default "reports").
+	// Reports is where failed specs keep their logs (default "reports").
 	Reports string
 }
 
 // Labels for Ginkgo's filter. A spec is also labelled with its backend, its
-// consensus module, and its pair of releases, as in "3.4-to-3.7".
+// consensus module, and its pair of releases, as in "3.4-to-3.7.0".
 const (
 	// Quick marks the subset that runs on every change.
 	Quick = "quick"
@@ -83,13 +88,14 @@ func Register(subject Subject) {
 		}
 		ginkgo.Describe("versions:", s.versionSpecs)
 		ginkgo.Describe("planned stops:", s.plannedSpecs)
+		ginkgo.Describe("socket activation:", s.activationSpecs)
 		ginkgo.Describe("recovery:", s.recoverySpecs)
 		ginkgo.Describe("safeguards:", s.safetySpecs)
 		ginkgo.Describe("disks:", s.diskSpecs)
 		ginkgo.Describe("fault plans:", s.planSpecs)
 		ginkgo.Describe("rollout:", s.rolloutSpecs)
 		ginkgo.Describe("earlier build:", s.earlierBuildSpecs)
-		s.changeSpecs()
+		s.versionChangeSpecs()
 		s.dropInSpecs()
 	})
 }
@@ -104,12 +110,12 @@ type suite struct {
 const specTimeout = 5 * time.Minute
 
 // spec registers one spec, unless the subject is etcd and the spec is not for it.
-func (s *suite) spec(text string, labels ginkgo.Labels, body func(*world)) {
+func (s *suite) spec(text string, labels ginkgo.Labels, body func(*fixture)) {
 	if s.Control && !slices.Contains(labels, Etcd) {
 		return
 	}
 	ginkgo.It(text, labels, ginkgo.Offset(1), ginkgo.SpecTimeout(specTimeout), func(ctx ginkgo.SpecContext) {
-		body(newWorld(ctx, s))
+		body(newFixture(ctx, s))
 	})
 }
 

@@ -20,72 +20,72 @@ var trustedFrom = map[cluster.Release]int64{v34: 31, v35: 13}
 func (s *suite) statusSpecs() {
 	older, newer := s.oldest(), s.newest()
 
-	s.spec("shows one state as a table, as JSON and as metrics, in every phase", tags(Quick), func(w *world) {
-		w.start(older)
-		members := w.leaderLast()
-		w.expectShown(older, version.Stable, "nothing to do")
-		w.replace(newer, members[0])
-		w.expectShown(older, version.Mixed, "to upgrade", members[1].Name, members[2].Name, "to roll back", members[0].Name)
-		succeeds(w.ctl("hold"))
-		w.replace(newer, members[1:]...)
-		w.expectShown(older, version.Held, "rungctl finalize")
-		succeeds(w.ctl("finalize"))
-		w.expectShown(newer, version.Stable, "nothing to do")
-		succeeds(w.ctl("downgrade", string(older)))
-		w.expectShown(older, version.Downgrading, "restart", "on "+string(older), "--cancel")
+	s.spec("shows one state as a table, as JSON and as metrics, in every phase", tags(Quick), func(f *fixture) {
+		f.setup.start(older)
+		members := f.leaderLast()
+		expectShown(f, older, version.Stable, "nothing to do")
+		f.members.replace(newer, members[0])
+		expectShown(f, older, version.Mixed, "to upgrade", members[1].Name, members[2].Name, "to roll back", members[0].Name)
+		succeeds(f.ctl.run("hold"))
+		f.members.replace(newer, members[1:]...)
+		expectShown(f, older, version.Held, "rungctl finalize")
+		succeeds(f.ctl.run("finalize"))
+		expectShown(f, newer, version.Stable, "nothing to do")
+		succeeds(f.ctl.run("downgrade", string(older)))
+		expectShown(f, older, version.Downgrading, "restart", "on "+string(older), "--cancel")
 	})
 
-	s.spec("calls no running member safe to stop while one is down, and answers without a quorum", nil, func(w *world) {
-		w.start(newer)
-		members := w.leaderLast()
-		must(members[0].Stop(w.step()))
-		status := w.awaitStatus("a member to be missed", func(s *admin.Status) bool { return !memberOf(s, members[0]).Reachable })
+	s.spec("calls no running member safe to stop while one is down, and answers without a quorum", nil, func(f *fixture) {
+		f.setup.start(newer)
+		members := f.leaderLast()
+		must(members[0].Stop(f.ctx()))
+		status := f.admin.awaitStatus("a member to be missed", func(s *admin.Status) bool { return !memberOf(s, members[0]).Reachable })
 		gomega.Expect(status.NextStep).To(haveLineWith("start", members[0].Name))
-		table := succeeds(w.ctl("status"))
+		table := succeeds(f.ctl.run("status"))
 		gomega.Expect(rowOf(table, members[0].Name)).To(gomega.ContainElement("(unreachable)"))
 		for _, m := range members[1:] {
 			gomega.Expect(memberOf(status, m).SafeToStop).To(gomega.BeFalse())
 			gomega.Expect(rowOf(table, m.Name)).To(gomega.ContainElement("no"))
-			gomega.Expect(w.memberGauge(m, "rung_member_safe_to_stop", m)).To(gomega.BeZero())
-			gomega.Expect(w.memberGauge(m, "rung_member_reachable", members[0])).To(gomega.BeZero())
+			gomega.Expect(memberGauge(f, m, "rung_member_safe_to_stop", m)).To(gomega.BeZero())
+			gomega.Expect(memberGauge(f, m, "rung_member_reachable", members[0])).To(gomega.BeZero())
 		}
 
-		must(members[1].Stop(w.step()))
-		table = succeeds(w.ctl("status"))
+		must(members[1].Stop(f.ctx()))
+		table = succeeds(f.ctl.run("status"))
 		gomega.Expect(table).To(haveLineWith("NO QUORUM", string(newer)))
 		gomega.Expect(table).To(haveLineWith("Next:", members[0].Name, members[1].Name))
-		gomega.Expect(members[2].Metric(w.step(), "rung_cluster_has_quorum")).To(gomega.BeZero())
+		gomega.Expect(members[2].Metric(f.ctx(), "rung_cluster_has_quorum")).To(gomega.BeZero())
 	})
 
 	for _, p := range s.pairs() {
 		text := fmt.Sprintf("gives versions that Kubernetes trusts at every step from %s to %s and back", p.older, p.newer)
-		s.spec(text, tags(p.up(), p.down()), func(w *world) {
-			c := w.start(p.older)
+		s.spec(text, tags(p.up(), p.down()), func(f *fixture) {
+			c := f.setup.start(p.older)
 			runs := map[*cluster.Member]cluster.Release{}
 			for _, m := range c.Members() {
 				runs[m] = p.older
 			}
 			rollTo := func(release cluster.Release) {
 				for _, m := range c.Members() {
-					w.expectReported(runs, p.older, release == p.older)
-					w.replace(release, m)
+					expectReported(f, runs, p.older, release == p.older)
+					f.members.replace(release, m)
 					runs[m] = release
 				}
-				w.awaitRest(release)
-				w.expectReported(runs, release, false)
+				f.admin.awaitIdle(release)
+				expectReported(f, runs, release, false)
 			}
 			rollTo(p.newer)
-			w.enableDowngrade(p.older)
+			f.versions.enableDowngrade(p.older)
 			rollTo(p.older)
 		})
 	}
 }
 
 // expectReported checks each member's answer to etcd's Status call.
-func (w *world) expectReported(runs map[*cluster.Member]cluster.Release, storage cluster.Release, downgrading bool) {
+func expectReported(f *fixture, runs map[*cluster.Member]cluster.Release, storage cluster.Release, downgrading bool) {
 	ginkgo.GinkgoHelper()
 	for m, release := range runs {
-		status := got(m.Status(w.step()))
+		status := got(m.Status(f.ctx()))
 		gomega.Expect(cluster.ReleaseOf(status.Version)).To(gomega.Equal(release))
 		gomega.Expect(got(semver.NewVersion(status.Version))).To(gomega.And(
 			gomega.HaveField("Patch", gomega.BeNumerically(">=", trustedFrom[release])),
@@ -97,26 +97,26 @@ func (w *world) expectReported(runs map[*cluster.Member]cluster.Release, storage
 
 // expectShown compares the three forms of a healthy, idle cluster's status with
 // what its members say of themselves.
-func (w *world) expectShown(at cluster.Release, phase version.Phase, nextStep ...string) {
+func expectShown(f *fixture, at cluster.Release, phase version.Phase, nextStep ...string) {
 	ginkgo.GinkgoHelper()
-	w.awaitRest(at)
+	f.admin.awaitIdle(at)
 	// An election between two readings would make them differ.
-	w.eventually(func(g gomega.Gomega) {
-		leader := w.leader()
-		status := decode[admin.Status](succeeds(w.ctl("status", "-w", "json")))
-		table := succeeds(w.ctl("status"))
-		_, metrics, err := w.cluster.Members()[0].Get(w.step(), "/metrics")
+	f.eventually(func(g gomega.Gomega) {
+		leader := f.leader()
+		status := decode[admin.Status](succeeds(f.ctl.run("status", "-w", "json")))
+		table := succeeds(f.ctl.run("status"))
+		_, metrics, err := f.cluster.Members()[0].Get(f.ctx(), "/metrics")
 		must(err)
 
 		g.Expect(status.Phase).To(gomega.Equal(phase))
 		g.Expect(status.NextStep).To(haveLineWith(nextStep...))
-		g.Expect(status.Members).To(gomega.HaveLen(len(w.cluster.Members())))
+		g.Expect(status.Members).To(gomega.HaveLen(len(f.cluster.Members())))
 		g.Expect(table).To(haveLineWith("version "+string(at), "phase "+string(phase)))
 		g.Expect(table).To(gomega.ContainSubstring("Next: " + status.NextStep))
 		g.Expect(metrics).To(gomega.ContainSubstring("rung_cluster_phase{phase=%q} 1", phase))
 		g.Expect(metrics).To(haveLineWith("rung_cluster_info{", `cluster_version="`+string(at)))
 
-		for _, m := range w.cluster.Members() {
+		for _, m := range f.cluster.Members() {
 			role := admin.Follower
 			if m == leader {
 				role = admin.Leader
@@ -124,7 +124,7 @@ func (w *world) expectShown(at cluster.Release, phase version.Phase, nextStep ..
 			shown := memberOf(&status, m)
 			binary, clusterVersion, storage := shown.BinaryVersion.String(), shown.ClusterVersion.String(), shown.StorageVersion.String()
 			backend, consensus := string(shown.Backend), string(shown.Consensus)
-			g.Expect(m.Versions(w.step())).To(gomega.Equal(cluster.Versions{
+			g.Expect(m.Versions(f.ctx())).To(gomega.Equal(cluster.Versions{
 				Binary: cluster.ReleaseOf(binary), Cluster: cluster.ReleaseOf(clusterVersion), Storage: cluster.ReleaseOf(storage),
 			}))
 			g.Expect(m.Backend).To(gomega.BeElementOf("", backend))
@@ -166,7 +166,7 @@ func rowOf(table, name string) []string {
 }
 
 // memberGauge reads what one member's metrics say about another.
-func (w *world) memberGauge(reporter *cluster.Member, name string, about *cluster.Member) float64 {
+func memberGauge(f *fixture, reporter *cluster.Member, name string, about *cluster.Member) float64 {
 	ginkgo.GinkgoHelper()
-	return got(reporter.Metric(w.step(), fmt.Sprintf(`%s{id="%x",name=%q}`, name, about.ID(), about.Name)))
+	return got(reporter.Metric(f.ctx(), fmt.Sprintf(`%s{id="%x",name=%q}`, name, about.ID(), about.Name)))
 }

@@ -90,7 +90,7 @@ var httpCalls = []httpCall{
 
 // volatile are the fields of which only the presence and the type are compared.
 var volatile = map[string]bool{
-	"cluster_id": true, "member_id": true, "raft_term": true, "token": true, "etcdserver": true,
+	"cluster_id": true, "member_id": true, "raft_term": true, "token": true, "etcdserver": true, "etcdcluster": true, "storage": true,
 	"peerURLs": true, "clientURLs": true, "raftIndex": true, "raftTerm": true, "raftAppliedIndex": true,
 	"dbSize": true, "dbSizeInUse": true,
 }
@@ -128,6 +128,10 @@ func callGateway(t *testing.T, m *cluster.Member) (answers []httpAnswer) {
 					token = issued
 				}
 				dropOlderErrorFields(object)
+				// Only the series is compared: etcd has one storage version for it, and Rung one for each release.
+				if stored, ok := object["storageVersion"].(string); ok {
+					object["storageVersion"] = stored[:strings.LastIndex(stored, ".")+1]
+				}
 			}
 			blur(message, volatileAt[c.path])
 		}

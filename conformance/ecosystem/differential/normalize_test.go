@@ -27,6 +27,13 @@ func normalizePart(part proto.Message) {
 	switch m := part.(type) {
 	case *pb.ResponseHeader:
 		m.ClusterId, m.MemberId, m.RaftTerm = min(m.ClusterId, 1), min(m.MemberId, 1), min(m.RaftTerm, 1)
+	case *pb.RangeResponse:
+		// etcd 3.7 leaves the lease out of a read of keys only. Rung does as etcd 3.6.
+		for _, kv := range m.Kvs {
+			if len(kv.Value) == 0 {
+				kv.Lease = 0
+			}
+		}
 	case *pb.AuthenticateResponse:
 		if m.Token != "" {
 			m.Token = "token"

@@ -100,8 +100,8 @@ func (g *generator) rangeRequest() *pb.RangeRequest {
 	return r
 }
 
-// streamRequest leaves out a sort target without an order, which Rung refuses
-// on purpose.
+// streamRequest leaves out a sort target without an order. etcd sorts each chunk
+// and goes on from its last key, so it repeats keys and miscounts them.
 func (g *generator) streamRequest() *pb.RangeRequest {
 	r := g.rangeRequest()
 	if r.SortOrder == pb.RangeRequest_NONE {
@@ -127,7 +127,8 @@ func (g *generator) deleteRange() *pb.DeleteRangeRequest {
 }
 
 func (g *generator) compare() *pb.Compare {
-	c := &pb.Compare{Result: pb.Compare_CompareResult(g.enum(4)), Target: pb.Compare_CompareTarget(g.enum(5))}
+	// Only known values: Rung refuses others, which a later release might read differently.
+	c := &pb.Compare{Result: pb.Compare_CompareResult(g.random.Int32N(4)), Target: pb.Compare_CompareTarget(g.random.Int32N(5))}
 	c.Key, c.RangeEnd = g.span()
 	// The operand is now and then of another kind than the target, or missing.
 	operand := c.Target

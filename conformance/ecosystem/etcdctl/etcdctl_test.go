@@ -113,7 +113,7 @@ func (s shell) mirror(subject rig.Subject) {
 
 func (s shell) maintenance() {
 	s.run("endpoint health --cluster", `^(\S+ is healthy: .*\n){3}$`)
-	s.run("endpoint status", `^(\S+, \w+, 3\.7\.\d+, 3\.7\.0, .*\n){3}$`)
+	s.run("endpoint status", `^(\S+, \w+, 3\.7\.100, 3\.7\.100, .*\n){3}$`)
 	require.NoError(s.t, s.cluster.AwaitReady(s.ctx))
 	hash := s.at(s.cluster.Members()[0]).run("endpoint hashkv --rev=6", `^\S+, (\d+, 6)\n$`)
 	s.run("endpoint hashkv --rev=6", `^(\S+, `+hash+`\n){3}$`)

@@ -36,8 +36,9 @@ type metadata struct {
 
 // apiServer is a running kube-apiserver.
 type apiServer struct {
-	url    string
-	client *http.Client
+	url     string
+	client  *http.Client
+	process *cluster.Process
 }
 
 func startAPIServer(ctx context.Context, t *testing.T, program string, c *cluster.Cluster) *apiServer {
@@ -65,7 +66,7 @@ func startAPIServer(ctx context.Context, t *testing.T, program string, c *cluste
 		"--service-account-signing-key-file=" + own.KeyFile,
 	}})
 	require.NoError(t, err)
-	s := &apiServer{url: "https://" + address.String(), client: &http.Client{Transport: &http.Transport{TLSClientConfig: authority.ClientTLS(admin)}}}
+	s := &apiServer{process: process, url: "https://" + address.String(), client: &http.Client{Transport: &http.Transport{TLSClientConfig: authority.ClientTLS(admin)}}}
 	t.Cleanup(func() {
 		s.client.CloseIdleConnections()
 		if t.Failed() {

@@ -23,7 +23,7 @@ const (
 )
 
 func TestUpgradeAndDowngrade(t *testing.T) {
-	program := rig.Installed(t, "kube-apiserver", "KUBE_APISERVER", "micromamba create -p DIR -c conda-forge kubernetes-server")
+	program := findProgram(t)
 	rig.Each(t, func(t *testing.T, subject rig.Subject) {
 		c := rig.Start(t, cluster.Config{
 			Members: subject.Members(t, 3, subject.Origin()),
@@ -34,25 +34,7 @@ func TestUpgradeAndDowngrade(t *testing.T) {
 		server := startAPIServer(ctx, t, program, c)
 		w := startWorkload(ctx, t, server)
 
-		subject.UpAndDown(t, c, func(after string) {
-			created, _, _ := w.progress()
-			goal := len(created) + objectsPerStep
-			require.NoError(t, c.Await(ctx, "objects after "+after, func(context.Context) error {
-				created, watched, err := w.progress()
-				require.NoError(t, err, "after %s", after)
-				if min(len(created), len(watched)) < goal {
-					return fmt.Errorf("%d created and %d watched, of %d", len(created), len(watched), goal)
-				}
-				return nil
-			}))
-
-			created, watched, _ := w.progress()
-			require.Equal(t, created[:goal], watched[:goal], "the watch after %s", after)
-			listed, _, err := server.list(ctx)
-			require.NoError(t, err, "after %s", after)
-			require.Equal(t, created, listed[:min(len(listed), len(created))], "the list after %s", after)
-			require.NoError(t, server.call(ctx, http.MethodGet, "/readyz", nil, nil), "after %s", after)
-		})
+		subject.UpAndDown(t, c, func(after string) { w.check(ctx, t, c, server, after) })
 
 		created, _, err := w.progress()
 		require.NoError(t, err)
@@ -60,18 +42,48 @@ func TestUpgradeAndDowngrade(t *testing.T) {
 	})
 }
 
+func findProgram(t *testing.T) string {
+	return rig.Installed(t, "kube-apiserver", "KUBE_APISERVER", "micromamba create -p DIR -c conda-forge kubernetes-server")
+}
+
+// check waits for more objects, and requires that the watch and a list show them all.
+func (w *workload) check(ctx context.Context, t *testing.T, c *cluster.Cluster, server *apiServer, after string) {
+	t.Helper()
+	created, _, _ := w.progress()
+	goal := len(created) + objectsPerStep
+	require.NoError(t, c.Await(ctx, "objects after "+after, func(context.Context) error {
+		created, watched, err := w.progress()
+		require.NoError(t, err, "after %s", after)
+		if min(len(created), len(watched)) < goal {
+			return fmt.Errorf("%d created and %d watched, of %d", len(created), len(watched), goal)
+		}
+		return nil
+	}))
+
+	created, watched, _ := w.progress()
+	require.Equal(t, created[:goal], watched[:goal], "the watch after %s", after)
+	listed, _, err := server.list(ctx)
+	require.NoError(t, err, "after %s", after)
+	want := slices.Concat(w.earlier, created)
+	require.Equal(t, want, listed[:min(len(listed), len(want))], "the list after %s", after)
+	require.NoError(t, server.call(ctx, http.MethodGet, "/readyz", nil, nil), "after %s", after)
+}
+
 // workload creates ConfigMaps one after another, and watches them, until the
 // test ends or either fails.
 type workload struct {
+	// earlier are the objects that were there at the start.
+	earlier []metadata
+
 	mu               sync.Mutex
 	created, watched []metadata
 	err              error
 }
 
 func startWorkload(ctx context.Context, t *testing.T, server *apiServer) *workload {
-	_, version, err := server.list(ctx)
+	earlier, version, err := server.list(ctx)
 	require.NoError(t, err)
-	w := new(workload)
+	w := &workload{earlier: earlier}
 	var running sync.WaitGroup
 	running.Go(func() { w.fail(w.create(ctx, server)) })
 	running.Go(func() { w.fail(w.watch(ctx, server, version)) })
@@ -80,7 +92,7 @@ func startWorkload(ctx context.Context, t *testing.T, server *apiServer) *worklo
 }
 
 func (w *workload) create(ctx context.Context, server *apiServer) error {
-	for n := 0; ; n++ {
+	for n := len(w.earlier); ; n++ {
 		var stored object
 		if err := server.call(ctx, http.MethodPost, configMaps, &object{Metadata: metadata{Name: fmt.Sprintf("map-%06d", n)}}, &stored); err != nil {
 			return err

@@ -32,7 +32,7 @@ const (
 const configuration = `scope: test
 name: {name}
 restapi: {listen: "{api}", connect_address: "{api}"}
-etcd3: {hosts: "{hosts}", username: ` + etcdUser + `, password: ` + etcdPassword + `}
+etcd3: {hosts: "{hosts}"{login}}
 watchdog: {mode: "off"}
 bootstrap:
   dcs: {ttl: 30, loop_wait: 1, retry_timeout: 10}
@@ -72,9 +72,12 @@ func findInstallation(t *testing.T) installation {
 // node is a Patroni and its PostgreSQL.
 type node struct {
 	installation
-	dir     string
-	address *net.TCPAddr
-	exited  chan struct{}
+	dir  string
+	name string
+	// address is PostgreSQL's, and api is Patroni's.
+	address, api *net.TCPAddr
+	process      *os.Process
+	exited       chan struct{}
 }
 
 func (i installation) start(t *testing.T, c *cluster.Cluster, name string) *node {
@@ -82,34 +85,44 @@ func (i installation) start(t *testing.T, c *cluster.Cluster, name string) *node
 	dir, err := os.MkdirTemp("", "rung-patroni-")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	n := &node{installation: i, dir: dir, address: rig.FreeAddress(t), exited: make(chan struct{})}
-
-	settings := strings.NewReplacer(
-		"{name}", name, "{dir}", dir, "{bin}", i.bin, "{address}", n.address.String(), "{api}", rig.FreeAddress(t).String(),
-		"{hosts}", strings.ReplaceAll(strings.Join(c.Endpoints(), ","), "http://", ""),
-	).Replace(configuration)
-	file := filepath.Join(dir, "patroni.yml")
-	require.NoError(t, os.WriteFile(file, []byte(settings), 0o600))
-	log, err := os.Create(n.logFile())
-	require.NoError(t, err)
-	defer func() { _ = log.Close() }()
-
-	cmd := exec.Command(i.patroni, file)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "LC_ALL=C"}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: dropRoot(t, dir, file)}
-	require.NoError(t, cmd.Start())
-	go func() {
-		_ = cmd.Wait()
-		close(n.exited)
-	}()
+	n := &node{installation: i, dir: dir, name: name, address: rig.FreeAddress(t), api: rig.FreeAddress(t)}
+	n.run(t, c)
 	t.Cleanup(func() {
 		if t.Failed() {
 			rig.PrintLogs(t, n.logFile())
 		}
-		n.stop(cmd.Process)
+		n.stop()
 	})
 	return n
+}
+
+// run starts Patroni with a cluster as its store.
+func (n *node) run(t *testing.T, c *cluster.Cluster) {
+	login := ""
+	if c.ClientConfig().Username != "" {
+		login = ", username: " + etcdUser + ", password: " + etcdPassword
+	}
+	settings := strings.NewReplacer(
+		"{name}", n.name, "{login}", login, "{dir}", n.dir, "{bin}", n.bin, "{address}", n.address.String(), "{api}", n.api.String(),
+		"{hosts}", strings.ReplaceAll(strings.Join(c.Endpoints(), ","), "http://", ""),
+	).Replace(configuration)
+	file := filepath.Join(n.dir, "patroni.yml")
+	require.NoError(t, os.WriteFile(file, []byte(settings), 0o600))
+	log, err := os.OpenFile(n.logFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	require.NoError(t, err)
+	defer func() { _ = log.Close() }()
+
+	cmd := exec.Command(n.patroni, file)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = n.dir, log, log
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + n.dir, "LC_ALL=C"}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: dropRoot(t, n.dir, file)}
+	require.NoError(t, cmd.Start())
+	exited := make(chan struct{})
+	n.process, n.exited = cmd.Process, exited
+	go func() {
+		_ = cmd.Wait()
+		close(exited)
+	}()
 }
 
 // dropRoot returns nil unless the test runs as root, which PostgreSQL refuses
@@ -130,15 +143,19 @@ func dropRoot(t *testing.T, paths ...string) *syscall.Credential {
 	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 }
 
-// stop ends Patroni, and then PostgreSQL if Patroni has not.
-func (n *node) stop(patroni *os.Process) {
-	_ = patroni.Signal(syscall.SIGTERM)
+func (n *node) stopPatroni() {
+	_ = n.process.Signal(syscall.SIGTERM)
 	select {
 	case <-n.exited:
 	case <-time.After(stopPatience):
-		_ = patroni.Kill()
+		_ = n.process.Kill()
 		<-n.exited
 	}
+}
+
+// stop ends Patroni, and then PostgreSQL if Patroni has not.
+func (n *node) stop() {
+	n.stopPatroni()
 	// PostgreSQL removes this file as it exits.
 	lock, _ := os.ReadFile(filepath.Join(n.dir, "data", "postmaster.pid"))
 	first, _, _ := strings.Cut(string(lock), "\n")
@@ -154,8 +171,8 @@ func (n *node) log() string {
 	return string(text)
 }
 
-// cycles counts the times that Patroni has found all in order.
-func (n *node) cycles() int { return strings.Count(n.log(), "no action. I am") }
+// cycles counts the times that Patroni has found all in order, and was not paused.
+func (n *node) cycles() int { return strings.Count(n.log(), "INFO: no action. I am") }
 
 // trouble reports an exit or a demotion.
 func (n *node) trouble() error {

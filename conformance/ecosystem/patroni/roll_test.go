@@ -23,12 +23,7 @@ func TestUpgradeAndDowngrade(t *testing.T) {
 	rig.Each(t, func(t *testing.T, subject rig.Subject) {
 		ctx := rig.Context(t)
 		c := startStore(ctx, t, subject)
-		primary := programs.start(t, c, "primary")
-		awaitCycles(ctx, t, c, primary)
-		replica := programs.start(t, c, "replica")
-		awaitCycles(ctx, t, c, replica)
-		lock := leaderLock(ctx, t, c)
-		require.Equal(t, "primary", string(lock.Value))
+		primary, replica, lock := programs.startPair(ctx, t, c)
 		stopInserts := startInserts(ctx, t, primary)
 
 		subject.UpAndDown(t, c, func(after string) {
@@ -37,18 +32,34 @@ func TestUpgradeAndDowngrade(t *testing.T) {
 			require.Equal(t, lock.CreateRevision, leaderLock(ctx, t, c).CreateRevision, "the lock has been lost")
 		})
 
-		inserted, err := stopInserts()
-		require.NoError(t, err)
-		require.NoError(t, c.Await(ctx, "the replica to have every row", func(ctx context.Context) error {
-			rows, err := replica.query(ctx, "SELECT count(*) FROM beats WHERE pg_is_in_recovery()")
-			if err == nil && rows != strconv.Itoa(inserted) {
-				err = fmt.Errorf("it has %s of %d", rows, inserted)
-			}
-			return err
-		}))
-		require.NoError(t, primary.trouble())
-		t.Logf("%d inserts, none failed", inserted)
+		requireEveryRow(ctx, t, c, primary, replica, stopInserts)
 	})
+}
+
+// startPair starts a primary and its replica, and returns the primary's lock.
+func (i installation) startPair(ctx context.Context, t *testing.T, c *cluster.Cluster) (primary, replica *node, lock *mvccpb.KeyValue) {
+	primary = i.start(t, c, "primary")
+	awaitCycles(ctx, t, c, primary)
+	replica = i.start(t, c, "replica")
+	awaitCycles(ctx, t, c, replica)
+	lock = leaderLock(ctx, t, c)
+	require.Equal(t, "primary", string(lock.Value))
+	return primary, replica, lock
+}
+
+// requireEveryRow stops the inserts, none of which may have failed.
+func requireEveryRow(ctx context.Context, t *testing.T, c *cluster.Cluster, primary, replica *node, stopInserts func() (int, error)) {
+	inserted, err := stopInserts()
+	require.NoError(t, err)
+	require.NoError(t, c.Await(ctx, "the replica to have every row", func(ctx context.Context) error {
+		rows, err := replica.query(ctx, "SELECT count(*) FROM beats WHERE pg_is_in_recovery()")
+		if err == nil && rows != strconv.Itoa(inserted) {
+			err = fmt.Errorf("it has %s of %d", rows, inserted)
+		}
+		return err
+	}))
+	require.NoError(t, primary.trouble())
+	t.Logf("%d inserts, none failed", inserted)
 }
 
 func TestPlantedDemotionIsFound(t *testing.T) {

@@ -44,7 +44,7 @@ func (d *Disk) Attach() error {
 func filter(calls Calls) []unix.SockFilter {
 	const (
 		numberOffset, countOffset = 0, 32 // in struct seccomp_data
-		// wakeUpSize is what the Go runtime writes to wake its poller. The
+		// wakeUpSize is what the Go runtime writes and reads to wake its poller. The
 		// attached thread may do that while the listener cannot run.
 		wakeUpSize = 8
 	)
@@ -58,7 +58,11 @@ func filter(calls Calls) []unix.SockFilter {
 	allow := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW}
 
 	code := []unix.SockFilter{load(numberOffset), skipUnless(unix.SYS_FSYNC, 1), notify, skipUnless(unix.SYS_FDATASYNC, 1), notify}
-	if calls == SyncsAndWrites {
+	if calls == SyncsWritesAndReads {
+		code = append(code, skipUnless(unix.SYS_PREAD64, 1), notify,
+			skipUnless(unix.SYS_READ, 4), load(countOffset), skipUnless(wakeUpSize, 1), allow, notify)
+	}
+	if calls >= SyncsAndWrites {
 		code = append(code,
 			skipUnless(unix.SYS_PWRITE64, 1), notify, skipUnless(unix.SYS_FALLOCATE, 1), notify,
 			skipUnless(unix.SYS_WRITE, 4), load(countOffset), skipUnless(wakeUpSize, 1), allow, notify)
@@ -129,8 +133,15 @@ func (d *Disk) answer(l listener) error {
 	if err := l.control(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n)); err != nil {
 		return err
 	}
+	kind := Write
+	switch n.number {
+	case unix.SYS_FSYNC, unix.SYS_FDATASYNC:
+		kind = Sync
+	case unix.SYS_READ, unix.SYS_PREAD64:
+		kind = Read
+	}
 	result, answered := d.serve(call{
-		sync:    n.number == unix.SYS_FSYNC || n.number == unix.SYS_FDATASYNC,
+		kind:    kind,
 		file:    fmt.Sprintf("/proc/%d/fd/%d", n.thread, n.arguments[0]),
 		waiting: func() bool { return l.control(unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&n.id)) == nil },
 	})

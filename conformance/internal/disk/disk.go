@@ -31,6 +31,18 @@ const (
 	// SyncsAndWrites lets a full disk fail writes too. It slows every write of
 	// the program, to sockets as well.
 	SyncsAndWrites
+	// SyncsWritesAndReads is for [Disk.Break].
+	SyncsWritesAndReads
+)
+
+// Call is a kind of system call.
+type Call string
+
+// The kinds.
+const (
+	Read  Call = "read"
+	Write Call = "write"
+	Sync  Call = "sync"
 )
 
 // Disk holds what is durable of one directory, through all the processes that
@@ -45,6 +57,7 @@ type Disk struct {
 	durable image
 	hang    *hang
 	full    func(path string) bool // nil while there is space
+	broken  func(Call) syscall.Errno
 	refused int
 	failure error
 }
@@ -102,6 +115,14 @@ func (d *Disk) Fill(accept func(path string) bool) {
 	d.full, d.refused = accept, 0
 }
 
+// Break has result decide each call, one at a time, until Break(nil). Zero lets a
+// call go ahead.
+func (d *Disk) Break(result func(Call) syscall.Errno) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.broken = result
+}
+
 // Refused counts the calls that have failed since the disk last filled up.
 func (d *Disk) Refused() int {
 	d.mu.Lock()
@@ -130,10 +151,22 @@ func (d *Disk) CutPower(ctx context.Context, kill func(), tear *rand.Rand) (lost
 	case <-ctx.Done():
 	}
 	kill()
+	if tear == nil {
+		return d.drop(KeepNone)
+	}
+	return d.drop(KeepSome(tear))
+}
 
+// Drop is a loss of power once the program has ended.
+func (d *Disk) Drop(keep Keep) error {
+	_, err := d.drop(keep)
+	return err
+}
+
+func (d *Disk) drop(keep Keep) (lost int, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if lost, err = d.durable.restore(d.dir, tear); err != nil {
+	if lost, err = d.durable.restore(d.dir, keep); err != nil {
 		return lost, err
 	}
 	return lost, d.durable.reset(d.dir)
@@ -151,7 +184,7 @@ func (d *Disk) Close() error {
 
 // call is a system call that waits for the disk's answer.
 type call struct {
-	sync bool
+	kind Call
 	// file is a link to the file that the call is about.
 	file string
 	// waiting reports whether the caller is still there.
@@ -167,18 +200,23 @@ func (d *Disk) serve(c call) (result syscall.Errno, answered bool) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for c.sync && d.hang != nil {
+	for c.kind == Sync && d.hang != nil {
 		h := d.hang
 		d.mu.Unlock()
 		h.reach.Do(func() { close(h.reached) })
 		<-h.over
 		d.mu.Lock()
 	}
-	if inside && d.full != nil && d.full(path) {
+	if d.broken != nil {
+		if errno := d.broken(c.kind); errno != 0 {
+			return errno, true
+		}
+	}
+	if inside && c.kind != Read && d.full != nil && d.full(path) {
 		d.refused++
 		return syscall.ENOSPC, true
 	}
-	if !c.sync || !c.waiting() {
+	if c.kind != Sync || !c.waiting() {
 		return 0, false
 	}
 	if err := d.durable.record(c.file); err != nil && c.waiting() {

@@ -115,7 +115,7 @@ func (im image) reset(dir string) error {
 }
 
 // restore replaces dir with its image, and counts the sectors lost.
-func (im image) restore(dir string, tear *rand.Rand) (lost int, err error) {
+func (im image) restore(dir string, keep Keep) (lost int, err error) {
 	root, err := im.lookup(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, nil
@@ -126,23 +126,23 @@ func (im image) restore(dir string, tear *rand.Rand) (lost int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return root.write(dir, tear)
+	return root.write(dir, keep)
 }
 
-func (n *node) write(path string, tear *rand.Rand) (lost int, err error) {
+func (n *node) write(path string, keep Keep) (lost int, err error) {
 	if !n.mode.IsDir() {
 		written, err := n.read(nil)
 		if err != nil {
 			return 0, err
 		}
-		content, lost := survivors(n.content, written, tear)
+		content, lost := survivors(n.content, written, keep)
 		return lost, os.WriteFile(path, content, n.mode.Perm())
 	}
 	if err := os.Mkdir(path, n.mode.Perm()); err != nil {
 		return 0, err
 	}
 	for name, entry := range n.entries {
-		count, err := entry.write(filepath.Join(path, name), tear)
+		count, err := entry.write(filepath.Join(path, name), keep)
 		if lost += count; err != nil {
 			return lost, err
 		}
@@ -150,19 +150,49 @@ func (n *node) write(path string, tear *rand.Rand) (lost int, err error) {
 	return lost, nil
 }
 
-// survivors returns what a file holds after a loss of power.
-func survivors(synced, written []byte, tear *rand.Rand) (content []byte, lost int) {
-	content = slices.Clone(synced)
-	for at := 0; at < len(written); at += sectorSize {
-		end := min(at+sectorSize, len(written))
-		switch {
-		case end <= len(synced) && bytes.Equal(synced[at:end], written[at:end]):
-		case tear != nil && tear.IntN(2) == 0:
-			content = append(content, make([]byte, max(0, end-len(content)))...)
-			copy(content[at:], written[at:end])
-		default:
-			lost++
+// Keep chooses which of a file's unsynced sectors outlive a loss of power.
+type Keep func(unsynced []int) []int
+
+// KeepNone keeps what POSIX promises.
+func KeepNone([]int) []int { return nil }
+
+// KeepSome gives each sector an even chance.
+func KeepSome(random *rand.Rand) Keep {
+	return func(unsynced []int) []int {
+		return slices.DeleteFunc(unsynced, func(int) bool { return random.IntN(2) != 0 })
+	}
+}
+
+// KeepStart keeps the sectors up to some point.
+func KeepStart(random *rand.Rand) Keep {
+	return func(unsynced []int) []int { return unsynced[:random.IntN(len(unsynced)+1)] }
+}
+
+// KeepAllButOne leaves a hole, so that whole writes follow a damaged one.
+func KeepAllButOne(random *rand.Rand) Keep {
+	return func(unsynced []int) []int {
+		if len(unsynced) == 0 {
+			return nil
 		}
+		hole := random.IntN(len(unsynced))
+		return slices.Delete(unsynced, hole, hole+1)
+	}
+}
+
+// survivors returns what a file holds after a loss of power.
+func survivors(synced, written []byte, keep Keep) (content []byte, lost int) {
+	var unsynced []int
+	for at := 0; at < len(written); at += sectorSize {
+		if end := min(at+sectorSize, len(written)); end > len(synced) || !bytes.Equal(synced[at:end], written[at:end]) {
+			unsynced = append(unsynced, at)
+		}
+	}
+	content, lost = slices.Clone(synced), len(unsynced)
+	for _, at := range keep(unsynced) {
+		end := min(at+sectorSize, len(written))
+		content = append(content, make([]byte, max(0, end-len(content)))...)
+		copy(content[at:], written[at:end])
+		lost--
 	}
 	return content, lost
 }

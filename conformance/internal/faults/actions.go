@@ -15,14 +15,14 @@ import (
 	"github.com/rungkv/rung/modules/server/admin"
 )
 
-// writesWhileAway outrun a short log.
+// writesWhileAway is more entries than a short log keeps.
 const writesWhileAway = 100
 
 func (r *Runner) act(ctx context.Context, step Step, subject *cluster.Member) error {
 	switch step.Action {
 	case Upgrade:
 		return r.roll(ctx, step, subject)
-	case Waver:
+	case UpgradeAndRevert:
 		return r.waver(ctx, step, subject)
 	case RollBack:
 		return r.rollBack(ctx, step, subject)
@@ -93,12 +93,12 @@ func (r *Runner) restart(ctx context.Context, m *cluster.Member, binary cluster.
 }
 
 func (r *Runner) roll(ctx context.Context, step Step, first *cluster.Member) error {
-	binary, err := r.Binaries.Release(step.Release)
-	if err != nil {
-		return err
-	}
 	members := r.startingWith(first)
 	for _, m := range members[:len(members)-step.Spare] {
+		binary, err := r.Builds.For(m.Name, step.Release)
+		if err != nil {
+			return err
+		}
 		if m.Binary == binary {
 			continue
 		}
@@ -120,7 +120,7 @@ func (r *Runner) rollBack(ctx context.Context, step Step, first *cluster.Member)
 		return err
 	}
 	return r.awaitStatus(ctx, "the way back to end", func(s *admin.Status) bool {
-		return !s.Downgrading && s.Ceiling.Series() == string(step.Release)
+		return !s.Downgrading && cluster.ReleaseOf(s.Ceiling.String()) == step.Release
 	})
 }
 
@@ -248,14 +248,14 @@ func (r *Runner) changeMembers(ctx context.Context, action Action, m *cluster.Me
 		}
 		return added, added.Start()
 	case Remove:
-		// Without a twin, it may be the one member that keeps the version down.
-		twins := 0
+		// If no other member runs its binary, removing it could raise the version.
+		onSameBinary := 0
 		for _, other := range r.Cluster.Members() {
 			if other.Binary == m.Binary {
-				twins++
+				onSameBinary++
 			}
 		}
-		if twins == 1 {
+		if onSameBinary == 1 {
 			members := r.Cluster.Members()
 			m = members[len(members)-1]
 		}

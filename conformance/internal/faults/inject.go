@@ -11,8 +11,7 @@ import (
 	"github.com/rungkv/rung/conformance/cluster"
 )
 
-// sleep passes the time that a plan gives to a fault. Nothing waits on it for a
-// result.
+// sleep waits for the delay or the duration that a plan gives to a fault.
 func sleep(ctx context.Context, d time.Duration) {
 	select {
 	case <-ctx.Done():
@@ -142,7 +141,7 @@ func (r *Runner) fillDisk(ctx context.Context, f Fault, victim *cluster.Member) 
 	return r.bringBack(victim)
 }
 
-// CheckFullDiskExit checks that a server's last words name a full disk.
+// CheckFullDiskExit checks that the end of a server's log names a full disk.
 func CheckFullDiskExit(exit cluster.Exit) error {
 	if _, last, _ := strings.Cut(exit.Output, "\nrung: "); exit.Code != 1 || !strings.Contains(last, "no space left on device") {
 		return fmt.Errorf("the server did not stop with status 1 and a word of the full disk: %s", exit)

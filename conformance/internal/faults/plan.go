@@ -22,9 +22,9 @@ type Action string
 const (
 	// Upgrade restarts members on a newer release.
 	Upgrade Action = "upgrade"
-	// Waver upgrades every member, and tries to put the first back on its former
+	// UpgradeAndRevert upgrades every member, and tries to put the first back on its former
 	// binary just as the raise opens. That binary may serve or refuse.
-	Waver Action = "waver"
+	UpgradeAndRevert Action = "waver"
 	// RollBack restarts members on the release of the cluster version.
 	RollBack Action = "roll back"
 	// Downgrade enables a downgrade, and does not wait for the migration.
@@ -34,7 +34,7 @@ const (
 	Finalize  Action = "finalize"
 )
 
-// The chores that come between them.
+// The maintenance that comes between changes of version.
 const (
 	Compact    Action = "compact"
 	Defragment Action = "defragment"
@@ -151,7 +151,7 @@ func (p Plan) Flags() []string {
 	return flags
 }
 
-// minSteps is the length from which a plan gets no further story.
+// minSteps is the length from which a plan gets no further sequence of steps.
 const minSteps = 5
 
 // Generate returns the plan of a seed, for two or more releases, oldest first.
@@ -169,7 +169,7 @@ func Generate(seed uint64, releases []cluster.Release) Plan {
 	return g.plan
 }
 
-// generator strings stories together. Each leaves every member on one release,
+// generator joins sequences of steps, such as an upgrade. Each leaves every member on one release,
 // with no hold and no downgrade.
 type generator struct {
 	random   *rand.Rand
@@ -186,20 +186,20 @@ func (g *generator) goUp() {
 	switch g.random.IntN(5) {
 	case 0:
 		g.add(Step{Action: Upgrade, Release: target, Spare: g.some()})
-		g.chore()
+		g.maintenance()
 		g.add(Step{Action: Upgrade, Release: target})
 	case 1:
-		g.add(Step{Action: Waver, Release: target})
+		g.add(Step{Action: UpgradeAndRevert, Release: target})
 		g.add(Step{Action: Upgrade, Release: target})
 	case 2:
 		g.add(Step{Action: Upgrade, Release: target, Spare: g.some()})
-		g.chore()
+		g.maintenance()
 		g.add(Step{Action: RollBack, Release: former})
 		return
 	default:
 		g.add(Step{Action: Hold})
 		g.add(Step{Action: Upgrade, Release: target})
-		g.chore()
+		g.maintenance()
 		if g.random.IntN(3) == 0 {
 			g.add(Step{Action: RollBack, Release: former})
 			to = g.at
@@ -213,7 +213,7 @@ func (g *generator) goDown() {
 	to := g.random.IntN(g.at)
 	former, target := g.releases[g.at], g.releases[to]
 	g.add(Step{Action: Downgrade, Release: target})
-	g.chore()
+	g.maintenance()
 	switch g.random.IntN(4) {
 	case 0:
 		g.add(Step{Action: Cancel})
@@ -230,7 +230,7 @@ func (g *generator) goDown() {
 // some is at least one member, and not all.
 func (g *generator) some() int { return 1 + g.random.IntN(g.plan.Members-1) }
 
-func (g *generator) chore() {
+func (g *generator) maintenance() {
 	action := oneOf(g.random, Compact, Compact, Defragment, MoveLeader, CatchUp, CatchUp, Add, AddLearner, "")
 	if action == "" {
 		return
@@ -248,7 +248,7 @@ var (
 
 	// failpoints are those that an action can reach.
 	failpoints = map[Action][]cluster.Step{
-		Upgrade: raiseSteps, Waver: raiseSteps, Cancel: raiseSteps, Finalize: raiseSteps,
+		Upgrade: raiseSteps, UpgradeAndRevert: raiseSteps, Cancel: raiseSteps, Finalize: raiseSteps,
 		Downgrade: {cluster.DowngradeEnabled, cluster.MigrationBatch, cluster.DowngradeMigrated, cluster.DowngradeLogCut, cluster.DowngradeStamped},
 		Compact:   {cluster.CompactionBatch},
 		CatchUp:   snapshotSteps,

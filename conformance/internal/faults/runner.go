@@ -17,11 +17,11 @@ import (
 // operator would: it repeats a call until the cluster takes it. The load, which
 // is what the checkers judge, repeats nothing.
 type Runner struct {
-	Cluster  *cluster.Cluster
-	Binaries cluster.Binaries
-	Load     *load.Load
-	Disks    *Disks
-	Seed     uint64
+	Cluster *cluster.Cluster
+	Builds  Builds
+	Load    *load.Load
+	Disks   *Disks
+	Seed    uint64
 	// Logf is told what each fault turned out to hit.
 	Logf func(format string, args ...any)
 

@@ -37,11 +37,19 @@ type Subject struct {
 // Etcd is real etcd.
 var Etcd = Subject{}
 
-var combinations = []Subject{
-	{"pebble", "etcdraft"}, {"pebble", "hashiraft"}, {"bbolt", "etcdraft"}, {"bbolt", "hashiraft"},
-}
+var combinations = func() []Subject {
+	all := []Subject{{"pebble", "etcdraft"}}
+	for _, backend := range cluster.Backends() {
+		for _, module := range cluster.ConsensusModules() {
+			if s := (Subject{backend, module}); s != all[0] {
+				all = append(all, s)
+			}
+		}
+	}
+	return all
+}()
 
-// Subjects returns the four combinations, the default first. With
+// Subjects returns the combinations, the default first. With
 // RUNG_SUBJECT=etcd it returns real etcd instead, which tells a fault in a test
 // from a fault in Rung.
 func Subjects() []Subject {

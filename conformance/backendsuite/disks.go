@@ -1,0 +1,230 @@
+package backendsuite
+
+import (
+	"os"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/rungkv/rung/conformance/internal/disk"
+)
+
+// SyncsWithoutFsync is implemented by a driver whose engine makes data durable with
+// O_SYNC or msync. The simulated disk sees only fsync and fdatasync, so the specs that
+// need it are skipped, and the engine's author must test what they would.
+type SyncsWithoutFsync interface{ SyncsWithoutFsync() }
+
+var powerSpecs = []spec{
+	{"keeps every synced batch", func(t *fixture) { t.losePower(syncing, 12, t.dropUnsynced) }},
+	{"keeps every batch from before Close", func(t *fixture) { t.losePower(closing, 12, t.dropUnsynced) }},
+	{"keeps every synced batch through a defragmentation", func(t *fixture) { t.losePower(defragmenting, 24, t.dropUnsynced) }},
+	{"keeps whole batches when writes are torn", func(t *fixture) { t.losePower(syncing, 24, t.tearUnsynced) }},
+	{"keeps no batch from after a damaged one", func(t *fixture) { t.losePower(rareSyncs, 30, t.loseOneSector) }},
+	{"keeps a large batch whole or not at all", func(t *fixture) { t.losePower(largeBatches, 6, t.tearUnsynced) }},
+	{"keeps no part of a large batch that lacks its end", func(t *fixture) { t.losePower(largeBatches, 6, t.loseLastSector) }},
+
+	{"syncs what it recovered from a killed process", func(t *fixture) {
+		d := t.simulateDisk()
+		for call := range 6 {
+			t.interrupt(d, syncing, trouble{call: 3 * call})
+			p := t.startChild(resting, d.Attach)
+			p.awaitSyncs(1)
+			p.await()
+			t.dropUnsynced(d)
+			t.inspect(func() { t.holdsPrefix(syncing) })
+		}
+	}},
+
+	{"clears away what killed defragmentations leave", func(t *fixture) {
+		d := t.simulateDisk()
+		settled := func() int {
+			t.open()
+			t.must(t.db.Defragment(t.ctx))
+			t.must(t.close())
+			t.must(d.Settle())
+			return t.storedFiles()
+		}
+		t.interrupt(d, syncing, trouble{})
+		usual := settled()
+		for call := range 24 {
+			t.interrupt(d, defragmenting, trouble{call: call})
+		}
+		t.Expect(settled()).To(BeNumerically("<=", usual+3), "the number of files")
+	}},
+}
+
+var failureSpecs = []spec{
+	{"reports a full disk, or keeps its data", func(t *fixture) { t.failWrites(syscall.ENOSPC) }},
+	{"reports an I/O error, or keeps its data", func(t *fixture) { t.failWrites(syscall.EIO) }},
+
+	{"reports a failed read, and does not take it for missing rows", func(t *fixture) { t.failReads(reading) }},
+	{"loses no row to a failed read in a defragmentation", func(t *fixture) { t.failReads(rewriting) }},
+}
+
+func (t *fixture) simulateDisk() *disk.Disk {
+	if _, unseen := t.driver.(SyncsWithoutFsync); unseen || !disk.Supported() {
+		t.skip("the simulated disk needs Linux, and an engine that calls fsync or fdatasync")
+	}
+	d, err := disk.New(t.dir, disk.SyncsWritesAndReads)
+	t.must(err)
+	t.cleanUp(func() { t.must(d.Close()) })
+	return d
+}
+
+func (t *fixture) dropUnsynced(d *disk.Disk) {
+	t.log.Add("the power fails, and all that was not synced is lost")
+	t.must(d.Drop(disk.KeepNone))
+}
+
+func (t *fixture) tearUnsynced(d *disk.Disk) {
+	t.tears++
+	if t.tears%2 == 0 {
+		t.log.Add("the power fails, and some sectors that were not synced are lost")
+		t.must(d.Drop(disk.KeepSome(t.random)))
+	} else {
+		t.log.Add("the power fails, and the end of what was not synced is lost")
+		t.must(d.Drop(disk.KeepStart(t.random)))
+	}
+}
+
+func (t *fixture) loseOneSector(d *disk.Disk) {
+	t.log.Add("the power fails, and one sector that was not synced is lost")
+	t.must(d.Drop(disk.KeepAllButOne(t.random)))
+}
+
+func (t *fixture) loseLastSector(d *disk.Disk) {
+	t.log.Add("the power fails, and the last sector that was not synced is lost")
+	t.must(d.Drop(func(unsynced []int) []int { return unsynced[:max(0, len(unsynced)-1)] }))
+}
+
+// losePower cuts the power at one call after another.
+func (t *fixture) losePower(j job, calls int, lose func(*disk.Disk)) {
+	d := t.simulateDisk()
+	for call := range calls {
+		t.interrupt(d, j, trouble{call: call})
+		lose(d)
+		t.inspect(func() { t.holdsPrefix(j) })
+	}
+	t.open()
+	t.holdsPrefix(j)
+}
+
+func (t *fixture) failWrites(errno syscall.Errno) {
+	d := t.simulateDisk()
+	for _, j := range []job{syncing, defragmenting, closing} {
+		for _, e := range []trouble{{failing: disk.Write}, {failing: disk.Write, lasts: true}, {failing: disk.Sync, lasts: true}} {
+			for range 2 {
+				e.errno, e.call = errno, t.random.IntN(6)
+				t.interrupt(d, j, e)
+				t.dropUnsynced(d)
+				t.inspect(func() { t.holdsPrefix(j) })
+			}
+		}
+	}
+}
+
+// failReads runs a job again and again, with a later read failing each time.
+func (t *fixture) failReads(j job) {
+	t.open()
+	for t.synced < 400 {
+		t.synced++
+		if t.must(commit(t.db, j.batch(t.synced))); t.synced == 300 {
+			t.must(t.db.Defragment(t.ctx))
+		}
+	}
+	t.must(t.close())
+	d := t.simulateDisk()
+	// read returns how many reads the child made.
+	read := func(failing int64) int64 {
+		var reads atomic.Int64
+		d.Break(func(c disk.Call) syscall.Errno {
+			if c == disk.Read && reads.Add(1) == failing {
+				return syscall.EIO
+			}
+			return 0
+		})
+		t.log.Add("read number %d of the next process is to fail", failing)
+		t.startChild(j, d.Attach).await()
+		return reads.Load()
+	}
+	for _, total := range []int64{read(0), read(0)} { // the first run may recover more than later ones
+		for failing := int64(1); failing <= total; failing += 1 + total/12 {
+			read(failing)
+		}
+	}
+	t.inspect(func() { t.holdsPrefix(j) })
+}
+
+// trouble is what becomes of a child once it has synced batches of its own.
+type trouble struct {
+	// call counts the writes and syncs that pass first.
+	call int
+	// errno is the result of the next call of the failing kind, and if it lasts, of all
+	// later ones. Without an errno, the child is killed in its next call.
+	errno   syscall.Errno
+	failing disk.Call
+	lasts   bool
+}
+
+const (
+	// syncsAfterFailure is how long a child may carry on as if nothing had failed.
+	syncsAfterFailure = 3
+	// stuckAfter is the silence after which a child is taken to be retrying for ever.
+	// Ending one too soon only spares it.
+	stuckAfter = 300 * time.Millisecond
+	// maxSyncs ends a child that makes too few calls to meet its trouble.
+	maxSyncs = 50
+)
+
+// interrupt runs a child into trouble, and returns once it is dead.
+func (t *fixture) interrupt(d *disk.Disk, j job, e trouble) {
+	var (
+		victim   atomic.Pointer[os.Process]
+		happened atomic.Bool
+	)
+	left := e.call
+	d.Break(func(c disk.Call) syscall.Errno {
+		switch child := victim.Load(); {
+		case child == nil || c == disk.Read || e.errno != 0 && c != e.failing:
+			return 0
+		case left > 0:
+			left--
+			return 0
+		case e.errno == 0:
+			_ = child.Kill() // it may be dying already
+			return syscall.EIO
+		case happened.Swap(true) && !e.lasts:
+			return 0
+		}
+		return e.errno
+	})
+	defer d.Break(nil)
+
+	p := t.startChild(j, d.Attach)
+	defer p.kill()
+	p.awaitSyncs(2)
+	victim.Store(p.cmd.Process)
+	if e.errno == 0 {
+		t.log.Add("  it is killed after %d more writes and syncs", e.call)
+	} else {
+		t.log.Add("  after %d more, a %s fails with %q (later ones too: %t)", e.call, e.failing, e.errno.Error(), e.lasts)
+	}
+	for syncs, since := 0, 0; syncs < maxSyncs && since < syncsAfterFailure; {
+		select {
+		case r, running := <-p.reports:
+			if !running {
+				return
+			}
+			p.note(r)
+			if syncs++; happened.Load() {
+				since++
+			}
+		case <-time.After(stuckAfter):
+			if happened.Load() {
+				return
+			}
+		}
+	}
+}
