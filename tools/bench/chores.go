@@ -142,7 +142,12 @@ func diskUse(ctx context.Context, r *rig) error {
 	if err != nil {
 		return err
 	}
-	r.record("200,000 objects: database, MiB", float64(status.DbSize)/(1<<20))
+	// Rung's DbSize is at least the data before compression. etcd lacks this metric.
+	size, err := member.Metric(ctx, "rung_backend_size_bytes")
+	if err != nil {
+		size = float64(status.DbSize)
+	}
+	r.record("200,000 objects: database, MiB", size/(1<<20))
 	if err := member.Stop(ctx); err != nil {
 		return err
 	}

@@ -74,9 +74,9 @@ func startHealthy(ctx context.Context, m *cluster.Member) error {
 	return fmt.Errorf("%s exited:\n%s", m, m.Log())
 }
 
-// page lists every key at one revision, as Kubernetes does.
+// page lists the first keys at one revision, as Kubernetes does.
 func page(ctx context.Context, client *clientv3.Client, want int) error {
-	from, end := prefix, clientv3.GetPrefixRangeEnd(prefix)
+	from, end := prefix, key(want)
 	for revision := int64(0); want > 0; {
 		got, err := client.Get(ctx, from, clientv3.WithRange(end), clientv3.WithLimit(pageSize), clientv3.WithRev(revision))
 		if err != nil {

@@ -8,11 +8,13 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"iter"
 	"math"
 	"os"
 	"os/signal"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -27,7 +29,12 @@ type trial struct {
 	// release is what the cluster starts on.
 	release cluster.Release
 	secure  bool
-	run     func(context.Context, *rig) error
+	flags   []string
+	// rungOnly marks a trial of something that etcd lacks.
+	rungOnly bool
+	// fromEtcd starts the cluster on etcd, and leaves the system to the trial.
+	fromEtcd bool
+	run      func(context.Context, *rig) error
 }
 
 var trials = []trial{
@@ -44,6 +51,13 @@ var trials = []trial{
 	{name: "ten-million", members: 1, run: largeStore(10_000_000)},
 	{name: "roll", members: 3, release: "3.6", run: roundTrip},
 	{name: "secure-roll", members: 3, release: "3.6", secure: true, run: roundTrip},
+	{name: "no-pause", members: 3, run: longestWait("Restarts with no pause", restartWithoutPause)},
+	{name: "sockets", members: 3, rungOnly: true, run: withHeldSockets(longestWait("Restarts with no pause, with socket activation", restartWithoutPause))},
+	{name: "rollout", members: 3, release: "3.7.0", rungOnly: true, run: longestWait("rungctl rollout --pause=0s", rollOutWithoutPause)},
+	{name: "move-10MB", members: 3, rungOnly: true, fromEtcd: true, run: overAndBack("10 MB", 10)},
+	{name: "move-1GB", members: 3, rungOnly: true, fromEtcd: true, run: overAndBack("1 GB", 1000)},
+	{name: "tenth-size", members: 3, rungOnly: true, flags: []string{noQuotaFlag}, run: atSize(0.1)},
+	{name: "full-size", members: 3, rungOnly: true, flags: []string{noQuotaFlag}, run: atSize(1)},
 }
 
 // system is etcd, or one of Rung's combinations.
@@ -60,7 +74,16 @@ type options struct {
 	// controlRounds is how many of the rounds etcd takes part in.
 	controlRounds int
 	length        time.Duration
+	gib           float64
 	profiles      string
+	rungctl       string
+	etcd          cluster.Binaries
+
+	// overloads, if there are any, run in place of the trials, at each size.
+	overloads    []overload
+	sizes        []int
+	memoryCapMiB float64
+	timeCap      time.Duration
 }
 
 func main() {
@@ -68,7 +91,11 @@ func main() {
 	debug.SetGCPercent(800)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	opts, err := parseOptions()
-	if err == nil {
+	switch {
+	case err != nil:
+	case len(opts.overloads) > 0:
+		err = runOverloads(ctx, opts)
+	default:
 		err = run(ctx, opts)
 	}
 	stop()
@@ -81,15 +108,31 @@ func main() {
 func parseOptions() (options, error) {
 	var opts options
 	trialNames := flag.String("trials", "put,update,read,latency,million", "the trials to run")
-	systemNames := flag.String("systems", "etcd,pebble+etcdraft,pebble+hashiraft,bbolt+etcdraft,bbolt+hashiraft", "etcd, or BACKEND+CONSENSUS")
+	everySystem := "etcd"
+	for _, backend := range slices.Backward(cluster.Backends()) {
+		for _, module := range cluster.ConsensusModules() {
+			everySystem += "," + backend + "+" + module
+		}
+	}
+	systemNames := flag.String("systems", everySystem, "etcd, or BACKEND+CONSENSUS")
 	rung := flag.String("rung", "bin/releases", "the directory of 3.x/rung")
 	etcd := flag.String("etcd", "bin/control", "the directory of 3.x/etcd")
+	flag.StringVar(&opts.rungctl, "rungctl", "bin/rungctl", "the path of rungctl")
 	flag.IntVar(&opts.rounds, "rounds", 3, "how often each system runs each trial")
 	flag.IntVar(&opts.controlRounds, "etcd-rounds", math.MaxInt, "leave etcd out after this many rounds")
 	flag.DurationVar(&opts.length, "length", 4*time.Second, "the length of a timed phase")
+	flag.Float64Var(&opts.gib, "gib", 12, "the data of the trial full-size, which needs four times that much disk")
 	flag.StringVar(&opts.profiles, "profiles", "", "a directory for CPU profiles of the timed phases, which slow them")
+	overloadNames := flag.String("overloads", "", `the overloads to run in place of the trials, or "all"`)
+	sizes := flag.String("sizes", "1,10", "what multiplies an overload's watchers, leases or keys")
+	flag.Float64Var(&opts.memoryCapMiB, "memory-cap", 3000, "the MiB of anonymous memory past which an overloaded member is stopped")
+	flag.DurationVar(&opts.timeCap, "time-cap", time.Minute, "the time after which an overload of size 1 is stopped")
 	flag.Parse()
+	opts.etcd = cluster.Binaries(*etcd)
 
+	if err := opts.selectOverloads(*overloadNames, *sizes); err != nil {
+		return opts, err
+	}
 	for name := range strings.SplitSeq(*trialNames, ",") {
 		i := slices.IndexFunc(trials, func(t trial) bool { return t.name == name })
 		if i < 0 {
@@ -108,27 +151,60 @@ func parseOptions() (options, error) {
 			return opts, fmt.Errorf("there is no system %q", name)
 		}
 	}
-	if opts.rounds < 1 || opts.length < time.Second {
-		return opts, errors.New("-rounds must be at least 1, and -length at least 1s")
+	if opts.rounds < 1 || opts.length < time.Second || !(opts.gib > 0) {
+		return opts, errors.New("-rounds must be at least 1, -length at least 1s, and -gib above 0")
 	}
 	return opts, nil
 }
 
-// run alternates the systems, so that a drift in the machine's speed falls on
-// all of them. It prints what it has even if a trial fails.
+func (opts *options) selectOverloads(names, sizes string) error {
+	for size := range strings.SplitSeq(sizes, ",") {
+		n, err := strconv.Atoi(size)
+		if err != nil || n < 1 {
+			return fmt.Errorf("a size is a whole number from 1 up, not %q", size)
+		}
+		opts.sizes = append(opts.sizes, n)
+	}
+	if names == "all" {
+		opts.overloads = overloads
+		return nil
+	}
+	for name := range strings.FieldsFuncSeq(names, func(r rune) bool { return r == ',' }) {
+		i := slices.IndexFunc(overloads, func(o overload) bool { return o.name == name })
+		if i < 0 {
+			return fmt.Errorf("there is no overload %q", name)
+		}
+		opts.overloads = append(opts.overloads, overloads[i])
+	}
+	return nil
+}
+
+// turns yields each round's number with each system. It alternates the systems,
+// so that a drift in the machine's speed falls on all of them.
+func (opts *options) turns() iter.Seq2[int, system] {
+	return func(yield func(int, system) bool) {
+		for round := 1; round <= opts.rounds; round++ {
+			for _, s := range opts.systems {
+				if (s.name != control || round <= opts.controlRounds) && !yield(round, s) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// run prints what it has even if a trial fails.
 func run(ctx context.Context, opts options) error {
 	results := new(table)
 	defer results.print(os.Stdout)
 	for _, t := range opts.trials {
-		for round := range opts.rounds {
-			for _, s := range opts.systems {
-				if s.name == control && round >= opts.controlRounds {
-					continue
-				}
-				fmt.Fprintf(os.Stderr, "%s, round %d, %s\n", t.name, round+1, s.name)
-				if err := runTrial(ctx, t, s, opts, results); err != nil {
-					return fmt.Errorf("%s on %s: %w", t.name, s.name, err)
-				}
+		for round, s := range opts.turns() {
+			if t.rungOnly && s.name == control {
+				continue
+			}
+			fmt.Fprintf(os.Stderr, "%s, round %d, %s\n", t.name, round, s.name)
+			if err := runTrial(ctx, t, s, opts, results); err != nil {
+				return fmt.Errorf("%s on %s: %w", t.name, s.name, err)
 			}
 		}
 	}

@@ -19,19 +19,28 @@ var anonymousMemory = regexp.MustCompile(`RssAnon:\s+(\d+) kB`)
 // serverCPU returns the processor time that the running members have used.
 func (r *rig) serverCPU() (used time.Duration, err error) {
 	for _, m := range r.Running() {
-		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", m.PID()))
+		member, err := processCPU(m.PID())
 		if err != nil {
 			return 0, err
 		}
-		// User and system time are the 12th and 13th fields after the name.
-		_, fields, _ := strings.Cut(string(stat), ") ")
-		for _, field := range strings.Fields(fields)[11:13] {
-			ticks, err := strconv.Atoi(field)
-			if err != nil {
-				return 0, err
-			}
-			used += time.Duration(ticks) * clockTick
+		used += member
+	}
+	return used, nil
+}
+
+func processCPU(pid int) (used time.Duration, err error) {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if err != nil {
+		return 0, err
+	}
+	// User and system time are the 12th and 13th fields after the name.
+	_, fields, _ := strings.Cut(string(stat), ") ")
+	for _, field := range strings.Fields(fields)[11:13] {
+		ticks, err := strconv.Atoi(field)
+		if err != nil {
+			return 0, err
 		}
+		used += time.Duration(ticks) * clockTick
 	}
 	return used, nil
 }

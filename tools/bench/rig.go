@@ -14,7 +14,10 @@ import (
 	"github.com/rungkv/rung/conformance/cluster"
 )
 
-const trialTimeout = 30 * time.Minute
+const (
+	trialTimeout = 3 * time.Hour
+	quotaFlag    = "--quota-backend-bytes=8589934592"
+)
 
 // rig is a running cluster of one system, and where its figures go.
 type rig struct {
@@ -30,7 +33,11 @@ type rig struct {
 func runTrial(ctx context.Context, t trial, s system, opts options, results *table) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
-	binary, err := s.binaries.Release(cmp.Or(t.release, "3.7"))
+	first := s
+	if t.fromEtcd {
+		first = system{binaries: opts.etcd}
+	}
+	binary, err := first.binaries.Release(cmp.Or(t.release, "3.7"))
 	if err != nil {
 		return err
 	}
@@ -43,8 +50,8 @@ func runTrial(ctx context.Context, t trial, s system, opts options, results *tab
 	r := &rig{trial: t, system: s, options: opts, results: results}
 	r.Cluster, err = cluster.New(cluster.Config{
 		Dir: dir, TLS: t.secure, Auth: t.secure,
-		Members: slices.Repeat([]cluster.Settings{{Binary: binary, Backend: s.backend, Consensus: s.consensus}}, t.members),
-		Flags:   []string{"--quota-backend-bytes=8589934592", "--enable-pprof"},
+		Members: slices.Repeat([]cluster.Settings{{Binary: binary, Backend: first.backend, Consensus: first.consensus}}, t.members),
+		Flags:   append([]string{quotaFlag, "--enable-pprof"}, t.flags...),
 	})
 	if err != nil {
 		return err

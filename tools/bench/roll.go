@@ -14,7 +14,7 @@ import (
 
 // rollPause follows each member's return. gRPC redials a stopped member only
 // after about a second, so a faster roll would leave a client with no
-// connection at all, whatever the servers do.
+// connection at all. The trials in rollout.go measure such rolls.
 const rollPause = 600 * time.Millisecond
 
 // roundTrip goes from 3.6 to 3.7 and back, under 16 writers that neither pause

@@ -59,22 +59,30 @@ func (t *table) print(w io.Writer) {
 	_, _ = fmt.Fprintln(w, strings.Join(lines, "\n"))
 }
 
-// cell gives the summary, half the range of the rounds, and the ratio to etcd.
-func (t *table) cell(f figure, system string) string {
+// summary returns a system's rounds of a figure as one number, if it has any.
+func (t *table) summary(f figure, system string) (value float64, measured bool) {
 	values := t.values[f][system]
 	if len(values) == 0 {
+		return 0, false
+	}
+	return f.summary.of(values), true
+}
+
+// cell gives the summary, half the range of the rounds, and the ratio to etcd.
+func (t *table) cell(f figure, system string) string {
+	value, measured := t.summary(f, system)
+	if !measured {
 		return "-"
 	}
-	value := f.summary.of(values)
 	text := number(value)
 	if f.summary != median {
 		return text
 	}
-	if len(values) > 1 && value > 0 {
+	if values := t.values[f][system]; len(values) > 1 && value > 0 {
 		text += fmt.Sprintf(" ±%.0f%%", 50*(slices.Max(values)-slices.Min(values))/value)
 	}
-	if base := t.values[f][control]; system != control && len(base) > 0 && median.of(base) > 0 {
-		text += fmt.Sprintf(" **%#.3g×**", value/median.of(base))
+	if base, _ := t.summary(f, control); system != control && base > 0 {
+		text += fmt.Sprintf(" **%#.3g×**", value/base)
 	}
 	return text
 }

@@ -74,7 +74,7 @@ func updates(ctx context.Context, r *rig) error {
 	audience := r.newAudience(ctx)
 	defer audience.leave()
 	for member := range r.clients {
-		audience.watch(member, prefix, clientv3.WithPrefix(), clientv3.WithPrevKV())
+		audience.watch(r.client(member), prefix, clientv3.WithPrefix(), clientv3.WithPrevKV())
 	}
 	var written atomic.Int64
 	revisions := make([]int64, clients*objectsEach)
@@ -106,7 +106,7 @@ func watchedPuts(ctx context.Context, r *rig) error {
 	audience := r.newAudience(ctx)
 	defer audience.leave()
 	for n := range watchers {
-		audience.watch(n, key(n*keyCount/watchers), clientv3.WithRange(key((n+1)*keyCount/watchers)))
+		audience.watch(r.client(n), key(n*keyCount/watchers), clientv3.WithRange(key((n+1)*keyCount/watchers)))
 	}
 	var written atomic.Int64
 	_, err := r.saturate(ctx, "Put with 1,000 watchers", manyClients, func(ctx context.Context, client int) error {
@@ -157,8 +157,8 @@ func (r *rig) newAudience(ctx context.Context) *audience {
 	return a
 }
 
-func (a *audience) watch(client int, key string, options ...clientv3.OpOption) {
-	responses := a.rig.client(client).Watch(a.ctx, key, append(options, clientv3.WithCreatedNotify())...)
+func (a *audience) watch(client *clientv3.Client, key string, options ...clientv3.OpOption) {
+	responses := client.Watch(a.ctx, key, append(options, clientv3.WithCreatedNotify())...)
 	<-responses
 	a.group.Go(func() error {
 		for response := range responses {

@@ -72,6 +72,9 @@ func (o downgradeOptions) run(ctx context.Context, c cluster, target string) err
 	if err != nil {
 		return explainTarget(ctx, c, target, err)
 	}
+	if err := checkAmbiguous(ctx, c, target, verdict); err != nil {
+		return err
+	}
 	say := c.printf
 	switch {
 	case *o.out == jsonFormat:
@@ -85,12 +88,12 @@ func (o downgradeOptions) run(ctx context.Context, c cluster, target string) err
 		say("%s", display.Verdict(verdict))
 	}
 	if !verdict.Clear() {
-		return fmt.Errorf("the downgrade to %s is blocked, and nothing was changed", verdict.Target.Series())
+		return fmt.Errorf("the downgrade to %s is blocked, and nothing was changed", display.Release(verdict.Target))
 	}
 	if o.dryRun {
 		return nil
 	}
-	s, err := c.settle(ctx, func(s *admin.Status) ([]admin.Member, error) {
+	s, err := c.awaitSettled(ctx, func(s *admin.Status) ([]admin.Member, error) {
 		switch {
 		case s.ClusterVersion != verdict.Target:
 			return nil, fmt.Errorf("the downgrade was cancelled: the cluster version is %s", s.ClusterVersion)
@@ -107,11 +110,12 @@ func (o downgradeOptions) run(ctx context.Context, c cluster, target string) err
 	if len(s.Unsettled()) > 0 {
 		which = "The binary of every reachable member"
 	}
-	say("The cluster version is %s. %s can be replaced with %s.\nNext: %s\n", s.ClusterVersion, which, verdict.Target.Series(), s.NextStep)
+	say("The cluster version is %s. %s can be replaced with %s.\nNext: %s\n", s.ClusterVersion, which, display.Release(verdict.Target), s.NextStep)
 	return nil
 }
 
 func (o downgradeOptions) ask(ctx context.Context, c cluster, target string) (*downgrade.Verdict, error) {
+	defer display.FollowPreflight(ctx, c.status, func(format string, args ...any) { c.cmd.PrintErrf(format+"\n", args...) })()
 	if !o.dryRun {
 		return c.Downgrade(ctx, admin.DowngradeRequest{Target: target, IgnoreUnreachable: o.ignoreUnreachable})
 	}
@@ -120,6 +124,20 @@ func (o downgradeOptions) ask(ctx context.Context, c cluster, target string) (*d
 		verdict.Waive(downgrade.Unreachable)
 	}
 	return verdict, err
+}
+
+// checkAmbiguous refuses a series that stands for the present cluster version
+// while it has an earlier release. That release's binary knew of no later one, so
+// its own messages tell the operator to type just the series.
+func checkAmbiguous(ctx context.Context, c cluster, typed string, verdict *downgrade.Verdict) error {
+	first, err := version.Parse(typed)
+	if err != nil || typed != first.Series() || verdict.From != verdict.Target || first == verdict.Target {
+		return err
+	}
+	if s, err := c.status(ctx); err != nil || s.Downgrading {
+		return err
+	}
+	return fmt.Errorf("%s means %s, which is the cluster version already; to go down to %s, run `rungctl downgrade %[3]s`", typed, verdict.Target, first)
 }
 
 // explainTarget adds the values that etcd's fixed error texts leave out.
@@ -134,7 +152,7 @@ func explainTarget(ctx context.Context, c cluster, target string, refusal error)
 	}
 	text := status.Convert(refusal).Message()
 	if inProgress {
-		return fmt.Errorf("%s, to %s: finish it, or run `rungctl downgrade --cancel`", text, s.ClusterVersion.Series())
+		return fmt.Errorf("%s, to %s: finish it, or run `rungctl downgrade --cancel`", text, display.Release(s.ClusterVersion))
 	}
 	var oldest version.Version
 	for _, m := range s.Members {
@@ -150,7 +168,7 @@ func cancelDowngrade(ctx context.Context, c cluster) error {
 	if err != nil {
 		return err
 	}
-	if err := c.briefly(ctx, c.CancelDowngrade); err != nil {
+	if err := c.withTimeout(ctx, c.CancelDowngrade); err != nil {
 		return err
 	}
 	if before.Downgrading {

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rungkv/rung/tools/rungctl/internal/connect"
+	"github.com/rungkv/rung/tools/rungctl/internal/display"
 )
 
 func newHold(flags *connect.Flags) *cobra.Command {
@@ -16,14 +17,14 @@ func newHold(flags *connect.Flags) *cobra.Command {
 			"and be rolled back with no other step. `rungctl finalize` ends the hold.",
 		Args: cobra.NoArgs,
 		RunE: connected(flags, func(ctx context.Context, c cluster, _ []string) error {
-			if err := c.briefly(ctx, c.Hold); err != nil {
+			if err := c.withTimeout(ctx, c.Hold); err != nil {
 				return err
 			}
-			s, err := c.settleBriefly(ctx)
+			s, err := c.awaitApplied(ctx)
 			if err != nil {
 				return err
 			}
-			c.printf("The cluster version is held at %s.\nNext: %s\n", s.ClusterVersion, s.NextStep)
+			c.printf("The cluster version is held at %s.\nNext: %s\n", s.ClusterVersion, display.Printable(s.NextStep))
 			return nil
 		}),
 	}

@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/rungkv/rung/tools/rungctl/internal/display"
 )
 
 func main() {
@@ -20,7 +23,11 @@ func main() {
 	err := newRoot().ExecuteContext(ctx)
 	stop()
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "Error:", explain(err))
+		lines := strings.Split(explain(err), "\n")
+		for i := range lines {
+			lines[i] = display.Printable(lines[i])
+		}
+		fmt.Fprintln(os.Stderr, "Error:", strings.Join(lines, "\n"))
 		os.Exit(1)
 	}
 }

@@ -29,6 +29,7 @@ func newRoot() *cobra.Command {
 		newFinalize(flags),
 		newDowngrade(flags),
 		newRollout(flags),
+		newMove(flags),
 		newDemo(),
 		newVersion(),
 	)
@@ -42,7 +43,7 @@ type cluster struct {
 	cmd   *cobra.Command
 }
 
-// connected makes a command's body of a function that needs a connection.
+// connected returns a cobra RunE that dials the cluster and then calls run.
 func connected(flags *connect.Flags, run func(ctx context.Context, c cluster, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		session, err := flags.Dial(cmd.Context())
@@ -54,18 +55,30 @@ func connected(flags *connect.Flags, run func(ctx context.Context, c cluster, ar
 	}
 }
 
-// briefly makes one call under --command-timeout.
-func (c cluster) briefly(ctx context.Context, call func(context.Context) error) error {
+// withTimeout makes one call under --command-timeout.
+func (c cluster) withTimeout(ctx context.Context, call func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, c.flags.CommandTimeout)
 	defer cancel()
 	return call(ctx)
 }
 
+// reporterIsOlder reports whether the member that answered may know fewer
+// releases than this program. Its advice can then give two of them one name: the
+// first published build calls both 3.7.0 and 3.7.100 "3.7".
+func reporterIsOlder(s *admin.Status) bool {
+	return slices.ContainsFunc(s.Members, func(m admin.Member) bool {
+		return m.ID == s.Reporter && m.BinaryVersion.Less(admin.Releases().Newest().Version)
+	})
+}
+
 func (c cluster) status(ctx context.Context) (s *admin.Status, err error) {
-	err = c.briefly(ctx, func(ctx context.Context) error {
+	err = c.withTimeout(ctx, func(ctx context.Context) error {
 		s, err = c.Status(ctx)
 		return err
 	})
+	if err == nil && reporterIsOlder(s) {
+		s.NextStep = s.Advice()
+	}
 	return s, err
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net"
@@ -26,8 +27,10 @@ type script struct {
 	mu       sync.Mutex
 	statuses []*admin.Status
 	blockers []downgrade.Blocker
-	refusal  error
-	calls    []string
+	// already, if set, is both ends of every verdict.
+	already version.Version
+	refusal error
+	calls   []string
 }
 
 func statusAt(v version.Version, migration *admin.Migration) *admin.Status {
@@ -63,7 +66,7 @@ func (s *script) CancelDowngrade(context.Context) error { return s.call("cancel"
 
 func (s *script) verdict() *downgrade.Verdict {
 	survey := downgrade.Survey{Estimate: schema.Estimate{Rewritten: schema.Volume{Rows: 3, Bytes: 2048}}}
-	return &downgrade.Verdict{From: newer, Target: older, Blockers: s.blockers, Members: []downgrade.Finding{{Name: "a", Reachable: true, Survey: survey}}}
+	return &downgrade.Verdict{From: cmp.Or(s.already, newer), Target: cmp.Or(s.already, older), Blockers: s.blockers, Members: []downgrade.Finding{{Name: "a", Reachable: true, Survey: survey}}}
 }
 
 func (s *script) Preflight(_ context.Context, target string) (*downgrade.Verdict, error) {
@@ -108,6 +111,12 @@ func TestCommands(t *testing.T) {
 	blocked := func() *script {
 		return &script{blockers: []downgrade.Blocker{{Cause: downgrade.Unreachable, Message: "member x is unreachable"}}}
 	}
+	patched := version.MustParse("3.7.100")
+	unchanged := &script{statuses: []*admin.Status{statusAt(patched, nil)}, already: patched}
+	// Member a is on 3.7.0 and answers, with advice that rungctl must not repeat.
+	mixed := statusAt(newer, nil)
+	mixed.Reporter, mixed.Members[0].Healthy = mixed.Members[0].ID, true
+	mixed.Members = append(mixed.Members, admin.Member{Name: "b", Reachable: true, Healthy: true, Settled: true, BinaryVersion: patched})
 	for _, tc := range []struct {
 		args   string
 		script *script
@@ -129,6 +138,12 @@ func TestCommands(t *testing.T) {
 		{"downgrade --cancel", through(up), false, "cancel", []string{"No downgrade"}},
 		{"downgrade v3", through(), true, "", []string{"written like 3.6"}},
 		{"downgrade", through(), true, "", []string{"name one release"}},
+		{"downgrade 3.7", unchanged, true, "downgrade 3.7", []string{"3.7 means 3.7.100", "`rungctl downgrade 3.7.0`"}},
+		{"status", through(mixed), false, "", []string{"restart a on 3.7.100", "restart b on 3.7.0"}},
+		{"rollout --exec true", through(), true, "", []string{"either --to"}},
+		{"rollout --to 3.7 --restart --exec true", through(), true, "", []string{"either --to"}},
+		{"rollout --to 3.7.4 --exec true", through(), true, "", []string{"not one of the releases", "3.7.0 3.7.100"}},
+		{"rollout --restart --soak=-1s --exec true", through(), true, "", []string{"--soak must not be negative"}},
 		{"completion bash", through(), false, "", []string{"__start_rungctl"}},
 	} {
 		out, failed := run(t, tc.script, tc.args)

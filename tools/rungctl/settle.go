@@ -21,9 +21,9 @@ const (
 	reportEvery = time.Second
 )
 
-// settle shows progress until pending names no member. It rides out elections
-// and restarts, and judges only a status that has a quorum behind it.
-func (c cluster) settle(ctx context.Context, pending func(*admin.Status) ([]admin.Member, error)) (*admin.Status, error) {
+// awaitSettled shows progress until pending returns no member. It keeps polling
+// through elections and restarts, and calls pending only when there is a quorum.
+func (c cluster) awaitSettled(ctx context.Context, pending func(*admin.Status) ([]admin.Member, error)) (*admin.Status, error) {
 	var waiting, shown string
 	var shownAt time.Time
 	for {
@@ -55,17 +55,17 @@ func (c cluster) settle(ctx context.Context, pending func(*admin.Status) ([]admi
 	}
 }
 
-// reachable drops the members that cannot be waited for.
+// reachable drops the unreachable members, which cannot be waited for.
 func reachable(members []admin.Member) []admin.Member {
 	return slices.DeleteFunc(members, func(m admin.Member) bool { return !m.Reachable })
 }
 
-// settleBriefly waits, for --command-timeout at most, until the members have
-// acted on a command. A raise cannot end while one is down, so then it returns
-// at once: the status names that member.
-func (c cluster) settleBriefly(ctx context.Context) (s *admin.Status, err error) {
-	err = c.briefly(ctx, func(ctx context.Context) error {
-		s, err = c.settle(ctx, func(s *admin.Status) ([]admin.Member, error) {
+// awaitApplied waits, for --command-timeout at most, until the members have
+// acted on a command. A raise cannot end while a member is down, so in that case
+// it returns at once, with a status whose advice names that member.
+func (c cluster) awaitApplied(ctx context.Context) (s *admin.Status, err error) {
+	err = c.withTimeout(ctx, func(ctx context.Context) error {
+		s, err = c.awaitSettled(ctx, func(s *admin.Status) ([]admin.Member, error) {
 			all := s.Unsettled()
 			up := reachable(s.Unsettled())
 			if s.Phase == version.Raising && len(up) < len(all) {

@@ -28,6 +28,9 @@ func commit() string {
 				return setting.Value
 			}
 		}
+		if info.Main.Sum != "" { // "go install" knows only the module's version
+			return info.Main.Version
+		}
 	}
 	return "unknown"
 }

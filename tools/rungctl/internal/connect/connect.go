@@ -14,6 +14,8 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/term"
 
+	"go.etcd.io/etcd/client/pkg/v3/srv"
+
 	"github.com/rungkv/rung/modules/server/admin"
 )
 
@@ -26,12 +28,18 @@ type Flags struct {
 	spec   clientv3.ConfigSpec
 	secure clientv3.SecureConfig
 	auth   clientv3.AuthConfig
+
+	domain, serviceName string
+	insecureDiscovery   bool
 }
 
 // Register adds the connection flags to a command's.
 func Register(to *pflag.FlagSet) *Flags {
 	f := &Flags{set: pflag.NewFlagSet("connection", pflag.ContinueOnError)}
 	f.set.StringSliceVar(&f.spec.Endpoints, "endpoints", []string{"127.0.0.1:2379"}, "client URLs of one or more members")
+	f.set.StringVarP(&f.domain, "discovery-srv", "d", "", "domain whose SRV records list the endpoints")
+	f.set.StringVar(&f.serviceName, "discovery-srv-name", "", "suffix of those records' names")
+	f.set.BoolVar(&f.insecureDiscovery, "insecure-discovery", true, "also use the records of endpoints without TLS")
 	f.set.DurationVar(&f.spec.DialTimeout, "dial-timeout", 2*time.Second, "time allowed for connecting")
 	f.set.DurationVar(&f.CommandTimeout, "command-timeout", 5*time.Second, "time allowed for one short call")
 	f.set.DurationVar(&f.spec.KeepAliveTime, "keepalive-time", 2*time.Second, "idle time after which the connection is probed")
@@ -65,7 +73,7 @@ func (f *Flags) ReadEnvironment() error {
 
 // Config returns the settings for etcd's client. It may ask for a password.
 func (f *Flags) Config() (clientv3.Config, error) {
-	if err := f.completeCredentials(); err != nil {
+	if err := errors.Join(f.completeCredentials(), f.discover()); err != nil {
 		return clientv3.Config{}, err
 	}
 	spec := f.spec
@@ -76,6 +84,34 @@ func (f *Flags) Config() (clientv3.Config, error) {
 	}
 	cfg.Logger = zap.NewNop()
 	return *cfg, nil
+}
+
+// discover takes the endpoints from DNS, if there is a domain.
+func (f *Flags) discover() error {
+	if f.domain == "" {
+		return nil
+	}
+	if f.set.Changed("endpoints") {
+		return errors.New("set only one of --endpoints and --discovery-srv")
+	}
+	found, err := srv.GetClient("etcd-client", f.domain, f.serviceName)
+	if err != nil {
+		return fmt.Errorf("--discovery-srv: %w", err)
+	}
+	f.spec.Endpoints = nil
+	for _, endpoint := range found.Endpoints {
+		if f.insecureDiscovery || strings.HasPrefix(endpoint, "https:") {
+			f.spec.Endpoints = append(f.spec.Endpoints, strings.Replace(endpoint, ".:", ":", 1))
+		}
+	}
+	if len(f.spec.Endpoints) == 0 {
+		return fmt.Errorf("--discovery-srv: %s lists no endpoint with TLS, and --insecure-discovery is off", f.domain)
+	}
+	if !f.insecureDiscovery && f.secure.Cacert == "" {
+		// Whoever can forge a record can also get a certificate for a name of their own.
+		f.secure.ServerName = f.domain
+	}
+	return nil
 }
 
 func (f *Flags) completeCredentials() error {

@@ -1,6 +1,10 @@
 package connect_test
 
 import (
+	"fmt"
+	"io"
+	"log"
+	"net"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -8,6 +12,8 @@ import (
 
 	"github.com/spf13/pflag"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/foxcpp/go-mockdns"
 
 	"github.com/rungkv/rung/tools/rungctl/internal/connect"
 )
@@ -40,5 +46,33 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	t.Setenv("ETCDCTL_DIAL_TIMEOUT", "soon")
 	if _, err := configure(); err == nil || !strings.Contains(err.Error(), "ETCDCTL_DIAL_TIMEOUT") {
 		t.Errorf("a bad variable gives %v", err)
+	}
+}
+
+func TestEndpointsFromDNS(t *testing.T) {
+	server, err := mockdns.NewServerWithLogger(map[string]mockdns.Zone{
+		"_etcd-client-ssl._tcp.store.test.":    {SRV: []net.SRV{{Target: "a.test.", Port: 1}}},
+		"_etcd-client._tcp.store.test.":        {SRV: []net.SRV{{Target: "b.test.", Port: 2}}},
+		"_etcd-client-events._tcp.store.test.": {SRV: []net.SRV{{Target: "c.test.", Port: 3}}},
+	}, log.New(io.Discard, "", 0), true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = server.Close() }()
+	server.PatchNet(net.DefaultResolver)
+	defer mockdns.UnpatchNet(net.DefaultResolver)
+
+	for flags, want := range map[string]string{
+		"":                            "[https://a.test:1 http://b.test:2] <nil>",
+		"--insecure-discovery=false":  "[https://a.test:1] <nil>",
+		"--discovery-srv-name=events": "[http://c.test:3] <nil>",
+		"--discovery-srv-name=events --insecure-discovery=false": "no endpoint with TLS",
+		"--discovery-srv-name=absent":                            "_etcd-client-absent",
+		"--endpoints=a:1":                                        "only one of",
+	} {
+		cfg, err := configure(append(strings.Fields(flags), "-d", "store.test.")...)
+		if got := fmt.Sprint(cfg.Endpoints, err); !strings.Contains(got, want) {
+			t.Errorf("%s: got %s, want %s", flags, got, want)
+		}
 	}
 }

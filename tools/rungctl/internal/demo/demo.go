@@ -16,7 +16,6 @@ import (
 	"github.com/rungkv/rung/conformance/check"
 	"github.com/rungkv/rung/conformance/cluster"
 	"github.com/rungkv/rung/conformance/load"
-	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/tools/rungctl/internal/rollout"
 )
@@ -26,6 +25,9 @@ type Options struct {
 	// Releases holds the servers. The demo goes from the oldest to the newest
 	// and back.
 	Releases cluster.Binaries
+	// MoveFrom, if set, is etcd. The demo then moves it to the newest release and
+	// back instead.
+	MoveFrom cluster.Binary
 	// Backend and Consensus are left to the server if empty.
 	Backend, Consensus string
 	// Out receives the progress, which is redrawn in place if Live is set.
@@ -37,6 +39,8 @@ const (
 	// writesPerStage is how much traffic each release serves between rolls.
 	writesPerStage = 400
 	stepTimeout    = time.Minute
+
+	loadDescription = "Loading them through etcd's Go client: puts, swaps, deletes, gets, watches and leases, with no retries"
 )
 
 // FindReleases returns the directory of servers that was built or installed
@@ -62,7 +66,7 @@ func FindReleases() (cluster.Binaries, error) {
 // Run performs the demo in a temporary directory, which it keeps on a failure.
 func Run(ctx context.Context, options Options) error {
 	releases := options.Releases.Releases()
-	if len(releases) < 2 {
+	if len(releases) == 0 || len(releases) < 2 && options.MoveFrom == "" {
 		return fmt.Errorf("the demo needs two releases in %s, such as 3.4/rung and 3.7/rung; run \"make releases\"", options.Releases)
 	}
 	dir, err := os.MkdirTemp("", "rung-demo-")
@@ -70,7 +74,11 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	d := &demo{Options: options, oldest: releases[0], newest: releases[len(releases)-1]}
-	err = d.run(ctx, dir)
+	if options.MoveFrom != "" {
+		err = d.move(ctx, dir)
+	} else {
+		err = d.run(ctx, dir)
+	}
 	switch {
 	case ctx.Err() != nil:
 		return errors.Join(errors.New("the demo was interrupted"), os.RemoveAll(dir))
@@ -85,7 +93,9 @@ type demo struct {
 	Options
 	oldest, newest cluster.Release
 	cluster        *cluster.Cluster
-	load           *load.Load
+	// source is the etcd cluster of a move.
+	source *cluster.Cluster
+	load   *load.Load
 }
 
 func (d *demo) run(ctx context.Context, dir string) (err error) {
@@ -97,12 +107,7 @@ func (d *demo) run(ctx context.Context, dir string) (err error) {
 	if d.cluster, err = cluster.New(cluster.Config{Dir: dir, Members: slices.Repeat([]cluster.Settings{settings}, 3)}); err != nil {
 		return err
 	}
-	defer func() {
-		// Whatever a member's exit interrupted has reported it already.
-		if closeErr := d.cluster.Close(); err == nil {
-			err = closeErr
-		}
-	}()
+	defer closeCluster(d.cluster, &err)
 
 	if err := d.start(ctx); err != nil {
 		return err
@@ -114,6 +119,13 @@ func (d *demo) run(ctx context.Context, dir string) (err error) {
 		}
 	}
 	return d.verify(ctx)
+}
+
+func closeCluster(c *cluster.Cluster, err *error) {
+	// Whatever a member's exit interrupted has reported it already.
+	if closeErr := c.Close(); *err == nil {
+		*err = closeErr
+	}
 }
 
 func (d *demo) printf(format string, args ...any) { _, _ = fmt.Fprintf(d.Out, format+"\n", args...) }
@@ -139,7 +151,7 @@ func (d *demo) start(ctx context.Context) (err error) {
 	for _, m := range status.Members {
 		d.printf("    %s  %s  %s  %s", m.Name, m.Backend, m.Consensus, strings.Join(m.ClientURLs, ","))
 	}
-	d.printf("Loading them through etcd's Go client: puts, swaps, deletes, gets, watches and leases, with no retries")
+	d.printf("%s", loadDescription)
 	d.load, err = load.Start(ctx, load.Config{Client: d.cluster.ClientConfig(), Writers: 8})
 	return err
 }
@@ -154,13 +166,13 @@ func (d *demo) rollOut(ctx context.Context, target cluster.Release) error {
 	if err := d.serve(ctx); err != nil {
 		return err
 	}
-	to, err := version.Parse(string(target))
+	to, err := rollout.ParseTarget(string(target))
 	if err != nil {
 		return err
 	}
 	d.printf("\n== Rolling to %s, after %d writes", target, d.load.Progress().Writes)
 	return rollout.Run(ctx, d.cluster.ClientConfig(), rollout.Options{
-		Target:         to,
+		To:             to,
 		Replace:        d.replace,
 		BackupDir:      filepath.Join(d.cluster.Dir(), "backups"),
 		Pause:          rollout.DefaultPause,
@@ -213,5 +225,8 @@ func (d *demo) verify(ctx context.Context) error {
 	report("no lease expired", check.Leases(history))
 	report("the history is linearizable", check.Linearizable(history))
 	report("all members agree", check.Agreement(ctx, d.cluster))
+	if d.source != nil {
+		report("etcd and Rung have the same revision, keys, leases and history", check.Copy(ctx, d.source, d.cluster))
+	}
 	return errors.Join(failures...)
 }

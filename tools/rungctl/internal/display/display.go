@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"unicode"
 
 	"github.com/rungkv/rung/modules/core/downgrade"
 	"github.com/rungkv/rung/modules/core/schema"
@@ -16,6 +17,18 @@ import (
 )
 
 const unknown = "-"
+
+// Release writes a release as an operator should type it.
+func Release(v version.Version) string { return admin.Releases().Name(v) }
+
+// Printable quotes text from the cluster, such as a name, if a terminal would not
+// show it as it is.
+func Printable(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
+}
 
 // Status gives the table of members, the cluster's phase and the next step.
 func Status(s *admin.Status) string {
@@ -41,7 +54,7 @@ func Status(s *admin.Status) string {
 	if !s.Quorum {
 		summary += ", NO QUORUM"
 	}
-	return table(rows) + "\n" + summary + "\nNext: " + s.NextStep + "\n"
+	return table(rows) + "\n" + summary + "\n" + quotaAndAlarms(s) + Move(s.Move) + "Next: " + Printable(s.NextStep) + "\n"
 }
 
 func migration(m admin.Member) string {
@@ -64,11 +77,11 @@ func Progress(members []admin.Member) string {
 		case !m.Reachable:
 			state = "unreachable"
 		case m.Problem != "":
-			state = "failing: " + m.Problem
+			state = "failing: " + Printable(m.Problem)
 		case m.Migration != nil:
 			state = "migrating, " + migration(m)
 		}
-		parts = append(parts, fmt.Sprintf("%s (%s)", cmp.Or(m.Name, m.ID.String()), state))
+		parts = append(parts, fmt.Sprintf("%s (%s)", Printable(cmp.Or(m.Name, m.ID.String())), state))
 	}
 	return strings.Join(parts, ", ")
 }
@@ -99,7 +112,7 @@ func Verdict(v *downgrade.Verdict) string {
 		fmt.Fprintf(&b, "Disables: %s\n", feature)
 	}
 	for _, blocker := range v.Blockers {
-		fmt.Fprintf(&b, "Blocked: %s\n", blocker.Message)
+		fmt.Fprintf(&b, "Blocked: %s\n", Printable(blocker.Message))
 	}
 	if v.Clear() {
 		b.WriteString("Nothing blocks the downgrade.\n")
@@ -112,7 +125,7 @@ func table(rows [][]string) string {
 	w := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i := range row {
-			row[i] = cmp.Or(row[i], unknown)
+			row[i] = Printable(cmp.Or(row[i], unknown))
 		}
 		_, _ = fmt.Fprintln(w, strings.Join(row, "\t"))
 	}

@@ -20,7 +20,7 @@ func (r *run) observe(ctx context.Context) (state, error) {
 	return state{status}, nil
 }
 
-// await is poll for at most the member timeout.
+// await polls until the condition holds, for at most the member timeout.
 func (r *run) await(ctx context.Context, condition func(state) error) (state, error) {
 	ctx, cancel := context.WithTimeout(ctx, r.MemberTimeout)
 	defer cancel()
@@ -43,7 +43,7 @@ func (r *run) poll(ctx context.Context, condition func(state) error) (state, err
 				return s, nil
 			}
 		}
-		// An observation that ctx cut short says less than the one before it.
+		// If ctx cut this observation short, the earlier reason is the useful one.
 		if reason == nil || ctx.Err() == nil {
 			reason = err
 		}

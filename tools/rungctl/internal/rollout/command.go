@@ -13,14 +13,14 @@ import (
 	"github.com/rungkv/rung/modules/server/admin"
 )
 
-// Replacement asks for one member to be restarted on another release.
+// Replacement asks for one member to be restarted on a release.
 type Replacement struct {
 	Member admin.Member
-	// From and To are releases such as "3.7".
+	// From and To are releases such as "3.6" or "3.7.100". In a restart they are equal.
 	From, To string
 }
 
-// Replacer stops a member with SIGTERM and starts it on another release. It
+// Replacer stops a member with SIGTERM and starts it on a release. It
 // need not wait for the member to serve. It must also work on a member that is
 // stopped, failing to start, or already on that release.
 type Replacer func(context.Context, Replacement) error

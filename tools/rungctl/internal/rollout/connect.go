@@ -13,8 +13,8 @@ import (
 	"github.com/rungkv/rung/modules/server/admin"
 )
 
-// connect makes a client that finds a restarted member at once. gRPC's default
-// backoff soon grows beyond the life of the lock.
+// connect makes a client that finds a restarted member at once. With gRPC's
+// default backoff, the lock's lease could expire before the client redials.
 func connect(ctx context.Context, config clientv3.Config) (*clientv3.Client, error) {
 	config.DialOptions = append(slices.Clone(config.DialOptions),
 		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
@@ -43,7 +43,7 @@ func (r *run) useAllMembers(ctx context.Context, s state) {
 			switch {
 			case m.Role == admin.Learner:
 				endpoints = slices.DeleteFunc(endpoints, func(endpoint string) bool { return endpoint == url })
-			case m.Reachable && !slices.Contains(endpoints, url) && r.leadsTo(ctx, url, m.ID):
+			case m.Reachable && !slices.Contains(endpoints, url) && r.reachesMember(ctx, url, m.ID):
 				endpoints = append(endpoints, url)
 			}
 		}
@@ -53,9 +53,9 @@ func (r *run) useAllMembers(ctx context.Context, s state) {
 	}
 }
 
-// leadsTo checks an advertised address, which from this host may reach nothing
-// or, like "localhost", something else.
-func (r *run) leadsTo(ctx context.Context, url string, id admin.ID) bool {
+// reachesMember reports whether an advertised URL leads to the member. From this
+// host it may reach nothing or, like "localhost", some other server.
+func (r *run) reachesMember(ctx context.Context, url string, id admin.ID) bool {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	status, err := r.client.Status(ctx, url)

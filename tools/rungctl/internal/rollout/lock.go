@@ -27,8 +27,8 @@ var ErrLocked = errors.New("another rollout is running")
 
 var errLockLost = errors.New("the rollout's lock expired, so another may have begun; run the command again")
 
-// lock is a key on a lease. The lease is replicated, and each new leader gives
-// it time, so it survives the roll that it guards.
+// lock is a key on a lease. The lease is replicated and each new leader extends
+// it, so the lock survives the restarts of the rollout that holds it.
 type lock struct {
 	client   *clientv3.Client
 	lease    clientv3.LeaseID
@@ -36,8 +36,8 @@ type lock struct {
 	renewing sync.WaitGroup
 }
 
-// acquire takes the lock. It waits out the lock of a run that has died, and
-// gives up as soon as the holder shows a sign of life.
+// acquire takes the lock. If another run holds it, acquire waits for that run's
+// lease to expire, and returns [ErrLocked] as soon as it sees the lease renewed.
 func acquire(ctx context.Context, client *clientv3.Client, purpose string, waiting func(holder string)) (*lock, error) {
 	grant, err := client.Grant(ctx, lockTTL)
 	if err != nil {
@@ -57,7 +57,7 @@ func acquire(ctx context.Context, client *clientv3.Client, purpose string, waiti
 }
 
 func (l *lock) contend(ctx context.Context, self string, waiting func(holder string)) error {
-	var rival pulse
+	var holderLease leaseObserver
 	for {
 		reply, err := l.client.Txn(ctx).
 			If(clientv3.Compare(clientv3.CreateRevision(LockKey), "=", 0)).
@@ -75,7 +75,7 @@ func (l *lock) contend(ctx context.Context, self string, waiting func(holder str
 		if err != nil {
 			return err
 		}
-		if rival.beats(reading{lease: left.ID, term: left.GetRaftTerm(), ttl: left.TTL, asked: asked, answered: time.Now()}) {
+		if holderLease.renewed(ttlSample{lease: left.ID, term: left.GetRaftTerm(), ttl: left.TTL, asked: asked, answered: time.Now()}) {
 			return fmt.Errorf("%w: %q", ErrLocked, holder.Value)
 		}
 		waiting(string(holder.Value))
@@ -85,30 +85,31 @@ func (l *lock) contend(ctx context.Context, self string, waiting func(holder str
 	}
 }
 
-// reading is the time left on a lease, in whole seconds.
-type reading struct {
+// ttlSample is the time left on a lease, in whole seconds.
+type ttlSample struct {
 	lease           clientv3.LeaseID
 	term            uint64
 	ttl             int64
 	asked, answered time.Time
 }
 
-// pulse tells a lease that is being renewed from one that is running out.
-type pulse struct{ earlier reading }
+// leaseObserver tells a lease that is being renewed from one that is running out.
+type leaseObserver struct{ earlier ttlSample }
 
-// beats reports whether the lease has lost no time over more than a second. A
-// new leader extends even a dead run's lease, so a new term starts afresh.
-func (p *pulse) beats(now reading) bool {
+// renewed reports whether the lease's TTL has not fallen between two samples
+// more than a second apart. A new leader extends even a dead run's lease, so
+// samples from different terms are not compared.
+func (o *leaseObserver) renewed(now ttlSample) bool {
 	const span = 1500 * time.Millisecond
-	if now.lease == p.earlier.lease && now.term == p.earlier.term {
-		if now.asked.Sub(p.earlier.answered) < span {
+	if now.lease == o.earlier.lease && now.term == o.earlier.term {
+		if now.asked.Sub(o.earlier.answered) < span {
 			return false
 		}
-		if now.ttl > 1 && now.ttl >= p.earlier.ttl {
+		if now.ttl > 1 && now.ttl >= o.earlier.ttl {
 			return true
 		}
 	}
-	p.earlier = now
+	o.earlier = now
 	return false
 }
 
@@ -143,7 +144,7 @@ func (l *lock) confirm(ctx context.Context) error {
 	return err
 }
 
-// release works after ctx has ended. If it fails, the lease expires.
+// release frees the lock, even after ctx has ended. If it fails, the lease expires.
 func (l *lock) release(ctx context.Context) {
 	l.stop()
 	l.renewing.Wait()

@@ -36,8 +36,11 @@ func (r *run) prepare(ctx context.Context, p plan) error {
 		r.progress.printf("    %s", path)
 	}
 	r.progress.printf("Plan:")
-	for i, step := range p.steps() {
+	for i, step := range p.steps(r.Soak) {
 		r.progress.printf("    %d. %s", i+1, step)
+	}
+	if !r.Restart && len(p.replace) > 0 {
+		r.progress.printf("The command gets RUNG_TO=%s, and RUNG_TO=%s to put a member back.", r.To, r.To.spell(p.replace[0].BinaryVersion))
 	}
 	return nil
 }
@@ -58,13 +61,15 @@ func (r *run) checkAlarms(ctx context.Context) error {
 
 // preflight has no time limit, as every member reads all its data.
 func (r *run) preflight(ctx context.Context) error {
-	r.progress.printf("Running the preflight for %s", r.Target.Series())
-	verdict, err := r.admin.Preflight(ctx, r.Target.Series())
+	r.progress.printf("Running the preflight for %s", display.Release(r.target))
+	stop := display.FollowPreflight(ctx, r.admin.Status, r.progress.printf)
+	verdict, err := r.admin.Preflight(ctx, r.target.String())
+	stop()
 	if err != nil {
-		return fmt.Errorf("the preflight for %s: %w", r.Target.Series(), err)
+		return fmt.Errorf("the preflight for %s: %w", display.Release(r.target), err)
 	}
 	for line := range strings.Lines(display.Verdict(verdict)) {
-		r.progress.printf("    %s", printable(strings.TrimSuffix(line, "\n")))
+		r.progress.printf("    %s", display.Printable(strings.TrimSuffix(line, "\n")))
 	}
 	return blockers(verdict)
 }
@@ -72,7 +77,7 @@ func (r *run) preflight(ctx context.Context) error {
 func blockers(verdict *downgrade.Verdict) error {
 	var found []error
 	for _, blocker := range verdict.Blockers {
-		found = append(found, errors.New("the downgrade is blocked: "+printable(blocker.Message)))
+		found = append(found, errors.New("the downgrade is blocked: "+display.Printable(blocker.Message)))
 	}
 	return errors.Join(found...)
 }

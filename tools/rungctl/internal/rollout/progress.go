@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/server/admin"
+	"github.com/rungkv/rung/tools/rungctl/internal/display"
 )
 
 const (
@@ -60,7 +61,7 @@ func (p *progress) describe(m admin.Member) string {
 		return fmt.Sprintf("%-*s", width, nameOf(m))
 	}
 	return fmt.Sprintf("%-*s  binary %s  cluster %s  storage %s", width, nameOf(m),
-		m.BinaryVersion.Series(), m.ClusterVersion.Series(), m.StorageVersion.Series())
+		display.Release(m.BinaryVersion), display.Release(m.ClusterVersion), display.Release(m.StorageVersion))
 }
 
 // beginWait starts the clock for waiting.

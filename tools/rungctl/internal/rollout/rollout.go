@@ -1,12 +1,13 @@
-// Package rollout moves a running cluster to another release, up or down, one
-// member at a time.
+// Package rollout moves a running cluster to another release, up or down, or
+// restarts it on the release that it has, one member at a time.
 //
 // A run keeps to these rules:
 //
 //   - It changes nothing without holding [LockKey].
 //   - The cluster version cannot rise while binaries are being replaced, so
 //     until the run finalizes every member can be put back.
-//   - It stops a member only when the quorum can spare it.
+//   - It stops a member only when the quorum can spare it, and clients have had
+//     time to connect to another.
 //   - It keeps no record. What remains to be done follows from the cluster's
 //     state, so a run may be killed at any point and repeated.
 package rollout
@@ -22,16 +23,19 @@ import (
 
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/admin"
+	"github.com/rungkv/rung/tools/rungctl/internal/display"
 )
 
-// DefaultPause outlasts gRPC's first wait before it redials a member. A faster
-// roll could leave a client with no connection at all.
+// DefaultPause outlasts gRPC's first wait before it redials a member. It serves
+// clients that know only some of the members; for those that know all, a run
+// paces itself.
 const DefaultPause = 1500 * time.Millisecond
 
 // Options describe a run.
 type Options struct {
-	// Target is a release, such as 3.7.
-	Target  version.Version
+	// Either To is set, or Restart, which keeps each member on its release.
+	To      Target
+	Restart bool
 	Replace Replacer
 	// BackupDir receives a snapshot before anything changes. Empty skips that.
 	BackupDir string
@@ -42,8 +46,11 @@ type Options struct {
 	// MemberTimeout bounds the replacement of one member, its return, and each
 	// other wait but that for the migrations.
 	MemberTimeout time.Duration
-	// Pause separates one member's return from the next one's stop.
+	// Pause is the least time between one member's return and the next one's stop.
 	Pause time.Duration
+	// Soak is how long the members are watched after the first is replaced, and
+	// again after the last.
+	Soak time.Duration
 	// RequestTimeout bounds one request.
 	RequestTimeout time.Duration
 	// Out receives the progress, which is redrawn in place if Live is set.
@@ -58,6 +65,9 @@ type run struct {
 	admin    admin.Service
 	progress *progress
 	lock     *lock
+	pacer    pacer
+	// target is the release that To stands for.
+	target version.Version
 	// changed holds the members that this run has touched, as they were before.
 	changed []admin.Member
 }
@@ -95,11 +105,11 @@ func (r *run) perform(ctx context.Context) error {
 		}
 	}
 
-	p, err := makePlan(start, r.Target, r.KeepHold)
+	p, err := r.plan(start)
 	if err != nil {
 		return err
 	}
-	if len(p.steps()) > 0 {
+	if len(p.steps(r.Soak)) > 0 {
 		if err := r.prepare(ctx, p); err != nil {
 			return err
 		}
@@ -112,21 +122,44 @@ func (r *run) perform(ctx context.Context) error {
 	if err := r.begin(ctx, p); err != nil {
 		return err
 	}
-	if err := r.replaceAll(ctx, p.stopped); err != nil {
-		if _, failed := errors.AsType[*memberFailure](err); failed && ctx.Err() == nil {
-			return r.rollBack(ctx, start, p, err)
+	if err := r.replaceAll(ctx, p); err != nil {
+		if failure, failed := errors.AsType[*memberFailure](err); failed && ctx.Err() == nil {
+			return r.rollBack(ctx, start, p, failure)
 		}
 		return err
 	}
-	return r.end(ctx, p)
+	outcome, err := r.end(ctx, p)
+	if err != nil {
+		return err
+	}
+	// Whatever stops a member next, such as another run, cannot know of these restarts.
+	if start.voters() > 1 {
+		if err := r.awaitClients(ctx, r.pacer.allRedialedAt()); err != nil {
+			return err
+		}
+	}
+	r.progress.printf("%s", outcome)
+	return nil
+}
+
+func (r *run) plan(s state) (plan, error) {
+	if r.Restart {
+		return makeRestartPlan(s, r.KeepHold)
+	}
+	r.target = r.To.resolve(s)
+	return makePlan(s, r.target, r.KeepHold)
 }
 
 func (r *run) takeLock(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, r.RequestTimeout+4*lockTTL*time.Second)
 	defer cancel()
 	r.progress.beginWait()
+	purpose := "rollout to " + r.To.String()
+	if r.Restart {
+		purpose = "rolling restart"
+	}
 	var err error
-	r.lock, err = acquire(ctx, r.client, "rollout to "+r.Target.Series(), func(holder string) {
+	r.lock, err = acquire(ctx, r.client, purpose, func(holder string) {
 		r.progress.waiting(fmt.Sprintf("the lock of %q expires within seconds if that run has died", holder))
 	})
 	if err != nil && !errors.Is(err, ErrLocked) {
@@ -144,11 +177,11 @@ func (r *run) begin(ctx context.Context, p plan) error {
 	case p.downgrade:
 		err = r.enableDowngrade(ctx)
 	}
-	if err != nil {
+	if err != nil || r.Restart {
 		return err
 	}
 	// A migration takes time in proportion to the data, so it has no limit.
-	_, err = r.poll(ctx, func(s state) error { return s.replaceable(r.Target) })
+	_, err = r.poll(ctx, func(s state) error { return s.replaceable(r.target) })
 	return err
 }
 
@@ -157,30 +190,34 @@ func (r *run) enableDowngrade(ctx context.Context) error {
 	if err := r.confirmLock(ctx); err != nil {
 		return err
 	}
-	r.progress.printf("Enabling the downgrade to %s", r.Target.Series())
-	verdict, err := r.admin.Downgrade(ctx, admin.DowngradeRequest{Target: r.Target.Series()})
+	r.progress.printf("Enabling the downgrade to %s", display.Release(r.target))
+	verdict, err := r.admin.Downgrade(ctx, admin.DowngradeRequest{Target: r.target.String()})
 	if err != nil {
 		return fmt.Errorf("enabling the downgrade: %w", err)
 	}
 	return blockers(verdict)
 }
 
-func (r *run) end(ctx context.Context, p plan) error {
-	if p.staysHeld {
-		r.progress.printf("Every member runs %s, and the cluster version is held at %s. `rungctl finalize` ends the hold.",
-			r.Target.Series(), p.heldAt().Series())
-		return nil
-	}
+// end finalizes, waits for the cluster to settle, and says what was achieved.
+func (r *run) end(ctx context.Context, p plan) (outcome string, err error) {
 	if p.finalize {
 		if err := r.change(ctx, "Finalizing", r.admin.Finalize); err != nil {
-			return err
+			return "", err
 		}
 	}
-	if _, err := r.await(ctx, func(s state) error { return s.settled(r.Target) }); err != nil {
-		return fmt.Errorf("every member was replaced, but %w; see `rungctl status`", err)
+	held := fmt.Sprintf(", and the cluster version is held at %s. `rungctl finalize` ends the hold.", display.Release(p.heldAt()))
+	switch {
+	case r.Restart && p.staysHeld:
+		return "Every member was restarted" + held, nil
+	case r.Restart:
+		return "Every member was restarted.", nil
+	case p.staysHeld:
+		return "Every member runs " + display.Release(r.target) + held, nil
 	}
-	r.progress.printf("The cluster is at %s.", r.Target.Series())
-	return nil
+	if _, err := r.await(ctx, func(s state) error { return s.settled(r.target) }); err != nil {
+		return "", fmt.Errorf("every member was replaced, but %w; see `rungctl status`", err)
+	}
+	return fmt.Sprintf("The cluster is at %s.", display.Release(r.target)), nil
 }
 
 // change makes one change to the cluster's state, under the lock.

@@ -35,8 +35,9 @@ func stop(m *admin.Member) { m.Reachable, m.Healthy, m.Settled = false, false, f
 
 func TestPlans(t *testing.T) {
 	tests := []struct {
-		name, target string
+		name, target string // no target means a restart
 		keepHold     bool
+		soak         time.Duration
 		change       func(state)
 		want         string // the first words of each step, or part of the error
 	}{
@@ -64,6 +65,15 @@ func TestPlans(t *testing.T) {
 			s.Downgrading, s.Members[2].Migration = true, &admin.Migration{}
 			stop(&s.Members[2])
 		}},
+		{name: "soaking", target: "3.7", soak: time.Minute, want: "hold the, replace m2, watch m2, replace m3, replace m1, watch the, finalize, with"},
+		{name: "up within a series", target: "3.6.100", want: "hold the, replace m2, replace m3, replace m1, finalize, with"},
+		{name: "down within a series", target: "3.6.0", want: "enable the, wait until, replace m2, replace m3, replace m1", change: func(s state) {
+			*s.Status = *healthyCluster(3, "3.6.100").Status
+		}},
+		{name: "restart", want: "restart m2, restart m3, restart m1"},
+		{name: "restart under a hold", want: "restart m2, restart m3, restart m1", change: func(s state) { s.Held = true }},
+		{name: "restart with a member stopped", want: "restart m3, restart m2, restart m1", change: func(s state) { stop(&s.Members[2]) }},
+		{name: "restart of a lone member", want: "hold the, restart m1, finalize, with", change: func(s state) { s.Members = s.Members[:1] }},
 		{name: "another downgrade", target: "3.7", want: "error: a downgrade to 3.6 is in progress", change: func(s state) { s.Downgrading = true }},
 	}
 	for _, test := range tests {
@@ -72,9 +82,12 @@ func TestPlans(t *testing.T) {
 			if test.change != nil {
 				test.change(s)
 			}
-			p, err := makePlan(s, version.MustParse(test.target), test.keepHold)
+			p, err := makeRestartPlan(s, test.keepHold)
+			if test.target != "" {
+				p, err = makePlan(s, version.MustParse(test.target), test.keepHold)
+			}
 			var steps []string
-			for _, step := range p.steps() {
+			for _, step := range p.steps(test.soak) {
 				steps = append(steps, strings.Join(strings.Fields(step)[:2], " "))
 			}
 			got := strings.Join(steps, ", ")
@@ -91,7 +104,7 @@ func TestPlans(t *testing.T) {
 func TestStepsBackNeedOnlyAQuorum(t *testing.T) {
 	five := healthyCluster(5, "3.7")
 	stop(&five.Members[4])
-	if five.healthyExcept(nobody) == nil || five.canSpare(2) != nil {
+	if five.healthyExcept(noMember) == nil || five.canSpare(2) != nil {
 		t.Error("with one of five down, only a step back is allowed")
 	}
 	three := healthyCluster(3, "3.7")
@@ -105,22 +118,22 @@ func TestStepsBackNeedOnlyAQuorum(t *testing.T) {
 	}
 }
 
-func TestPulse(t *testing.T) {
+func TestLeaseObserver(t *testing.T) {
 	// Each case is the time left at intervals of two seconds.
-	beats := func(terms []uint64, ttls ...int64) bool {
-		var p pulse
+	renewed := func(terms []uint64, ttls ...int64) bool {
+		var o leaseObserver
 		for i, ttl := range ttls {
 			at := time.Unix(int64(2*i), 0)
-			if p.beats(reading{lease: 1, term: terms[min(i, len(terms)-1)], ttl: ttl, asked: at, answered: at}) {
+			if o.renewed(ttlSample{lease: 1, term: terms[min(i, len(terms)-1)], ttl: ttl, asked: at, answered: at}) {
 				return true
 			}
 		}
 		return false
 	}
-	if !beats([]uint64{1}, 4, 4) || !beats([]uint64{1}, 4, 3, 4) {
+	if !renewed([]uint64{1}, 4, 4) || !renewed([]uint64{1}, 4, 3, 4) {
 		t.Error("a renewed lease seems dead")
 	}
-	if beats([]uint64{1}, 4, 2, 0, 0) || beats([]uint64{1, 2}, 2, 5, 3, 1) {
+	if renewed([]uint64{1}, 4, 2, 0, 0) || renewed([]uint64{1, 2}, 2, 5, 3, 1) {
 		t.Error("a lease that is running out seems alive")
 	}
 }
@@ -160,7 +173,7 @@ func TestProgress(t *testing.T) {
 	}
 	const plain = `    "a\x1bb"  binary 3.6  cluster 3.6  storage 3.6
 Replacing
-    "a\x1bb"  binary 3.7  cluster 3.6  storage 3.6
+    "a\x1bb"  binary 3.7.0  cluster 3.6  storage 3.6
 `
 	if got := show(false); got != plain {
 		t.Errorf("got:\n%s", got)

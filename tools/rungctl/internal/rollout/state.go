@@ -4,12 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
-	"unicode"
 
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/admin"
+	"github.com/rungkv/rung/tools/rungctl/internal/display"
 )
 
 // state is the cluster at one moment. Its methods that return an error say why
@@ -21,20 +19,17 @@ func nameOf(m admin.Member) string {
 	if m.Name == "" {
 		return m.ID.String()
 	}
-	return printable(m.Name)
+	return display.Printable(m.Name)
 }
 
-func printable(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		return strconv.Quote(text)
-	}
-	return text
+// sameProcess and startedAgain compare two sightings of a member. Both are false
+// if either lacks a start time, which the first published build does not report.
+func sameProcess(before, now admin.Member) bool {
+	return !now.StartedAt.IsZero() && now.StartedAt.Equal(before.StartedAt)
 }
 
-// release drops a version's patch number.
-func release(v version.Version) version.Version {
-	r, _ := version.Parse(v.Series())
-	return r
+func startedAgain(before, now admin.Member) bool {
+	return !before.StartedAt.IsZero() && !now.StartedAt.IsZero() && !sameProcess(before, now)
 }
 
 func (s state) member(id admin.ID) (admin.Member, error) {
@@ -66,10 +61,11 @@ func healthy(m admin.Member) error {
 	}
 }
 
-// nobody excepts no member from healthyExcept.
-const nobody admin.ID = 0
+// noMember stands where a member ID is optional and there is none.
+const noMember admin.ID = 0
 
-// healthyExcept is the condition for a step forward: no other member is missing.
+// healthyExcept checks that there is a quorum, and that every member but id is
+// healthy. A rollout needs this before it stops a member.
 func (s state) healthyExcept(id admin.ID) error {
 	for _, m := range s.Members {
 		if err := healthy(m); err != nil && m.ID != id {
@@ -82,9 +78,9 @@ func (s state) healthyExcept(id admin.ID) error {
 	return nil
 }
 
-// canSpare is the weaker condition for a step back: stopping the member does
-// not cost the quorum. One or two voters have none to spare, so there it is
-// enough that no other is missing.
+// canSpare checks that stopping the member does not cost the quorum, which is
+// all that a rollback needs. A cluster of one or two voters loses its quorum
+// with any stop, so there it is enough that every other member is healthy.
 func (s state) canSpare(id admin.ID) error {
 	m, err := s.member(id)
 	if err != nil || !m.Reachable || m.SafeToStop {
@@ -93,49 +89,50 @@ func (s state) canSpare(id admin.ID) error {
 	return s.healthyExcept(id)
 }
 
-// serves is the condition for a replaced member.
+// serves checks that a member runs the target release and is healthy.
 func (s state) serves(id admin.ID, target version.Version) error {
 	m, err := s.member(id)
 	if err != nil {
 		return err
 	}
-	if m.Reachable && release(m.BinaryVersion) != target {
-		return fmt.Errorf("%s runs %s", nameOf(m), m.BinaryVersion.Series())
+	if m.Reachable && m.BinaryVersion != target {
+		return fmt.Errorf("%s runs %s", nameOf(m), display.Release(m.BinaryVersion))
 	}
 	return healthy(m)
 }
 
-// replaceable is the condition for giving any member the target's binary.
+// replaceable checks that the target's binary could open every member's data.
 func (s state) replaceable(target version.Version) error {
-	if !s.Quorum || target.Less(release(s.ClusterVersion)) {
-		return fmt.Errorf("the cluster version is not yet %s", target.Series())
+	if !s.Quorum || target.Less(s.ClusterVersion) {
+		return fmt.Errorf("the cluster version is not yet %s", display.Release(target))
 	}
 	for _, m := range s.Members {
 		if m.Migration != nil || (m.Reachable && !m.Settled) {
-			return fmt.Errorf("the data of %s is not ready for %s%s", nameOf(m), target.Series(), progressOf(m))
+			return fmt.Errorf("the data of %s is not ready for %s%s", nameOf(m), display.Release(target), progressOf(m))
 		}
 	}
 	return nil
 }
 
-// settled is the condition for the end: every member is wholly at the release.
+// settled checks that every member is healthy, with its cluster version and its
+// storage version at the release.
 func (s state) settled(at version.Version) error {
 	for _, m := range s.Members {
-		if m.Reachable && (release(m.ClusterVersion) != at || release(m.StorageVersion) != at) {
+		if m.Reachable && (m.ClusterVersion != at || m.StorageVersion != at) {
 			return fmt.Errorf("%s is at cluster version %s and storage version %s%s",
-				nameOf(m), m.ClusterVersion.Series(), m.StorageVersion.Series(), progressOf(m))
+				nameOf(m), display.Release(m.ClusterVersion), display.Release(m.StorageVersion), progressOf(m))
 		}
 	}
 	if s.Downgrading {
 		return errors.New("the downgrade has not ended")
 	}
-	return s.healthyExcept(nobody)
+	return s.healthyExcept(noMember)
 }
 
 func progressOf(m admin.Member) string {
 	switch {
 	case m.Problem != "":
-		return ": " + printable(m.Problem)
+		return ": " + display.Printable(m.Problem)
 	case m.Migration != nil && m.Reachable:
 		return fmt.Sprintf(": %d%% migrated", m.Migration.Percent)
 	default:

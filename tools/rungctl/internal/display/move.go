@@ -1,0 +1,59 @@
+package display
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/rungkv/rung/modules/server/admin"
+)
+
+// Move gives the lines about a move, or nothing if there is none.
+func Move(m *admin.MoveStatus) string {
+	if m == nil {
+		return ""
+	}
+	var b strings.Builder
+	fmt.Fprintf(&b, "Move from %s: phase %s", strings.Join(m.Source, ","), m.Phase)
+	switch m.Phase {
+	case admin.MoveSeeding:
+		if m.Progress != "" {
+			fmt.Fprintf(&b, " (%s)", Printable(m.Progress))
+		}
+	case admin.MoveFinalized:
+	case admin.MoveDiverged, admin.MoveDetached:
+		fmt.Fprintf(&b, ", revision %d, %s", m.Revision, verified(m))
+	default:
+		fmt.Fprintf(&b, ", revision %d, lag %d, %s", m.Revision, m.Lag, verified(m))
+	}
+	b.WriteString("\n")
+	for _, problem := range m.Problems {
+		fmt.Fprintf(&b, "Problem: %s\n", Printable(problem))
+	}
+	return b.String()
+}
+
+func verified(m *admin.MoveStatus) string {
+	if m.Verified == 0 {
+		return "not verified yet"
+	}
+	return fmt.Sprintf("verified at revision %d", m.Verified)
+}
+
+// MoveReport gives what a step found and did.
+func MoveReport(request admin.MoveRequest, r *admin.MoveReport) string {
+	var b strings.Builder
+	for _, note := range r.Notes {
+		b.WriteString(Printable(note) + "\n")
+	}
+	for _, blocker := range r.Blockers {
+		fmt.Fprintf(&b, "Blocked: %s\n", Printable(blocker))
+	}
+	switch {
+	case r.Done && r.Held > 0:
+		fmt.Fprintf(&b, "Writes were held for %s.\n", r.Held.Round(time.Millisecond))
+	case request.DryRun && !r.Done && len(r.Blockers) == 0:
+		fmt.Fprintf(&b, "Nothing blocks `rungctl move %s`. Nothing was changed.\n", request.Step)
+	}
+	return b.String()
+}
