@@ -63,9 +63,85 @@ linters:
             - {pkg: github.com/rungkv/rung/tools, desc: the product does not depend on its tools}
             - {pkg: go.etcd.io/etcd/server, desc: the product takes only etcd's API}
         bbolt:
-          files: ["**/modules/**", "!**/modules/backend-bbolt/**", "!**/internal/backup/**"]
+          files: ["**/modules/**", "!**/modules/backend-bbolt/**", "!**/internal/state/backup/**"]
           deny:
             - {pkg: go.etcd.io/bbolt, desc: only its backend and the backup codec use bbolt}
+
+        # The server's layers. Each imports only itself and those below it.
+        front-layer:
+          files: ["**/modules/server/internal/front/**"]
+          list-mode: lax
+          allow:
+            - github.com/rungkv/rung/modules/server/internal/front
+            - github.com/rungkv/rung/modules/server/internal/cluster
+            - github.com/rungkv/rung/modules/server/internal/state
+            - github.com/rungkv/rung/modules/server/internal/disk
+            - github.com/rungkv/rung/modules/server/internal/format
+            - github.com/rungkv/rung/modules/server/internal/base
+            - github.com/rungkv/rung/modules/server/internal/release
+          deny: &upward
+            - {pkg: github.com/rungkv/rung/modules/server/internal, desc: a layer imports only itself and those below it}
+        cluster-layer:
+          files: ["**/modules/server/internal/cluster/**"]
+          list-mode: lax
+          allow:
+            - github.com/rungkv/rung/modules/server/internal/cluster
+            - github.com/rungkv/rung/modules/server/internal/state
+            - github.com/rungkv/rung/modules/server/internal/disk
+            - github.com/rungkv/rung/modules/server/internal/format
+            - github.com/rungkv/rung/modules/server/internal/base
+            - github.com/rungkv/rung/modules/server/internal/release
+          deny: *upward
+        state-layer:
+          files: ["**/modules/server/internal/state/**"]
+          list-mode: lax
+          allow:
+            - github.com/rungkv/rung/modules/server/internal/state
+            - github.com/rungkv/rung/modules/server/internal/disk
+            - github.com/rungkv/rung/modules/server/internal/format
+            - github.com/rungkv/rung/modules/server/internal/base
+            - github.com/rungkv/rung/modules/server/internal/release
+          deny: *upward
+        disk-layer:
+          files: ["**/modules/server/internal/disk/**"]
+          list-mode: lax
+          allow:
+            - github.com/rungkv/rung/modules/server/internal/disk
+            - github.com/rungkv/rung/modules/server/internal/format
+            - github.com/rungkv/rung/modules/server/internal/base
+            - github.com/rungkv/rung/modules/server/internal/release
+          deny: *upward
+        format-layer:
+          files: ["**/modules/server/internal/format/**"]
+          list-mode: lax
+          allow:
+            - github.com/rungkv/rung/modules/server/internal/format
+            - github.com/rungkv/rung/modules/server/internal/base
+            - github.com/rungkv/rung/modules/server/internal/release
+          deny: *upward
+        base-layer:
+          files: ["**/modules/server/internal/base/**"]
+          list-mode: lax
+          allow:
+            - github.com/rungkv/rung/modules/server/internal/base
+            - github.com/rungkv/rung/modules/server/internal/release
+          deny: *upward
+        release-layer:
+          files: ["**/modules/server/internal/release/**"]
+          list-mode: lax
+          allow:
+            - github.com/rungkv/rung/modules/server/internal/release
+          deny: *upward
+        deterministic-state:
+          files: ["**/modules/server/internal/state/**", "!$test", "!**/*test/*.go"]
+          deny:
+            - {pkg: time, desc: apply reads no clock}
+            - {pkg: math/rand, desc: apply uses no randomness}
+            - {pkg: crypto/rand, desc: apply uses no randomness}
+            - {pkg: flag, desc: apply reads no flag}
+            - {pkg: net$, desc: apply uses no network}
+            - {pkg: net/http, desc: apply uses no network}
+            - {pkg: google.golang.org/grpc$, desc: apply uses no network}
 
 formatters:
   enable: [gofmt]

@@ -2,12 +2,19 @@
 
 BACKEND   ?=
 CONSENSUS ?=
-RELEASES  := 3.4 3.5 3.6 3.7
+RELEASES  := 3.4.0 3.5.0 3.6.0 3.7.0 3.7.100
+
+# The commit that users run. check-api and the specs of the earlier build compare
+# the working tree with it, or with the commit FROM=.
+RELEASED    := 07c7587
+EARLIER      = bin/earlier/$(shell git rev-parse --quiet --verify --short=12 '$(or $(FROM),$(RELEASED))^{commit}')
+WITH_EARLIER = RUNG_EARLIER=$(EARLIER)/bin/releases
 
 export CGO_ENABLED ?= 0
 
 empty :=
 space := $(empty) $(empty)
+comma := ,
 
 # A tree without .git may lie inside some other repository.
 describe = $(shell test -e .git && git describe --always --dirty $(1) 2>/dev/null || echo unknown)
@@ -15,7 +22,7 @@ describe = $(shell test -e .git && git describe --always --dirty $(1) 2>/dev/nul
 # The modules of the workspace, and those that are kept out of it so that their
 # dependencies cannot move the product's.
 WORKSPACE := $(shell sed -n 's|^[[:space:]]*\./||p' go.work)
-OUTSIDE   := conformance/example conformance/ecosystem tools/protogen
+OUTSIDE   := conformance/example conformance/ecosystem conformance/etcdsuites tools/checkapi tools/protogen
 PINNED    := tools/etcd tools/etcd/v3.5 tools/etcd/v3.6 tools/lint tools/lint/actionlint
 
 SERVER  := ./modules/server/cmd/rung
@@ -23,16 +30,21 @@ STAMP   := github.com/rungkv/rung/modules/server/internal/release
 COMMIT  := $(call describe,--exclude='*')
 LDFLAGS := -s -w -X $(STAMP).commit=$(COMMIT)
 
+# link-series makes 3.7/rung, in the directory $(1), a link to the newest 3.7 release, and so on.
+link-series = cd $(1) && for release in $(RELEASES); do mkdir -p $${release%.*} && ln -sf ../$$release/rung $${release%.*}/rung || exit; done
+
 # Naming an engine leaves the other of its kind out of the binary.
-$(if $(filter-out bbolt pebble,$(BACKEND)),$(error BACKEND must be bbolt or pebble))
-$(if $(filter-out etcdraft hashiraft,$(CONSENSUS)),$(error CONSENSUS must be etcdraft or hashiraft))
+BACKENDS          := $(patsubst modules/backend-%,%,$(wildcard modules/backend-*))
+CONSENSUS_MODULES := $(patsubst modules/consensus-%,%,$(wildcard modules/consensus-*))
+$(if $(filter-out $(BACKENDS),$(BACKEND)),$(error BACKEND must be one of: $(BACKENDS)))
+$(if $(filter-out $(CONSENSUS_MODULES),$(CONSENSUS)),$(error CONSENSUS must be one of: $(CONSENSUS_MODULES)))
 ENGINES := $(strip $(BACKEND) $(CONSENSUS))
 BINARY  := bin/$(subst $(space),-,$(strip rung $(ENGINES)))
 
 GINKGO := go run github.com/onsi/ginkgo/v2/ginkgo --procs=4
 
 .DEFAULT_GOAL := help
-.PHONY: help build rungctl releases test-binaries demo test test-unit test-race fuzz test-frozen freeze test-matrix test-example conformance earlier bench bench-more bench-roll vet lint generate tidy etcd clean
+.PHONY: help build rungctl releases test-binaries demo demo-move test test-unit test-race fuzz test-frozen freeze test-matrix test-earlier test-example engines combinations conformance earlier bench bench-more bench-roll bench-move bench-large bench-strain vet lint generate tidy etcd clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -43,7 +55,8 @@ build: rungctl ## Build bin/rung and bin/rungctl; BACKEND= and CONSENSUS= link o
 rungctl: ## Build only bin/rungctl
 	go build -ldflags '$(LDFLAGS)' -o bin/rungctl ./tools/rungctl
 
-releases: $(RELEASES:%=release-%) ## Build every release, as bin/releases/3.4/rung and so on
+releases: $(RELEASES:%=release-%) ## Build every release, as bin/releases/3.7.0/rung and so on; 3.7/rung is the newest 3.7
+	@$(call link-series,bin/releases)
 
 release-%:
 	go build -ldflags '$(LDFLAGS) -X $(STAMP).stamp=$*' -o bin/releases/$*/rung $(SERVER)
@@ -52,6 +65,7 @@ release-%:
 # releases than the others, to test a cluster outside a binary's window.
 test-binaries: rungctl $(RELEASES:%=test-release-%) ## Build the servers that the suites run into bin/test
 	go build -tags failpoints -ldflags '-s -w -X $(STAMP).oldest=3.6 -X $(STAMP).stamp=3.7' -o bin/test/narrow/rung $(SERVER)
+	@$(call link-series,bin/test)
 
 test-release-%:
 	go build -tags failpoints -ldflags '-s -w -X $(STAMP).stamp=$*' -o bin/test/$*/rung $(SERVER)
@@ -59,10 +73,13 @@ test-release-%:
 demo: rungctl releases ## Roll a local cluster from the oldest release to the newest and back, under checked load
 	bin/rungctl demo $(BACKEND:%=--backend=%) $(CONSENSUS:%=--consensus=%)
 
+demo-move: rungctl releases bin/etcd/etcd ## Build etcd, and move a cluster of it to Rung and back under checked load
+	bin/rungctl demo --move-from=bin/etcd/etcd $(BACKEND:%=--backend=%) $(CONSENSUS:%=--consensus=%)
+
 test: test-unit test-frozen test-matrix ## Run the unit tests, the frozen data and the quick conformance matrix
 
 test-unit: ## Run only the unit tests
-	go test $$(go list $(WORKSPACE:%=./%/...) | grep -vE '/conformance/(frozen|matrix)$$')
+	go test $$(go list $(WORKSPACE:%=./%/...) | grep -vE '/conformance/(frozen|matrix|planted/consensus)$$')
 
 test-race: ## Run the unit tests under the race detector, which needs a C compiler
 	$(MAKE) test-unit CGO_ENABLED=1 GOFLAGS=-race
@@ -76,26 +93,28 @@ fuzz: ## Run every fuzz target for FUZZTIME= (30s)
 test-frozen: test-binaries ## Open each release's frozen data directories and backups
 	go test -count=1 ./conformance/frozen
 
-freeze: test-binaries ## Write the frozen data that is missing; what exists is never changed
-	go run ./conformance/frozen
+freeze: test-binaries earlier ## Write the frozen data that is missing; what exists is never changed
+	go run ./conformance/frozen -released=$(EARLIER)/bin/releases
 
 test-matrix: test-binaries ## Run only the quick matrix; BACKEND= and CONSENSUS= narrow it
 	$(GINKGO) --label-filter='$(subst $(space), && ,$(strip quick $(ENGINES)))' ./conformance/matrix
 
-test-example: ## Run the contract and the mixed-version scenarios on the example backend
-	cd conformance/example && GOWORK=off go test -count=1 . && GOWORK=off $(GINKGO) ./cmd/rung-example
+test-earlier: test-binaries earlier ## Run the quick specs against the released binaries; BACKEND= and CONSENSUS= narrow them
+	$(WITH_EARLIER) $(GINKGO) --label-filter='$(subst $(space), && ,$(strip earlier quick $(ENGINES)))' ./conformance/matrix
+
+test-example: ## Give the verdict on the example backend, within the checkout
+	cd conformance/example && GOWORK=off go test -count=1 -timeout=30m
 
 # With FROM=, only the specs that need the earlier build run, unless LABELS= asks for more.
-conformance: test-binaries etcd control $(if $(FROM),earlier) ## Run the whole matrix, the part that LABELS= selects, or rolls with the commit FROM=
-	$(if $(FROM),RUNG_EARLIER=bin/earlier) $(GINKGO) --timeout=3h --label-filter='$(or $(LABELS),$(if $(FROM),earlier,all))' ./conformance/matrix
+conformance: test-binaries etcd control earlier ## Run the whole matrix, the part that LABELS= selects, or rolls with the commit FROM=
+	$(WITH_EARLIER) $(GINKGO) --timeout=3h --label-filter='$(or $(LABELS),$(if $(FROM),earlier,all))' ./conformance/matrix
 
-# The commit FROM builds its releases with its own Makefile.
+# The earlier commit is unpacked and built once, with its own Makefile.
 earlier:
-	@set -e; commit=$$(git rev-parse --quiet --verify --short '$(FROM)^{commit}') || { echo 'FROM=$(FROM) names no commit' >&2; exit 2; }; \
-	source=$$(mktemp -d); trap 'rm -rf "$$source"' EXIT; \
-	git archive $$commit | tar -x -C "$$source"; \
-	$(MAKE) -C "$$source" releases COMMIT=$$commit; \
-	rm -rf bin/earlier; mkdir -p bin; mv "$$source/bin/releases" bin/earlier
+	@test $(EARLIER) != bin/earlier/ || { echo 'git has no commit $(or $(FROM),$(RELEASED)); a shallow clone needs "git fetch --unshallow"' >&2; exit 2; }
+	@set -e; tree=$(EARLIER); test -e $$tree/bin/complete && exit; \
+	rm -rf $$tree; mkdir -p $$tree; git archive $${tree##*/} | tar -x -C $$tree; \
+	$(MAKE) -C $$tree releases rungctl COMMIT=$${tree##*/}; touch $$tree/bin/complete
 
 bench: releases control ## Measure speed, restart time and memory beside etcd; BENCH= passes flags
 	go run ./tools/bench $(BENCH)
@@ -103,8 +122,25 @@ bench: releases control ## Measure speed, restart time and memory beside etcd; B
 bench-more: releases control ## Measure watchers, leases, chores, disk use and a large migration beside etcd
 	go run ./tools/bench -trials=watchers,leases,chores,disk,migration $(BENCH)
 
-bench-roll: releases control ## Measure 20 round trips from 3.6 to 3.7 and back beside etcd
-	go run ./tools/bench -trials=roll,secure-roll -rounds=20 $(BENCH)
+bench-roll: rungctl releases control ## Measure 20 round trips from 3.6 to 3.7 and back beside etcd, and rolls with no pause
+	go run ./tools/bench -trials=roll,secure-roll,no-pause,sockets,rollout -rounds=20 $(BENCH)
+
+bench-move: releases control ## Measure what clients see of a move from etcd to Rung and back, at 10 MB and 1 GB
+	go run ./tools/bench -trials=move-10MB,move-1GB $(BENCH)
+
+bench-large: releases ## Take three members with GIB= (12) of data, and with a tenth, through a round trip, a restore and a replacement
+	go run ./tools/bench -trials=tenth-size,full-size -gib=$(or $(GIB),12) -rounds=1 -systems=$(or $(BACKEND),pebble)+$(or $(CONSENSUS),etcdraft) $(BENCH)
+
+bench-strain: releases control ## Overload Rung and etcd, and say which targets hold; BENCH= passes flags
+	go run ./tools/bench -overloads=all $(BENCH)
+
+engines: ## Link and test each engine that has a folder in modules/
+	packaging/engines.sh
+	$(MAKE) tidy
+
+# combinations prints the matrix of a workflow.
+combinations:
+	@echo '{"backend":["$(subst $(space),"$(comma)",$(BACKENDS))"],"consensus":["$(subst $(space),"$(comma)",$(CONSENSUS_MODULES))"]}'
 
 generate: ## Regenerate the protocol buffers
 	cd tools/protogen && GOWORK=off go build -o '$(CURDIR)/bin/protogen' .
@@ -141,4 +177,6 @@ clean: ## Remove what was built
 
 include packaging/targets.mk
 -include conformance/ecosystem/targets.mk
+include conformance/etcdsuites/targets.mk
 include conformance/planted/targets.mk
+include tools/checkapi/targets.mk

@@ -3,6 +3,7 @@
 PREFIX    ?= /usr/local
 PLATFORMS := linux-amd64 linux-arm64 darwin-arm64
 VERSION   ?= $(call describe,--tags --match='v*')
+DIST      := dist
 ROOT      := $(DESTDIR)$(PREFIX)
 
 # sudo usually takes Go off the PATH.
@@ -13,7 +14,7 @@ GO ?= $(or $(shell command -v go),/usr/local/go/bin/go)
 COMPILE = $(TARGET) '$(GO)' build -buildvcs=false $(TRIM)
 RUNGCTL = '$(GO)' run ./tools/rungctl
 
-.PHONY: install dist publish
+.PHONY: install dist tag publish test-install
 
 # Nothing is written to the checkout, so sudo leaves no files of root's there.
 # rungctl demo finds the releases in ../lib/rung/releases.
@@ -25,12 +26,14 @@ install: ## Install under PREFIX= (/usr/local); DESTDIR= stages
 	umask 022 && for release in $(RELEASES); do \
 		$(COMPILE) -ldflags "$(LDFLAGS) -X $(STAMP).stamp=$$release" -o '$(ROOT)'/lib/rung/releases/$$release/rung $(SERVER) || exit; \
 	done
+	umask 022 && $(call link-series,'$(ROOT)/lib/rung/releases')
 	umask 022 && $(COMPILE) -ldflags '$(LDFLAGS)' -o '$(ROOT)/bin/rungctl' ./tools/rungctl
 	ln -sf ../lib/rung/releases/$(lastword $(RELEASES))/rung '$(ROOT)/bin/rung'
 	umask 022 && sed 's|/usr/local/bin/rung|"$(subst &,\&,$(PREFIX))/bin/rung"|' packaging/rung.service > '$(ROOT)/lib/systemd/system/rung.service'
 	umask 022 && $(RUNGCTL) completion bash > '$(ROOT)/share/bash-completion/completions/rungctl'
 	umask 022 && $(RUNGCTL) completion zsh > '$(ROOT)/share/zsh/site-functions/_rungctl'
 	umask 022 && $(RUNGCTL) completion fish > '$(ROOT)/share/fish/vendor_completions.d/rungctl.fish'
+	install -m 644 packaging/rung.socket '$(ROOT)/lib/systemd/system'
 	install -m 644 packaging/rung.bash '$(ROOT)/share/bash-completion/completions/rung'
 	install -m 644 LICENSE README.md CONTRIBUTING.md '$(ROOT)/share/doc/rung'
 	install -m 644 docs/*.md '$(ROOT)/share/doc/rung/docs'
@@ -43,9 +46,15 @@ dist: ## Build an archive for each of PLATFORMS=, with checksums, in dist/
 # -trimpath recompiles every package, so only the archives have it.
 archive-%: TRIM := -trimpath
 archive-%:
-	$(MAKE) install ROOT=dist/rung-$(VERSION)-$* TRIM=$(TRIM) TARGET='GOOS=$(subst -, GOARCH=,$*)'
-	cd dist && tar --owner=0 --group=0 --numeric-owner -czf rung-$(VERSION)-$*.tar.gz rung-$(VERSION)-$*
-	rm -r dist/rung-$(VERSION)-$*
+	$(MAKE) install ROOT=$(DIST)/rung-$(VERSION)-$* TRIM=$(TRIM) TARGET='GOOS=$(subst -, GOARCH=,$*)'
+	cd $(DIST) && tar --owner=0 --group=0 --numeric-owner -czf rung-$(VERSION)-$*.tar.gz rung-$(VERSION)-$*
+	rm -r $(DIST)/rung-$(VERSION)-$*
+
+tag: ## Make the local tags with which "go get" and "go install" work at VERSION=
+	@packaging/tag.sh '$(if $(filter file,$(origin VERSION)),,$(VERSION))'
+
+test-install: ## From outside the checkout: go install, go get, the verdict on the example, and the demo from an archive
+	NEWEST=$(lastword $(RELEASES)) packaging/test-install.sh
 
 publish: ## Upload dist/ as the GitHub release of the tag VERSION=; needs gh
 	gh release create '$(VERSION)' --verify-tag --title 'Rung $(VERSION)' --generate-notes dist/rung-$(VERSION)-*.tar.gz dist/SHA256SUMS

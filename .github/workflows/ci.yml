@@ -14,23 +14,33 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [vet, lint, test-unit, test-race, test-frozen, test-example, test-compatibility]
+        target: [vet, lint, check-api, test-check-api, test-unit, test-race, test-frozen, test-install, test-compatibility]
     name: ${{ matrix.target }}
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the released commit is built too
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26"
           cache-dependency-path: "**/go.sum"
       - run: make ${{ matrix.target }}
 
+  engines:
+    runs-on: ubuntu-latest
+    outputs:
+      combinations: ${{ steps.list.outputs.combinations }}
+    steps:
+      - uses: actions/checkout@v4
+      - id: list
+        run: echo "combinations=$(make -s combinations)" >> "$GITHUB_OUTPUT"
+
   combination:
+    needs: engines
     strategy:
       fail-fast: false
-      matrix:
-        backend: [bbolt, pebble]
-        consensus: [etcdraft, hashiraft]
+      matrix: ${{ fromJSON(needs.engines.outputs.combinations) }}
     name: ${{ matrix.backend }} + ${{ matrix.consensus }}
     runs-on: ubuntu-latest
     env:
@@ -38,11 +48,13 @@ jobs:
       CONSENSUS: ${{ matrix.consensus }}
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the released commit is built too
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26"
           cache-dependency-path: "**/go.sum"
-      - run: make build demo test-matrix
+      - run: make build demo test-matrix test-earlier
       - uses: actions/upload-artifact@v4
         if: always()
         with:

@@ -13,11 +13,13 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [conformance, faults, planted, fuzz]
+        target: [conformance, faults, planted, test-verdict, fuzz]
     name: ${{ matrix.target }}
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the released commit is built too
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26"

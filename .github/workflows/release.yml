@@ -18,6 +18,8 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the released commit is built too
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26"
