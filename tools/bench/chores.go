@@ -50,17 +50,17 @@ func chores(ctx context.Context, r *rig) error {
 			return err
 		}
 	}
-	if err := r.beside(ctx, "Backup", r.backUp); err != nil {
+	if err := r.profiled(ctx, "Backup", func() error { return r.beside(ctx, "Backup", r.backUp) }); err != nil {
 		return err
 	}
-	if err := r.beside(ctx, "Compaction", r.compact); err != nil {
+	if err := r.profiled(ctx, "Compaction", func() error { return r.beside(ctx, "Compaction", r.compact) }); err != nil {
 		return err
 	}
 	if err := r.sendSnapshot(ctx); err != nil {
 		return err
 	}
 	// Last, because etcd takes no new member during a downgrade.
-	return r.beside(ctx, "Downgrade to 3.6", r.downgrade)
+	return r.profiled(ctx, "Downgrade", func() error { return r.beside(ctx, "Downgrade to 3.6", r.downgrade) })
 }
 
 // sendSnapshot adds a learner, and removes it once it has caught up.

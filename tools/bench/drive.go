@@ -35,6 +35,11 @@ func randomValue(size int) string {
 
 // fill writes the keys from 0 up to count, in transactions.
 func (r *rig) fill(ctx context.Context, count int, value func(n int) string) error {
+	return r.load(ctx, count, func(n int) clientv3.Op { return clientv3.OpPut(key(n), value(n)) })
+}
+
+// load sends count puts, in transactions.
+func (r *rig) load(ctx context.Context, count int, put func(n int) clientv3.Op) error {
 	var next atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	for loader := range loaders {
@@ -46,7 +51,7 @@ func (r *rig) fill(ctx context.Context, count int, value func(n int) string) err
 				}
 				var puts []clientv3.Op
 				for n := from; n < min(from+keysPerTxn, count); n++ {
-					puts = append(puts, clientv3.OpPut(key(n), value(n)))
+					puts = append(puts, put(n))
 				}
 				if _, err := r.client(loader).Txn(ctx).Then(puts...).Commit(); err != nil {
 					return err
@@ -111,24 +116,22 @@ func (r *rig) saturate(ctx context.Context, name string, clients int, send reque
 	if _, err := repeat(ctx, clients, send, pause(warmUp)); err != nil {
 		return nil, err
 	}
-	var profiles errgroup.Group
-	for member := range r.Members() {
-		profiles.Go(func() error { return r.profile(ctx, name, member) })
-	}
-	before, err := r.serverCPU()
-	if err != nil {
-		return nil, err
-	}
-	began := time.Now()
-	taken, err := repeat(ctx, clients, send, pause(r.options.length))
-	if err != nil {
-		return nil, err
-	}
-	r.record(name+", per second", float64(len(taken))/time.Since(began).Seconds())
-	after, err := r.serverCPU()
-	if err != nil {
-		return nil, err
-	}
-	r.record(name+", server CPU each, µs", 1000*milliseconds(after-before)/float64(len(taken)))
-	return taken, profiles.Wait()
+	var taken latencies
+	err := r.profiled(ctx, name, func() error {
+		before, err := r.serverCPU()
+		if err != nil {
+			return err
+		}
+		began := time.Now()
+		if taken, err = repeat(ctx, clients, send, pause(r.options.length)); err != nil {
+			return err
+		}
+		r.record(name+", per second", float64(len(taken))/time.Since(began).Seconds())
+		after, err := r.serverCPU()
+		if err == nil {
+			r.record(name+", server CPU each, µs", 1000*milliseconds(after-before)/float64(len(taken)))
+		}
+		return err
+	})
+	return taken, err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"math/rand/v2"
 	"net/http"
 	"time"
 
@@ -56,6 +57,17 @@ func largeStore(count int) func(context.Context, *rig) error {
 		}
 		return r.timed(name+"RangeStream", func() error { return stream(ctx, r.client(0), count) })
 	}
+}
+
+// scatteredLoad gives one member a million keys in random order.
+func scatteredLoad(ctx context.Context, r *rig) error {
+	const name, count = "1M keys: load in random order", 1_000_000
+	order := rand.Perm(count)
+	return r.profiled(ctx, name, func() error {
+		return r.timed(name, func() error {
+			return r.load(ctx, count, func(n int) clientv3.Op { return clientv3.OpPut(key(order[n]), smallValue(n)) })
+		})
+	})
 }
 
 // startHealthy starts a member and returns as soon as /health says so.

@@ -43,6 +43,7 @@ var trials = []trial{
 	{name: "read", members: 3, run: reads},
 	{name: "latency", members: 3, run: lonePuts},
 	{name: "million", members: 1, run: largeStore(1_000_000)},
+	{name: "scattered", members: 1, run: scatteredLoad},
 	{name: "watchers", members: 3, run: watchedPuts},
 	{name: "leases", members: 3, run: leasedPuts},
 	{name: "chores", members: 3, run: chores},
@@ -107,7 +108,7 @@ func main() {
 
 func parseOptions() (options, error) {
 	var opts options
-	trialNames := flag.String("trials", "put,update,read,latency,million", "the trials to run")
+	trialNames := flag.String("trials", "put,update,read,latency,million,scattered", "the trials to run")
 	everySystem := "etcd"
 	for _, backend := range slices.Backward(cluster.Backends()) {
 		for _, module := range cluster.ConsensusModules() {

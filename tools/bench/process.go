@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // clockTick is the unit of the times in /proc.
@@ -56,7 +59,16 @@ func anonymousMiB(pid int) (float64, error) {
 	return kib / 1024, err
 }
 
-// profile saves each member's CPU profile of the next timed phase, if asked to.
+// profiled runs work, and saves each member's CPU profile of its start, if asked to.
+func (r *rig) profiled(ctx context.Context, phase string, work func() error) error {
+	var profiles errgroup.Group
+	for member := range r.Members() {
+		profiles.Go(func() error { return r.profile(ctx, phase, member) })
+	}
+	return errors.Join(work(), profiles.Wait())
+}
+
+// profile saves a member's CPU profile of the next timed phase, if asked to.
 func (r *rig) profile(ctx context.Context, phase string, member int) error {
 	if r.options.profiles == "" {
 		return nil
