@@ -68,7 +68,8 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)
 	}
-	markers := &markerFS{FS: files, logger: logger{opts.Logger}}
+	pace := &compactionPace{pacer: opts.Pacer}
+	markers := &markerFS{FS: tableFS{files, pace}, logger: logger{opts.Logger}}
 	s := &store{files: stoppableFS{FS: markers}, health: newHealth(dir, opts.Logger), defragmenting: make(chan struct{}, 1)}
 	s.deleted.due = make(chan struct{}, 1)
 	o := &pebble.Options{
@@ -91,12 +92,15 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 			// The server compresses the values that gain from it.
 			Compression:  func() *sstable.CompressionProfile { return sstable.NoCompression },
 			FilterPolicy: bloom.FilterPolicy(10),
-			// Each block costs a system call to write, and another to read.
+			// Each block costs a system call to read.
 			BlockSize:      16 << 10,
 			IndexBlockSize: 32 << 10,
 		}
 		o.TargetFileSizes[level] = memtableSize
 	}
+	o.EventListener.FlushEnd = func(pebble.FlushInfo) { pace.flushEnded() }
+	o.EventListener.CompactionBegin = func(pebble.CompactionInfo) { pace.compactionBegan() }
+	o.EventListener.CompactionEnd = func(pebble.CompactionInfo) { pace.compactionEnded() }
 	o.Experimental.SpanPolicyFunc = splitByTable
 	var err error
 	s.db, err = openDB(dir, o)

@@ -79,10 +79,6 @@ func (s *store) refresh() error {
 	return s.latest.swap(root).Close()
 }
 
-func (s *store) Batch() (backend.Batch, error) {
-	return &batch{store: s, writes: s.db.NewIndexedBatch()}, nil
-}
-
 func (s *store) Sync() error {
 	commits := s.commits.Load() &^ 1
 	if err := s.health.err(); err != nil || commits == s.synced.Load() {
