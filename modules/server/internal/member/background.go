@@ -104,7 +104,7 @@ func (bg *background) startVersioning(env *environment, r *replica) {
 		},
 		Estimate: func(ctx context.Context, from, to version.Version, next func(int) bool) (estimate schema.Estimate, err error) {
 			err = storage.Read(r.machine, func(view backend.View) (err error) {
-				estimate, err = migration.Estimate(ctx, view, from, to, next)
+				estimate, err = migration.Estimate(ctx, r.machine.Pacer().View(view), from, to, next)
 				return err
 			})
 			return estimate, err

@@ -4,6 +4,7 @@
 package pace
 
 import (
+	"runtime"
 	"sync"
 	"time"
 )
@@ -19,11 +20,15 @@ const (
 type Rate int
 
 const (
+	// Streaming is for work whose reader sets its speed, and which holds a view until
+	// it ends. It only lets waiting goroutines run.
+	Streaming Rate = 0
 	// Awaited is for work that an operator or a member waits for.
 	Awaited Rate = 2
-	// Housekeeping is for work that nobody waits for, and whose writes cost the
-	// disk more later.
-	Housekeeping Rate = 6
+	// Housekeeping is for work that every member does at once, and seldom anyone awaits.
+	Housekeeping Rate = 3
+	// Rewriting is for work whose writes cost the backend several times as much later.
+	Rewriting Rate = 8
 )
 
 // Pacer paces one piece of work. It is safe for concurrent use.
@@ -40,6 +45,9 @@ func New(rate Rate, busy func() bool) *Pacer {
 	return &Pacer{rate: rate, busy: busy, since: time.Now()}
 }
 
+// At starts to pace other work, which gives way to the same writes.
+func (p *Pacer) At(rate Rate) *Pacer { return New(rate, p.busy) }
+
 // Step is called often by the work, with no lock held that a client needs. It
 // sleeps when a rest is due.
 func (p *Pacer) Step() {
@@ -51,6 +59,7 @@ func (p *Pacer) Step() {
 	}
 	if p.busy() {
 		time.Sleep(min(time.Duration(p.rate)*worked, maxRest))
+		runtime.Gosched() // the rest may have been zero
 	}
 	p.since = time.Now()
 }

@@ -84,7 +84,7 @@ func TestGatherAndSurveyLeaveOutWhoIsDown(t *testing.T) {
 }
 
 func TestASampleStopsEarlyOnlyWithRoomToRewriteEverything(t *testing.T) {
-	const rows, rowBytes = 100, 16 << 20
+	const rows, rowBytes = 100, 4 << 20
 	for _, tc := range []struct {
 		extent   peerstatus.Extent
 		used     int64

@@ -19,8 +19,9 @@ const (
 	Sample Extent = "sample"
 )
 
-// sampleBytes can be read well within etcdctl's default timeout.
-const sampleBytes = 64 << 20
+// sampleBytes can be read well within etcdctl's default timeout, with pauses for
+// clients' writes.
+const sampleBytes = 16 << 20
 
 // Survey has every reachable member try a downgrade without writing.
 func (e *Exchange) Survey(ctx context.Context, target version.Version, extent Extent) map[consensus.ID]downgrade.Survey {

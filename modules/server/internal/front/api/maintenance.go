@@ -12,6 +12,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/base/pace"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/front/authservice"
@@ -147,7 +148,7 @@ func (s *Maintenance) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_Snap
 			_ = view.Close() // nothing was read
 			return nil, err
 		}
-		return s.Machine.Pacer().View(view), nil
+		return s.Machine.Pacer().At(pace.Streaming).View(view), nil
 	}, stream.Send)
 }
 

@@ -67,9 +67,12 @@ func appendPageHeader(b []byte, id uint64, kind uint16, count int, overflow uint
 	return native.AppendUint32(native.AppendUint16(b, uint16(count)), uint32(overflow))
 }
 
-func padded(page []byte) []byte {
-	return append(page, make([]byte, -len(page)&(writtenPageSize-1))...)
-}
+var zeroPage [writtenPageSize]byte
+
+// padding returns the zeros that fill the last page of so many bytes.
+func padding(size int) []byte { return zeroPage[:-size&(writtenPageSize-1)] }
+
+func padded(page []byte) []byte { return append(page, padding(len(page))...) }
 
 // element is a row of a leaf, or a child of a branch.
 type element struct {
@@ -204,7 +207,11 @@ func (t *tree) write(n *node, level int) (id uint64, err error) {
 		}
 		offset += e.keySize + e.valueSize - elementSize
 	}
-	t.page = padded(append(page, n.data...))
-	_, err = t.out.Write(t.page)
-	return id, err
+	t.page = page
+	for _, part := range [][]byte{page, n.data, padding(len(page) + len(n.data))} {
+		if _, err := t.out.Write(part); err != nil {
+			return 0, err
+		}
+	}
+	return id, nil
 }

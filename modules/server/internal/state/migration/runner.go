@@ -82,6 +82,7 @@ func (r *Runner) Run(ctx context.Context, from, to version.Version, attempt uint
 		return err
 	}
 	r.report(p)
+	pacer = pacer.At(pace.Rewriting)
 	for total := p.Total; !p.Done(); {
 		err := r.host.Update(func(b backend.Batch) (err error) {
 			p, err = run.Advance(b)

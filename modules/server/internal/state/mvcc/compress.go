@@ -68,9 +68,9 @@ func Decompress(value []byte) (plain []byte, changed bool, err error) {
 	if err != nil {
 		return nil, false, err
 	}
-	if r.payload, err = r.appendValue(nil); err != nil {
-		return nil, false, err
-	}
-	r.flags &^= flagCompressed
-	return r.append(make([]byte, 0, len(value)+r.size)), true, nil
+	start := r
+	start.flags, start.payload = r.flags&^flagCompressed, nil
+	plain = make([]byte, 0, len(value)-len(r.payload)+min(r.size, maxCompressedValue))
+	plain, err = r.appendValue(start.append(plain))
+	return plain, err == nil, err
 }
