@@ -53,7 +53,7 @@ func (bg *background) startMove(env *environment, r *replica) error {
 		Transport: r.network.Transport(peer.Moves), Scratch: r.dir.ScratchPath(),
 		MaxRequestBytes: env.cfg.MaxRequestBytes, MaxTxnOps: env.cfg.MaxTxnOps, QuotaBytes: env.cfg.QuotaBytes,
 		Election: env.cfg.ElectionTimeout, RequestTimeout: env.requestTimeout(),
-		OnPhase: func() { now := r.leadership.Current(); bg.leases.OnLeader(now.Leader, now.Term) },
+		OnPhase: func() { bg.wakeLeases(r) },
 		Fail:    env.fail, Logger: env.logger,
 	})
 	if err := bg.mover.CheckEmpty(); err != nil {
@@ -82,7 +82,8 @@ func (bg *background) checkFollow(r *replica) error {
 	return nil
 }
 
-// stopInMove stops a member without --follow if the others begin a move.
+// stopInMove stops a member without --follow if the others begin a move. Such a member
+// may also have started from a state in the midst of one, whose end is in its log.
 func (bg *background) stopInMove(ctx context.Context, env *environment, r *replica) {
 	for changed := bg.agent.Announced(); ; {
 		select {
@@ -90,11 +91,20 @@ func (bg *background) stopInMove(ctx context.Context, env *environment, r *repli
 		case <-ctx.Done():
 			return
 		}
-		_, changed = r.state.Move.Watch()
+		var now move.State
+		if now, changed = r.state.Move.Watch(); now.Phase == move.Finalized {
+			bg.wakeLeases(r)
+		}
 		if err := bg.checkFollow(r); err != nil {
 			env.fail(err)
 		}
 	}
+}
+
+// wakeLeases makes the lease keeper look at [replica.leaseStatus] again.
+func (bg *background) wakeLeases(r *replica) {
+	now := r.leadership.Current()
+	bg.leases.OnLeader(now.Leader, now.Term)
 }
 
 // decides reports whether the cluster takes writes of its own.
