@@ -15,6 +15,9 @@ const (
 	dataEntry     = "data"
 	backupEntry   = "backup.db"
 	snapshotEntry = "snapshot"
+
+	movedEntry            = "moved"
+	movedExpectationEntry = "moved.txt"
 )
 
 // pack returns a tree as a compressed tar file, with no owners and no times.

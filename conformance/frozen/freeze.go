@@ -52,8 +52,15 @@ func freeze(ctx context.Context, f fixture, binary cluster.Binary, dir string) e
 // expectation.
 func record(ctx context.Context, f fixture, c *cluster.Cluster, m *cluster.Member, staged string) (contents, error) {
 	const eagerCheckpoints = "--lease-checkpoint-interval=20ms"
+	start := c.Start
+	if f.moves() {
+		if err := recordMove(ctx, f, c, m, staged); err != nil {
+			return nil, err
+		}
+		start = m.Restart
+	}
 	m.Flags = []string{eagerCheckpoints, "--snapshot-count=10", "--snapshot-catchup-entries=5"}
-	if err := c.Start(ctx); err != nil {
+	if err := start(ctx); err != nil {
 		return nil, err
 	}
 	client, err := m.Client(ctx)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/rungkv/rung/conformance/cluster"
@@ -44,7 +46,7 @@ func TestEveryReleaseIsFrozen(t *testing.T) {
 }
 
 func TestDirectories(t *testing.T) {
-	onEachBinary(t, func(t *testing.T, tc *testCase) {
+	onEachBinary(t, root.fixtures(), func(t *testing.T, tc *testCase) {
 		tc.placeDirectory()
 		found, err := inspect(tc.ctx, tc.member)
 		must(t, err)
@@ -61,8 +63,42 @@ func TestDirectories(t *testing.T) {
 	})
 }
 
+func TestAMoveIsReplayedFromTheLog(t *testing.T) {
+	afterEachMove(t, func(t *testing.T, tc *testCase) {
+		want, err := readContents(filepath.Join(tc.unpacked, movedExpectationEntry))
+		must(t, err)
+		must(t, tc.compare(want.without(versionsSection)))
+	})
+}
+
+// The member has no --follow, and a state in which the source still runs the timers.
+func TestLeasesExpireAfterAReplayedMove(t *testing.T) {
+	afterEachMove(t, func(t *testing.T, tc *testCase) {
+		client := tc.client()
+		lease, err := client.Grant(tc.ctx, 1)
+		must(t, err)
+		// A question about the lease would start the timers.
+		must(t, tc.cluster.Await(tc.ctx, "the lease to expire", func(ctx context.Context) error {
+			_, err := client.Put(ctx, lastKey, "", clientv3.WithLease(lease.ID))
+			if errors.Is(err, rpctypes.ErrLeaseNotFound) {
+				return nil
+			}
+			return cmp.Or(err, errors.New("it still exists"))
+		}))
+	})
+}
+
+// afterEachMove starts each directory that was killed after a move.
+func afterEachMove(t *testing.T, try func(*testing.T, *testCase)) {
+	onEachBinary(t, slices.DeleteFunc(root.fixtures(), func(f fixture) bool { return !f.moves() }), func(t *testing.T, tc *testCase) {
+		must(t, os.Rename(filepath.Join(tc.unpacked, movedEntry), tc.member.DataDir()))
+		must(t, tc.member.Restart(tc.ctx))
+		try(t, tc)
+	})
+}
+
 func TestBackups(t *testing.T) {
-	onEachBinary(t, func(t *testing.T, tc *testCase) {
+	onEachBinary(t, root.fixtures(), func(t *testing.T, tc *testCase) {
 		_, err := offline(tc.ctx, tc.member, append([]string{
 			"snapshot", "restore", filepath.Join(tc.unpacked, backupEntry), "--data-dir=" + tc.member.DataDir(),
 			"--backend=" + tc.fixture.backend, "--consensus=" + tc.fixture.consensus,
@@ -118,10 +154,9 @@ func TestNothingIsOverwritten(t *testing.T) {
 	}
 }
 
-// onEachBinary tries every fixture on its own release and on the newest.
-func onEachBinary(t *testing.T, try func(*testing.T, *testCase)) {
-	all := root.fixtures()
-	for _, f := range all {
+// onEachBinary tries each fixture on its own release and on the newest.
+func onEachBinary(t *testing.T, fixtures []fixture, try func(*testing.T, *testCase)) {
+	for _, f := range fixtures {
 		for _, release := range slices.Compact([]version.Version{f.release, admin.Releases().Newest().Version}) {
 			t.Run(f.String()+"/on "+release.String(), func(t *testing.T) {
 				t.Parallel()

@@ -6,6 +6,9 @@
 //	testdata/migrated/*.tar.gz            such a directory after a migration
 //	testdata/snapshots/*.tar.gz           one that has sent a peer snapshot, and that snapshot
 //
+// From 3.7.100 on, the member began with a move from another cluster. The archive also
+// holds its directory as it was killed after that, and what clients saw then.
+//
 // Every combination of a release ran the same script, so they share one
 // expectation. The last two kinds are made by the released commit's binaries.
 // The program writes only files that are missing: one that exists stands

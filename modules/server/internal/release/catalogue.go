@@ -61,6 +61,5 @@ var rows = []version.Release{
 		Version: version.MustParse("3.7.100"),
 		Reports: version.MustParse("3.7.100"),
 		Adds:    []version.Feature{Moves},
-		Open:    true,
 	},
 }

@@ -14,6 +14,7 @@ var shipped = []string{
 	"3.5.0 3.5.13 +[lease-checkpoints auth-status] -[gateway-v3beta log-output-flag capnslog-logger log-package-levels-flag local-log-route debugging-db-size-metric]",
 	"3.6.0 3.6.0 +[compaction-hashes] -[]",
 	"3.7.0 3.7.0 +[compressed-values range-stream] -[]",
+	"3.7.100 3.7.100 +[moves] -[]",
 }
 
 func TestShippedRowsNeverChange(t *testing.T) {
