@@ -144,21 +144,22 @@ func leasedPuts(ctx context.Context, r *rig) error {
 
 // audience is a set of watchers that count their events.
 type audience struct {
-	rig    *rig
-	ctx    context.Context
-	cancel context.CancelFunc
-	group  errgroup.Group
-	events atomic.Int64
+	rig     *rig
+	ctx     context.Context
+	streams map[*clientv3.Client]clientv3.Watcher
+	group   errgroup.Group
+	events  atomic.Int64
 }
 
 func (r *rig) newAudience(ctx context.Context) *audience {
-	a := &audience{rig: r}
-	a.ctx, a.cancel = context.WithCancel(ctx)
-	return a
+	return &audience{rig: r, ctx: ctx, streams: map[*clientv3.Client]clientv3.Watcher{}}
 }
 
 func (a *audience) watch(client *clientv3.Client, key string, options ...clientv3.OpOption) {
-	responses := client.Watch(a.ctx, key, append(options, clientv3.WithCreatedNotify())...)
+	if a.streams[client] == nil {
+		a.streams[client] = clientv3.NewWatcher(client)
+	}
+	responses := a.streams[client].Watch(a.ctx, key, append(options, clientv3.WithCreatedNotify())...)
 	<-responses
 	a.group.Go(func() error {
 		for response := range responses {
@@ -178,7 +179,11 @@ func (a *audience) await(ctx context.Context, want int64) error {
 	})
 }
 
+// leave closes the streams whole. etcd's client reads nothing while it sends, so
+// cancelling some 30,000 watchers one by one deadlocks it with etcd.
 func (a *audience) leave() {
-	a.cancel()
+	for _, stream := range a.streams {
+		_ = stream.Close() // it reports only how the stream ended
+	}
 	_ = a.group.Wait() // its goroutines return no error
 }
