@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -36,9 +37,12 @@ var leasesBesideDelete = overload{
 			return nil
 		})
 		time.Sleep(time.Second) // for expiries that were decided meanwhile
+		// Each check waits for a renewal.
+		var checks sync.WaitGroup
 		for id, renewed := range renewals {
-			s.count(stillHeld(ctx, client, id, renewed))
+			checks.Go(func() { s.count(stillHeld(ctx, client, id, renewed)) })
 		}
+		checks.Wait()
 		return err
 	},
 }
