@@ -21,7 +21,7 @@ var stalledStreams = overload{
 		reader := s.newAudience(ctx)
 		defer reader.leave()
 		reader.watch(s.client(0), prefix, clientv3.WithPrefix())
-		stalled, err := stall(reader.ctx, s, 100*s.size)
+		stalled, err := stall(ctx, s, 100*s.size)
 		if err != nil {
 			return err
 		}
