@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/rungkv/rung/modules/server/internal/base/limit"
 )
 
 // maxFileSize bounds the file, and also what its aliases may expand to.
@@ -33,25 +34,12 @@ type fileReader struct {
 }
 
 func (l *loader) readFile(path string) []assignment {
-	contents, err := readLimited(path)
+	contents, err := limit.ReadFile(path, maxFileSize)
 	if err != nil {
 		l.fail("cannot read the configuration file: %w", err)
 		return nil
 	}
 	return l.parseFile(path, contents)
-}
-
-func readLimited(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	contents, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	if len(contents) > maxFileSize {
-		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxFileSize>>20)
-	}
-	return contents, err
 }
 
 func (l *loader) parseFile(path string, contents []byte) []assignment {

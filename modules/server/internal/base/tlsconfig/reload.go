@@ -3,12 +3,12 @@ package tlsconfig
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"log/slog"
-	"os"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/rungkv/rung/modules/server/internal/base/limit"
 )
 
 const maxFileSize = 32 << 20
@@ -57,9 +57,10 @@ func (w *watched[T]) current() T {
 func (w *watched[T]) refresh() (changed bool, err error) {
 	contents := make([][]byte, len(w.paths))
 	for i, path := range w.paths {
-		if contents[i], err = readFile(path); err != nil {
+		if contents[i], err = limit.ReadFile(path, maxFileSize); err != nil {
 			return false, err
 		}
+		contents[i] = bytes.TrimPrefix(contents[i], []byte("\uFEFF"))
 	}
 	if slices.EqualFunc(contents, w.contents, bytes.Equal) {
 		return false, nil
@@ -70,17 +71,4 @@ func (w *watched[T]) refresh() (changed bool, err error) {
 	}
 	w.contents, w.value = contents, value
 	return true, nil
-}
-
-func readFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	contents, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	if len(contents) > maxFileSize {
-		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxFileSize>>20)
-	}
-	return bytes.TrimPrefix(contents, []byte("\uFEFF")), err
 }
