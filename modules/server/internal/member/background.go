@@ -10,6 +10,7 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/base/pace"
 	"github.com/rungkv/rung/modules/server/internal/cluster/autocompact"
 	"github.com/rungkv/rung/modules/server/internal/cluster/integrity"
 	"github.com/rungkv/rung/modules/server/internal/cluster/leasekeeper"
@@ -104,7 +105,7 @@ func (bg *background) startVersioning(env *environment, r *replica) {
 		},
 		Estimate: func(ctx context.Context, from, to version.Version, next func(int) bool) (estimate schema.Estimate, err error) {
 			err = storage.Read(r.machine, func(view backend.View) (err error) {
-				estimate, err = migration.Estimate(ctx, r.machine.Pacer().View(view), from, to, next)
+				estimate, err = migration.Estimate(ctx, r.machine.Pacer(pace.Awaited).View(view), from, to, next)
 				return err
 			})
 			return estimate, err

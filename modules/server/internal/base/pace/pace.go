@@ -45,9 +45,6 @@ func New(rate Rate, busy func() bool) *Pacer {
 	return &Pacer{rate: rate, busy: busy, since: time.Now()}
 }
 
-// At starts to pace other work, which gives way to the same writes.
-func (p *Pacer) At(rate Rate) *Pacer { return New(rate, p.busy) }
-
 // Step is called often by the work, with no lock held that a client needs. It
 // sleeps when a rest is due.
 func (p *Pacer) Step() {

@@ -10,6 +10,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
+	"github.com/rungkv/rung/modules/server/internal/base/pace"
 	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
@@ -105,7 +106,7 @@ func (l *leader) verify(ctx context.Context, s move.State, m *source.Member) (re
 	if err := l.awaitCopy(ctx, reached.revision); err != nil {
 		return 0, 0, err
 	}
-	from, pacer := everyKey, l.cfg.Machine.Pacer()
+	from, pacer := everyKey, l.cfg.Machine.Pacer(pace.Awaited)
 	err = l.cfg.State.Keys.RangeStream(ctx, &pb.RangeRequest{Key: everyKey, RangeEnd: everyKey, Revision: reached.revision}, func(page *pb.RangeResponse) error {
 		request := &pb.RangeRequest{Key: from, RangeEnd: everyKey, Revision: reached.revision, Limit: int64(len(page.Kvs)) + 1, Serializable: true}
 		if page.Header == nil && len(page.Kvs) > 0 {

@@ -148,7 +148,7 @@ func (s *Maintenance) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_Snap
 			_ = view.Close() // nothing was read
 			return nil, err
 		}
-		return s.Machine.Pacer().At(pace.Streaming).View(view), nil
+		return s.Machine.Pacer(pace.Streaming).View(view), nil
 	}, stream.Send)
 }
 

@@ -72,7 +72,7 @@ type Machine struct {
 // Open loads the directory's live state into the parts.
 func Open(cfg Config) (*Machine, error) {
 	m := &Machine{cfg: cfg, metrics: newMachineMetrics(), reconfigured: wake.NewSignal()}
-	m.cfg.Driver = m.Pacer().Driver(cfg.Driver)
+	m.cfg.Driver = m.Pacer(pace.Awaited).Driver(cfg.Driver)
 	opened, err := m.cfg.Driver.Open(cfg.Dir.Live().Path(), backend.Options{Logger: cfg.Logger})
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the %s backend in %s: %w", cfg.Driver.Name(), cfg.Dir.Path(), err)
@@ -216,7 +216,7 @@ func (m *Machine) View() (view backend.View, err error) {
 }
 
 // Pacer starts to pace a piece of background work.
-func (m *Machine) Pacer() *pace.Pacer { return pace.New(pace.Awaited, m.cfg.Parts.Keys.Busy) }
+func (m *Machine) Pacer(rate pace.Rate) *pace.Pacer { return pace.New(rate, m.cfg.Parts.Keys.Busy) }
 
 // Sync makes durable all that the parts have shown so far, and returns a
 // durable position.

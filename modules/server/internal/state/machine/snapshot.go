@@ -7,6 +7,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/base/pace"
 	"github.com/rungkv/rung/modules/server/internal/disk/snapshot"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
@@ -32,7 +33,7 @@ func (m *Machine) Snapshot() (consensus.Snapshot, error) {
 	if err != nil {
 		return nil, errors.Join(err, view.Close())
 	}
-	return &capture{view: m.Pacer().View(view), at: at, release: m.cfg.Release, sent: m.transfers.Begin(at.Index)}, nil
+	return &capture{view: m.Pacer(pace.Awaited).View(view), at: at, release: m.cfg.Release, sent: m.transfers.Begin(at.Index)}, nil
 }
 
 // SnapshotInTransit returns the lowest index of a snapshot that is being sent, or

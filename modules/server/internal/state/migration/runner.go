@@ -26,7 +26,7 @@ type Host interface {
 	// Sync makes the committed state durable.
 	Sync() (consensus.Position, error)
 	// Pacer starts to pace a piece of background work.
-	Pacer() *pace.Pacer
+	Pacer(pace.Rate) *pace.Pacer
 }
 
 // Runner migrates a member's data while it serves.
@@ -72,17 +72,16 @@ func (r *Runner) Run(ctx context.Context, from, to version.Version, attempt uint
 	r.report(schema.Progress{Steps: len(plan.Steps)})
 	defer r.report(schema.Progress{})
 
-	pacer := r.host.Pacer()
 	var p schema.Progress
 	err = storage.Read(r.host, func(view backend.View) (err error) {
-		run, p, err = run.Survey(ctx, pacer.View(view))
+		run, p, err = run.Survey(ctx, r.host.Pacer(pace.Awaited).View(view))
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	r.report(p)
-	pacer = pacer.At(pace.Rewriting)
+	pacer := r.host.Pacer(pace.Rewriting)
 	for total := p.Total; !p.Done(); {
 		err := r.host.Update(func(b backend.Batch) (err error) {
 			p, err = run.Advance(b)
