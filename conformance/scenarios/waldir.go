@@ -96,7 +96,7 @@ func (s *suite) walDirSpecs() {
 		must(os.Mkdir(copied, 0o700))
 		must(os.Symlink(filepath.Join(dir, "log"), filepath.Join(copied, "log")))
 		must(os.Link(filepath.Join(m.DataDir(), "stamp"), filepath.Join(copied, "stamp")))
-		refuses(f.offline.run(m, "migrate", "--data-dir", copied, "--target-version", string(s.oldest()), "--timeout=0"), "copy of a running member")
+		refuses(f.offline.run(m, "migrate", "--data-dir", copied, "--target-version", string(s.oldest()), "--timeout=0"), "uses it", "is a copy")
 
 		m.Kill()
 		must(os.Rename(dir, dir+".elsewhere"))

@@ -231,6 +231,11 @@ func (d *Dir) Tidy() error {
 		if err := d.settleLog(); err != nil {
 			return err
 		}
+		if _, linked := d.logLink(); linked {
+			if err := d.nameLogUser(d.LogPath()); err != nil {
+				return err
+			}
+		}
 		if err := d.sweep(stampName, forcedName, historyName, etcdName, logName, filepath.Base(d.Live().path)); err != nil {
 			return err
 		}

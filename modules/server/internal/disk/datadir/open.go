@@ -25,6 +25,7 @@ var (
 	ErrTooNew    = errors.New("too new for this binary")
 	ErrTooOld    = errors.New("too old for this binary")
 	ErrEngine    = errors.New("belongs to another engine")
+	ErrOtherLog  = errors.New("not this data directory's")
 	ErrMigrating = errors.New("in the middle of an offline migration")
 	ErrRestoring = errors.New("what an interrupted restore left")
 )
@@ -222,6 +223,9 @@ func (d *Dir) Check(w Wants) error {
 	if target, linked := d.logLink(); linked && !exists(d.LogPath()) {
 		return fmt.Errorf("data directory %s is %w: its log, %s, is missing. Mount that disk, or name its new place with --wal-dir. If the log is lost, %s",
 			d.path, ErrDamaged, target, replaceAdvice)
+	}
+	if err := d.checkLogUser(d.LogPath()); err != nil {
+		return err
 	}
 	for _, part := range []string{d.LogPath(), d.Live().Path()} {
 		if !exists(part) {

@@ -72,8 +72,8 @@ func (d *Dir) keepLogOwner() error {
 	if info, err := root.Stat("."); err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != d.owner.uid {
 		return err
 	}
-	segments, err := fs.Glob(root.FS(), "*.seg")
-	for _, name := range segments {
+	names, err := logFiles(root.FS())
+	for _, name := range names {
 		if info, missing := root.Lstat(name); missing == nil && madeByRoot(info) {
 			err = errors.Join(err, unlessHarmless(root.Lchown(name, d.owner.uid, d.owner.gid)))
 		}

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
 )
@@ -21,6 +20,8 @@ const (
 	// spareLogName is the log while "log" changes between a directory and a link, which
 	// no one rename can do. Beside a "log" it is a leftover.
 	spareLogName = "log.spare"
+
+	segmentExtension = ".seg"
 )
 
 // LogPath returns the existing directory of the Raft log.
@@ -39,31 +40,38 @@ func (d *Dir) entry(name string) string { return filepath.Join(d.path, name) }
 // logIn returns the place of the log for a --wal-dir. It is empty for one that is the
 // data directory or inside its "member", where etcd has its log by default.
 func (d *Dir) logIn(walDir string) (string, error) {
-	walDir, errWAL := filepath.Abs(walDir)
-	home, errHome := filepath.Abs(d.path)
-	if err := errors.Join(errWAL, errHome); err != nil {
+	walDir, err := filepath.Abs(walDir)
+	if err != nil {
 		return "", err
 	}
-	inside, _ := filepath.Rel(home, walDir)
-	if first, _, _ := strings.Cut(inside, string(filepath.Separator)); first == "." || first == etcdName || holdsData(first) {
-		return "", nil
+	// Files are compared and not names, as a link or a mount may give one several.
+	_, linked := d.logLink()
+	for dir, below := walDir, ""; dir != filepath.Dir(dir); dir, below = filepath.Dir(dir), filepath.Base(dir) {
+		if sameFile(dir, d.path) && (below == "" || below == etcdName || holdsData(below)) || !linked && sameFile(dir, d.entry(logName)) {
+			return "", nil
+		}
 	}
 	return filepath.Join(walDir, logName), nil
 }
 
-// FindLog looks in walDir, if that is not empty, for a log whose link leads nowhere:
-// its disk is mounted elsewhere, or it was moved by hand. It changes nothing.
+// FindLog looks in walDir, if that is not empty, for a log to which the link does not
+// lead: its disk is mounted elsewhere, or it was moved or copied by hand. It changes nothing.
 func (d *Dir) FindLog(walDir string) error {
-	if _, linked := d.logLink(); !linked || walDir == "" || exists(d.LogPath()) {
+	if _, linked := d.logLink(); !linked || walDir == "" || d.hasLog() {
 		return nil
 	}
 	place, err := d.logIn(walDir)
 	if err != nil || place == "" || !exists(place) || d.copyingTo(place) {
 		return err
 	}
+	if err := d.checkLogUser(place); err != nil {
+		return err
+	}
 	d.foundLog = place
 	return d.lockLog()
 }
+
+func (d *Dir) hasLog() bool { return exists(d.LogPath()) && d.checkLogUser(d.LogPath()) == nil }
 
 func (d *Dir) logLink() (target string, linked bool) {
 	target, err := os.Readlink(d.entry(logName))
@@ -78,9 +86,10 @@ func (d *Dir) copyingTo(place string) bool {
 	return target == place
 }
 
-// lockLog keeps a copy of the data directory, which has the same link, off the log.
+// lockLog keeps off the log a copy of the data directory that cannot see its original,
+// as in another container.
 func (d *Dir) lockLog() error {
-	if _, linked := d.logLink(); !linked || !exists(d.LogPath()) {
+	if _, linked := d.logLink(); !linked || !d.hasLog() {
 		return nil
 	}
 	held, err := lock(d.LogPath())
@@ -99,8 +108,11 @@ func (d *Dir) CheckWALDir(walDir string) error {
 		return nil
 	}
 	place, err := d.logIn(walDir)
-	if err != nil || place == "" || !exists(place) || sameFile(place, d.LogPath()) || d.copyingTo(place) {
+	if err != nil || place == "" || !exists(place) || sameFile(place, d.LogPath()) {
 		return err
+	}
+	if d.copyingTo(place) {
+		return d.checkLogUser(place)
 	}
 	return fmt.Errorf("--wal-dir %s is %w: it holds a log that data directory %s does not know. If the member's data is elsewhere, correct --data-dir; "+
 		"if that data is gone for good, delete %s", walDir, ErrNotEmpty, d.path, place)
@@ -126,7 +138,7 @@ func (d *Dir) MoveLog(walDir string) (moved bool, err error) {
 		err = d.linkLog(place)
 	}
 	if err == nil && linked && d.foundLog == "" {
-		err = removeSegments(former)
+		err = removeLog(former)
 	}
 	if err != nil {
 		return false, fmt.Errorf("move the log to --wal-dir %s: %w", walDir, err)
@@ -149,12 +161,19 @@ func (d *Dir) linkLog(place string) error {
 		return inOrder(link(place, relinked), rename(relinked, d.entry(logName)), d.sync)
 	}
 	next := d.entry(nextLogName)
-	if !d.copyingTo(place) {
-		if err := inOrder(remove(next), link(place, next), d.sync); err != nil {
-			return err
-		}
+	if d.copyingTo(place) {
+		err = os.RemoveAll(place)
+	} else {
+		err = inOrder(remove(next), link(place, next), d.sync)
 	}
-	if err := errors.Join(copyLog(d.LogPath(), place), d.giveToOwner(append(made, place))); err != nil {
+	if err == nil {
+		// This fails if another member has just taken the place.
+		err = os.Mkdir(place, dirMode)
+	}
+	if err == nil {
+		err = errors.Join(d.nameLogUser(place), copyLog(d.LogPath(), place), d.giveToOwner(append(made, place)))
+	}
+	if err != nil {
 		return err
 	}
 	failpoint.Reach("log-copied")
@@ -169,6 +188,9 @@ func (d *Dir) linkLog(place string) error {
 
 func (d *Dir) bringLogHome() error {
 	spare := d.entry(spareLogName)
+	if err := os.Mkdir(spare, dirMode); err != nil {
+		return err
+	}
 	if err := copyLog(d.LogPath(), spare); err != nil {
 		return err
 	}
@@ -210,17 +232,14 @@ func sameFile(a, b string) bool {
 	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
 }
 
-// copyLog makes to a durable copy of from, whatever an earlier attempt left there.
+// copyLog durably copies a log into a new directory.
 func copyLog(from, to string) error {
 	segments, err := os.ReadDir(from)
 	if err != nil {
 		return err
 	}
-	if err := inOrder(remove(to), func() error { return os.Mkdir(to, dirMode) }); err != nil {
-		return err
-	}
 	for _, segment := range segments {
-		if !segment.Type().IsRegular() {
+		if !segment.Type().IsRegular() || filepath.Ext(segment.Name()) != segmentExtension {
 			continue
 		}
 		if err := copySynced(filepath.Join(from, segment.Name()), filepath.Join(to, segment.Name())); err != nil {
@@ -246,11 +265,18 @@ func copySynced(from, to string) error {
 	return errors.Join(err, f.Close())
 }
 
-// removeSegments deletes a former log. An operator may have made the link, to a
-// directory that holds more or is a mount point, and that then stays.
-func removeSegments(dir string) error {
-	segments, err := fs.Glob(os.DirFS(dir), "*.seg")
-	for _, name := range segments {
+// logFiles lists what is Rung's in a log's directory. An operator may have made the
+// link, to a directory that holds more.
+func logFiles(dir fs.FS) ([]string, error) {
+	segments, errSegments := fs.Glob(dir, "*"+segmentExtension)
+	users, errUsers := fs.Glob(dir, logUserPrefix+"*")
+	return append(segments, users...), errors.Join(errSegments, errUsers)
+}
+
+// removeLog deletes a former log. Its directory stays if it holds more, or is a mount point.
+func removeLog(dir string) error {
+	names, err := logFiles(os.DirFS(dir))
+	for _, name := range names {
 		err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
 	}
 	_ = os.Remove(dir)
