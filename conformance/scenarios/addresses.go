@@ -143,6 +143,23 @@ func (s *suite) discoverySpecs() {
 		f.members.restart(founders[1])
 	})
 
+	s.spec("refuses two members of one name, and founds one cluster once they are renamed", nil, func(f *fixture) {
+		members, registry := discovering(f, 2)
+		setSize(f, registry, "2")
+		for _, m := range members {
+			m.Flags = []string{"--name=same"}
+		}
+		must(members[0].Start())
+		f.eventually(members[0].Log).Should(haveLineWith("waiting for members to register"))
+		members[0].Kill()
+		refuses(got(members[1].StartRefused(f.ctx())), "under one name", "--name")
+		for _, m := range members {
+			m.Flags = nil
+		}
+		must(f.cluster.Start(f.ctx()))
+		f.kv.put("key", "value")
+	})
+
 	s.spec("refuses a wrong password for the registry", nil, func(f *fixture) {
 		members, _ := discovering(f, 1)
 		members[0].Flags = []string{"--discovery-user=root:hunter2"}

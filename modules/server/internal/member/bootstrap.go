@@ -61,7 +61,7 @@ func discover(ctx context.Context, env *environment) (err error) {
 	var pairs []string
 	switch {
 	case d.Domain != "":
-		pairs, err = discovery.FromDNS(d.Domain, d.ServiceName, self)
+		pairs, err = discovery.FromDNS(ctx, d.Domain, d.ServiceName, self)
 	case d.Token != "":
 		registry := discovery.Registry{Client: d.Client, Token: d.Token, Logger: env.logger}
 		pairs, err = registry.Meet(ctx, self, cfg.InitialClusterState == config.NewCluster)

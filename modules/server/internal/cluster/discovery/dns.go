@@ -4,9 +4,12 @@
 package discovery
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,32 +22,63 @@ type Member struct {
 	PeerURLs []url.URL
 }
 
-// FromDNS reads the SRV records of a domain. They hold no names, so the other
-// members get numbers until they announce their own.
-func FromDNS(domain, serviceName string, self Member) ([]string, error) {
+// FromDNS reads the SRV records of a domain. Each is a member, even if its host has no
+// address yet: founders that counted differently would found different clusters. The
+// records hold no names, so the other members get numbers until they announce their own.
+func FromDNS(ctx context.Context, domain, serviceName string, self Member) ([]string, error) {
+	records, err := lookUpRecords(ctx, domain, serviceName)
+	if err != nil {
+		return nil, fmt.Errorf("--discovery-srv: %w", err)
+	}
 	var pairs []string
-	var failures error
-	listed := false
-	// A name that no flag can hold tells this member's records from the others'.
-	const marker = ","
-	for _, scheme := range []string{"https", "http"} {
-		found, err := srv.GetCluster(scheme, srv.GetSRVService("etcd-server", serviceName, scheme), marker, domain, self.PeerURLs)
-		failures = errors.Join(failures, err)
-		for _, pair := range found {
-			name, address, _ := strings.Cut(pair, "=")
-			if name == marker {
-				name, listed = self.Name, true
-			} else if name = strconv.Itoa(len(pairs)); name == self.Name {
-				name += "-other"
-			}
-			pairs = append(pairs, name+"="+address)
+	own := 0
+	for i, record := range records {
+		name := strconv.Itoa(i)
+		if slices.ContainsFunc(self.PeerURLs, func(u url.URL) bool { return samePort(ctx, u, record) }) {
+			name = self.Name
+			own++
+		} else if name == self.Name {
+			name += "-other"
 		}
+		pairs = append(pairs, name+"="+record.String())
 	}
 	switch {
-	case len(pairs) == 0:
-		return nil, fmt.Errorf("--discovery-srv: %w", failures)
-	case !listed:
+	case own == 0:
 		return nil, fmt.Errorf("--discovery-srv: no record of %s leads to this member's --initial-advertise-peer-urls; there are %q", domain, pairs)
+	case own > 1 && own < len(pairs):
+		return nil, fmt.Errorf("--discovery-srv: %d records of %s lead to this member, and the others would take each for a member; keep one of them: %q", own, domain, pairs)
 	}
 	return pairs, nil
+}
+
+// lookUpRecords fails unless it knows all the records, and there are some.
+func lookUpRecords(ctx context.Context, domain, serviceName string) (records []url.URL, err error) {
+	var absent error
+	for _, scheme := range []string{"https", "http"} {
+		_, found, err := net.DefaultResolver.LookupSRV(ctx, srv.GetSRVService("etcd-server", serviceName, scheme), "tcp", domain)
+		if failure, ok := errors.AsType[*net.DNSError](err); ok && failure.IsNotFound {
+			absent = errors.Join(absent, err)
+		} else if err != nil {
+			return nil, err
+		}
+		for _, record := range found {
+			host := net.JoinHostPort(strings.TrimSuffix(record.Target, "."), strconv.Itoa(int(record.Port)))
+			records = append(records, url.URL{Scheme: scheme, Host: host})
+		}
+	}
+	if len(records) == 0 {
+		return nil, absent
+	}
+	return records, nil
+}
+
+// samePort reports whether two URLs are known to lead to one listener.
+func samePort(ctx context.Context, a, b url.URL) bool {
+	if a.Scheme != b.Scheme || a.Port() != b.Port() {
+		return false
+	}
+	// A host that does not resolve has no address in common with another.
+	first, _ := net.DefaultResolver.LookupHost(ctx, a.Hostname())
+	second, _ := net.DefaultResolver.LookupHost(ctx, b.Hostname())
+	return a.Host == b.Host || slices.ContainsFunc(first, func(address string) bool { return slices.Contains(second, address) })
 }

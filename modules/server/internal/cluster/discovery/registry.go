@@ -98,14 +98,14 @@ func (r Registry) meet(ctx context.Context, config clientv3.Config, self Member,
 			return nil, err
 		}
 		members := answer.Get().Kvs
-		registered := slices.ContainsFunc(members, func(kv *mvccpb.KeyValue) bool { return string(kv.Key) == key })
+		place := slices.IndexFunc(members, func(kv *mvccpb.KeyValue) bool { return string(kv.Key) == key })
 		switch {
-		case len(members) == size && founder && !registered:
+		case len(members) == size && founder && place < 0:
 			return nil, refusal{fmt.Errorf("the cluster has its %d members already; add this one with `etcdctl member add`, and start it as that prints", size)}
-		case len(members) == size:
-			return pairsOf(members, key, own), nil
-		case founder && !registered:
+		case founder && (place < 0 || string(members[place].Value) != own):
 			_, err = do(clientv3.OpPut(key, own))
+		case len(members) == size:
+			return pairsOf(members, key, own)
 		default:
 			if len(members) != seen {
 				seen = len(members)
@@ -145,13 +145,19 @@ func (r Registry) entry(m Member) (key, value string) {
 }
 
 // pairsOf takes this member's own pairs from its flags, as it may have been renamed.
-func pairsOf(members []*mvccpb.KeyValue, ownKey, own string) (pairs []string) {
+// It refuses two members of one name, which would count as one.
+func pairsOf(members []*mvccpb.KeyValue, ownKey, own string) (pairs []string, err error) {
+	named := map[string]string{}
 	for _, kv := range members {
+		entry := string(kv.Value)
 		if string(kv.Key) == ownKey {
-			pairs = append(pairs, own)
-		} else {
-			pairs = append(pairs, string(kv.Value))
+			entry = own
 		}
+		name, _, _ := strings.Cut(entry, "=")
+		if other, taken := named[name]; taken {
+			return nil, refusal{fmt.Errorf("%q and %q are registered under one name; start each with a --name of its own, and then this member again", other, entry)}
+		}
+		named[name], pairs = entry, append(pairs, entry)
 	}
-	return pairs
+	return pairs, nil
 }
