@@ -168,6 +168,15 @@ func (s *suite) protocolSpecs() {
 		}
 		gomega.Expect(put(connect("stranger"), "")).To(gomega.MatchError(gomega.ContainSubstring("permission denied")))
 		root, large := connect(cluster.RootUser), incompressible(1<<20)
+		ginkgo.By("opening more streams than Go's HTTP/2 client assumes that a server takes")
+		renewing, stopRenewing := context.WithCancel(f.ctx())
+		for range 1001 {
+			stream := got(pb.NewLeaseClient(root).LeaseKeepAlive(renewing))
+			must(stream.Send(&pb.LeaseKeepAliveRequest{ID: 1}))
+			got(stream.Recv())
+		}
+		stopRenewing()
+		ginkgo.By("carrying a large value, and stopping")
 		next := watchFromTheStart(f, root, "k")
 		must(put(root, large))
 		gomega.Expect(got(next()) == large).To(gomega.BeTrue())

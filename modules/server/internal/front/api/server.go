@@ -41,7 +41,8 @@ func (t Transport) ServerOptions() []grpc.ServerOption {
 		grpc.ForceServerCodecV2(newCodec()),
 		grpc.MaxRecvMsgSize(t.MaxMessageBytes()),
 		grpc.MaxSendMsgSize(math.MaxInt32),
-		grpc.MaxConcurrentStreams(t.MaxConcurrentStreams),
+		// gRPC does not announce the largest value, and net/http, which relays calls, then assumes 1,000.
+		grpc.MaxConcurrentStreams(min(t.MaxConcurrentStreams, math.MaxInt32)),
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connectionWindow),
 		grpc.NumStreamWorkers(workers),

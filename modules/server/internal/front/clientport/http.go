@@ -22,26 +22,32 @@ type connKey struct{}
 // connOf returns the connection of a request to an [httpSide].
 func connOf(r *http.Request) *conn { return r.Context().Value(connKey{}).(*conn) }
 
-// httpSide is the HTTP server and a count of its connections. It counts them
-// itself because http.Server.Shutdown drops a request whose header is still
-// arriving, and polls.
+// httpSide is the HTTP server and a count of its connections and requests. It counts
+// them itself because http.Server.Shutdown drops a request whose header is still
+// arriving, forgets a WebSocket, and polls.
 type httpSide struct {
 	server *http.Server
 	intake *handoff
 	open   sync.WaitGroup
+	// cancel ends the context of every request.
+	cancel context.CancelFunc
 }
 
 func newHTTPSide(handler http.Handler, addr net.Addr, logger *slog.Logger) *httpSide {
-	side := &httpSide{intake: newHandoff(addr)}
+	serving, cancel := context.WithCancel(context.Background())
+	side := &httpSide{intake: newHandoff(addr), cancel: cancel}
 	side.server = &http.Server{
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+		BaseContext:       func(net.Listener) context.Context { return serving },
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			return context.WithValue(ctx, connKey{}, c)
 		},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			side.open.Add(1)
+			defer side.open.Done()
 			r.TLS = connOf(r).tls
 			handler.ServeHTTP(w, r)
 		}),
@@ -74,6 +80,12 @@ func (h *httpSide) goAway() {
 		err = h.server.Shutdown(round)
 		cancel()
 	}
+}
+
+// close cuts off every request.
+func (h *httpSide) close() {
+	h.cancel()
+	_ = h.server.Close()
 }
 
 func (h *httpSide) deliver(c *conn) bool {

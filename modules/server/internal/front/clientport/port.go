@@ -210,8 +210,8 @@ func (p *Port) Drain(ctx context.Context) error {
 	finishedInTime := context.AfterFunc(ctx, func() {
 		defer close(cut)
 		p.stopSorting()
-		_ = p.http.server.Close()
-		_ = p.http2.server.Close()
+		p.http.close()
+		p.http2.close()
 		if server != nil {
 			server.Stop()
 			relayed.Stop()

@@ -73,20 +73,28 @@ func (s kv) Put(ctx context.Context, _ *pb.PutRequest) (*pb.PutResponse, error) 
 	return &pb.PutResponse{}, nil
 }
 
+// briefWatch ends a stream while the client's half is open.
+type briefWatch struct{ pb.UnimplementedWatchServer }
+
+func (briefWatch) Watch(stream pb.Watch_WatchServer) error { return stream.Send(&pb.WatchResponse{}) }
+
 func admit(port *Port, onPut func(context.Context)) {
 	port.Admit(func() *grpc.Server {
 		server := grpc.NewServer(Credentials())
 		pb.RegisterKVServer(server, kv{onPut: onPut})
+		pb.RegisterWatchServer(server, briefWatch{})
 		return server
 	})
 }
 
 func openPort(t *testing.T, options Options) *Port {
 	options.Logger = quiet
-	options.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
-		_, _ = fmt.Fprintf(w, "%s tls=%t %s", r.Proto, r.TLS != nil, body)
-	})
+	if options.Handler == nil {
+		options.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			_, _ = fmt.Fprintf(w, "%s tls=%t %s", r.Proto, r.TLS != nil, body)
+		})
+	}
 	port := must(Listen(options))
 	t.Cleanup(func() { _ = port.Drain(t.Context()) })
 	return port
@@ -168,6 +176,11 @@ func TestBothProtocolsOnEveryScheme(t *testing.T) {
 			}
 			if caller := <-callers; caller != wantCaller {
 				t.Errorf("gRPC on %s sees the caller %q, want %q", addr, caller, wantCaller)
+			}
+			stream := must(pb.NewWatchClient(dial(t, target, config)).Watch(t.Context()))
+			must(stream.Recv())
+			if _, err := stream.Recv(); !errors.Is(err, io.EOF) {
+				t.Errorf("a stream on %s ended with %v", addr, err)
 			}
 		}
 		if got, err := get(addr, configs[0].Clone()); got != []string{"HTTP/1.1 tls=false", "HTTP/2.0 tls=true"}[i%2] {
@@ -291,6 +304,25 @@ func TestDrainCutsOffAtItsDeadline(t *testing.T) {
 	expire()
 	if drainErr, callErr := <-drained, <-called; !errors.Is(drainErr, context.Canceled) || callErr == nil {
 		t.Fatalf("the drain returned %v and the call %v", drainErr, callErr)
+	}
+}
+
+func TestDrainAwaitsAWebSocketUntilItsDeadline(t *testing.T) {
+	hijacked := make(chan struct{})
+	port := openPort(t, Options{URLs: []url.URL{plainURL}, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		socket, _, _ := w.(http.Hijacker).Hijack()
+		close(hijacked)
+		<-r.Context().Done()
+		_ = socket.Close()
+	})})
+	client := must(net.Dial("tcp", addrs(port)[0].String()))
+	defer func() { _ = client.Close() }()
+	must(io.WriteString(client, "GET / HTTP/1.1\r\nHost: x\r\n\r\n"))
+	<-hijacked
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	if err := port.Drain(ctx); !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("the drain returned %v", err)
 	}
 }
 

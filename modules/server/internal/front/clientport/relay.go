@@ -105,8 +105,13 @@ func relayGRPC(next http.Handler, admitted <-chan struct{}) http.Handler {
 			return
 		}
 		proxy := httputil.ReverseProxy{
-			Transport:      connOf(r).relay,
-			Rewrite:        func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "relay:0" },
+			Transport: connOf(r).relay,
+			Rewrite: func(r *httputil.ProxyRequest) {
+				r.Out.URL.Scheme, r.Out.URL.Host = "http", "relay:0"
+				// The proxy's wrapper ignores Close, and a stream that the server has ended
+				// would get no status until its client sent more.
+				r.Out.Body = r.In.Body
+			},
 			ModifyResponse: statusAsTrailer,
 			FlushInterval:  -1,
 			// Its errors are those of clients that leave.

@@ -15,6 +15,9 @@ import (
 // a token: as the protocols "Bearer" and TOKEN.
 const bearerProtocol = "Bearer"
 
+// closeWait is how long a client has to confirm the close. A stop waits for it.
+const closeWait = time.Second
+
 func wantsWebSocket(r *http.Request) bool {
 	return strings.EqualFold(r.Header.Get("Upgrade"), "websocket")
 }
@@ -50,6 +53,7 @@ func (g *Gateway) serveWebSocket(w http.ResponseWriter, r *http.Request) {
 		_ = socket.Write(ctx, websocket.MessageText, responses.pending) // the close tells of a failure
 	}
 	_ = requests.Close()
+	defer time.AfterFunc(closeWait, hangUp).Stop()
 	_ = socket.Close(websocket.StatusNormalClosure, "") // the client may have gone
 }
 
