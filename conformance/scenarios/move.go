@@ -34,6 +34,8 @@ func (s *suite) moveSpecs() {
 		s.moveSpec(from, "carries revisions that no request could hold, both ways", nil, expectLargeRevisions, withSize(1))
 		s.moveSpec(from, "keeps a lock, and lets leases expire on either side", nil, expectLeasesCarryOn, withSize(1))
 		s.moveSpec(from, "has every lease that was granted during a cut-over and a return, and none that was revoked", nil, expectGrantsCarried, withSize(1))
+		s.moveSpec(from, "hands back a lease whose ID was used again with its new time", nil, expectReusedLeaseCarried, withSize(1))
+		s.moveSpec(from, "lets no user revoke a lease to which the source has just attached another's key", nil, expectLeaseKeysGuarded, withSize(1), withAuth)
 		s.moveSpec(from, "lets no kind of write through the fence, and lifts it after a crash", nil, expectFenceHolds, withSize(1))
 	}
 	// What goes wrong is tried on Rung and on the newest etcd.
@@ -172,6 +174,11 @@ func writeLargeRevisions(m *moving, prefix string) {
 	c, long := m.client(), prefix+strings.Repeat("k", 1000)
 	m.kv.putMany(long, 3000, "")
 	got(c.Txn(m.ctx()).Then(clientv3.OpPut(prefix+"!", ""), clientv3.OpDelete(long, clientv3.WithPrefix())).Commit())
+
+	// A new key lies between the deleted ones.
+	m.kv.putMany(prefix+"gap/a", 200, "")
+	m.kv.put(prefix+"gap/z", "")
+	got(c.Txn(m.ctx()).Then(clientv3.OpDelete(prefix+"gap/a", clientv3.WithPrefix()), clientv3.OpDelete(prefix+"gap/z"), clientv3.OpPut(prefix+"gap/m", "")).Commit())
 
 	lease := got(c.Grant(m.ctx(), longTTL)).ID
 	var nested []clientv3.Op

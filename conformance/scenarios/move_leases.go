@@ -8,6 +8,8 @@ import (
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 
@@ -44,6 +46,39 @@ func expectLeasesCarryOn(m *moving) {
 	outlast("expires after the return")
 	must(holder.Unlock(m.ctx()))
 	must(rival.Lock(m.ctx()))
+}
+
+func expectReusedLeaseCarried(m *moving) {
+	const id = 7
+	grant := func(ttl int64) {
+		got(clientv3.RetryLeaseClient(m.client()).LeaseGrant(m.ctx(), &pb.LeaseGrantRequest{ID: id, TTL: ttl}))
+		got(m.client().Put(m.ctx(), "leased", "", clientv3.WithLease(id)))
+	}
+	m.follow()
+	grant(longTTL)
+	m.step(admin.MoveCutover)
+	away := m.source.Members()[0]
+	must(away.Stop(m.ctx()))
+	got(m.client().Put(m.ctx(), "also leased", "", clientv3.WithLease(id)))
+	got(m.client().Revoke(m.ctx(), id))
+	grant(2 * longTTL)
+	must(away.Start())
+	must(m.source.AwaitReady(m.ctx()))
+	m.step(admin.MoveBack)
+	gomega.Expect(got(m.onSource().TimeToLive(m.ctx(), id)).GrantedTTL).To(gomega.BeEquivalentTo(2 * longTTL))
+	m.expectEqual()
+}
+
+func expectLeaseKeysGuarded(m *moving) {
+	addAlice(m.fixture)
+	m.follow(withAuth)
+	// The copy lags while it takes a large value.
+	alice, root, large := dialAsAlice(m.fixture, m.target.Members()[0]), m.onSource(), incompressible(1<<20)
+	for range 10 {
+		lease := got(alice.Grant(m.ctx(), longTTL)).ID
+		got(root.Put(m.ctx(), "/secret", large, clientv3.WithLease(lease)))
+		gomega.Expect(errorOf(alice.Revoke(m.ctx(), lease))).To(gomega.MatchError(rpctypes.ErrPermissionDenied))
+	}
 }
 
 // grantUntil grants leases without keys, which no watch shows, each for another time,

@@ -164,8 +164,15 @@ func deleteOp(key, end []byte) *pb.RequestOp {
 // shorten expresses a revision in few enough operations, as its client must have:
 // with deletions of ranges, and then with nested transactions.
 func (t *trail) shorten(ctx context.Context, changed []*mvccpb.KeyValue) (ops []*pb.RequestOp, err error) {
+	var put [][]byte
+	for _, kv := range changed {
+		if kv.Version > 0 {
+			put = append(put, kv.Key)
+		}
+	}
+	slices.SortFunc(put, bytes.Compare)
 	for len(changed) > 0 {
-		n, err := t.leadingRange(ctx, changed)
+		n, err := t.leadingRange(ctx, changed, put)
 		if err != nil {
 			return nil, err
 		}
@@ -186,9 +193,14 @@ func (t *trail) shorten(ctx context.Context, changed []*mvccpb.KeyValue) (ops []
 	return nested, nil
 }
 
-// leadingRange counts the first changes that delete all the keys of one range.
-func (t *trail) leadingRange(ctx context.Context, changed []*mvccpb.KeyValue) (n int, err error) {
-	for n < len(changed) && changed[n].Version == 0 && (n == 0 || bytes.Compare(changed[n-1].Key, changed[n].Key) < 0) {
+// leadingRange counts the first changes that delete all the keys of one range. The
+// range spans none of the sorted keys that the revision puts, or the source would refuse it.
+func (t *trail) leadingRange(ctx context.Context, changed []*mvccpb.KeyValue, put [][]byte) (n int, err error) {
+	nextPut, _ := slices.BinarySearchFunc(put, changed[0].Key, bytes.Compare)
+	extends := func(last, key []byte) bool {
+		return bytes.Compare(last, key) < 0 && (nextPut == len(put) || bytes.Compare(key, put[nextPut]) < 0)
+	}
+	for n < len(changed) && changed[n].Version == 0 && (n == 0 || extends(changed[n-1].Key, changed[n].Key)) {
 		n++
 	}
 	n = sort.Search(n, func(last int) bool {

@@ -34,9 +34,10 @@ type sourceLeases struct {
 }
 
 type sourceLease struct {
-	// asked is the time that it was granted for, or zero if that was before this trail.
-	asked int64
-	due   time.Time
+	// ttl is the time that it was granted for. If this trail did not grant it, that is
+	// zero until it is renewed.
+	ttl int64
+	due time.Time
 }
 
 func (t *trail) listLeases(ctx context.Context) (*sourceLeases, error) {
@@ -54,8 +55,12 @@ func (t *trail) listLeases(ctx context.Context) (*sourceLeases, error) {
 	for _, id := range ids {
 		s.byID[id] = new(sourceLease)
 	}
-	return s, nil
+	// The replay has to know their times, as an ID may have been used again.
+	_, err = s.renew(ctx, anyLease)
+	return s, err
 }
+
+func anyLease(*sourceLease) bool { return true }
 
 func (s *sourceLeases) keepAlive(ctx context.Context) error {
 	for {
@@ -71,7 +76,7 @@ func (s *sourceLeases) keepAlive(ctx context.Context) error {
 
 // renewAll fails if the source has lost a lease.
 func (s *sourceLeases) renewAll(ctx context.Context) error {
-	lost, err := s.renew(ctx, func(*sourceLease) bool { return true })
+	lost, err := s.renew(ctx, anyLease)
 	if err == nil && lost > 0 {
 		return fmt.Errorf("%d leases have expired on the source", lost)
 	}
@@ -95,7 +100,9 @@ func (s *sourceLeases) renew(ctx context.Context, chosen func(*sourceLease) bool
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, id := range ids {
-		if leases[id].due = renewalDue(sent, ttls[i]); ttls[i] == 0 && s.byID[id] == leases[id] {
+		l := leases[id]
+		l.ttl, l.due = cmp.Or(l.ttl, ttls[i]), renewalDue(sent, ttls[i])
+		if ttls[i] == 0 && s.byID[id] == l {
 			delete(s.byID, id)
 			lost++
 		}
@@ -112,13 +119,11 @@ func renewalDue(renewed time.Time, ttl int64) time.Time {
 func (s *sourceLeases) ensure(ctx context.Context, id, ttl int64) error {
 	s.mu.Lock()
 	l := s.byID[id]
-	changed := l != nil && l.asked != 0 && ttl != 0 && l.asked != ttl
-	if l != nil {
-		l.asked = cmp.Or(ttl, l.asked)
-	}
+	changed := l != nil && l.ttl != 0 && ttl != 0 && l.ttl != ttl
 	s.mu.Unlock()
 	if changed {
-		// A client has used the ID again, for another time.
+		// A client has used the ID again, for another time. If the former lease still has
+		// keys, the replay is yet to delete them.
 		if revoked, err := s.revokeIfExactly(ctx, id, nil); !revoked {
 			return err
 		}
@@ -129,9 +134,9 @@ func (s *sourceLeases) ensure(ctx context.Context, id, ttl int64) error {
 	ctx, cancel := s.trail.bounded(ctx)
 	defer cancel()
 	ttl = cmp.Or(ttl, move.AssumedTTL)
-	l = &sourceLease{asked: ttl, due: renewalDue(time.Now(), ttl)}
+	l = &sourceLease{ttl: ttl, due: renewalDue(time.Now(), ttl)}
 	if _, err := s.trail.source.Lease.LeaseGrant(ctx, &pb.LeaseGrantRequest{ID: id, TTL: ttl}); errors.Is(err, rpctypes.ErrGRPCLeaseExist) {
-		l.due = time.Time{}
+		l = new(sourceLease)
 	} else if err != nil {
 		return err
 	}

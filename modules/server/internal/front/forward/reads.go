@@ -19,10 +19,15 @@ func (f *Front) Wait(ctx context.Context) error {
 	bounded, cancel := context.WithTimeout(ctx, f.cfg.Timeout)
 	defer cancel()
 	for {
+		before := f.agent.State()
 		if err := f.cfg.Barrier(bounded); err != nil {
 			return forClient(ctx, err)
 		}
 		s := f.agent.State()
+		if s.Phase.Owns() && !before.Continues(s) {
+			// A phase shows before the keys of its batch, which an earlier barrier need not await.
+			continue
+		}
 		if !s.Phase.Mirrors() {
 			return unavailable(s)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -79,7 +80,7 @@ func (f *Front) forward(ctx context.Context, s move.State, c *recordpb.Command) 
 	if err := catchUp(ctx); err != nil {
 		return nil, err
 	}
-	if err := f.cfg.State.Auth.Authorize(c, f.cfg.State.Keys.LeaseKeys); err != nil {
+	if err := f.authorize(ctx, c); err != nil {
 		return nil, err
 	}
 
@@ -97,6 +98,9 @@ func (f *Front) forward(ctx context.Context, s move.State, c *recordpb.Command) 
 	if err != nil {
 		return nil, err
 	}
+	if wrote(reply) {
+		copied++ // its revision is a new one
+	}
 	if !continues(s, copied, reply.GetHeader()) {
 		return nil, errOtherHistory
 	}
@@ -111,6 +115,18 @@ func (f *Front) forward(ctx context.Context, s move.State, c *recordpb.Command) 
 		}
 	}
 	return reply, err
+}
+
+// authorize checks a command's permissions. Where they depend on the keys of a lease,
+// it waits for those that clients of the source have attached.
+func (f *Front) authorize(ctx context.Context, c *recordpb.Command) error {
+	catchUp := sync.OnceValue(func() error { return f.Wait(ctx) })
+	return f.cfg.State.Auth.Authorize(c, func(lease int64) ([][]byte, error) {
+		if err := catchUp(); err != nil {
+			return nil, err
+		}
+		return f.cfg.State.Keys.LeaseKeys(lease)
+	})
 }
 
 // continues reports whether an answer comes from the history of which the copy had
