@@ -39,7 +39,7 @@ type Report struct {
 	Term      consensus.Term  `json:"term"`
 	// Quota is nil from a release that does not report it.
 	Quota *Quota `json:"quota,omitempty"`
-	// Surveyed counts the bytes that a survey in progress has read.
+	// Surveyed counts the bytes that a survey of all the data has read so far.
 	Surveyed int64 `json:"surveyed,omitempty"`
 }
 
@@ -75,7 +75,7 @@ type Config struct {
 // Exchange asks for reports and answers with them. It is safe for concurrent use.
 type Exchange struct {
 	cfg Config
-	// surveying admits one scan of the data at a time.
+	// surveying admits one scan of all the data at a time.
 	surveying chan struct{}
 	surveyed  atomic.Int64
 }
@@ -94,7 +94,11 @@ func (e *Exchange) answer(ctx context.Context, _ consensus.ID, message []byte) (
 		return nil, fmt.Errorf("malformed request for a report: %w", err)
 	}
 	if !r.Survey.IsZero() {
-		return json.Marshal(e.survey(ctx, r.Survey, r.Extent))
+		survey, err := e.survey(ctx, r.Survey, r.Extent)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(survey)
 	}
 	status, quota := e.cfg.Status(), e.cfg.Quota()
 	return json.Marshal(Report{

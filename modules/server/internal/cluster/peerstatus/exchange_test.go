@@ -83,35 +83,72 @@ func TestGatherAndSurveyLeaveOutWhoIsDown(t *testing.T) {
 	}
 }
 
+// reader is a lone member whose data is 100 rows.
+type reader struct {
+	*peerstatus.Exchange
+	id consensus.ID
+}
+
+// newReader takes perRow to read each row.
+func newReader(t *testing.T, used int64, rowBytes int, perRow time.Duration) reader {
+	c := membershiptest.Running(t, "3.7", "a")
+	return reader{id: c.ID("a"), Exchange: peerstatus.New(peerstatus.Config{
+		Self: membership.Identity{ID: c.ID("a")}, Members: c.Store, DataDir: t.TempDir(), Position: c.Position,
+		Upgrade: func() upgrade.Status { return upgrade.Status{} },
+		Status:  func() consensus.Status { return consensus.Status{} },
+		Quota:   func() peerstatus.Quota { return peerstatus.Quota{UsedBytes: used} },
+		Estimate: func(ctx context.Context, _, _ version.Version, next func(int) bool) (found schema.Estimate, _ error) {
+			for ; found.Rewritten.Rows < 100 && ctx.Err() == nil && next(rowBytes); found.Rewritten.Rows++ {
+				time.Sleep(perRow)
+			}
+			return found, ctx.Err()
+		},
+	})}
+}
+
+func (r reader) read(ctx context.Context, extent peerstatus.Extent) (rows int64, answered bool) {
+	survey, answered := r.Survey(ctx, version.MustParse("3.5"), extent)[r.id]
+	return survey.Rewritten.Rows, answered
+}
+
 func TestASampleStopsEarlyOnlyWithRoomToRewriteEverything(t *testing.T) {
-	const rows, rowBytes = 100, 4 << 20
 	for _, tc := range []struct {
 		extent   peerstatus.Extent
 		used     int64
+		rowBytes int
 		wantRows int64
-	}{{peerstatus.Sample, 1, 4}, {peerstatus.Sample, math.MaxInt64, rows}, {peerstatus.Whole, 1, rows}} {
-		c := membershiptest.Running(t, "3.7", "a")
-		var e *peerstatus.Exchange
-		surveyed := func() int64 { return e.Gather(t.Context())[c.ID("a")].Surveyed }
-		e = peerstatus.New(peerstatus.Config{
-			Self: membership.Identity{ID: c.ID("a")}, Members: c.Store, DataDir: t.TempDir(), Position: c.Position,
-			Upgrade: func() upgrade.Status { return upgrade.Status{} },
-			Status:  func() consensus.Status { return consensus.Status{} },
-			Quota:   func() peerstatus.Quota { return peerstatus.Quota{UsedBytes: tc.used} },
-			Estimate: func(_ context.Context, _, _ version.Version, next func(int) bool) (found schema.Estimate, _ error) {
-				for found.Rewritten.Rows < rows && next(rowBytes) {
-					if found.Rewritten.Rows++; surveyed() != found.Rewritten.Rows*rowBytes {
-						t.Errorf("%d bytes are reported after %d rows", surveyed(), found.Rewritten.Rows)
-					}
-				}
-				return found, nil
-			},
+	}{
+		{peerstatus.Sample, 1, 4 << 20, 4},
+		{peerstatus.Sample, 1, 1, 10},
+		{peerstatus.Sample, math.MaxInt64, 4 << 20, 100},
+		{peerstatus.Whole, 1, 4 << 20, 100},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			if rows, _ := newReader(t, tc.used, tc.rowBytes, time.Second/10).read(t.Context(), tc.extent); rows != tc.wantRows {
+				t.Errorf("%+v: read %d rows", tc, rows)
+			}
 		})
-		got := e.Survey(t.Context(), version.MustParse("3.5"), tc.extent)[c.ID("a")]
-		if got.Rewritten.Rows != tc.wantRows || surveyed() != 0 {
-			t.Errorf("%+v: read %d rows, and still reports %d bytes", tc, got.Rewritten.Rows, surveyed())
-		}
 	}
+}
+
+func TestALongSurveyShowsProgressDelaysNoSampleAndBlamesNoDataWhenStopped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newReader(t, 1, 1000, time.Minute)
+		surveyed := func() int64 { return r.Gather(t.Context())[r.id].Surveyed }
+		ctx, stop := context.WithCancel(t.Context())
+		answered := make(chan bool)
+		go func() {
+			_, ok := r.read(ctx, peerstatus.Whole)
+			answered <- ok
+		}()
+		time.Sleep(time.Second)
+		if rows, _ := r.read(t.Context(), peerstatus.Sample); rows != 1 || surveyed() != 2000 {
+			t.Errorf("a sample read %d rows, and the whole survey is at %d bytes", rows, surveyed())
+		}
+		if stop(); <-answered || surveyed() != 0 {
+			t.Errorf("a stopped survey was answered, or still reports %d bytes", surveyed())
+		}
+	})
 }
 
 func TestTheSuccessorHasCaughtUp(t *testing.T) {

@@ -2,6 +2,7 @@ package peerstatus
 
 import (
 	"context"
+	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/downgrade"
@@ -14,14 +15,17 @@ type Extent string
 const (
 	// Whole takes as long as reading the data does, and its figures are exact.
 	Whole Extent = ""
-	// Sample stops after sampleBytes if the disk has room to rewrite everything. Its
+	// Sample stops after sampleBytes or sampleTime if the disk has room to rewrite everything. Its
 	// figures are then too low, and it cannot see damage in the rest.
 	Sample Extent = "sample"
 )
 
-// sampleBytes can be read well within etcdctl's default timeout, with pauses for
-// clients' writes.
-const sampleBytes = 16 << 20
+// A sample ends well within etcdctl's default timeout. Its bytes are stored ones,
+// which may decompress to far more.
+const (
+	sampleBytes = 16 << 20
+	sampleTime  = time.Second
+)
 
 // Survey has every reachable member try a downgrade without writing.
 func (e *Exchange) Survey(ctx context.Context, target version.Version, extent Extent) map[consensus.ID]downgrade.Survey {
@@ -33,22 +37,33 @@ func (e *Exchange) Survey(ctx context.Context, target version.Version, extent Ex
 	})
 }
 
-func (e *Exchange) survey(ctx context.Context, target version.Version, extent Extent) downgrade.Survey {
+// survey fails only if ctx ends, which says nothing about the data.
+func (e *Exchange) survey(ctx context.Context, target version.Version, extent Extent) (downgrade.Survey, error) {
+	// The quota counts values before compression, but not quite all of a row's overhead.
+	if used := e.cfg.Quota().UsedBytes; extent == Sample && diskFree(e.cfg.DataDir)-used/8 >= used {
+		began, read := time.Now(), 0
+		return e.estimate(ctx, target, func(bytes int) bool {
+			read += bytes
+			return read <= sampleBytes && time.Since(began) < sampleTime
+		})
+	}
 	select {
 	case e.surveying <- struct{}{}:
 		defer func() { <-e.surveying }()
 	case <-ctx.Done():
-		return downgrade.Survey{Failure: ctx.Err().Error()}
+		return downgrade.Survey{}, ctx.Err()
 	}
 	defer e.surveyed.Store(0)
-	// The quota counts values before compression, but not quite all of a row's overhead.
-	used := e.cfg.Quota().UsedBytes
-	mayStop := extent == Sample && diskFree(e.cfg.DataDir)-used/8 >= used
-	estimate, err := e.cfg.Estimate(ctx, e.cfg.Upgrade().Storage, target, func(bytes int) bool {
-		return e.surveyed.Add(int64(bytes)) <= sampleBytes || !mayStop
+	return e.estimate(ctx, target, func(bytes int) bool {
+		e.surveyed.Add(int64(bytes))
+		return true
 	})
+}
+
+func (e *Exchange) estimate(ctx context.Context, target version.Version, next func(bytes int) bool) (downgrade.Survey, error) {
+	estimate, err := e.cfg.Estimate(ctx, e.cfg.Upgrade().Storage, target, next)
 	if err != nil {
-		return downgrade.Survey{Failure: err.Error()}
+		return downgrade.Survey{Failure: err.Error()}, ctx.Err()
 	}
-	return downgrade.Survey{Estimate: estimate, DiskFree: diskFree(e.cfg.DataDir)}
+	return downgrade.Survey{Estimate: estimate, DiskFree: diskFree(e.cfg.DataDir)}, nil
 }
