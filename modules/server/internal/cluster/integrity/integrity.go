@@ -8,6 +8,7 @@ package integrity
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -24,8 +25,12 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 )
 
-// askTimeout allows for hashing a large store.
-const askTimeout = 2 * time.Minute
+const (
+	// startTimeout is how long a member's start waits for the hashes.
+	startTimeout = 2 * time.Minute
+	// auditTimeout allows for a large store, whose hash and compaction pause for clients.
+	auditTimeout = 30 * time.Minute
+)
 
 // question asks for the hash through Revision or, if that is zero, for the
 // recorded hashes of the compactions through Compacted.
@@ -75,7 +80,7 @@ func (c *Checker) Run(ctx context.Context) {
 // CheckSelf fails if the other members outvote this one about its data.
 func (c *Checker) CheckSelf(ctx context.Context) error {
 	revision := c.State.Keys.Revision()
-	if slices.Contains(suspects(c.gather(ctx, question{Revision: revision})), c.Self) {
+	if slices.Contains(suspects(c.gather(ctx, question{Revision: revision}, startTimeout)), c.Self) {
 		return fmt.Errorf("this member's data differs from the other members' at revision %d; remove the member, and add it again with an empty data directory", revision)
 	}
 	return nil
@@ -85,7 +90,7 @@ func (c *Checker) audit(ctx context.Context, q question) {
 	if !c.IsLeader() || c.State.Alarms.Raised(pb.AlarmType_CORRUPT) {
 		return
 	}
-	for _, member := range suspects(c.gather(ctx, q)) {
+	for _, member := range suspects(c.gather(ctx, q, auditTimeout)) {
 		c.Logger.Error("members' data differs; replace the member named, then run \"etcdctl alarm disarm\"", "member", member.String())
 		if _, err := c.Propose(ctx, alarm.Raise(member, pb.AlarmType_CORRUPT)); err != nil {
 			c.Logger.Warn("could not raise the corruption alarm", "error", err)
@@ -94,8 +99,8 @@ func (c *Checker) audit(ctx context.Context, q question) {
 }
 
 // gather returns the hashes of the members that can answer.
-func (c *Checker) gather(ctx context.Context, q question) map[consensus.ID][]hash {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+func (c *Checker) gather(ctx context.Context, q question, timeout time.Duration) map[consensus.ID][]hash {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var (
 		asking  sync.WaitGroup
@@ -108,6 +113,8 @@ func (c *Checker) gather(ctx context.Context, q question) map[consensus.ID][]has
 				mu.Lock()
 				defer mu.Unlock()
 				answers[member.ID] = hashes
+			} else if !errors.Is(ctx.Err(), context.Canceled) {
+				c.Logger.Warn("a member's data was left out of the corruption check", "member", member.ID.String(), "error", err)
 			}
 		})
 	}
