@@ -114,7 +114,7 @@ func (s *suite) memorySpecs() {
 
 	s.spec("holds only part of a flood of writes that cannot commit, and recovers", nil, func(f *fixture) {
 		// A member holds 512 MiB of unanswered writes.
-		const flood, held, size = 768, 512, 1 << 20
+		const flood, wave, held, size = 768, 64, 512, 1 << 20
 		f.setup.start(s.newest())
 		members := f.leaderLast()
 		m := members[2]
@@ -125,13 +125,19 @@ func (s *suite) memorySpecs() {
 		answers := make(chan error, flood)
 		var writing sync.WaitGroup
 		defer writing.Wait()
-		for range flood {
-			writing.Go(func() { answers <- errorOf(client.Put(f.specContext, "key", value)) })
-		}
-		f.eventually(func() int {
+		answered := func() int {
 			gomega.Expect(m.Metric(f.ctx(), "etcd_server_proposals_pending")).To(gomega.BeNumerically("<=", held))
 			return len(answers)
-		}).Should(gomega.Equal(flood))
+		}
+		// In waves, or this process could take longer over encoding them all than a member
+		// waits for the request on a new connection.
+		for range flood / wave {
+			for range wave {
+				writing.Go(func() { answers <- errorOf(client.Put(f.specContext, "key", value)) })
+			}
+			answered()
+		}
+		f.eventually(answered).Should(gomega.Equal(flood))
 		refused := 0
 		for range flood {
 			err := <-answers
