@@ -226,6 +226,23 @@ func (s *suite) moveKillSpecs(from origin) {
 		}, withSize(1))
 	}
 
+	s.moveSpec(from, "lifts the fence although a lease has run out under it", nil, func(m *moving) {
+		m.follow()
+		member, id := m.leader(), got(m.client().Grant(m.ctx(), 4)).ID
+		got(m.client().KeepAlive(m.specContext, id))
+		must(member.Arm(cluster.MoveOwned))
+		interrupted := m.ctl.start("move", string(admin.MoveCutover))
+		m.members.awaitFailpoint(member)
+		left := func() int64 { return got(m.onSource().TimeToLive(m.ctx(), id)).TTL }
+		m.eventually(left).Should(gomega.BeNumerically("<=", 0))
+		// The time is rounded down.
+		gomega.Consistently(left, "1s").Should(gomega.BeNumerically("<=", 0))
+		m.members.restart(member)
+		got(interrupted.Wait(m.ctx()))
+		m.insist(admin.MoveBack)
+		m.expectEqual()
+	}, withSize(1))
+
 	s.moveSpec(from, "aborts a cut-over for which a member does not promise", nil, expectAbortWithoutPromise, withSize(1))
 }
 

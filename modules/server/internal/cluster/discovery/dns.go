@@ -46,7 +46,8 @@ func FromDNS(ctx context.Context, domain, serviceName string, self Member) ([]st
 	case own == 0:
 		return nil, fmt.Errorf("--discovery-srv: no record of %s leads to this member's --initial-advertise-peer-urls; there are %q", domain, pairs)
 	case own > 1 && own < len(pairs):
-		return nil, fmt.Errorf("--discovery-srv: %d records of %s lead to this member, and the others would take each for a member; keep one of them: %q", own, domain, pairs)
+		return nil, fmt.Errorf("--discovery-srv: %d records of %s lead to this member, and the others would take each for a member; "+
+			"give it one peer URL and one record: %q", own, domain, pairs)
 	}
 	return pairs, nil
 }
@@ -74,7 +75,7 @@ func lookUpRecords(ctx context.Context, domain, serviceName string) (records []u
 
 // samePort reports whether two URLs are known to lead to one listener.
 func samePort(ctx context.Context, a, b url.URL) bool {
-	if a.Scheme != b.Scheme || a.Port() != b.Port() {
+	if a.Port() != b.Port() {
 		return false
 	}
 	// A host that does not resolve has no address in common with another.

@@ -21,6 +21,8 @@ func TestFromDNS(t *testing.T) {
 		"_etcd-server._tcp.store.test.":          {SRV: []net.SRV{{Target: host, Port: 2}, {Target: host, Port: 3, Priority: 1}}},
 		"_etcd-server-events._tcp.store.test.":   {SRV: []net.SRV{{Target: host, Port: 4}}},
 		"_etcd-server-late._tcp.store.test.":     {SRV: []net.SRV{{Target: host, Port: 2}, {Target: "late.test.", Port: 2, Priority: 1}}},
+		"_etcd-server-both._tcp.store.test.":     {SRV: []net.SRV{{Target: host, Port: 9}, {Target: host, Port: 8}}},
+		"_etcd-server-ssl-both._tcp.store.test.": {SRV: []net.SRV{{Target: host, Port: 9}}},
 		"_etcd-server-half._tcp.store.test.":     {SRV: []net.SRV{{Target: host, Port: 9}}},
 		"_etcd-server-ssl-half._tcp.store.test.": {Err: errors.New("the server has failed")},
 	}, log.New(io.Discard, "", 0), true)
@@ -49,7 +51,7 @@ func TestFromDNS(t *testing.T) {
 	if _, err := FromDNS(t.Context(), "store.test.", "", twice); err == nil || !strings.Contains(err.Error(), "2 records") {
 		t.Errorf("with two records of one member: %v", err)
 	}
-	for service, complaint := range map[string]string{"": "no record", "half": "_etcd-server-ssl-half", "absent": "_etcd-server-absent"} {
+	for service, complaint := range map[string]string{"": "no record", "both": "2 records", "half": "_etcd-server-ssl-half", "absent": "_etcd-server-absent"} {
 		if _, err := find("a", service, "127.0.0.1:9"); err == nil || !strings.Contains(err.Error(), complaint) {
 			t.Errorf("got %v, want %q", err, complaint)
 		}

@@ -55,9 +55,7 @@ func (t *trail) listLeases(ctx context.Context) (*sourceLeases, error) {
 	for _, id := range ids {
 		s.byID[id] = new(sourceLease)
 	}
-	// The replay has to know their times, as an ID may have been used again.
-	_, err = s.renew(ctx, anyLease)
-	return s, err
+	return s, nil
 }
 
 func anyLease(*sourceLease) bool { return true }

@@ -68,6 +68,11 @@ func (l *leader) runTrail(ctx context.Context, s move.State) error {
 		if err := l.withSource(l.liftFences)(ctx, s); err != nil {
 			return err
 		}
+		// The replay has to know the leases' times, as an ID may have been used again.
+		// Under the fence, one that has run out would get no answer.
+		if _, err := t.leases.renew(ctx, anyLease); err != nil {
+			return err
+		}
 		t.unsent = history{store: l.cfg.State.Keys, next: reached.revision + 1}
 		l.trail.Store(t)
 		defer l.trail.Store(nil)
