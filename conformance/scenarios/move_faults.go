@@ -227,7 +227,7 @@ func (s *suite) moveKillSpecs(from origin) {
 	}
 
 	s.moveSpec(from, "lifts the fence although a lease has run out under it", nil, func(m *moving) {
-		m.follow()
+		m.follow(withSize(1))
 		member, id := m.leader(), got(m.client().Grant(m.ctx(), 4)).ID
 		got(m.client().KeepAlive(m.specContext, id))
 		must(member.Arm(cluster.MoveOwned))
