@@ -50,7 +50,11 @@ func (s *Switch) dial(ctx context.Context, address string) (net.Conn, error) {
 // then closes their connections, which etcd's client would keep for its watches
 // and keep-alives. The client resumes those by itself.
 func (s *Switch) To(ctx context.Context, l *Load, endpoints ...string) error {
+	// In gRPC's client, a call that has picked a connection just as that is dropped
+	// waits until it closes, and a watch keeps it open.
+	s.calls.Lock()
 	l.SetEndpoints(endpoints...)
+	s.calls.Unlock()
 	// gRPC takes up the endpoints in the background.
 	if err := l.AwaitWrites(ctx, l.config.Writers); err != nil {
 		return err
