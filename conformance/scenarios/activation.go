@@ -7,6 +7,7 @@ import (
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
@@ -23,8 +24,7 @@ func (s *suite) activationSpecs() {
 			must(m.HoldClientSocket())
 			must(c.Start(f.ctx()))
 			f.versions.awaitSettled(s.newest())
-			f.load.start(load.Config{})
-			f.load.SetEndpoints(m.ClientURL())
+			f.load.start(load.Config{Client: clientv3.Config{Endpoints: []string{m.ClientURL()}}})
 
 			// Unlike etcd's client, a plain one fails a call at once if the port refuses.
 			conn := got(grpc.NewClient(got(url.Parse(m.ClientURL())).Host, grpc.WithTransportCredentials(insecure.NewCredentials())))

@@ -24,7 +24,11 @@ func (w *workload) running() bool { return w.Load != nil && w.history == nil }
 // start starts a load on all members and waits for its first writes.
 func (w *workload) start(config load.Config) {
 	ginkgo.GinkgoHelper()
+	endpoints := config.Client.Endpoints
 	config.Client, config.Seed = w.cluster.ClientConfig(), w.seed
+	if endpoints != nil {
+		config.Client.Endpoints = endpoints
+	}
 	w.Load, w.history = got(load.Start(w.ctx(), config)), nil
 	ginkgo.DeferCleanup(w.Close)
 	w.awaitTraffic()
