@@ -21,7 +21,7 @@ type workload struct {
 // running reports whether a load has been started and not yet stopped.
 func (w *workload) running() bool { return w.Load != nil && w.history == nil }
 
-// start starts a load on all members and waits for its first writes.
+// start starts a load, on all members unless it has endpoints, and waits for its first writes.
 func (w *workload) start(config load.Config) {
 	ginkgo.GinkgoHelper()
 	endpoints := config.Client.Endpoints
