@@ -104,6 +104,7 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	o.Experimental.SpanPolicyFunc = splitByTable
 	var err error
 	s.db, err = openDB(dir, o)
+	s.files.opened.Store(true)
 	markers.running.Store(true)
 	var compactor sync.WaitGroup
 	ctx, stop := context.WithCancel(context.Background())

@@ -10,19 +10,27 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-var errClosing = errors.New("the backend is closing")
+var (
+	errClosing = errors.New("the backend is closing")
+	// Pebble repeats a cancelled compaction at once, but a failed one only after 30 s.
+	errOpening = fmt.Errorf("the backend is opening: %w", pebble.ErrCancelledCompaction)
+)
 
 // stoppableFS can refuse new table files. That ends a running compaction at its
-// next file; Pebble's Close would wait for all of it.
+// next file; Pebble's Open and Close would each wait for all of it.
 type stoppableFS struct {
 	vfs.FS
-	stopped atomic.Bool
+	opened, stopped atomic.Bool
 }
 
 func (s *stoppableFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if !s.opened.Load() && category == compactionWrites {
+		return nil, errOpening
+	}
 	if s.stopped.Load() && filepath.Ext(name) == ".sst" {
 		return nil, errClosing
 	}
