@@ -73,9 +73,10 @@ func (s *suite) restoreSpecs() {
 
 	s.spec("cancels a live watch as compacted after a restore with a revision bump", tags(Quick, Etcd), func(f *fixture) {
 		c := f.setup.start(s.newest())
-		f.kv.put("key", "kept")
+		kept := f.kv.put("key", "kept")
 		backup := f.backups.save()
-		watch := f.watches.open(f.client(), 0)
+		// With no revision a watch starts at its member's, which may still be behind.
+		watch := f.watches.open(f.client(), kept+1)
 		f.kv.put("key", "lost")
 		seen := f.kv.put("key", "lost too")
 		gomega.Expect(f.watches.revisionsThrough(watch, seen)).To(gomega.Equal([]int64{seen - 1, seen}))
