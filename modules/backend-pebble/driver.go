@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -69,8 +70,9 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 		opts.Logger = slog.New(slog.DiscardHandler)
 	}
 	pace := &compactionPace{pacer: opts.Pacer}
-	markers := &markerFS{FS: tableFS{files, pace}, logger: logger{opts.Logger}}
-	s := &store{files: stoppableFS{FS: markers}, health: newHealth(dir, opts.Logger), defragmenting: make(chan struct{}, 1)}
+	var opened atomic.Bool
+	markers := &markerFS{FS: tableFS{files, pace}, logger: logger{opts.Logger}, opened: &opened}
+	s := &store{files: stoppableFS{FS: markers, opened: &opened}, health: newHealth(dir, opts.Logger), defragmenting: make(chan struct{}, 1)}
 	s.deleted.due = make(chan struct{}, 1)
 	o := &pebble.Options{
 		FS:                 &s.files,
@@ -104,8 +106,7 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	o.Experimental.SpanPolicyFunc = splitByTable
 	var err error
 	s.db, err = openDB(dir, o)
-	s.files.opened.Store(true)
-	markers.running.Store(true)
+	opened.Store(true)
 	var compactor sync.WaitGroup
 	ctx, stop := context.WithCancel(context.Background())
 	s.stopCompacting = func() { stop(); compactor.Wait() }

@@ -24,7 +24,8 @@ var (
 // next file; Pebble's Open and Close would each wait for all of it.
 type stoppableFS struct {
 	vfs.FS
-	opened, stopped atomic.Bool
+	opened  *atomic.Bool
+	stopped atomic.Bool
 }
 
 func (s *stoppableFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
@@ -42,14 +43,14 @@ func (s *stoppableFS) Create(name string, category vfs.DiskWriteCategory) (vfs.F
 type markerFS struct {
 	vfs.FS
 	logger logger
-	// running is set after Open, which returns such a failure instead.
-	running atomic.Bool
+	// opened is set after Open, which returns such a failure instead.
+	opened *atomic.Bool
 	// markers counts those created since.
 	markers atomic.Uint64
 }
 
 func (m *markerFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	if m.running.Load() && strings.HasPrefix(filepath.Base(name), "marker.") {
+	if m.opened.Load() && strings.HasPrefix(filepath.Base(name), "marker.") {
 		m.markers.Add(1)
 	}
 	return m.FS.Create(name, category)
