@@ -60,6 +60,7 @@ linters:
           files: ["**/modules/**"]
           deny:
             - {pkg: github.com/rungkv/rung/conformance, desc: the product does not depend on its suite}
+            - {pkg: github.com/rungkv/rung/internal, desc: the product does not depend on its suite's harness}
             - {pkg: github.com/rungkv/rung/tools, desc: the product does not depend on its tools}
             - {pkg: go.etcd.io/etcd/server, desc: the product takes only etcd's API}
         bbolt:

@@ -3,11 +3,11 @@ module github.com/rungkv/rung/conformance
 go 1.26.0
 
 require (
-	github.com/anishathalye/porcupine v1.3.1
 	github.com/coder/websocket v1.8.15
 	github.com/coreos/go-semver v0.3.1
 	github.com/onsi/ginkgo/v2 v2.34.0
 	github.com/onsi/gomega v1.44.0
+	github.com/rungkv/rung/internal v0.0.0
 	github.com/rungkv/rung/modules/backend-bbolt v0.0.0
 	github.com/rungkv/rung/modules/backend-pebble v0.0.0
 	github.com/rungkv/rung/modules/consensus-etcdraft v0.0.0
@@ -17,7 +17,6 @@ require (
 	go.etcd.io/etcd/api/v3 v3.7.4
 	go.etcd.io/etcd/client/v3 v3.7.4
 	go.opentelemetry.io/proto/otlp v1.11.0
-	go.uber.org/zap v1.27.1
 	golang.org/x/sys v0.51.0
 	google.golang.org/grpc v1.83.2
 )
@@ -27,6 +26,7 @@ require (
 	github.com/Masterminds/semver/v3 v3.4.0 // indirect
 	github.com/RaduBerinde/axisds v0.1.0 // indirect
 	github.com/RaduBerinde/btreemap v0.0.0-20250419174037-3d62b7205d54 // indirect
+	github.com/anishathalye/porcupine v1.3.1 // indirect
 	github.com/armon/go-metrics v0.4.1 // indirect
 	github.com/beorn7/perks v1.0.1 // indirect
 	github.com/cenkalti/backoff/v5 v5.0.3 // indirect
@@ -84,6 +84,7 @@ require (
 	go.opentelemetry.io/otel/sdk v1.45.0 // indirect
 	go.opentelemetry.io/otel/trace v1.45.0 // indirect
 	go.uber.org/multierr v1.11.0 // indirect
+	go.uber.org/zap v1.27.1 // indirect
 	go.yaml.in/yaml/v3 v3.0.6 // indirect
 	golang.org/x/crypto v0.62.0 // indirect
 	golang.org/x/exp v0.0.0-20230626212559-97b1e661b5df // indirect
@@ -109,3 +110,5 @@ replace github.com/rungkv/rung/modules/backend-pebble => ../modules/backend-pebb
 replace github.com/rungkv/rung/modules/consensus-etcdraft => ../modules/consensus-etcdraft
 
 replace github.com/rungkv/rung/modules/consensus-hashiraft => ../modules/consensus-hashiraft
+
+replace github.com/rungkv/rung/internal => ../internal

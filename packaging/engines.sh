@@ -33,7 +33,7 @@ rm -f modules/server/cmd/rung/engine_*.go
 link backend Backends
 link consensus Consensus
 
-gofmt > conformance/cluster/engines.go <<GO
+gofmt > internal/cluster/engines.go <<GO
 $header
 
 package cluster
@@ -67,7 +67,7 @@ GO
 
 for engine in modules/backend-* modules/consensus-*; do
   go work edit -use="./$engine"
-  for module in conformance conformance/example conformance/ecosystem modules/server/cmd/rung tools; do
+  for module in conformance conformance/example modules/server/cmd/rung; do
     up=$(echo "$module" | sed 's|[^/]*|..|g')
     grep -q "$root/$engine =>" "$module/go.mod" || go mod edit -replace="$root/$engine=$up/$engine" "$module/go.mod"
   done

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/foxcpp/go-mockdns v1.3.0
-	github.com/rungkv/rung/conformance v0.0.0
+	github.com/rungkv/rung/internal v0.0.0
 	github.com/rungkv/rung/modules/core v0.0.0
 	github.com/rungkv/rung/modules/server v0.0.0
 	github.com/spf13/cobra v1.10.2
@@ -26,7 +26,6 @@ require (
 	github.com/grpc-ecosystem/grpc-gateway/v2 v2.29.0 // indirect
 	github.com/inconshreveable/mousetrap v1.1.0 // indirect
 	github.com/miekg/dns v1.1.57 // indirect
-	github.com/stretchr/testify v1.12.1 // indirect
 	go.uber.org/multierr v1.11.0 // indirect
 	golang.org/x/mod v0.43.0 // indirect
 	golang.org/x/net v0.65.0 // indirect
@@ -42,12 +41,4 @@ replace github.com/rungkv/rung/modules/core => ../modules/core
 
 replace github.com/rungkv/rung/modules/server => ../modules/server
 
-replace github.com/rungkv/rung/conformance => ../conformance
-
-replace github.com/rungkv/rung/modules/backend-bbolt => ../modules/backend-bbolt
-
-replace github.com/rungkv/rung/modules/backend-pebble => ../modules/backend-pebble
-
-replace github.com/rungkv/rung/modules/consensus-etcdraft => ../modules/consensus-etcdraft
-
-replace github.com/rungkv/rung/modules/consensus-hashiraft => ../modules/consensus-hashiraft
+replace github.com/rungkv/rung/internal => ../internal

@@ -83,7 +83,7 @@ require (
 )
 
 require (
-	github.com/rungkv/rung/conformance v0.0.0
+	github.com/rungkv/rung/internal v0.0.0
 	github.com/stretchr/testify v1.12.1
 	go.etcd.io/etcd/api/v3 v3.7.4
 	go.etcd.io/etcd/client/v3 v3.7.4
@@ -96,11 +96,7 @@ require (
 )
 
 replace (
-	github.com/rungkv/rung/conformance => ../
-	github.com/rungkv/rung/modules/backend-bbolt => ../../modules/backend-bbolt
-	github.com/rungkv/rung/modules/backend-pebble => ../../modules/backend-pebble
-	github.com/rungkv/rung/modules/consensus-etcdraft => ../../modules/consensus-etcdraft
-	github.com/rungkv/rung/modules/consensus-hashiraft => ../../modules/consensus-hashiraft
+	github.com/rungkv/rung/internal => ../../internal
 	github.com/rungkv/rung/modules/core => ../../modules/core
 	github.com/rungkv/rung/modules/server => ../../modules/server
 )

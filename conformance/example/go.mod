@@ -64,6 +64,7 @@ require (
 	github.com/prometheus/common v0.72.0 // indirect
 	github.com/prometheus/procfs v0.22.0 // indirect
 	github.com/rogpeppe/go-internal v1.14.1 // indirect
+	github.com/rungkv/rung/internal v0.0.0 // indirect
 	github.com/rungkv/rung/modules/backend-bbolt v0.0.0 // indirect
 	github.com/rungkv/rung/modules/backend-pebble v0.0.0 // indirect
 	github.com/rungkv/rung/modules/consensus-hashiraft v0.0.0 // indirect
@@ -112,3 +113,5 @@ replace (
 // Pebble's error library asks for genproto from before its split, which would
 // make gRPC's imports ambiguous. Nothing uses it.
 exclude google.golang.org/genproto v0.0.0-20230410155749-daa745c078e1
+
+replace github.com/rungkv/rung/internal => ../../internal

@@ -24,7 +24,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/rungkv/rung/conformance/cluster"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 // A backend may write out at any moment, and the attempt must then be repeated.

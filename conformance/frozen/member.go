@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rungkv/rung/conformance/cluster"
+	"github.com/rungkv/rung/internal/cluster"
 	"github.com/rungkv/rung/modules/core/version"
 )
 

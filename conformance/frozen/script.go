@@ -10,7 +10,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/rungkv/rung/conformance/cluster"
+	"github.com/rungkv/rung/internal/cluster"
 	"github.com/rungkv/rung/modules/server/admin"
 )
 

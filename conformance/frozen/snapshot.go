@@ -8,7 +8,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 
-	"github.com/rungkv/rung/conformance/cluster"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 // snapshotRoute is where a joining member downloads a peer snapshot.

@@ -13,9 +13,9 @@ import (
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 
-	"github.com/rungkv/rung/conformance/cluster"
 	"github.com/rungkv/rung/conformance/internal/report"
-	"github.com/rungkv/rung/conformance/scenarios"
+	"github.com/rungkv/rung/conformance/internal/scenarios"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 // combinations pairs each engine with the next of its kind, for the specs that need two.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/onsi/ginkgo/v2/types"
 
-	"github.com/rungkv/rung/conformance/scenarios"
+	"github.com/rungkv/rung/conformance/internal/scenarios"
 )
 
 // shownOutput is how much is shown of a process that died.

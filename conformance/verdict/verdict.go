@@ -26,10 +26,10 @@ import (
 	"github.com/onsi/gomega"
 
 	"github.com/rungkv/rung/conformance/backendsuite"
-	"github.com/rungkv/rung/conformance/cluster"
 	"github.com/rungkv/rung/conformance/consensussuite"
 	"github.com/rungkv/rung/conformance/internal/engines"
-	"github.com/rungkv/rung/conformance/scenarios"
+	"github.com/rungkv/rung/conformance/internal/scenarios"
+	"github.com/rungkv/rung/internal/cluster"
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server"

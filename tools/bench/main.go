@@ -19,7 +19,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rungkv/rung/conformance/cluster"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 // trial is one experiment, run on a fresh cluster in every round.

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rungkv/rung/conformance/cluster"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 const sampleInterval = 20 * time.Millisecond

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rungkv/rung/conformance/check"
-	"github.com/rungkv/rung/conformance/cluster"
-	"github.com/rungkv/rung/conformance/load"
+	"github.com/rungkv/rung/internal/check"
+	"github.com/rungkv/rung/internal/cluster"
+	"github.com/rungkv/rung/internal/load"
 	"github.com/rungkv/rung/modules/server/admin"
 )
 

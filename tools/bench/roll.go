@@ -7,9 +7,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/rungkv/rung/conformance/check"
-	"github.com/rungkv/rung/conformance/cluster"
-	"github.com/rungkv/rung/conformance/load"
+	"github.com/rungkv/rung/internal/check"
+	"github.com/rungkv/rung/internal/cluster"
+	"github.com/rungkv/rung/internal/load"
 )
 
 // rollPause follows each member's return. gRPC redials a stopped member only

@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rungkv/rung/conformance/cluster"
-	"github.com/rungkv/rung/conformance/load"
+	"github.com/rungkv/rung/internal/cluster"
+	"github.com/rungkv/rung/internal/load"
 )
 
 // longestWait measures what a stock client with 16 writers sees of some rolls.

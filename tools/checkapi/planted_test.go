@@ -25,8 +25,8 @@ const (
 var plants = []plant{
 	{"modules/core/version/phase.go", "func Phases() []Phase {", "const Added = 1\n\nfunc Phases(...int) []Phase {",
 		[]string{corePackage + "version: Phases: changed from func() []Phase to func(...int) []Phase"}},
-	{"conformance/scenarios/scenarios.go", "func Register(", "func Add(",
-		[]string{"package github.com/rungkv/rung/conformance/scenarios: Register: removed"}},
+	{"conformance/internal/scenarios/scenarios.go", "func Register(", "func Add(",
+		[]string{"package github.com/rungkv/rung/conformance/internal/scenarios: Register: removed"}},
 
 	{internal + "config/settings.go", `{name: "host-whitelist",`, `{name: "host-allowlist",`,
 		[]string{"flag rung --host-whitelist: removed"}},

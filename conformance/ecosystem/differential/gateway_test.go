@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rungkv/rung/conformance/cluster"
 	"github.com/rungkv/rung/conformance/ecosystem/internal/rig"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 // httpCall is a request to the client port. Keys and values are in base64.

@@ -21,7 +21,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
-	"github.com/rungkv/rung/conformance/cluster"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 // step is one thing that a client does.

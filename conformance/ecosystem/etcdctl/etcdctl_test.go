@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/rungkv/rung/conformance/cluster"
 	"github.com/rungkv/rung/conformance/ecosystem/internal/rig"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 // leftOut are the commands that reach no server, and one that passes or fails

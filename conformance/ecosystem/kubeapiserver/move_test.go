@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/rungkv/rung/conformance/cluster"
 	"github.com/rungkv/rung/conformance/ecosystem/internal/rig"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 // TestMoveFromEtcdAndBack replaces one kube-apiserver with another on the other

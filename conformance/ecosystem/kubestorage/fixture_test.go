@@ -25,8 +25,8 @@ import (
 	"k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/utils/clock"
 
-	"github.com/rungkv/rung/conformance/cluster"
 	"github.com/rungkv/rung/conformance/ecosystem/internal/rig"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 const (

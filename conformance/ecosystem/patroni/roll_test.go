@@ -12,8 +12,8 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/rungkv/rung/conformance/cluster"
 	"github.com/rungkv/rung/conformance/ecosystem/internal/rig"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 const insertInterval = 100 * time.Millisecond

@@ -3,7 +3,7 @@ package faults
 import (
 	"hash/crc32"
 
-	"github.com/rungkv/rung/conformance/cluster"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 // Builds chooses the binary on which a member runs a release.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rungkv/rung/conformance/cluster"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 func TestEverySeedMixesTheBuilds(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/rungkv/rung/conformance/cluster"
 	"github.com/rungkv/rung/conformance/internal/disk"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 // Disks holds a simulated disk for each member of a cluster.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rungkv/rung/conformance/cluster"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 // sleep waits for the delay or the duration that a plan gives to a fault.

@@ -11,8 +11,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/rungkv/rung/conformance/cluster"
-	"github.com/rungkv/rung/conformance/load"
+	"github.com/rungkv/rung/internal/cluster"
+	"github.com/rungkv/rung/internal/load"
 )
 
 // Loss is the end of every member but one, which then becomes a new cluster.

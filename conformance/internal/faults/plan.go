@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rungkv/rung/conformance/cluster"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 // Action is something that an operator does.

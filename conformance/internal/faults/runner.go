@@ -7,8 +7,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/rungkv/rung/conformance/cluster"
-	"github.com/rungkv/rung/conformance/load"
+	"github.com/rungkv/rung/internal/cluster"
+	"github.com/rungkv/rung/internal/load"
 )
 
 // Runner performs steps on a cluster that has proxies and is under load.

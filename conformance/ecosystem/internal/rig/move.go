@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/rungkv/rung/conformance/cluster"
+	"github.com/rungkv/rung/internal/cluster"
 )
 
 // EachRung is [Each] for a test that real etcd cannot take Rung's place in.

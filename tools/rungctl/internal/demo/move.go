@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/rungkv/rung/conformance/cluster"
-	"github.com/rungkv/rung/conformance/load"
+	"github.com/rungkv/rung/internal/cluster"
+	"github.com/rungkv/rung/internal/load"
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/tools/rungctl/internal/display"
 )

@@ -1,0 +1,183 @@
+package scenarios
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/onsi/ginkgo/v2"
+	"github.com/onsi/gomega"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/rungkv/rung/internal/check"
+	"github.com/rungkv/rung/internal/cluster"
+	"github.com/rungkv/rung/internal/load"
+	"github.com/rungkv/rung/modules/server/admin"
+)
+
+// origin is a kind of cluster to move from.
+type origin struct {
+	name string
+	// etcd is empty for Rung.
+	etcd cluster.Release
+}
+
+var fromRung = origin{name: "Rung"}
+
+// origins returns Rung, and then every release of etcd that is at hand.
+func (s *suite) origins() []origin {
+	all := []origin{fromRung}
+	for _, release := range s.EtcdBinaries.Releases() {
+		all = append(all, origin{"etcd " + string(release), release})
+	}
+	return all
+}
+
+// moving is a spec's two clusters. The fixture's steps work on the source until
+// follow is called, and then on the target.
+type moving struct {
+	*fixture
+	origin
+	source, target *cluster.Cluster
+	clients        load.Switch
+}
+
+// moveSpec registers a spec that begins with a running source.
+func (s *suite) moveSpec(from origin, text string, labels ginkgo.Labels, body func(*moving), options ...option) {
+	s.spec(fmt.Sprintf("from %s, %s", from.name, text), append(tags(Move), labels...), func(f *fixture) {
+		ginkgo.By("starting the source")
+		m := &moving{fixture: f, origin: from}
+		m.source = f.setup.create(s.newest(), append(slices.Clip(options), func(c *cluster.Config) {
+			for i := range c.Members {
+				if from.etcd != "" {
+					c.Members[i] = cluster.Settings{Binary: got(s.EtcdBinaries.Release(from.etcd))}
+				} else if s.OtherConsensus != "" {
+					c.Members[i].Consensus = s.OtherConsensus
+				}
+			}
+		})...)
+		must(m.source.Start(f.ctx()))
+		body(m)
+	})
+}
+
+// startTarget starts a cluster that follows the source, and waits for nothing.
+func (m *moving) startTarget(options ...option) {
+	ginkgo.GinkgoHelper()
+	m.createTarget(options...)
+	for _, member := range m.target.Members() {
+		must(member.Start())
+	}
+}
+
+func (m *moving) createTarget(options ...option) {
+	ginkgo.GinkgoHelper()
+	ginkgo.By("starting a cluster that follows")
+	m.target = m.setup.create(m.newest(), append([]option{withFlags(got(m.source.FollowFlags())...)}, options...)...)
+}
+
+// follow starts the target, and waits until it has a verified copy.
+func (m *moving) follow(options ...option) {
+	ginkgo.GinkgoHelper()
+	m.startTarget(options...)
+	m.awaitFollowing()
+}
+
+func (m *moving) awaitFollowing() {
+	ginkgo.GinkgoHelper()
+	m.await("a verified copy", func(s *admin.MoveStatus) bool { return s.Phase == admin.MoveFollowing && s.Verified > 0 })
+	must(m.target.AwaitReady(m.ctx()))
+}
+
+// await waits until the status of the move satisfies a condition.
+func (m *moving) await(what string, holds func(*admin.MoveStatus) bool) *admin.MoveStatus {
+	ginkgo.GinkgoHelper()
+	// The status needs no login, which is not possible until the users are copied.
+	config := m.target.ClientConfig()
+	config.Username, config.Password = "", ""
+	client, ctx := admin.NewClient(m.dial(config).ActiveConnection()), m.ctx()
+	var move *admin.MoveStatus
+	m.eventually(func() error {
+		if err := m.target.Err(); err != nil {
+			return gomega.StopTrying(err.Error())
+		}
+		status, err := client.Status(ctx)
+		if err != nil {
+			return err
+		}
+		if move = status.Move; !status.Quorum || !holds(move) {
+			return fmt.Errorf("the status is %+v", *move)
+		}
+		return nil
+	}).Should(gomega.Succeed(), "waiting for %s", what)
+	return move
+}
+
+func (m *moving) awaitPhase(phase admin.MovePhase) *admin.MoveStatus {
+	ginkgo.GinkgoHelper()
+	return m.await("the phase "+string(phase), func(s *admin.MoveStatus) bool { return s.Phase == phase })
+}
+
+// awaitProblem waits until the status names a problem with all the words.
+func (m *moving) awaitProblem(words ...string) *admin.MoveStatus {
+	ginkgo.GinkgoHelper()
+	return m.await(fmt.Sprintf("a problem with %q", words), func(s *admin.MoveStatus) bool {
+		return got(haveLineWith(words...).Match(strings.Join(s.Problems, "\n")))
+	})
+}
+
+// step takes a step with rungctl, which must succeed.
+func (m *moving) step(step admin.MoveStep, flags ...string) string {
+	ginkgo.GinkgoHelper()
+	output := succeeds(m.try(step, flags...))
+	ginkgo.GinkgoWriter.Print(output)
+	m.load.awaitTraffic()
+	return output
+}
+
+func (m *moving) try(step admin.MoveStep, flags ...string) cluster.Exit {
+	ginkgo.GinkgoHelper()
+	return m.ctl.run(append([]string{"move", string(step)}, flags...)...)
+}
+
+// startLoad starts a load on a cluster, which moveClients can take elsewhere.
+func (m *moving) startLoad(on *cluster.Cluster) {
+	ginkgo.GinkgoHelper()
+	w := m.load
+	w.Load, w.history = got(load.Start(m.ctx(), load.Config{Client: m.clients.Configure(on.ClientConfig()), Seed: m.seed})), nil
+	ginkgo.DeferCleanup(w.Close)
+	w.awaitTraffic()
+}
+
+// moveClients spreads the load's requests over all members of the clusters.
+func (m *moving) moveClients(to ...*cluster.Cluster) {
+	ginkgo.GinkgoHelper()
+	var endpoints []string
+	for _, c := range to {
+		endpoints = append(endpoints, c.Endpoints()...)
+	}
+	ginkgo.By(fmt.Sprintf("moving the clients to %v", endpoints))
+	must(m.clients.To(m.ctx(), m.load.Load, endpoints...))
+	must(m.load.AwaitWrites(m.ctx(), 4*writesPerStep))
+}
+
+// onSource returns a client of the source.
+func (m *moving) onSource() *clientv3.Client {
+	ginkgo.GinkgoHelper()
+	return got(m.source.Client(m.ctx()))
+}
+
+// expectEqual checks that both clusters hold the same. Writes must be paused.
+func (m *moving) expectEqual() {
+	ginkgo.GinkgoHelper()
+	ginkgo.By("comparing the two clusters")
+	must(check.Copy(m.ctx(), m.source, m.target))
+}
+
+// finishPlanned ends the load, in which no request may have failed, and compares
+// the clusters.
+func (m *moving) finishPlanned() {
+	ginkgo.GinkgoHelper()
+	m.check.finishPlanned()
+	m.expectEqual()
+}

@@ -1,0 +1,72 @@
+// Package check checks what a cluster did. Each checker returns nil, or an
+// error that shows the first few violations.
+//
+// [History] holds through any fault. [NoFailures] is the further promise of a
+// planned change. [Agreement] compares the members themselves.
+package check
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/rungkv/rung/internal/load"
+)
+
+// History runs [Writes], [Watches], [Leases] and [Linearizable].
+func History(h *load.History) error {
+	return errors.Join(Writes(h), Watches(h), Leases(h), Linearizable(h))
+}
+
+// NoFailures checks that every request was acknowledged.
+func NoFailures(h *load.History) error {
+	var found findings
+	for _, op := range h.Operations {
+		if op.Outcome != load.Acknowledged {
+			found.add("%s", op)
+		}
+	}
+	return found.err("requests failed")
+}
+
+// Leases checks that each lease that was kept alive still exists, with its key.
+func Leases(h *load.History) error {
+	var found findings
+	final := finalByKey(h)
+	for _, lease := range h.Leases {
+		if !lease.Alive {
+			found.add("lease %x expired, after %d renewals", lease.ID, lease.Renewals)
+		} else if _, ok := final[lease.Key]; !ok {
+			found.add("lease %x has lost its key %s", lease.ID, lease.Key)
+		}
+	}
+	return found.err("leases did not survive")
+}
+
+func finalByKey(h *load.History) map[string]load.Record {
+	final := make(map[string]load.Record, len(h.Final))
+	for _, record := range h.Final {
+		final[record.Key] = record
+	}
+	return final
+}
+
+// findings counts violations and keeps the first few.
+type findings struct {
+	count int
+	shown []string
+}
+
+func (f *findings) add(format string, args ...any) {
+	const limit = 8
+	if f.count++; f.count <= limit {
+		f.shown = append(f.shown, fmt.Sprintf(format, args...))
+	}
+}
+
+func (f *findings) err(title string) error {
+	if f.count == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s (%d found):\n\t%s", title, f.count, strings.Join(f.shown, "\n\t"))
+}
