@@ -2,12 +2,13 @@
 
 BACKEND   ?=
 CONSENSUS ?=
-RELEASES  := 3.4.0 3.5.0 3.6.0 3.7.0 3.7.100
+RELEASES  := 3.4.0 3.5.0 3.6.0 3.7.0 3.7.100 3.7.200
 
-# The commit that users run. check-api and the specs of the earlier build compare
-# the working tree with it, or with the commit FROM=.
-RELEASED    := 07c7587
-EARLIER      = bin/earlier/$(shell git rev-parse --quiet --verify --short=12 '$(or $(FROM),$(RELEASED))^{commit}')
+# The commits that users run, the newest first. check-api and the specs of the earlier
+# build compare the working tree with the newest, or with the commit FROM=.
+RELEASED    := e4706da 07c7587
+COMPARED     = $(or $(FROM),$(firstword $(RELEASED)))
+EARLIER      = bin/earlier/$(shell git rev-parse --quiet --verify --short=12 '$(COMPARED)^{commit}')
 WITH_EARLIER = RUNG_EARLIER=$(EARLIER)/bin/releases
 
 export CGO_ENABLED ?= 0
@@ -106,12 +107,18 @@ test-example: ## Give the verdict on the example backend, within the checkout
 	cd conformance/example && GOWORK=off go test -count=1 -timeout=30m
 
 # With FROM=, only the specs that need the earlier build run, unless LABELS= asks for more.
+# The whole matrix ends with those specs against each older released commit.
 conformance: test-binaries etcd control earlier ## Run the whole matrix, the part that LABELS= selects, or rolls with the commit FROM=
 	$(WITH_EARLIER) $(GINKGO) --timeout=3h --label-filter='$(or $(LABELS),$(if $(FROM),earlier,all))' ./conformance/matrix
+ifeq ($(FROM)$(LABELS),)
+	@set -e; for commit in $(filter-out $(COMPARED),$(RELEASED)); do \
+		RUNG_REPORTS=$${RUNG_REPORTS:-reports}/$$commit $(MAKE) conformance FROM=$$commit; \
+	done
+endif
 
 # The earlier commit is unpacked and built once, with its own Makefile.
 earlier:
-	@test $(EARLIER) != bin/earlier/ || { echo 'git has no commit $(or $(FROM),$(RELEASED)); a shallow clone needs "git fetch --unshallow"' >&2; exit 2; }
+	@test $(EARLIER) != bin/earlier/ || { echo 'git has no commit $(COMPARED); a shallow clone needs "git fetch --unshallow"' >&2; exit 2; }
 	@set -e; tree=$(EARLIER); test -e $$tree/bin/complete && exit; \
 	rm -rf $$tree; mkdir -p $$tree; git archive $${tree##*/} | tar -x -C $$tree; \
 	$(MAKE) -C $$tree releases rungctl COMMIT=$${tree##*/}; touch $$tree/bin/complete

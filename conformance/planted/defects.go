@@ -46,15 +46,15 @@ var defects = []defect{
 		patches: []patch{{server + "cluster/upgrade/agent.go", `step := state.Version.NextStep(a.local())`,
 			`$0; if planted() && (step.Action == version.Wait || step.Action == version.Retract) {
 				_, step = a.cfg.Storage.SetStorageVersion(a.cfg.Catalogue.Range().Newest), version.Step{} }`}},
-		spec:    `rolls back to 3.4 after a member on 3.7.100 has led`,
-		symptom: `Storage: "3.7.100"`,
+		spec:    `rolls back to 3.4 after a member on 3.7.200 has led`,
+		symptom: `Storage: "3.7.200"`,
 	},
 	{
 		name: "migration-loses-a-row",
 		patches: []patch{{"modules/core/schema/run.go", `for _, row := range changes {
 		if step.Action == DropTable {`, `for i, row := range changes {
 		if step.Action == DropTable || planted() && i == 0 {`}},
-		spec:    `downgrades from 3.7.100 to 3.4 through the Downgrade API`,
+		spec:    `downgrades from 3.7.200 to 3.4 through the Downgrade API`,
 		symptom: `history row|lost: `,
 	},
 	{

@@ -28,7 +28,7 @@ import (
 const stampVariable = "github.com/rungkv/rung/modules/server/internal/release.stamp"
 
 // releases are those that the chosen specs need.
-var releases = []string{"3.4", "3.7.100"}
+var releases = []string{"3.4", "3.7.200"}
 
 func main() {
 	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

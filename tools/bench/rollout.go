@@ -96,7 +96,7 @@ func rollOutWithoutPause(ctx context.Context, r *rig) error {
 	if err != nil {
 		return err
 	}
-	for _, goal := range []string{"--to=3.7.100", "--restart", "--to=3.7.0"} {
+	for _, goal := range []string{"--to=3.7.200", "--restart", "--to=3.7.0"} {
 		args := append(r.ClientFlags(), "rollout", goal, "--pause=0s", "--no-backup", "--exec", command)
 		if exit, err := r.RunTool(ctx, cluster.Command{Path: rungctl, Args: args}); err != nil || exit.Code != 0 {
 			return errors.Join(err, fmt.Errorf("rollout %s: %s", goal, exit))

@@ -29,7 +29,7 @@ func newRollout(flags *connect.Flags) *cobra.Command {
 			"If a member fails to come up, those that were changed are put back. It is safe to interrupt and repeat.\n\n" +
 			"The command runs under `sh -c` and restarts one member on the release in RUNG_TO. It also gets RUNG_FROM,\n" +
 			"RUNG_MEMBER_NAME, RUNG_MEMBER_ID, RUNG_MEMBER_HOST, RUNG_MEMBER_CLIENT_URLS and RUNG_MEMBER_PEER_URLS.",
-		Example: "  rungctl rollout --to 3.7.100 --dry-run\n  rungctl rollout --to 3.7.100 --soak 10m --exec ./replace-member\n" +
+		Example: "  rungctl rollout --to 3.7.200 --dry-run\n  rungctl rollout --to 3.7.200 --soak 10m --exec ./replace-member\n" +
 			"  rungctl rollout --restart --exec ./replace-member",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -44,7 +44,7 @@ func newRollout(flags *connect.Flags) *cobra.Command {
 			return rollout.Run(cmd.Context(), config, o.Options)
 		},
 	}
-	cmd.Flags().StringVar(&o.to, "to", "", "the release, such as 3.7.100, or a series, such as 3.7, for its newest release")
+	cmd.Flags().StringVar(&o.to, "to", "", "the release, such as 3.7.200, or a series, such as 3.7, for its newest release")
 	cmd.Flags().BoolVar(&o.Restart, "restart", false, "replace every member on its present release, for a new build or new flags")
 	cmd.Flags().DurationVar(&o.Soak, "soak", 0, "time to watch the first member, and then the held cluster; a crash or ill health rolls back")
 	cmd.Flags().StringVar(&o.script, "exec", "", "shell command that restarts one member on $RUNG_TO")
@@ -67,7 +67,7 @@ func (o *rolloutOptions) complete() (err error) {
 	}
 	switch {
 	case o.Restart == (o.to != ""):
-		return errors.New("give either --to, with a release such as 3.7.100, or --restart")
+		return errors.New("give either --to, with a release such as 3.7.200, or --restart")
 	case o.Soak < 0:
 		return errors.New("--soak must not be negative")
 	case o.script == "" && !o.DryRun:

@@ -24,6 +24,7 @@ const (
 	v36    cluster.Release = "3.6"
 	v37    cluster.Release = "3.7.0"
 	v37100 cluster.Release = "3.7.100"
+	v37200 cluster.Release = "3.7.200"
 )
 
 // storedSince gives the release of each stored form, by its name in a dry run.
@@ -47,7 +48,7 @@ func (s *suite) catalogueSpecs() {
 		s.spec(fmt.Sprintf("gives %s its own calls, stored forms, flags, routes and metrics", release), tags(Quick), func(f *fixture) {
 			m := f.setup.start(release, withSize(1), withEagerCheckpoints()).Members()[0]
 			expectCalls(f, m, release)
-			expectRoutes(f, m, release == v34)
+			expectRoutes(f, m, release)
 			useStoredForms(f)
 			awaitStoredForms(f, release)
 
@@ -95,7 +96,7 @@ func (s *suite) catalogueSpecs() {
 			useStoredForms(f)
 			awaitStoredForms(f, release)
 		}
-		expectRoutes(f, members[0], false)
+		expectRoutes(f, members[0], s.newest())
 
 		before := f.check.state()
 		succeeds(f.ctl.run("finalize"))
@@ -130,23 +131,26 @@ func expectCalls(f *fixture, m *cluster.Member, at cluster.Release) {
 	}
 }
 
-// expectRoutes checks the two routes and the metric that only 3.4 has, beside
-// their successors, which all have.
-func expectRoutes(f *fixture, m *cluster.Member, legacy bool) {
+// expectRoutes checks the two routes and the metric that 3.5 removes, beside
+// their successors, which all releases have.
+func expectRoutes(f *fixture, m *cluster.Member, binary cluster.Release) {
 	ginkgo.GinkgoHelper()
+	legacy := binary == v34
 	send := func(method, path, body string) int {
 		request := got(http.NewRequestWithContext(f.ctx(), method, m.ClientURL()+path, strings.NewReader(body)))
 		response := got(f.cluster.HTTPClient().Do(request))
 		must(response.Body.Close())
 		return response.StatusCode
 	}
-	answer := gomega.Equal(http.StatusNotFound)
-	if legacy {
-		answer = gomega.BeElementOf(http.StatusOK, http.StatusNoContent)
+	answer := func(served bool) gomega.OmegaMatcher {
+		if served {
+			return gomega.BeElementOf(http.StatusOK, http.StatusNoContent)
+		}
+		return gomega.Equal(http.StatusNotFound)
 	}
 	gomega.Expect(send(http.MethodPost, "/v3/kv/range", `{"key":"YQ=="}`)).To(gomega.Equal(http.StatusOK))
-	gomega.Expect(send(http.MethodPost, "/v3beta/kv/range", `{"key":"YQ=="}`)).To(answer)
-	gomega.Expect(send(http.MethodPut, "/config/local/log", `{"Level":"INFO"}`)).To(answer)
+	gomega.Expect(send(http.MethodPost, "/v3beta/kv/range", `{"key":"YQ=="}`)).To(answer(legacy || reaches(binary, v37200)))
+	gomega.Expect(send(http.MethodPut, "/config/local/log", `{"Level":"INFO"}`)).To(answer(legacy))
 
 	gomega.Expect(m.Metric(f.ctx(), "etcd_mvcc_db_total_size_in_bytes")).To(gomega.BeNumerically(">", 0))
 	size, err := m.Metric(f.ctx(), "etcd_debugging_mvcc_db_total_size_in_bytes")

@@ -26,18 +26,18 @@ type guidePath struct {
 // guidePaths must visit every section that has commands.
 var guidePaths = map[string][]guidePath{
 	"upgrading.md": {
-		{from: v37, to: v37100, sections: []string{"From 3.7.0 to 3.7.100"}},
-		{from: v37, to: v37, sections: []string{"From 3.7.0 to 3.7.100", "Back to 3.7.0"}},
-		{from: v35, to: v37100, sections: []string{"With one command"}},
-		{from: v35, to: v37100, sections: []string{"By hand", "Finalizing"}, quick: true},
+		{from: v37, to: v37200, sections: []string{"Within 3.7"}},
+		{from: v37100, to: v37100, sections: []string{"Within 3.7", "Back to 3.7.100"}},
+		{from: v35, to: v37200, sections: []string{"With one command"}},
+		{from: v35, to: v37200, sections: []string{"By hand", "Finalizing"}, quick: true},
 		{from: v35, to: v35, sections: []string{"By hand", "Going back before finalizing"}},
-		{from: v35, to: v37100, sections: []string{"Offline"}, stops: true},
+		{from: v35, to: v37200, sections: []string{"Offline"}, stops: true},
 	},
 	"downgrading.md": {
-		{from: v37100, to: v35, sections: []string{"Checking first", "With one command"}},
-		{from: v37100, to: v35, sections: []string{"Checking first", "Lowering the version by hand", "Replacing the binaries"}, quick: true},
-		{from: v37100, to: v37100, sections: []string{"Lowering the version by hand", "Cancelling"}},
-		{from: v37100, to: v35, sections: []string{"Offline"}, stops: true},
+		{from: v37200, to: v35, sections: []string{"Checking first", "With one command"}},
+		{from: v37200, to: v35, sections: []string{"Checking first", "Lowering the version by hand", "Replacing the binaries"}, quick: true},
+		{from: v37200, to: v37200, sections: []string{"Lowering the version by hand", "Cancelling"}},
+		{from: v37200, to: v35, sections: []string{"Offline"}, stops: true},
 	},
 }
 
@@ -155,7 +155,7 @@ func shell(f *fixture, m *cluster.Member, line string) *rollout {
 	r := &rollout{f: f, hook: got(os.MkdirTemp(f.dir, "hook"))}
 	bin := got(os.MkdirTemp(f.dir, "bin"))
 	must(os.Symlink(got(filepath.Abs(f.Rungctl)), filepath.Join(bin, "rungctl")))
-	must(os.Symlink(string(f.binary(v37100)), filepath.Join(bin, "rung")))
+	must(os.Symlink(string(f.binary(v37200)), filepath.Join(bin, "rung")))
 	must(os.WriteFile(filepath.Join(f.cluster.Dir(), "replace-member"), []byte("#!/bin/sh\n"+hookScript), 0o700))
 	env := []string{
 		"PATH=" + bin + string(filepath.ListSeparator) + os.Getenv("PATH"), "HOOK=" + r.hook,

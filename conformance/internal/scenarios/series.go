@@ -6,25 +6,25 @@ import (
 	"github.com/rungkv/rung/internal/cluster"
 )
 
-// seriesSpecs check that no tool confuses 3.7.0 with 3.7.100.
+// seriesSpecs check that no tool confuses 3.7.0 with 3.7.200.
 func (s *suite) seriesSpecs() {
-	p := pair{older: v37, newer: v37100}
+	p := pair{older: v37, newer: v37200}
 
 	s.spec("names each exactly in advice and refusals", tags(p.up(), p.down(), Quick), func(f *fixture) {
 		members := f.setup.start(v37).Members()
 		succeeds(f.ctl.run("hold"))
-		f.members.replace(v37100, members[0])
-		gomega.Expect(f.admin.awaitIdle(v37).NextStep).To(gomega.MatchRegexp(`restart m\d, m\d on 3\.7\.100,.* restart m1 on 3\.7\.0\.`))
-		f.members.replace(v37100, members[1:]...)
-		gomega.Expect(succeeds(f.ctl.run("finalize"))).To(haveLineWith("every member runs 3.7.100"))
+		f.members.replace(v37200, members[0])
+		gomega.Expect(f.admin.awaitIdle(v37).NextStep).To(gomega.MatchRegexp(`restart m\d, m\d on 3\.7\.200,.* restart m1 on 3\.7\.0\.`))
+		f.members.replace(v37200, members[1:]...)
+		gomega.Expect(succeeds(f.ctl.run("finalize"))).To(haveLineWith("every member runs 3.7.200"))
 
-		refuses(f.ctl.run("downgrade", "3.7"), "3.7 means 3.7.100", "`rungctl downgrade 3.7.0`")
+		refuses(f.ctl.run("downgrade", "3.7"), "3.7 means 3.7.200", "`rungctl downgrade 3.7.0`")
 		must(members[0].Stop(f.ctx()))
 		f.members.expectRefusedOn(members[0], f.binary(v37), "`rungctl downgrade 3.7.0`", "--target-version 3.7.0")
-		gomega.Expect(succeeds(f.offline.run(members[0], "migrate", "--target-version=3.7"))).To(haveLineWith("3.7 means 3.7.100", "3.7.0"))
+		gomega.Expect(succeeds(f.offline.run(members[0], "migrate", "--target-version=3.7"))).To(haveLineWith("3.7 means 3.7.200", "3.7.0"))
 		f.members.restart(members[0])
 		gomega.Expect(succeeds(f.ctl.run("downgrade", "3.7.0"))).To(haveLineWith("can be replaced with 3.7.0"))
-		f.versions.expectAllAt(cluster.Versions{Binary: v37100, Cluster: v37, Storage: v37})
+		f.versions.expectAllAt(cluster.Versions{Binary: v37200, Cluster: v37, Storage: v37})
 	})
 
 	s.spec("takes the series for its newest release, and puts members back on the earlier one", tags(p.up()), func(f *fixture) {
@@ -38,7 +38,7 @@ func (s *suite) seriesSpecs() {
 		failing.replaceMember(call)
 		failing.complete(1)
 
-		rollOutInstalling(f, v37100)
+		rollOutInstalling(f, v37200)
 		gomega.Expect(startRollout(f, "3.7").complete(0)).To(gomega.BeEmpty())
 		f.check.finishPlanned()
 	})

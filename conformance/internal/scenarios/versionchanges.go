@@ -9,9 +9,9 @@ import (
 )
 
 // versionChangeSpecs check that every change of version is safe, visible and reversible.
-// They need rungctl and the five releases whose differences they know.
+// They need rungctl and the releases whose differences they know.
 func (s *suite) versionChangeSpecs() {
-	for _, release := range []cluster.Release{v34, v35, v36, v37, v37100} {
+	for _, release := range []cluster.Release{v34, v35, v36, v37, v37100, v37200} {
 		if s.Rungctl == "" || !slices.Contains(s.releases, release) {
 			return
 		}

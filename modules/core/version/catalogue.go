@@ -19,7 +19,8 @@ type Release struct {
 	Version Version
 	// Reports is the version that a binary of this release gives to clients.
 	Reports Version
-	// Adds and Removes are the differences from the row before.
+	// Adds and Removes are the differences from the row before. A feature that
+	// was removed may be added again.
 	Adds, Removes []Feature
 	// Open marks a last row that has not shipped, so its formats may still change.
 	Open bool
@@ -57,8 +58,8 @@ func NewCatalogue(rows ...Release) (Catalogue, error) {
 			on[f] = false
 		}
 		for _, f := range row.Adds {
-			if _, seen := on[f]; seen {
-				return Catalogue{}, fmt.Errorf("release %s adds %s a second time", row.Version, f)
+			if on[f] || slices.Contains(row.Removes, f) {
+				return Catalogue{}, fmt.Errorf("release %s adds %s, which the release before has", row.Version, f)
 			}
 			on[f] = true
 		}
@@ -138,7 +139,7 @@ func (c Catalogue) Enabled(at Version, f Feature) bool {
 	return on
 }
 
-// Since returns the release that added f, if the catalogue reaches that far.
+// Since returns the release that first added f, if the catalogue reaches that far.
 func (c Catalogue) Since(f Feature) (Version, bool) {
 	for _, row := range c.rows {
 		if slices.Contains(row.Adds, f) {
@@ -148,7 +149,7 @@ func (c Catalogue) Since(f Feature) (Version, bool) {
 	return Version{}, false
 }
 
-// RemovedIn returns the release that removed f, if any has.
+// RemovedIn returns the release that first removed f, if any has.
 func (c Catalogue) RemovedIn(f Feature) (Version, bool) {
 	for _, row := range c.rows {
 		if slices.Contains(row.Removes, f) {
@@ -163,6 +164,9 @@ func (c Catalogue) RemovedIn(f Feature) (Version, bool) {
 func (c Catalogue) Changes(from, to Version) (enabled, disabled []Feature) {
 	for _, row := range c.rows {
 		for _, f := range row.Adds {
+			if first, _ := c.Since(f); first != row.Version {
+				continue
+			}
 			switch before, after := c.Enabled(from, f), c.Enabled(to, f); {
 			case after && !before:
 				enabled = append(enabled, f)

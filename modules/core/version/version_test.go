@@ -109,6 +109,23 @@ func TestABadCatalogueIsRefused(t *testing.T) {
 	}
 }
 
+func TestARemovedFeatureCanReturn(t *testing.T) {
+	f := []version.Feature{"route"}
+	c, err := version.NewCatalogue(version.Release{Version: v("3.4"), Adds: f},
+		version.Release{Version: v("3.5"), Removes: f}, version.Release{Version: v("3.6"), Adds: f})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for at, want := range map[string]bool{"3.4": true, "3.5": false, "3.6": true} {
+		if c.Enabled(v(at), f[0]) != want {
+			t.Errorf("at %s the feature is on: %t, want %t", at, !want, want)
+		}
+	}
+	if on, off := c.Changes(v("3.5"), v("3.6")); len(on) != 1 || len(off) != 0 {
+		t.Errorf("going up turns on %v and off %v, want the feature on, once", on, off)
+	}
+}
+
 func raisingAlone(t *testing.T) version.State {
 	t.Helper()
 	s, err := version.Bootstrap(1).Initialize(2, v("3.4")).Announce(3, 1, version.Range{Oldest: v("3.4"), Newest: v("3.7")})

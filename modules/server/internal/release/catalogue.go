@@ -16,6 +16,8 @@ const (
 	CompressedValues version.Feature = "compressed-values"
 	RangeStream      version.Feature = "range-stream"
 	Moves            version.Feature = "moves"
+	RevisionGaps     version.Feature = "revision-gaps"
+	MemberDirectory  version.Feature = "member-directory"
 )
 
 // These features touch nothing that is replicated, and follow the binary's
@@ -61,5 +63,11 @@ var rows = []version.Release{
 		Version: version.MustParse("3.7.100"),
 		Reports: version.MustParse("3.7.100"),
 		Adds:    []version.Feature{Moves},
+	},
+	{
+		Version: version.MustParse("3.7.200"),
+		Reports: version.MustParse("3.7.200"),
+		Adds:    []version.Feature{RevisionGaps, MemberDirectory, GatewayV3Beta},
+		Open:    true,
 	},
 }

@@ -32,7 +32,7 @@ func TestShippedRowsNeverChange(t *testing.T) {
 func TestStampsChooseTheWindow(t *testing.T) {
 	for _, tc := range []struct{ oldest, stamp, want string }{
 		{"", "3.5", "3.4.0 to 3.5.0"},
-		{"3.6", "3.7", "3.6.0 to 3.7.100"},
+		{"3.6", "3.7", "3.6.0 to 3.7.200"},
 		{"3.6", "3.7.0", "3.6.0 to 3.7.0"},
 		{"", "", All().Range().String()},
 		{"3.6", "3.5", ""},

@@ -22,8 +22,8 @@ func TestTargets(t *testing.T) {
 		{"3.7.100", "3.7.0", "3.7.100 3.7.100 3.7.0"},
 		{"3.7.0", "3.7.100", "3.7.0 3.7.0 3.7.100"},
 		{"3.7.100", "3.4.0", "3.7.100 3.7.100 3.4.0"},
-		{"3.7", "3.4.0", "3.7.100 3.7 3.4"},
-		{"3.7", "3.7.0", "3.7.100 3.7 3.7.0"},
+		{"3.7", "3.4.0", "3.7.200 3.7 3.4"},
+		{"3.7", "3.7.0", "3.7.200 3.7 3.7.0"},
 		{"3.4", "3.7.0", "3.4.0 3.4 3.7.0"},
 		{"3.7", "3.7.900", "3.7.900 3.7 3.7.900"},
 		{"3.99", "3.6.0", "3.99.0 3.99 3.6"},
@@ -45,8 +45,8 @@ func TestASeriesFollowsWhatTheCommandInstalls(t *testing.T) {
 	for _, test := range []struct{ name, typed, installed, other, want string }{
 		{"the earlier release of the series", "3.7", "3.7.0", "3.6.0", "3.7.0"},
 		{"an exact target", "3.7.100", "3.7.0", "3.6.0", "3.7.100"},
-		{"another series", "3.7", "3.6.0", "3.6.0", "3.7.100"},
-		{"a member runs the target", "3.7", "3.7.0", "3.7.100", "3.7.100"},
+		{"another series", "3.7", "3.6.0", "3.6.0", "3.7.200"},
+		{"a member runs the target", "3.7", "3.7.0", "3.7.200", "3.7.200"},
 	} {
 		s := healthyCluster(3, "3.6")
 		r, before := run{Options: Options{To: mustParseTarget(t, test.typed)}}, s.Members[1]

@@ -36,6 +36,8 @@ var featureMeanings = map[version.Feature]string{
 	release.CompressedValues:      "Values are stored compressed where that pays",
 	release.Moves:                 "Following another cluster with `--follow`, and the steps of `rungctl move`",
 	release.RangeStream:           "The `RangeStream` RPC",
+	release.RevisionGaps:          "After a restore or a forced cluster, revisions jump past all that clients may have seen, and the history stays",
+	release.MemberDirectory:       "All of a member's data is in `DATA/member`",
 }
 
 func TestReferenceIsCurrent(t *testing.T) {
@@ -94,6 +96,9 @@ func (p *page) features() {
 				p.t.Errorf("feature %s needs a line in featureMeanings", f)
 			}
 			removed, _ := release.All().RemovedIn(f)
+			if removed.Less(r.Version) { // this row brings the feature back
+				removed = version.Version{}
+			}
 			follows := "binary"
 			if release.FollowsCluster(f) {
 				follows = "cluster"
