@@ -35,6 +35,8 @@ type member struct {
 	failure   atomic.Pointer[error]
 	announced atomic.Pointer[consensus.Status]
 	stopOnce  sync.Once
+	// reverted is set if the member starts from an older copy of its log.
+	reverted bool
 }
 
 // prepare returns a member that has not started.
@@ -122,7 +124,7 @@ func (m *member) stop() {
 
 // faulty reports whether the spec has given the member cause to fail.
 func (m *member) faulty() bool {
-	return m.log.failWrites.Load() || m.log.failReads.Load() || m.machine.failApply.Load() || m.machine.failInstall.Load()
+	return m.reverted || m.log.failWrites.Load() || m.log.failReads.Load() || m.machine.failApply.Load() || m.machine.failInstall.Load()
 }
 
 // crash stops the member as a loss of power does.

@@ -43,6 +43,7 @@ var contract = []topic{
 	{"replication", replicationSpecs},
 	{"reads", readSpecs},
 	{"membership", membershipSpecs},
+	{"restarts", restartSpecs},
 	{"snapshots", snapshotSpecs},
 	{"transfer", transferSpecs},
 	{"slow apply", slowApplySpecs},

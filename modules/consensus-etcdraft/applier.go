@@ -62,6 +62,13 @@ func (n *node) apply(group []*pb.Message) ([]change, error) {
 	if len(entries) == 0 {
 		return nil, nil
 	}
+	if len(changes) > 0 {
+		// Raft uses a change only once it knows it to be committed. A member that forgot
+		// that in a crash would wait for the votes of the configuration before.
+		if err := n.syncCommit(at.Configuration.Index); err != nil {
+			return nil, fmt.Errorf("store the commit index: %w", err)
+		}
+	}
 	return changes, n.cfg.Machine.Apply(entries)
 }
 

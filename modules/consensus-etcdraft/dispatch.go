@@ -41,6 +41,16 @@ func (n *node) receive(from consensus.ID, data []byte) {
 			// The leader is campaigning, so it has restarted or stepped down.
 			_ = n.raft.ForgetLeader() // This call cannot fail.
 		}
+		if m.GetType() == pb.MsgPreVote {
+			n.learnCommit(m)
+		}
+		if err := n.checkHeartbeat(m); err != nil {
+			n.failLocked(err)
+			return
+		}
+		if n.rejectsMatched(m) {
+			return
+		}
 		n.step(m)
 		switch {
 		case commitOnly:
@@ -73,6 +83,9 @@ func (n *node) sendHeartbeat(id consensus.ID) {
 func (n *node) send(m *pb.Message, commitOnly bool) {
 	if m.GetType() == pb.MsgTimeoutNow {
 		n.transferTerm = consensus.Term(m.GetTerm() + 1)
+	}
+	if m.GetType() == pb.MsgPreVote {
+		n.tellCommit(m)
 	}
 	if !n.cfg.Transport.Send(consensus.ID(m.GetTo()), encodeMessage(m, commitOnly)) {
 		n.raft.ReportUnreachable(m.GetTo())

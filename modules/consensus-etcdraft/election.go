@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	pb "go.etcd.io/raft/v3/raftpb"
+
 	"github.com/rungkv/rung/modules/core/consensus"
 )
 
@@ -59,4 +61,27 @@ func (n *node) runCampaigner() {
 			}
 		})
 	}
+}
+
+// tellCommit puts the index and term of the last applied entry into two fields
+// that a pre-vote does not use.
+func (n *node) tellCommit(preVote *pb.Message) {
+	at := n.cfg.Machine.Position()
+	preVote.Commit, preVote.RejectHint = new(uint64(at.Index)), new(uint64(at.Term))
+}
+
+// learnCommit takes the commit index from a pre-vote. The member with the longest
+// log may not know that a change of configuration is committed. It would then
+// refuse every candidate, and could not win under the configuration before.
+func (n *node) learnCommit(preVote *pb.Message) {
+	commit := consensus.Index(preVote.GetCommit())
+	if n.leadership.Load().leader != 0 || commit <= n.hard.Commit {
+		return
+	}
+	if term, err := n.cfg.Log.Term(commit); err != nil || uint64(term) != preVote.GetRejectHint() {
+		return
+	}
+	// Raft takes a commit index only from a leader.
+	n.step(&pb.Message{Type: pb.MsgHeartbeat.Enum(), From: preVote.From, To: preVote.To, Term: new(uint64(n.hard.Term)), Commit: preVote.Commit})
+	_ = n.raft.ForgetLeader() // This call cannot fail.
 }

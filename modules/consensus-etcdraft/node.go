@@ -31,6 +31,8 @@ type node struct {
 
 	// machineMu keeps Apply and Install apart. It is never held with mu.
 	machineMu sync.Mutex
+	// storeMu orders the writer's and the applier's changes of the stored hard state.
+	storeMu sync.Mutex
 
 	mu     sync.Mutex
 	raft   *raft.RawNode

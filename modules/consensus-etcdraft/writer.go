@@ -62,9 +62,7 @@ func (n *node) persist(group []write, hard consensus.HardState) error {
 	stored := log.HardState()
 	dirty := stored.Term != hard.Term || stored.Vote != hard.Vote || stored.VoteTerm != hard.VoteTerm
 	if dirty {
-		vote := hard
-		vote.Commit = stored.Commit
-		if err := log.SetHardState(vote); err != nil {
+		if err := n.storeVote(hard); err != nil {
 			return err
 		}
 	}
@@ -86,12 +84,30 @@ func (n *node) persist(group []write, hard consensus.HardState) error {
 	}
 	// Raft counts on a member that holds a change of configuration to
 	// remember that the one before it is committed.
-	if hard.Commit != stored.Commit {
-		if err := log.SetHardState(hard); err != nil {
-			return err
-		}
+	return n.syncCommit(hard.Commit)
+}
+
+// storeVote writes hard's term and vote, and leaves the commit index as it is.
+func (n *node) storeVote(hard consensus.HardState) error {
+	n.storeMu.Lock()
+	defer n.storeMu.Unlock()
+	hard.Commit = n.cfg.Log.HardState().Commit
+	return n.cfg.Log.SetHardState(hard)
+}
+
+// syncCommit raises the stored commit index to an entry that the log holds, and
+// syncs the log.
+func (n *node) syncCommit(commit consensus.Index) (err error) {
+	n.storeMu.Lock()
+	if stored := n.cfg.Log.HardState(); stored.Commit < commit {
+		stored.Commit = commit
+		err = n.cfg.Log.SetHardState(stored)
 	}
-	return log.Sync()
+	n.storeMu.Unlock()
+	if err != nil {
+		return err
+	}
+	return n.cfg.Log.Sync()
 }
 
 // release delivers the responses of a durable group. The caller holds mu.

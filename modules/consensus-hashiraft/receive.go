@@ -2,6 +2,7 @@ package hashiraft
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 
 	"github.com/hashicorp/raft"
@@ -25,6 +26,9 @@ func (n *node) receiveMessage(from consensus.ID, data []byte) {
 	}
 	switch s.kind {
 	case kindCommit:
+		if n.checkCommit(from, s.value) != nil {
+			return
+		}
 		n.engine.Load().tell(&raft.AppendEntriesRequest{RPCHeader: header(from), Term: uint64(s.term), LeaderCommitIndex: s.value})
 	case kindTimeoutNow:
 		// The library checks neither the sender nor the term of this request.
@@ -58,6 +62,11 @@ func (n *node) answerAppend(from consensus.ID, data []byte) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
+	if request.commit > uint64(request.end()) && request.term >= uint64(n.term()) {
+		if err := n.checkCommit(from, request.commit); err != nil {
+			return reply{}, err
+		}
+	}
 	e, at := n.engine.Load(), n.cfg.Machine.Position()
 	request.skipApplied(at)
 	answer, err := e.ask(&raft.AppendEntriesRequest{
@@ -77,6 +86,16 @@ func (n *node) answerAppend(from consensus.ID, data []byte) (reply, error) {
 		answer.last = uint64(at.Index)
 	}
 	return answer, err
+}
+
+// checkCommit fails the node if the leader counts on entries that the log lacks.
+// Beyond the entries that come with it, a commit index is at most what its receiver
+// has acknowledged.
+func (n *node) checkCommit(leader consensus.ID, commit uint64) error {
+	if last := n.cfg.Log.Bounds().Last; commit > uint64(last) {
+		return n.fail(fmt.Errorf("%w: it ends at index %d, and member %s knows it to hold %d", consensus.ErrLostEntries, last, leader, commit))
+	}
+	return nil
 }
 
 // skipApplied drops the part of a request that the state machine has passed.

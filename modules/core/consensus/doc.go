@@ -24,6 +24,11 @@
 //     have gaps.
 //   - Durability. A command is applied only once a majority of voters has
 //     synced it, and only once it is durable in the local log.
+//   - Elections. A majority of a configuration's voters, once they have applied
+//     it, can elect a leader, even if crashes have cost their state machines
+//     that change.
+//   - Lost entries. A follower that lacks entries which it acknowledged to its
+//     leader gets them again, or fails with [ErrLostEntries]. The leader goes on.
 //   - Fresh reads. See [Node.ReadIndex]. No clock is trusted for safety.
 //   - Catch-up. A member that needs entries which the leader has cut is sent a
 //     [Snapshot], streamed in bounded memory.

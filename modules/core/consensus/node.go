@@ -41,6 +41,10 @@ var (
 	// is of no use.
 	ErrInvalid = errors.New("consensus: invalid request")
 
+	// ErrLostEntries is the failure of a follower whose leader counts on entries
+	// that it acknowledged and no longer holds.
+	ErrLostEntries = errors.New("consensus: the log has lost entries that it acknowledged")
+
 	// ErrStopped means that the node has stopped or failed.
 	ErrStopped = errors.New("consensus: stopped")
 )
