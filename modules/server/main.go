@@ -93,7 +93,7 @@ func check(invocation *config.Invocation, build member.Build) error {
 	if err := errors.Join(member.Check(&invocation.Config, build, log), log.Close()); err != nil {
 		return err
 	}
-	fmt.Println("The configuration is valid.")
+	fmt.Print(invocation.Settings, "# The configuration is valid.\n")
 	return nil
 }
 

@@ -52,8 +52,10 @@ func strayArgument(argument string, before []assignment) error {
 	return fmt.Errorf("stray argument after the value of %s; quote a value that holds spaces", previous.origin)
 }
 
-// readEnvironment only warns of unknown variables: Kubernetes sets ETCD_PORT and
-// the like for any service named etcd, and install scripts set ETCD_VERSION.
+func settingName(variableSuffix string) string {
+	return strings.ReplaceAll(strings.ToLower(variableSuffix), "_", "-")
+}
+
 func (l *loader) readEnvironment(environ []string) []assignment {
 	var variables []assignment
 	for _, entry := range environ {
@@ -62,10 +64,10 @@ func (l *loader) readEnvironment(environ []string) []assignment {
 		if !ours {
 			continue
 		}
-		name := strings.ReplaceAll(strings.ToLower(suffix), "_", "-")
+		name := settingName(suffix)
 		s, known := l.spellings[name]
 		if !known || name == "version" {
-			l.warn("%s is not a setting, and is ignored%s", variable, suggest(suffix, l.variableNames(), variablePrefix))
+			l.ignoreVariable(variable, suffix, text)
 		} else if text = strings.TrimSpace(text); text != "" {
 			variables = append(variables, assignment{setting: s, text: text, origin: variable})
 		}

@@ -3,7 +3,8 @@
 //
 // One table (settings.go and foreign.go) drives all three sources, the help text
 // and the reference in docs/configuration.md. Nothing that an operator wrote is
-// dropped in silence: it takes effect, earns a warning, or is an error. Warnings
+// dropped in silence: it takes effect, earns a warning, or is an error, and what
+// protects the member or its data is never dropped with only a warning. Warnings
 // and errors never quote the value of a setting that may hold a secret.
 package config
 

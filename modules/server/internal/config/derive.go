@@ -1,10 +1,8 @@
 package config
 
 import (
-	"cmp"
 	"log/slog"
 	"math"
-	"os"
 	"time"
 
 	"github.com/rungkv/rung/modules/server/internal/base/logging"
@@ -14,7 +12,7 @@ import (
 
 // derive fills in the fields that depend on more than one setting.
 func (l *loader) derive() {
-	l.deriveDataDir()
+	l.chooseDataDir()
 	if l.QuotaBytes < 0 {
 		l.QuotaBytes = math.MaxInt64
 	}
@@ -34,22 +32,6 @@ func (l *loader) derive() {
 	l.deriveAddresses()
 	l.deriveCompaction()
 	l.deriveLog()
-}
-
-// deriveDataDir lets a unit file say where the data is, and a configuration file the
-// rest. etcd would ignore the unit, as the first release of Rung did, so data in the
-// default place comes first.
-func (l *loader) deriveDataDir() {
-	l.DataDir = cmp.Or(l.DataDir, l.Name+".rung")
-	outside := l.outsideDataDir
-	if outside.text == "" {
-		return
-	}
-	if _, err := os.Stat(l.DataDir); err == nil {
-		l.warn("%s is ignored, because %s exists; set data-dir in the configuration file", outside.origin, l.DataDir)
-	} else {
-		l.DataDir = outside.text
-	}
 }
 
 func (l *loader) deriveAddresses() {

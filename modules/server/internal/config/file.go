@@ -1,11 +1,8 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -23,8 +20,7 @@ var fileSections = []string{
 	"discovery-config", "discovery-config.client", "discovery-config.client.secure", "discovery-config.client.auth",
 }
 
-// fileReader walks YAML's syntax tree and takes each value as it was written, so
-// that YAML's guesses at types ("name: y", "name: 1.10") never apply.
+// fileReader turns the keys of a configuration file into assignments.
 type fileReader struct {
 	*loader
 	path        string
@@ -54,93 +50,35 @@ func (l *loader) parseFile(path string, contents []byte) []assignment {
 		return nil
 	}
 	reader := fileReader{loader: l, path: path, budget: 2 * maxFileSize}
-	reader.readMapping(root, "")
+	reader.readSection(root, path, "")
 	return reader.assignments
 }
 
-// parseDocument returns the file's one mapping, or nil if it has nothing.
-func parseDocument(contents []byte) (*yaml.Node, error) {
-	var root *yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(contents)); ; {
-		var document yaml.Node
-		err := decoder.Decode(&document)
-		if errors.Is(err, io.EOF) {
-			return root, nil
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%w%s", err, syntaxHint(err, contents))
-		}
-		switch node := document.Content[0]; {
-		case isNull(node):
-		case node.Kind != yaml.MappingNode && strings.Contains(node.Value, noBreakSpace):
-			return nil, fmt.Errorf("line %d: expected lines of the form `name: value`%s", node.Line, noBreakHint)
-		case node.Kind != yaml.MappingNode:
-			return nil, fmt.Errorf("line %d: expected lines of the form `name: value`; a file of ETCD_NAME=value lines belongs in the environment", node.Line)
-		case root != nil:
-			return nil, fmt.Errorf("line %d: a second YAML document begins; remove the `---` before it", node.Line)
-		default:
-			root = node
-		}
-	}
-}
-
-const (
-	noBreakSpace = "\u00a0"
-	noBreakHint  = "; replace the file's non-breaking spaces (U+00A0) with plain ones"
-)
-
-var slashComment = regexp.MustCompile(`(^|\s)//`)
-
-// syntaxHint names the usual cause behind an error of the YAML parser.
-func syntaxHint(err error, contents []byte) string {
-	switch {
-	case strings.Contains(err.Error(), "UTF-8"), strings.Contains(err.Error(), "control characters"):
-		return "; save the file as UTF-8 text"
-	case bytes.Contains(contents, []byte("```")):
-		return "; remove the ``` lines that were copied with the text"
-	case slashComment.Match(contents):
-		return "; start comments with #, not //"
-	case bytes.Contains(contents, []byte("\n\t")):
-		return "; indent with spaces, not tabs"
-	case bytes.Contains(contents, []byte(noBreakSpace)):
-		return noBreakHint
-	case bytes.Contains(contents, []byte(": *")):
-		return `; put "*" in quotes`
-	}
-	return ""
-}
-
-func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
-
-func resolve(node *yaml.Node) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		return node.Alias
-	}
-	return node
-}
-
-func (r *fileReader) readMapping(mapping *yaml.Node, prefix string) {
+func (r *fileReader) readSection(section *yaml.Node, origin, prefix string) {
 	const maxFailures = 20
-	for pair := range slices.Chunk(mapping.Content, 2) {
+	all, err := entries(section)
+	if isMismatch(err) {
+		err = errors.New("it must hold `name: value` lines")
+	}
+	if err != nil {
+		r.fail("%s: %w", origin, err)
+	}
+	for _, e := range all {
 		if len(r.failures) >= maxFailures || r.budget < 0 {
 			return
 		}
-		key, node := strings.TrimSpace(pair[0].Value), resolve(pair[1])
-		place := fmt.Sprintf("%s:%d", r.path, pair[0].Line)
-		s, known := r.spellings[prefix+key]
+		place, name := fmt.Sprintf("%s:%d", r.path, e.value.Line), prefix+e.key
+		s, known := r.spellings[name]
 		switch {
-		case slices.Contains(fileSections, prefix+key):
-			if node.Kind == yaml.MappingNode {
-				r.readMapping(node, prefix+key+".")
-			} else if !isNull(node) {
-				r.fail("%s: %s must hold indented `name: value` lines", place, key)
-			}
+		case slices.Contains(fileSections, name):
+			r.readSection(&e.value, place+": "+name, name+".")
 		case !known:
-			r.unknownKey(place, key, prefix)
-		case key == "config-file" || key == "version" || key == "check-config":
-			r.fail("%s: %s works only on the command line", place, key)
+			r.unknownKey(place, e.key, prefix)
+			r.searchUnknown(&e.value, name, 0)
+		case e.key == "config-file" || e.key == "version" || e.key == "check-config":
+			r.fail("%s: %s works only on the command line", place, e.key)
 		default:
-			r.readValue(s, node, place+": "+prefix+key)
+			r.readValue(s, &e.value, place+": "+name)
 		}
 	}
 }
@@ -150,15 +88,12 @@ func (r *fileReader) readMapping(mapping *yaml.Node, prefix string) {
 func (r *fileReader) unknownKey(place, key, prefix string) {
 	const maxWarnings = 100
 	meant, hint := r.meantKey(key, prefix)
-	if s := r.spellings[meant]; slices.Contains(fileSections[:2], meant) || s != nil && (s.protective || slices.Contains(placesData, s.name)) {
+	if s := r.spellings[meant]; slices.Contains(fileSections[:2], meant) || s != nil && s.protective {
 		r.fail("%s: unknown key %.80q%s", place, prefix+key, hint)
 	} else if r.unknown++; r.unknown <= maxWarnings {
 		r.warn("%s: unknown key %.80q is ignored%s", place, prefix+key, hint)
 	}
 }
-
-// placesData holds the settings without which a member would start on other data.
-var placesData = []string{"data-dir", "wal-dir", "initial-cluster", "initial-cluster-state"}
 
 // meantKey returns the spelling that an unknown key most likely stands for, if any.
 func (r *fileReader) meantKey(key, prefix string) (meant, hint string) {
@@ -168,7 +103,7 @@ func (r *fileReader) meantKey(key, prefix string) (meant, hint string) {
 			return peerSection + key, " (indent it under client-transport-security or peer-transport-security)"
 		}
 		names = append(names, fileSections...)
-	} else if s, ok := r.spellings[key]; ok && !s.protective {
+	} else if s, ok := r.spellings[key]; ok && !slices.ContainsFunc(s.aliases, inTLSSection) {
 		return key, " (it belongs at the top level; remove its indentation)"
 	}
 	if near := nearest(key, names); near != "" {
@@ -177,53 +112,80 @@ func (r *fileReader) meantKey(key, prefix string) (meant, hint string) {
 	return meant, suggest(key, names, "")
 }
 
+func inTLSSection(spelling string) bool {
+	return strings.HasPrefix(spelling, clientSection) || strings.HasPrefix(spelling, peerSection)
+}
+
+// searchUnknown looks for protective settings beneath a key that is ignored. They
+// are in order if the file sets them elsewhere, as it does by merging an anchor.
+func (r *fileReader) searchUnknown(node *yaml.Node, under string, depth int) {
+	const maxDepth = 4
+	if depth == maxDepth || node.Kind != yaml.MappingNode {
+		return
+	}
+	all, _ := entries(node) // what cannot be decoded holds no setting
+	for _, e := range all {
+		var meant []*setting
+		for _, prefix := range []string{"", clientSection, peerSection} {
+			if s := r.spellings[prefix+e.key]; s != nil && s.protective {
+				meant = append(meant, s)
+			}
+		}
+		var text string
+		if len(meant) > 0 && (e.value.Decode(&text) != nil || !isOff(text)) {
+			r.require(meant, "%s:%d: %s would be ignored, because it is under the unknown key %.80q; move it or remove it", r.path, e.value.Line, e.key, under)
+		}
+		r.searchUnknown(&e.value, under, depth+1)
+	}
+}
+
 func (r *fileReader) readValue(s *setting, node *yaml.Node, origin string) {
-	text, err := r.flatten(node, s.value.isList || s.foreign != nil)
-	if err != nil {
+	isList := s.value.isList || s.foreign != nil
+	items, err := listItems(node, isList)
+	for _, item := range items {
+		r.budget -= len(item) + 1
+	}
+	switch {
+	case isMismatch(err) && isList:
+		r.fail("%s: the value nests too deeply; a list holds plain values", origin)
+	case isMismatch(err):
+		r.fail("%s: expected one value, not a list or further keys", origin)
+	case err != nil:
 		r.fail("%s: %w", origin, err)
-	} else if text != "" {
-		r.assignments = append(r.assignments, assignment{setting: s, text: text, origin: origin, inFile: true})
+	case r.budget < 0:
+		r.fail("%s: the file's aliases expand to too much text", origin)
+	default:
+		text := strings.TrimSpace(strings.Join(items, ","))
+		if !isList && strings.Contains(text, "\n") {
+			r.fail("%s: expected one line", origin)
+		} else if text != "" {
+			r.assignments = append(r.assignments, assignment{setting: s, text: text, origin: origin, inFile: true})
+		}
 	}
 }
 
-// flatten returns a value as a flag would give it: a sequence as "a,b", and a
-// mapping, which suits initial-cluster and feature-gates, as "a=1,b=2".
-func (r *fileReader) flatten(node *yaml.Node, isList bool) (string, error) {
-	if node.Kind == yaml.ScalarNode {
-		text, err := r.scalar(node)
-		if err == nil && !isList && strings.Contains(text, "\n") {
-			err = errors.New("expected one line")
+// listItems returns a value as the parts that a flag would join with commas. A
+// mapping, which suits initial-cluster and feature-gates, gives NAME=VALUE pairs.
+func listItems(node *yaml.Node, isList bool) (items []string, err error) {
+	var text string
+	if err := node.Decode(&text); !isList || !isMismatch(err) {
+		return []string{text}, err
+	}
+	if err := node.Decode(&items); !isMismatch(err) {
+		return items, err
+	}
+	pairs, err := entries(node)
+	size := 0
+	for _, pair := range pairs {
+		text = ""
+		if err := pair.value.Decode(&text); err != nil {
+			return nil, err
 		}
-		return text, err
-	}
-	if !isList {
-		return "", errors.New("expected one value, not a list or further keys")
-	}
-	var joined strings.Builder
-	for i, item := range node.Content {
-		text, err := r.scalar(resolve(item))
-		if err != nil {
-			return "", err
+		// Aliases can repeat a long value, and the caller refuses so much.
+		if size += len(text); size > 4*maxFileSize {
+			break
 		}
-		if node.Kind == yaml.MappingNode && i%2 == 1 {
-			joined.WriteByte('=')
-		} else if i > 0 {
-			joined.WriteByte(',')
-		}
-		joined.WriteString(text)
+		items = append(items, pair.key+"="+strings.TrimSpace(text))
 	}
-	return joined.String(), nil
-}
-
-func (r *fileReader) scalar(node *yaml.Node) (string, error) {
-	if r.budget -= len(node.Value) + 1; r.budget < 0 {
-		return "", errors.New("the file's aliases expand to too much text")
-	}
-	if node.Kind != yaml.ScalarNode {
-		return "", errors.New("the value nests too deeply; a list holds plain values")
-	}
-	if isNull(node) {
-		return "", nil
-	}
-	return strings.TrimSpace(node.Value), nil
+	return items, err
 }

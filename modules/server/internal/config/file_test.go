@@ -91,6 +91,9 @@ func TestBadFiles(t *testing.T) {
 		"cors: *":                                               "in quotes",
 		"name: caf\xe9":                                         "save the file as UTF-8",
 		"config-file: other.yaml":                               "only on the command line",
+		"name: a\n<<: b":                                        "map merge requires",
+		"a: &a {<<: *a}\n<<: *a":                                "contains itself",
+		"x: [" + strings.Repeat("{a: b},", maxKeys) + "]":       "more than 1000 keys",
 		"proxy: on":                                             "refused",
 		"cors: &a [*a]":                                         "nests too deeply",
 		"cors: " + strings.Repeat("[", 100_000):                 "depth",
@@ -117,9 +120,6 @@ func TestFileReplacesFlagsAndVariables(t *testing.T) {
 
 func TestKeysThatEtcdIgnoresAreWarnings(t *testing.T) {
 	for contents, want := range map[string]string{
-		"ca-file: ca.crt": "use trusted-ca-file",
-		"client-transport-security:\n  ca-file: ca.crt":           "use trusted-ca-file",
-		"peer-transport-security:\n  peer-client-cert-auth: true": "the key is client-cert-auth",
 		"snapshot-cuont: 1":          "did you mean snapshot-count?",
 		"x-owner: {team: hunter2}":   `"x-owner" is ignored`,
 		"grpc-keepalive-timeout: 20": "means 20ns",
@@ -133,27 +133,115 @@ func TestKeysThatEtcdIgnoresAreWarnings(t *testing.T) {
 	}
 }
 
-func TestTheUnitsDataDirectoryYieldsToTheFileAndToData(t *testing.T) {
-	t.Chdir(t.TempDir())
-	dataDir := func(contents string) string {
-		got, err := loadFile(t, contents, "ETCD_DATA_DIR=unit")
+func TestMergeKeys(t *testing.T) {
+	const trust = "x-trust: &trust {trusted-ca-file: ca.crt, client-cert-auth: true, allowed-cn: &names [a, b]}\n"
+	for contents, wantCA := range map[string]string{
+		"client-transport-security: *trust":                                        "ca.crt",
+		"client-transport-security:\n  <<: *trust":                                 "ca.crt",
+		"client-transport-security:\n  trusted-ca-file: own.crt\n  <<: *trust":     "own.crt",
+		"client-transport-security:\n  <<: [{trusted-ca-file: first.crt}, *trust]": "first.crt",
+		"<<: {client-transport-security: {<<: *trust, allowed-cn: *names}}":        "ca.crt",
+	} {
+		got, err := loadFile(t, trust+contents, "")
 		expectEqual(t, err, nil)
-		return got.Config.DataDir
+		expectEqual(t, got.Config.ClientTLS.TrustedCAFile, wantCA)
+		expectEqual(t, got.Config.ClientTLS.ClientCertAuth, true)
+		expectEqual(t, got.Config.ClientTLS.AllowedCNs, []string{"a", "b"})
 	}
-	expectEqual(t, dataDir("name: a"), "unit")
-	expectEqual(t, dataDir("data-dir: file"), "file")
-	expectEqual(t, os.Mkdir("a.rung", 0o700), nil)
-	expectEqual(t, dataDir("name: a"), "a.rung")
+}
+
+func TestProtectionIsNeverDroppedWithAWarning(t *testing.T) {
+	for _, tc := range []struct{ contents, line, complaint string }{
+		{"ca-file: ca.crt", "", "use trusted-ca-file"},
+		{"client-transport-security:\n  ca-file: ca.crt", "", "use trusted-ca-file"},
+		{"peer-ca-file: ca.crt\ntrusted-ca-file: ca.crt", "", "the peers' trusted-ca-file"},
+		{"peer-transport-security:\n  peer-client-cert-auth: true", "", "the key is client-cert-auth"},
+		{"tls:\n  client-cert-auth: true", "", `under the unknown key "tls"`},
+		{"x-trust: &unused {allowed-cn: [a]}", "", "allowed-cn would be ignored"},
+		{"etcd:\n  member:\n    data-dir: d", "", "data-dir would be ignored"},
+		{"corrupt-check-time: 300", "", "means 300ns"},
+		{"bcrypt-cost: 32", "", "out of range"},
+		{"client-cert-auth: false", "--client-cert-auth", "has another value"},
+		{"tls-min-version: TLS1.2", "ETCD_TLS_MIN_VERSION=TLS1.3", "has another value"},
+		{"name: a", "--initial-cluster-state=existing", "would be ignored"},
+		{"name: a", "--ca-file=ca.crt", "would protect nothing"},
+		{"name: a", "ETCD_CLIENT_CERT_AUHT=true", "did you mean ETCD_CLIENT_CERT_AUTH?"},
+		{"name: a", "ETCD_DATADIR=hunter2", "did you mean ETCD_DATA_DIR?"},
+	} {
+		_, err := loadFile(t, tc.contents, tc.line)
+		expectError(t, tc.contents+" "+tc.line, err, tc.complaint)
+	}
+
+	// Nothing is lost where the protection is there anyway, or nothing like it was meant.
+	for _, tc := range []struct{ contents, line string }{
+		{"ca-file: ca.crt\ntrusted-ca-file: ca.crt", ""},
+		{"peer-transport-security:\n  peer-client-cert-auth: false", ""},
+		{"cipher-suites: [TLS_AES_128_GCM_SHA256, TLS_AES_256_GCM_SHA384]", "--cipher-suites=TLS_AES_128_GCM_SHA256,TLS_AES_256_GCM_SHA384"},
+		{"client-cert-auth: true\ntrusted-ca-file: ca.crt", "ETCD_CLIENT_CERT_AUTH=false"},
+		{"data-dir: d", "ETCD_DATADIR=d ETCD_PORT=tcp://h:1 ETCD_CERT_DIR=d ETCD_CONF_FILE=f ETCD_CA_CERT=c ETCD_INITIAL_CLUSTER_SIZE=3"},
+	} {
+		if _, err := loadFile(t, tc.contents, tc.line); err != nil {
+			t.Errorf("%q %s: %v", tc.contents, tc.line, err)
+		}
+	}
+}
+
+func TestADataDirectoryBesideAFile(t *testing.T) {
+	for _, tc := range []struct{ contents, withData, want, complaint string }{
+		{contents: "name: a", want: "unit"},
+		{contents: "name: a", withData: "unit", want: "unit"},
+		{contents: "name: a", withData: "a.rung", want: "a.rung"},
+		{contents: "name: a", withData: "a.rung unit", complaint: "a.rung hold a member's data"},
+		{contents: "data-dir: file", want: "file"},
+		{contents: "data-dir: file", withData: "file unit", want: "file"},
+		{contents: "data-dir: ./unit", withData: "unit", want: "./unit"},
+		{contents: "data-dir: file", withData: "unit", complaint: "file, which holds none"},
+	} {
+		t.Chdir(t.TempDir())
+		expectEqual(t, os.Mkdir("a.rung", 0o700), nil)
+		for dir := range strings.FieldsSeq(tc.withData) {
+			expectEqual(t, os.MkdirAll(filepath.Join(dir, "member"), 0o700), nil)
+		}
+		got, err := loadFile(t, tc.contents, "ETCD_DATA_DIR=unit")
+		if tc.complaint != "" {
+			expectError(t, tc.contents, err, tc.complaint)
+		} else {
+			expectEqual(t, err, nil)
+			expectEqual(t, got.Config.DataDir, tc.want)
+		}
+	}
+}
+
+func TestTheCheckDescribesTheSettingsInEffect(t *testing.T) {
+	got, err := loadFile(t, sample(t), "--check-config --backend=bbolt")
+	expectEqual(t, err, nil)
+	for _, line := range []string{"backend: bbolt # --backend\n", "max-txn-ops: 128 # default\n", "\nclient-cert-auth: true # "} {
+		if !strings.Contains(got.Settings, line) {
+			t.Errorf("%q is missing from\n%s", line, got.Settings)
+		}
+	}
+	again, err := loadFile(t, got.Settings, "")
+	expectEqual(t, err, nil)
+	expectEqual(t, again.Config, got.Config)
+
+	described := mustLoad(t, `--check-config --name=#a: --max-learners=5000 --discovery-token=hunter2 --discovery-user=u:hunter2
+		--discovery-endpoints=https://u:hunter2@h:1 --discovery-password=hunter2 --discovery-auth-token=hunter2 --discovery=https://h/hunter2`).Settings
+	if strings.Contains(described, "hunter2") || !strings.Contains(described, "data-dir: '#a:.rung' # derived") || !strings.Contains(described, "max-learners: 1000 ") {
+		t.Errorf("a secret is shown, or a value is not the one in effect:\n%s", described)
+	}
 }
 
 func FuzzFile(f *testing.F) {
 	f.Add([]byte(sample(f)))
+	f.Add([]byte("a: &a {name: x}\n<<: [*a, {cors: b}]"))
 	f.Add([]byte("cors: &a {b: *a}\n? [x]\n: y"))
 	f.Fuzz(func(_ *testing.T, contents []byte) {
 		l := newLoader(oldest)
 		l.applyAll(l.expandGates(l.parseFile("rung.yaml", contents)))
+		l.checkRequirements()
 		l.derive()
 		l.validate()
 		_ = l.CheckBootstrap()
+		_, _ = l.describe()
 	})
 }

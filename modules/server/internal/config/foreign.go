@@ -9,6 +9,9 @@ type foreign struct {
 	reason string
 	// refused makes any value but "off" an error.
 	refused bool
+	// meant names the protective settings that the operator had in mind. Unless
+	// one of them is given too, any value but "off" is an error.
+	meant []string
 	// valued and switches are the flags with and without an argument. A name that
 	// ends in "~" also has a spelling that starts with "experimental-".
 	valued, switches string
@@ -51,11 +54,18 @@ var foreignFlags = []foreign{
 	},
 	{
 		reason: "etcd ignores it too; use trusted-ca-file",
-		keys:   "ca-file peer-ca-file client-transport-security.ca-file peer-transport-security.ca-file",
+		keys:   "ca-file client-transport-security.ca-file",
+		meant:  []string{"trusted-ca-file"},
+	},
+	{
+		reason: "etcd ignores it too; use the peers' trusted-ca-file",
+		keys:   "peer-ca-file peer-transport-security.ca-file",
+		meant:  []string{"peer-trusted-ca-file"},
 	},
 	{
 		reason: "etcd ignores it too; in this section the key is client-cert-auth",
 		keys:   "peer-transport-security.peer-client-cert-auth",
+		meant:  []string{"peer-client-cert-auth", "peer-trusted-ca-file"},
 	},
 	{
 		reason: "the messages of discovery are small",

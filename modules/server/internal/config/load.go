@@ -30,6 +30,8 @@ type Invocation struct {
 	Config Config
 	// Warnings name what was ignored or is unwise, for the caller to log.
 	Warnings []string
+	// Settings is, for Check, the settings in effect as YAML, without secrets.
+	Settings string
 }
 
 // An assignment is a setting's value as one source gave it.
@@ -45,8 +47,11 @@ type loader struct {
 	has       func(version.Feature) bool
 	settings  []setting
 	spellings map[string]*setting
-	// outsideDataDir is a --data-dir beside a file that has none.
+	// inEffect holds what was applied to each setting. A default has no origin.
+	inEffect map[*setting]assignment
+	// outsideDataDir is a --data-dir beside a file.
 	outsideDataDir assignment
+	requirements   []requirement
 	warnings       []string
 	failures       []error
 }
@@ -55,7 +60,7 @@ type loader struct {
 var gates = setting{name: "feature-gates", value: value{isList: true}}
 
 func newLoader(has func(version.Feature) bool) *loader {
-	l := &loader{has: has, spellings: map[string]*setting{gates.name: &gates}}
+	l := &loader{has: has, spellings: map[string]*setting{gates.name: &gates}, inEffect: map[*setting]assignment{}}
 	for _, section := range l.table() {
 		l.settings = append(l.settings, section.settings...)
 	}
@@ -69,7 +74,7 @@ func newLoader(has func(version.Feature) bool) *loader {
 			l.spellings[alias] = s
 		}
 		if s.initial != "" {
-			l.apply(assignment{setting: s, text: s.initial, origin: "the default of --" + s.name})
+			l.apply(assignment{setting: s, text: s.initial})
 		}
 	}
 	return l
@@ -99,6 +104,7 @@ func Load(args, environ []string, has func(version.Feature) bool) (Invocation, e
 		given = l.replaceWithFile(given, file.text)
 	}
 	l.applyAll(given)
+	l.checkRequirements()
 	if len(l.failures) == 0 {
 		l.derive()
 		l.validate()
@@ -109,8 +115,9 @@ func Load(args, environ []string, has func(version.Feature) bool) (Invocation, e
 	invocation := Invocation{Config: l.Config, Warnings: l.warnings}
 	if l.checkConfig {
 		invocation.Action = Check
+		invocation.Settings, err = l.describe()
 	}
-	return invocation, nil
+	return invocation, err
 }
 
 func (l *loader) warn(format string, args ...any) {
@@ -128,32 +135,6 @@ func (l *loader) last(assignments []assignment, name string) (assignment, bool) 
 		}
 	}
 	return assignment{}, false
-}
-
-// replaceWithFile follows etcd, where a file replaces flags and variables. Rung's
-// own flags still apply, and override the file.
-func (l *loader) replaceWithFile(given []assignment, path string) []assignment {
-	failuresBefore := len(l.failures)
-	fromFile := l.expandGates(l.readFile(path))
-	if len(l.failures) > failuresBefore {
-		return fromFile
-	}
-	for _, a := range given {
-		_, inFile := l.last(fromFile, a.setting.name)
-		switch {
-		case a.setting.name == "config-file":
-		case a.setting.own:
-			fromFile = slices.DeleteFunc(fromFile, func(b assignment) bool { return b.setting == a.setting })
-			fromFile = append(fromFile, a)
-		case a.setting.name == "data-dir" && !inFile:
-			l.outsideDataDir = a
-		case a.setting.protective && !inFile && a.text != "" && a.text != a.setting.initial:
-			l.fail("%s would be ignored, because %s replaces flags and variables; move the setting into the file, or remove it", a.origin, path)
-		default:
-			l.warn("%s is ignored, because %s replaces flags and variables", a.origin, path)
-		}
-	}
-	return fromFile
 }
 
 // expandGates replaces each list of feature gates with an assignment per gate.
@@ -209,18 +190,17 @@ func sameValue(a, b assignment) bool {
 		second, errSecond := parseBool(b.text)
 		return errFirst == nil && errSecond == nil && first == second
 	}
+	if a.setting.value.isList {
+		return slices.Equal(splitList(a.text), splitList(b.text))
+	}
 	return a.text == b.text
 }
 
 func (l *loader) apply(a assignment) {
 	s := a.setting
 	switch {
-	case s.foreign != nil && s.foreign.refused:
-		if !isOff(a.text) {
-			l.fail("%s is refused: %s", a.origin, s.foreign.reason)
-		}
 	case s.foreign != nil:
-		l.warn("%s has no effect: %s", a.origin, s.foreign.reason)
+		l.ignoreForeign(a)
 	case s.needs != "" && !l.has(s.needs):
 		// etcd too stops only for a flag, not for a leftover variable or key.
 		if a.isFlag {
@@ -234,13 +214,18 @@ func (l *loader) apply(a assignment) {
 	case strings.ContainsAny(a.text, "“”‘’«»„"):
 		l.fail("%s: the value has typographic quotes; use plain ones, or none", a.origin)
 	default:
+		var adjusted adjustment
 		switch err := s.value.set(a.text); {
-		case isAdjustment(err):
+		case errors.As(err, &adjusted):
 			l.warn("%s: %v", a.origin, err)
-		case errors.Is(err, errNoUnit) && a.inFile: // where etcd takes it
+			a.text = adjusted.taken
+			l.inEffect[s] = a
+		case errors.Is(err, errNoUnit) && a.inFile && !s.protective: // where etcd takes it
 			l.warn("%s is ignored: %v", a.origin, err)
 		case err != nil:
 			l.fail("%s: %w", a.origin, err)
+		default:
+			l.inEffect[s] = a
 		}
 	}
 }

@@ -171,7 +171,7 @@ func TestWarnings(t *testing.T) {
 		"--peer-cert-file=c --peer-key-file=k --listen-peer-urls=https://h:1": "that the system trusts",
 		"--experimental-memory-mlock":                                         "has no effect",
 		"--feature-gates=PriorityRequest=true":                                "PriorityRequest has no effect",
-		"ETCD_DATADIR=hunter2":                                                "did you mean ETCD_DATA_DIR?",
+		"ETCD_LOGLEVEL=hunter2":                                               "did you mean ETCD_LOG_LEVEL?",
 		"ETCD_LOG_OUTPUT=stdout":                                              "use --log-outputs",
 		"--peer-auto-tls":                                                     "admits anyone as a peer",
 	} {

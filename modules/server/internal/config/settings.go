@@ -23,8 +23,11 @@ type setting struct {
 
 	// own marks a flag that etcd lacks. It applies beside --config-file.
 	own bool
-	// protective marks a setting that it is unsafe to ignore.
+	// protective marks a setting that it is unsafe to ignore: it keeps someone out, or
+	// the member would start on other data without it.
 	protective bool
+	// secret marks a setting whose value is never shown.
+	secret bool
 	// needs is the feature without which the flag is an error that recommends
 	// replacement.
 	needs       version.Feature
@@ -83,8 +86,8 @@ func (d *draft) table() []section {
 func (d *draft) memberSettings() []setting {
 	return []setting{
 		{name: "name", value: text(&d.Name), initial: "default", help: "The member's name."},
-		{name: "data-dir", value: text(&d.DataDir), help: "The data directory. Default: NAME.rung."},
-		{name: "wal-dir", value: text(&d.WALDir), help: "A directory on another disk, to which the Raft log moves at the next start."},
+		{name: "data-dir", protective: true, value: text(&d.DataDir), help: "The data directory. Default: NAME.rung."},
+		{name: "wal-dir", protective: true, value: text(&d.WALDir), help: "A directory on another disk, to which the Raft log moves at the next start."},
 		{name: "backend", own: true, value: text(&d.Backend), help: "The storage engine, bbolt or pebble. Default: what the data directory remembers, else pebble."},
 		{name: "consensus", own: true, value: text(&d.Consensus), help: "The Raft library, etcdraft or hashiraft. Default: what the data directory remembers, else etcdraft."},
 		{name: "listen-client-urls", value: urls(&d.ListenClientURLs), initial: "http://localhost:2379", help: "Where to serve gRPC and HTTP to clients."},
@@ -98,8 +101,8 @@ func (d *draft) memberSettings() []setting {
 
 func (d *draft) clusterSettings() []setting {
 	return []setting{
-		{name: "initial-cluster", value: members(&d.InitialCluster), help: "The members at first start, as NAME=URL pairs. Default: this member alone."},
-		{name: "initial-cluster-state", value: choice(&d.InitialClusterState, NewCluster, ExistingCluster), initial: "new", help: "Whether an empty member founds a cluster or joins one."},
+		{name: "initial-cluster", protective: true, value: members(&d.InitialCluster), help: "The members at first start, as NAME=URL pairs. Default: this member alone."},
+		{name: "initial-cluster-state", protective: true, value: choice(&d.InitialClusterState, NewCluster, ExistingCluster), initial: "new", help: "Whether an empty member founds a cluster or joins one."},
 		{name: "initial-cluster-token", value: text(&d.InitialClusterToken), initial: DefaultClusterToken, help: "Tells apart clusters that are founded with the same members."},
 		{name: "force-new-cluster", value: boolean(&d.ForceNewCluster), initial: "false", help: "Make a new cluster of this member alone, with all its data. Ignored if the previous start had it too."},
 		{name: "version-skew", own: true, value: choice(&d.VersionSkew, SkewWindow, SkewNone), initial: "window", help: "Work with any release whose range overlaps, or only with an equal one."},
@@ -133,9 +136,9 @@ func (d *draft) maintenanceSettings() []setting {
 		{name: "watch-progress-notify-interval", aliases: also(experimental + "watch-progress-notify-interval"), value: orDefault(duration(&d.WatchProgressNotifyInterval)), initial: "10m", help: "The time between progress reports to idle watchers that ask for them."},
 		{name: "enable-lease-checkpoint", aliases: also(experimental+"enable-lease-checkpoint", gatePrefix+"LeaseCheckpoint"), value: boolean(&d.leaseCheckpoints), initial: "true", help: "Record the time left of leases, from cluster version 3.5."},
 		{name: "lease-checkpoint-interval", own: true, aliases: also(experimental + "lease-checkpoint-interval"), value: orDefault(duration(&d.LeaseCheckpointInterval)), initial: "5m", help: "The time between those records."},
-		{name: "initial-corrupt-check", aliases: also(experimental+"initial-corrupt-check", gatePrefix+"InitialCorruptCheck"), value: boolean(&check.Initial), initial: "false", help: "Compare hashes with the peers before serving clients."},
-		{name: "corrupt-check-time", aliases: also(experimental + "corrupt-check-time"), value: duration(&check.Interval), initial: "0s", help: "The time between comparisons of the members' whole stores. 0: never."},
-		{name: "compact-hash-check-enabled", aliases: also(experimental+"compact-hash-check-enabled", gatePrefix+"CompactHashCheck"), value: boolean(&d.compactHashCheck), initial: "false", help: "Compare the hashes recorded at compactions, from cluster version 3.6."},
+		{name: "initial-corrupt-check", protective: true, aliases: also(experimental+"initial-corrupt-check", gatePrefix+"InitialCorruptCheck"), value: boolean(&check.Initial), initial: "false", help: "Compare hashes with the peers before serving clients."},
+		{name: "corrupt-check-time", protective: true, aliases: also(experimental + "corrupt-check-time"), value: duration(&check.Interval), initial: "0s", help: "The time between comparisons of the members' whole stores. 0: never."},
+		{name: "compact-hash-check-enabled", protective: true, aliases: also(experimental+"compact-hash-check-enabled", gatePrefix+"CompactHashCheck"), value: boolean(&d.compactHashCheck), initial: "false", help: "Compare the hashes recorded at compactions, from cluster version 3.6."},
 		{name: "compact-hash-check-time", aliases: also(experimental + "compact-hash-check-time"), value: orDefault(duration(&check.CompactionInterval)), initial: "1m", help: "The time between those comparisons."},
 	}
 }
@@ -224,7 +227,7 @@ func (d *draft) tracingSettings() []setting {
 func (d *draft) commandSettings() []setting {
 	return []setting{
 		{name: "config-file", own: true, value: text(&d.configFile), help: "A YAML or JSON file that replaces etcd's flags and variables."},
-		{name: "check-config", own: true, value: boolean(&d.checkConfig), help: "Check the settings and their files, then exit."},
+		{name: "check-config", own: true, value: boolean(&d.checkConfig), help: "Check the settings and their files, print those in effect, and exit."},
 		{name: "version", own: true, value: boolean(&d.version), help: "Print the version and exit."},
 	}
 }

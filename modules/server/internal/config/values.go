@@ -39,9 +39,11 @@ func parsed[T any](field *T, kind string, parse func(string) (T, error)) value {
 
 // An adjustment is the error of a value that etcd takes, and in whose place Rung has
 // taken another. It is only a warning.
-type adjustment string
+type adjustment struct{ given, taken, why string }
 
-func (a adjustment) Error() string { return string(a) }
+func (a adjustment) Error() string {
+	return fmt.Sprintf("%s is taken as %s, %s", a.given, a.taken, a.why)
+}
 
 func isAdjustment(err error) bool { return errors.As(err, new(adjustment)) }
 
@@ -129,7 +131,7 @@ func capped[N integer](read func(*N, int64, int64) value, field *N, most int64) 
 			return err
 		}
 		*field = N(most)
-		return adjustment(fmt.Sprintf("%s is taken as %d, the most that Rung uses", text, most))
+		return adjustment{text, strconv.FormatInt(most, 10), "the most that Rung uses"}
 	}
 	return v
 }
@@ -137,8 +139,11 @@ func capped[N integer](read func(*N, int64, int64) value, field *N, most int64) 
 func bcryptCost(field *int) value {
 	return parsed(field, "number", func(text string) (int, error) {
 		cost, err := parseInteger(text)
-		if err == nil && (cost < int64(bcrypt.MinCost) || cost > int64(bcrypt.MaxCost)) {
-			return bcrypt.DefaultCost, adjustment(fmt.Sprintf("%s is outside %d to %d, and is taken as %d", text, bcrypt.MinCost, bcrypt.MaxCost, bcrypt.DefaultCost))
+		if err == nil && cost < int64(bcrypt.MinCost) {
+			return bcrypt.DefaultCost, adjustment{text, strconv.Itoa(bcrypt.DefaultCost), fmt.Sprintf("since the least is %d", bcrypt.MinCost)}
+		}
+		if err == nil && cost > int64(bcrypt.MaxCost) {
+			err = fmt.Errorf("%s is out of range; use %d to %d", text, bcrypt.MinCost, bcrypt.MaxCost)
 		}
 		return int(cost), err
 	})

@@ -1,0 +1,42 @@
+package config
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+)
+
+// chooseDataDir lets a unit file say where the data is, and a configuration file the
+// rest. etcd ignores the unit, so an operator may mean either place: the member
+// never starts empty in one while the other holds data.
+func (l *loader) chooseDataDir() {
+	inFile, outside := l.DataDir, l.outsideDataDir
+	l.DataDir = cmp.Or(inFile, l.Name+".rung")
+	if outside.text == "" || isSameDir(l.DataDir, outside.text) {
+		return
+	}
+	switch here, there := holdsData(l.DataDir), holdsData(outside.text); {
+	case inFile == "" && !here:
+		l.DataDir, l.inEffect[outside.setting] = outside.text, outside
+	case inFile == "" && there:
+		l.fail("both %s, which %s names, and %s hold a member's data; set data-dir in the configuration file to the one that you mean",
+			outside.text, outside.origin, l.DataDir)
+	case there && !here:
+		l.fail("%s names %s, which holds a member's data, but the configuration file names %s, which holds none; make them equal, or remove one",
+			outside.origin, outside.text, inFile)
+	default:
+		l.warn("%s is ignored, because the configuration file puts the data in %s", outside.origin, l.DataDir)
+	}
+}
+
+// holdsData goes by the one entry that every directory of Rung and of etcd has.
+func holdsData(dir string) bool {
+	_, err := os.Lstat(filepath.Join(dir, "member"))
+	return err == nil
+}
+
+func isSameDir(a, b string) bool {
+	first, errFirst := os.Stat(a)
+	second, errSecond := os.Stat(b)
+	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
+}
