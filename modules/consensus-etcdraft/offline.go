@@ -2,9 +2,7 @@ package etcdraft
 
 import "github.com/rungkv/rung/modules/core/consensus"
 
-var _ consensus.ConfigurationDecoder = Driver{}
-
-// DecodeConfiguration implements [consensus.ConfigurationDecoder].
+// DecodeConfiguration implements [consensus.Driver].
 func (Driver) DecodeConfiguration(r consensus.Record, before consensus.Configuration) (*consensus.Configuration, error) {
 	entry := newEntries(1)[0]
 	setEntry(entry, r)

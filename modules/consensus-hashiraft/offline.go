@@ -2,9 +2,7 @@ package hashiraft
 
 import "github.com/rungkv/rung/modules/core/consensus"
 
-var _ consensus.ConfigurationDecoder = Driver{}
-
-// DecodeConfiguration implements [consensus.ConfigurationDecoder].
+// DecodeConfiguration implements [consensus.Driver].
 func (Driver) DecodeConfiguration(r consensus.Record, _ consensus.Configuration) (*consensus.Configuration, error) {
 	entries, err := toEntries([]consensus.Record{r})
 	if err != nil || len(entries) == 0 {

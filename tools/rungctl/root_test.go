@@ -24,6 +24,7 @@ var older, newer = version.MustParse("3.5"), version.MustParse("3.7")
 // script is a cluster of one member that goes through a list of statuses, and
 // stays at the last.
 type script struct {
+	admin.Service
 	mu       sync.Mutex
 	statuses []*admin.Status
 	blockers []downgrade.Blocker

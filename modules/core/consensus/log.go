@@ -104,12 +104,3 @@ func Align(log Log, at Position) error {
 	}
 	return log.Sync()
 }
-
-// ConfigurationDecoder is a [Driver] whose own records can be read while no node
-// runs. Without it, an offline migration applies no entry from the first such
-// record on, and leaves those in the log.
-type ConfigurationDecoder interface {
-	// DecodeConfiguration returns the configuration that takes effect at a record
-	// that is not of [KindCommand], given the one before, or nil if there is none.
-	DecodeConfiguration(r Record, before Configuration) (*Configuration, error)
-}

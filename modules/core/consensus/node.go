@@ -57,6 +57,11 @@ type Driver interface {
 	// Start runs a node until it is stopped. A sole voter elects itself
 	// without waiting for a timeout.
 	Start(cfg Config) (Node, error)
+
+	// DecodeConfiguration returns the configuration that takes effect at a record
+	// that is not of [KindCommand], given the one before, or nil if there is none.
+	// The offline tools call it while no node runs.
+	DecodeConfiguration(r Record, before Configuration) (*Configuration, error)
 }
 
 // Config is what the host hands to a node. Every field is required.

@@ -5,15 +5,7 @@ import (
 	"time"
 )
 
-// Mover is the part of a member's service that steers a move from another
-// cluster, the source. [Register] serves it if the [Service] implements it.
-type Mover interface {
-	// Move checks a step and, if nothing blocks it, takes it. It needs the root
-	// role, and can be repeated safely: a step that has been taken is done.
-	Move(ctx context.Context, request MoveRequest) (*MoveReport, error)
-}
-
-// Move implements [Mover].
+// Move implements [Service].
 func (c *Client) Move(ctx context.Context, request MoveRequest) (*MoveReport, error) {
 	return call[MoveReport](ctx, c, "Move", request)
 }

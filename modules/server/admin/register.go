@@ -29,10 +29,8 @@ func Register(r grpc.ServiceRegistrar, s Service) {
 			}),
 			method("Downgrade", s.Downgrade),
 			command("CancelDowngrade", s.CancelDowngrade),
+			method("Move", s.Move),
 		},
-	}
-	if mover, moves := s.(Mover); moves {
-		service.Methods = append(service.Methods, method("Move", mover.Move))
 	}
 	r.RegisterService(service, s)
 }

@@ -34,6 +34,10 @@ type Service interface {
 
 	// CancelDowngrade ends a downgrade, if there is one.
 	CancelDowngrade(ctx context.Context) error
+
+	// Move checks a step of a move from another cluster and, if nothing blocks
+	// it, takes it. A step that has been taken is done.
+	Move(ctx context.Context, request MoveRequest) (*MoveReport, error)
 }
 
 // DowngradeRequest asks for a downgrade.

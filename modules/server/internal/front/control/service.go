@@ -51,10 +51,8 @@ type Config struct {
 	Header      func() *etcdserverpb.ResponseHeader
 }
 
-// Service implements [admin.Service] and prometheus.Collector.
+// Service implements [admin.Service] but for the move, and prometheus.Collector.
 type Service struct{ cfg Config }
-
-var _ admin.Service = (*Service)(nil)
 
 // New returns the service.
 func New(cfg Config) *Service { return &Service{cfg} }

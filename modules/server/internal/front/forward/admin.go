@@ -10,12 +10,13 @@ import (
 	"github.com/rungkv/rung/modules/core/downgrade"
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover"
+	"github.com/rungkv/rung/modules/server/internal/front/control"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
-// Admin adds the move to a member's [admin.Service].
+// Admin is a member's [admin.Service]. It adds the move to the calls on versions.
 type Admin struct {
-	admin.Service
+	*control.Service
 	// Agent is nil on a member without --follow.
 	Agent *mover.Agent
 	// RequireRoot refuses a caller without the root role while auth is on.
@@ -52,7 +53,7 @@ func (a Admin) Preflight(ctx context.Context, target string) (*downgrade.Verdict
 	return verdict, err
 }
 
-// Move implements [admin.Mover].
+// Move implements [admin.Service].
 func (a Admin) Move(ctx context.Context, request admin.MoveRequest) (*admin.MoveReport, error) {
 	if err := a.RequireRoot(ctx); err != nil {
 		return nil, err

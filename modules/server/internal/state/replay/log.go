@@ -43,13 +43,13 @@ func (l Log) Tail(ctx context.Context, at consensus.Position) (Tail, error) {
 	tail.Last = l.Records.Bounds().Last
 	commit, self := l.Records.HardState().Commit, []consensus.ID{l.Dir.Stamp().MemberID}
 	alone := slices.Equal(at.Configuration.Voters, self)
-	err := l.read(ctx, at, tail.Last, func(entries []entry) error {
+	err := l.read(ctx, at, tail.Last, func(entries []consensus.Entry) error {
 		for _, e := range entries {
 			wasAlone := alone
 			if e.Configuration != nil {
 				alone = slices.Equal(e.Configuration.Voters, self)
 			}
-			if e.Index == tail.Committed+1 && !e.opaque && (e.Index <= commit || wasAlone && alone) {
+			if e.Index == tail.Committed+1 && (e.Index <= commit || wasAlone && alone) {
 				tail.Committed = e.Index
 			}
 		}
@@ -58,35 +58,21 @@ func (l Log) Tail(ctx context.Context, at consensus.Position) (Tail, error) {
 	return tail, err
 }
 
-// entry is a decoded record.
-type entry struct {
-	consensus.Entry
-	// opaque marks a record of a module that cannot decode it. It holds no command,
-	// but may change Raft's configuration.
-	opaque bool
-}
-
 // read visits, in groups, the entries that follow a position, through an index.
-func (l Log) read(ctx context.Context, at consensus.Position, through consensus.Index, visit func([]entry) error) error {
-	decoder, decodes := l.Module.(consensus.ConfigurationDecoder)
+func (l Log) read(ctx context.Context, at consensus.Position, through consensus.Index, visit func([]consensus.Entry) error) error {
 	for at.Index < through && ctx.Err() == nil {
 		records, err := l.Records.Records(at.Index+1, through+1, readBytes)
 		if err != nil {
 			return err
 		}
-		entries := make([]entry, len(records))
+		entries := make([]consensus.Entry, len(records))
 		for i, r := range records {
 			e := &entries[i]
 			e.Index, e.Term, at.Index = r.Index, r.Term, r.Index
-			switch {
-			case r.Kind == consensus.KindCommand:
+			if r.Kind == consensus.KindCommand {
 				e.Command = r.Data
-			case !decodes:
-				e.opaque = true
-			default:
-				if e.Configuration, err = decoder.DecodeConfiguration(r, at.Configuration); err != nil {
-					return fmt.Errorf("log entry %d: %w", r.Index, err)
-				}
+			} else if e.Configuration, err = l.Module.DecodeConfiguration(r, at.Configuration); err != nil {
+				return fmt.Errorf("log entry %d: %w", r.Index, err)
 			}
 			if e.Configuration != nil {
 				at.Configuration = *e.Configuration

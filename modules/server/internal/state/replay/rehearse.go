@@ -45,7 +45,7 @@ func Rehearse(ctx context.Context, binary release.Binary, log Log, stored backen
 		return r, err
 	}
 	r.Reached, r.Cluster = r.Tail.Applied, before.Members.ClusterVersion()
-	if err := r.apply(ctx, log, before, r.Tail.Committed, func(entry, version.Version) {}); err != nil {
+	if err := r.apply(ctx, log, before, r.Tail.Committed, func(consensus.Entry, version.Version) {}); err != nil {
 		return r, err
 	}
 	r.Tail.Committed = r.Reached
@@ -61,7 +61,7 @@ func Rehearse(ctx context.Context, binary release.Binary, log Log, stored backen
 	if err != nil {
 		return r, err
 	}
-	err = r.apply(ctx, log, before, r.Tail.Last, func(e entry, was version.Version) {
+	err = r.apply(ctx, log, before, r.Tail.Last, func(e consensus.Entry, was version.Version) {
 		if r.Conflict != nil {
 			return
 		}
@@ -74,8 +74,8 @@ func Rehearse(ctx context.Context, binary release.Binary, log Log, stored backen
 
 // apply applies entries one by one, until one fails. It passes each to applied,
 // with the cluster version that the entry found.
-func (r *Rehearsal) apply(ctx context.Context, log Log, s state, through consensus.Index, applied func(entry, version.Version)) error {
-	return log.read(ctx, s.machine.Position(), through, func(entries []entry) error {
+func (r *Rehearsal) apply(ctx context.Context, log Log, s state, through consensus.Index, applied func(consensus.Entry, version.Version)) error {
+	return log.read(ctx, s.machine.Position(), through, func(entries []consensus.Entry) error {
 		for _, e := range entries {
 			if r.Failure == nil {
 				r.Failure = s.try(e)
@@ -93,13 +93,13 @@ func (r *Rehearsal) apply(ctx context.Context, log Log, s state, through consens
 
 // try turns a panic into an error, because an entry that crashes this release may
 // be the reason for the migration.
-func (s state) try(e entry) (err error) {
+func (s state) try(e consensus.Entry) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("cannot apply entry %d: panic: %v", e.Index, cause)
 		}
 	}()
-	return s.machine.Apply([]consensus.Entry{e.Entry})
+	return s.machine.Apply([]consensus.Entry{e})
 }
 
 // compare applies to after an entry that took before on from cluster version was.
@@ -107,7 +107,7 @@ func (s state) try(e entry) (err error) {
 // A command that only the target refuses may pass: if it leaves the effects
 // alone, as a lease checkpoint does, the migration drops what it wrote. The other
 // way round, nothing would make up for it on the members that refused it.
-func compare(e entry, was version.Version, before, after state) error {
+func compare(e consensus.Entry, was version.Version, before, after state) error {
 	now, target := before.Members.ClusterVersion(), after.Members.ClusterVersion()
 	if now.Less(was) && now.Less(target) {
 		return fmt.Errorf("is a downgrade to %s, which is below the target", now)

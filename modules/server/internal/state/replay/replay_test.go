@@ -44,16 +44,14 @@ func TestWhichEntriesAreKnownToBeCommitted(t *testing.T) {
 	for _, tc := range []struct {
 		script    string
 		shared    bool
-		module    consensus.Driver
 		committed consensus.Index
 	}{
-		{"ppp", false, nil, 3},
-		{"pnp", false, module{}, 3},
-		{"pnpc", false, nil, 1},
-		{"pvp", false, module{}, 1},
-		{"pvpcp", false, module{}, 3},
-		{"ppp", true, module{}, 0},
-		{"pnpcp", true, module{}, 3},
+		{"ppp", false, 3},
+		{"pnp", false, 3},
+		{"pvp", false, 1},
+		{"pvpcp", false, 3},
+		{"ppp", true, 0},
+		{"pnpcp", true, 3},
 	} {
 		m := statetest.Found(t, v37)
 		if tc.shared {
@@ -74,7 +72,7 @@ func TestWhichEntriesAreKnownToBeCommitted(t *testing.T) {
 			}
 		}
 		at := m.Machine.Position()
-		tail, err := Log{Dir: m.Dir, Records: m.Log, Module: tc.module}.Tail(t.Context(), at)
+		tail, err := Log{Dir: m.Dir, Records: m.Log, Module: module{}}.Tail(t.Context(), at)
 		if want := (Tail{at.Index, at.Index + tc.committed, m.Log.Bounds().Last}); err != nil || tail != want {
 			t.Errorf("%+v: got %#v and %v, want %#v", tc, tail, err, want)
 		}

@@ -96,11 +96,7 @@ func inPlace(ctx context.Context, binary release.Binary, log Log, driver backend
 }
 
 func (s state) applyLog(ctx context.Context, log Log, through consensus.Index) error {
-	return log.read(ctx, s.machine.Position(), through, func(group []entry) error {
-		entries := make([]consensus.Entry, len(group))
-		for i, e := range group {
-			entries[i] = e.Entry
-		}
+	return log.read(ctx, s.machine.Position(), through, func(entries []consensus.Entry) error {
 		if err := s.machine.Apply(entries); err != nil {
 			return err
 		}
