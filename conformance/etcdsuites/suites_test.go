@@ -12,9 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// likeEtcd holds the two settings whose defaults are not etcd's, because programs
-// may rely on Rung's.
-var likeEtcd = []string{"ETCD_MEMBER_LIST_AUTH=true", "ETCD_STRICT_RECONFIG_INTERVAL=5s"}
+// likeEtcd holds the setting whose default is not etcd's, and on which its tests rely.
+var likeEtcd = []string{"ETCD_STRICT_RECONFIG_INTERVAL=5s"}
 
 // built returns the path of something that "make etcd-suites" has built.
 func built(t *testing.T, elements ...string) string {

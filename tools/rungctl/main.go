@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -37,6 +38,9 @@ func explain(err error) string {
 	s, ok := status.FromError(err)
 	if !ok {
 		return err.Error()
+	}
+	if strings.HasSuffix(s.Message(), rpctypes.ErrUserEmpty.Error()) {
+		return s.Message() + " (authentication is on; give a --user)"
 	}
 	switch s.Code() {
 	case codes.Unimplemented:

@@ -48,7 +48,7 @@ func newRollout(flags *connect.Flags) *cobra.Command {
 	cmd.Flags().BoolVar(&o.Restart, "restart", false, "replace every member on its present release, for a new build or new flags")
 	cmd.Flags().DurationVar(&o.Soak, "soak", 0, "time to watch the first member, and then the held cluster; a crash or ill health rolls back")
 	cmd.Flags().StringVar(&o.script, "exec", "", "shell command that restarts one member on $RUNG_TO")
-	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "stop after the checks, the backup and the plan")
+	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "make the checks and show the plan, and write nothing")
 	cmd.Flags().BoolVar(&o.KeepHold, "keep-hold", false, "leave the cluster version held, so that going back needs no migration")
 	cmd.Flags().StringVar(&o.BackupDir, "backup-dir", ".", "directory for the backup")
 	cmd.Flags().BoolVar(&o.noBackup, "no-backup", false, "save no backup")

@@ -45,8 +45,14 @@ type cluster struct {
 
 // connected returns a cobra RunE that dials the cluster and then calls run.
 func connected(flags *connect.Flags, run func(ctx context.Context, c cluster, args []string) error) func(*cobra.Command, []string) error {
+	return connectedBy(flags.Dial, flags, run)
+}
+
+func connectedBy(
+	dial func(context.Context) (*connect.Session, error), flags *connect.Flags, run func(context.Context, cluster, []string) error,
+) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		session, err := flags.Dial(cmd.Context())
+		session, err := dial(cmd.Context())
 		if err != nil {
 			return err
 		}

@@ -13,11 +13,11 @@ func newStatus(flags *connect.Flags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show each member's versions, which is safe to stop, and the next step",
-		Long:  "Show the whole cluster, as any one reachable member finds it. It needs no quorum.",
+		Long:  "Show the whole cluster, as any one reachable member finds it. It needs no quorum.\nWith authentication on, it needs a --user.",
 		Args:  cobra.NoArgs,
 	}
 	out := addFormat(cmd)
-	cmd.RunE = connected(flags, func(ctx context.Context, c cluster, _ []string) error {
+	cmd.RunE = connectedBy(flags.DialForStatus, flags, func(ctx context.Context, c cluster, _ []string) error {
 		s, err := c.status(ctx)
 		if err != nil {
 			return err

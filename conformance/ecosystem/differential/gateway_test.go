@@ -102,9 +102,9 @@ var volatileAt = map[string]map[string]bool{
 }
 
 type httpAnswer struct {
-	Status                 int
-	ContentType, AllowFrom string
-	Messages               []any
+	Status      int
+	ContentType string
+	Messages    []any
 }
 
 func TestGatewayShapes(t *testing.T) {
@@ -155,7 +155,6 @@ func (c httpCall) send(t *testing.T, m *cluster.Member) httpAnswer {
 	answer := httpAnswer{
 		Status:      response.StatusCode,
 		ContentType: response.Header.Get("Content-Type"),
-		AllowFrom:   response.Header.Get("Access-Control-Allow-Origin"),
 	}
 	// Clients split a stream at newlines.
 	for lines := bufio.NewScanner(response.Body); len(answer.Messages) < max(c.lines, 1) && lines.Scan(); {

@@ -100,7 +100,8 @@ func (i installation) start(t *testing.T, c *cluster.Cluster, name string) *node
 func (n *node) run(t *testing.T, c *cluster.Cluster) {
 	login := ""
 	if c.ClientConfig().Username != "" {
-		login = ", username: " + etcdUser + ", password: " + etcdPassword
+		// Without use_proxies, Patroni 3.0.2 lists the members before it logs in.
+		login = ", use_proxies: true, username: " + etcdUser + ", password: " + etcdPassword
 	}
 	settings := strings.NewReplacer(
 		"{name}", n.name, "{login}", login, "{dir}", n.dir, "{bin}", n.bin, "{address}", n.address.String(), "{api}", n.api.String(),

@@ -14,7 +14,6 @@ import (
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
@@ -91,6 +90,7 @@ func (s *suite) answerSpecs() {
 	s.webSocketSpecs()
 	s.protocolSpecs()
 	s.anonymousSpecs()
+	s.revocationSpecs()
 }
 
 // watchFromTheStart returns a function that awaits the next value of a key.
@@ -198,32 +198,4 @@ func (n needingH2) ClientHandshake(ctx context.Context, authority string, raw ne
 		return nil, nil, errors.Join(fmt.Errorf("the server chose %q", secure.State.NegotiatedProtocol), conn.Close())
 	}
 	return conn, info, err
-}
-
-func (s *suite) anonymousSpecs() {
-	s.spec("answers no call without a login, and lists the members unless told not to", tags(Quick), func(f *fixture) {
-		m := f.setup.startSingle(withAuth)
-		lease := f.kv.leaseWithoutRenewal("leased", longTTL)
-		f.members.restart(m)
-		const warning = "set --member-list-auth"
-		gomega.Expect(strings.Count(m.Log(), warning)).To(gomega.Equal(1))
-		anonymous := f.dial(clientv3.Config{Endpoints: []string{m.ClientURL()}})
-		got(anonymous.MemberList(f.ctx()))
-
-		m.Flags = []string{"--member-list-auth"}
-		f.members.restart(m)
-		gomega.Expect(strings.Count(m.Log(), warning)).To(gomega.Equal(1))
-		got(f.client().MemberList(f.ctx()))
-		ctx := f.ctx()
-		for call, err := range map[string]error{
-			"MemberList": errorOf(anonymous.MemberList(ctx)), "serializable MemberList": errorOf(anonymous.MemberList(ctx, clientv3.WithSerializable())),
-			"AlarmList": errorOf(anonymous.AlarmList(ctx)), "Compact": errorOf(anonymous.Compact(ctx, 2)),
-			"Alarm": errorOf(anonymous.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: m.ID(), Alarm: pb.AlarmType_NOSPACE})),
-			"Grant": errorOf(anonymous.Grant(ctx, longTTL)), "Revoke": errorOf(anonymous.Revoke(ctx, lease)),
-			"Leases": errorOf(anonymous.Leases(ctx)), "TimeToLive": errorOf(anonymous.TimeToLive(ctx, lease)),
-			"KeepAlive": errorOf(anonymous.KeepAliveOnce(ctx, lease)), "Status": errorOf(anonymous.Status(ctx, m.ClientURL())),
-		} {
-			gomega.Expect(err).To(gomega.MatchError(rpctypes.ErrUserEmpty), call)
-		}
-	})
 }

@@ -69,7 +69,7 @@ func (s *suite) rolloutProcedureSpecs(p pair) {
 		for _, m := range f.cluster.Members() {
 			gomega.Expect(r.Output()).To(haveLineWith("replace", m.Name))
 		}
-		gomega.Expect(filepath.Glob(filepath.Join(r.backups, "*.db"))).To(gomega.HaveLen(1))
+		gomega.Expect(filepath.Glob(filepath.Join(r.backups, "*"))).To(gomega.BeEmpty())
 		gomega.Expect(got(f.client().Get(f.ctx(), "key")).Header.Revision).To(gomega.Equal(revision))
 		f.versions.expectAllAt(cluster.Settled(p.newer))
 	})

@@ -10,8 +10,8 @@ import (
 const ServiceName = "rung.Admin"
 
 // Service is what a member offers and a [Client] calls. Every call can be
-// repeated safely. With authentication on, all but Status need the root role.
-// Errors are gRPC statuses, in etcd's words where it has them.
+// repeated safely. With authentication on, Status needs a user, and the others
+// the root role. Errors are gRPC statuses, in etcd's words where it has them.
 //
 // A later release may add calls. A stand-in for a member, as in a test, must
 // embed a Service to keep compiling.

@@ -71,7 +71,7 @@ type Config struct {
 	MemberListAuth bool
 
 	ClientTLS, PeerTLS tlsconfig.Settings
-	// CORS and HostWhitelist allow everything if they are empty or hold "*".
+	// CORS and HostWhitelist allow everything if they hold "*", as does an empty HostWhitelist.
 	CORS, HostWhitelist []string
 
 	EnableGateway bool

@@ -181,12 +181,12 @@ func (d *draft) securitySettings() []setting {
 		{name: "tls-min-version", value: parsed(&s.MinVersion, "version", tlsconfig.ParseVersion), initial: "TLS1.2", help: "The oldest TLS version, TLS1.2 or TLS1.3."},
 		{name: "tls-max-version", value: parsed(&s.MaxVersion, "version", tlsconfig.ParseVersion), help: "The newest TLS version."},
 		{name: "self-signed-cert-validity", value: orDefault(capped(number, &d.certValidityYears, 200)), initial: "1", help: "The years for which a generated certificate is valid."},
-		{name: "cors", value: list(&d.CORS), initial: "*", help: "The origins whose pages may read HTTP answers."},
+		{name: "cors", value: list(&d.CORS), help: "The origins whose pages may make HTTP requests, or * for all."},
 		{name: "host-whitelist", value: list(&d.HostWhitelist), initial: "*", help: "The host names accepted in HTTP requests without TLS."},
 		{name: "auth-token", value: tokenSpec(&d.AuthToken), initial: "simple", help: "The kind of token: simple, or jwt with etcd's options."},
 		{name: "auth-token-ttl", value: orDefault(counted(&d.AuthTokenTTL, time.Second, "seconds")), initial: "300", help: "The life of a simple token."},
 		{name: "bcrypt-cost", value: bcryptCost(&d.BcryptCost), initial: "10", help: "The cost of hashing a password, 4 to 31."},
-		{name: "member-list-auth", own: true, value: boolean(&d.MemberListAuth), initial: "false", help: "With authentication on, list the members only for a user, as etcd does."},
+		{name: "member-list-auth", own: true, value: boolean(&d.MemberListAuth), initial: "true", help: "With authentication on, list the members only for a user, as etcd does."},
 	})
 }
 

@@ -46,7 +46,8 @@ func startFront(env *environment, r *replica, bg *background) (*front, error) {
 		connections := limit.New("metrics_connections", maxMetricsConnections)
 		env.metrics.Registerer().MustRegister(connections)
 		port, err := clientport.Listen(clientport.Options{
-			HTTPURLs: env.cfg.ListenMetricsURLs, Sockets: env.sockets, TLS: env.clientTLS, Handler: f.monitoringRoutes(env, r, bg), Logger: env.logger,
+			HTTPURLs: env.cfg.ListenMetricsURLs, Sockets: env.sockets, TLS: env.clientTLS, Logger: env.logger,
+			Handler:     gateway.Access{Origins: env.cfg.CORS}.Guard(f.monitoringRoutes(env, r, bg)),
 			Connections: connections,
 		})
 		if err != nil {
@@ -126,7 +127,7 @@ func (f *front) clientRoutes(env *environment, r *replica, bg *background) (_ *h
 		metrics.RegisterProfiles(routes)
 	}
 	if env.release.Has(release.LocalLogRoute) {
-		routes.Handle(logging.LevelRoute, env.log.LevelHandler())
+		routes.Handle(logging.LevelRoute, r.guard.RootOnly(env.log.LevelHandler()))
 	}
 	if !env.cfg.EnableGateway {
 		return routes, nil

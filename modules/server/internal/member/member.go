@@ -80,7 +80,7 @@ func serve(running context.Context, env *environment, ready func()) error {
 	}
 	if err == nil {
 		if r.state.Auth.View().Enabled() && !env.cfg.MemberListAuth {
-			env.logger.Warn("authentication is on, but anyone may list the members; set --member-list-auth unless a client lists them before it logs in")
+			env.logger.Warn("authentication is on, but --member-list-auth=false lets anyone list the members")
 		}
 		f.admit()
 		env.logger.Info("ready to serve client requests", "member", r.stamp.MemberID.String(),

@@ -78,7 +78,7 @@ func (r *replica) startWatches(_ context.Context, env *environment) error {
 		Term: func() consensus.Term { return r.node.Status().Term },
 	}
 	r.watches = watch.New(watch.Config{
-		Store: r.state.Keys, Permit: r.guard.CheckWatch, Header: r.headers.At,
+		Store: r.state.Keys, Permit: r.guard.CheckWatch, Auth: r.state.Auth, Header: r.headers.At,
 		ProgressInterval: env.cfg.WatchProgressNotifyInterval, FragmentBytes: env.transport().MaxMessageBytes(),
 		Disconnect: clientport.Disconnect,
 	})

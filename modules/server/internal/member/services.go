@@ -42,7 +42,7 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 	})
 	members := reconfig.NewService(reconfig.ServiceConfig{
 		Self: self, Alive: env.alive, Members: r.state.Members, Proposer: r.proposer, Peers: bg.reports, Position: r.machine.Position,
-		Barrier: r.barrier.Wait, RequireRoot: r.guard.RequireRoot, Header: r.headers.Now,
+		Barrier: r.barrier.Wait, RequireRoot: r.guard.ConfirmRoot, Header: r.headers.Now,
 		MaxLearners: cfg.MaxLearners, Strict: cfg.StrictReconfigCheck,
 		Steady: func(id consensus.ID) bool {
 			return id == self || r.network.ConnectedFor(id) >= cfg.StrictReconfigInterval
@@ -57,7 +57,8 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 	env.metrics.Registerer().MustRegister(members.Collectors()...)
 	versions := control.New(control.Config{
 		Self: self, Catalogue: env.release.Catalogue(), Members: r.state.Members, Alarms: r.state.Alarms, Proposer: r.proposer, Reports: bg.reports,
-		Position: r.machine.Position, Barrier: r.barrier.Wait, RequireRoot: r.guard.RequireRoot, Header: r.headers.Now,
+		Position: r.machine.Position, Barrier: r.barrier.Wait, RequireRoot: r.guard.ConfirmRoot, Header: r.headers.Now,
+		AdmitToStatus: users.AdmitToStatus, AuthEnabled: r.state.Auth.Enabled,
 	})
 	env.metrics.Registerer().MustRegister(versions)
 	maintenance := &api.Maintenance{
@@ -82,8 +83,8 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 		pb.RegisterAuthServer(server, users)
 		pb.RegisterClusterServer(server, members)
 		pb.RegisterMaintenanceServer(server, maintenance)
-		admin.Register(server, forward.Admin{Service: versions, Agent: bg.mover, RequireRoot: r.guard.RequireRoot})
-		concurrency.NewService(kv, leases, r.watches.Await).Register(server)
+		admin.Register(server, forward.Admin{Service: versions, Agent: bg.mover, RequireRoot: r.guard.RequireRoot, ConfirmRoot: r.guard.ConfirmRoot})
+		concurrency.NewService(kv, leases, r.watches.Await, r.guard.WhilePermitted).Register(server)
 		healthpb.RegisterHealthServer(server, grpchealth.NewServer())
 		return server
 	}

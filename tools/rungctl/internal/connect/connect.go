@@ -10,9 +10,13 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"golang.org/x/term"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"go.etcd.io/etcd/client/pkg/v3/srv"
 
@@ -145,6 +149,40 @@ func (f *Flags) Dial(ctx context.Context) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
+	return dial(ctx, cfg)
+}
+
+// DialForStatus is Dial for a command that only asks for the status. A login needs
+// a quorum, so if none is given in time, the password goes with each call instead.
+func (f *Flags) DialForStatus(ctx context.Context) (*Session, error) {
+	cfg, err := f.Config()
+	if err != nil {
+		return nil, err
+	}
+	session, err := dial(ctx, cfg)
+	if cfg.Username == "" || !unanswered(err) {
+		return session, err
+	}
+	user, password := cfg.Username, cfg.Password
+	cfg.Username, cfg.Password = "", ""
+	cfg.DialOptions = append(cfg.DialOptions, grpc.WithChainUnaryInterceptor(
+		func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+			return invoke(admin.WithPassword(ctx, user, password), method, request, reply, conn, options...)
+		}))
+	return dial(ctx, cfg)
+}
+
+// unanswered reports whether a login failed for lack of an answer, in any of the
+// forms that etcd's client gives to that.
+func unanswered(err error) bool {
+	code := status.Code(err)
+	if known, ok := errors.AsType[rpctypes.EtcdError](err); ok {
+		code = known.Code()
+	}
+	return code == codes.Unavailable || code == codes.DeadlineExceeded || errors.Is(err, context.DeadlineExceeded)
+}
+
+func dial(ctx context.Context, cfg clientv3.Config) (*Session, error) {
 	cfg.Context = ctx
 	client, err := clientv3.New(cfg)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -37,6 +38,17 @@ func saveBackup(ctx context.Context, client *clientv3.Client, dir string) (path 
 		return "", err
 	}
 	return path, errors.Join(parent.Sync(), parent.Close())
+}
+
+// checkWritable finds out, without writing, whether saveBackup could use dir.
+func checkWritable(dir string) error {
+	const writeAndSearch = 0o3
+	// With the slash, a file that is no directory fails too.
+	err := syscall.Access(dir+"/", writeAndSearch)
+	if parent := filepath.Dir(filepath.Clean(dir)); errors.Is(err, os.ErrNotExist) && parent != dir {
+		return checkWritable(parent)
+	}
+	return err
 }
 
 func download(ctx context.Context, client *clientv3.Client, file *os.File) error {

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"strings"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
 	"github.com/rungkv/rung/modules/core/downgrade"
 	"github.com/rungkv/rung/tools/rungctl/internal/display"
 )
 
-// prepare does all that a dry run does: health, preflight, backup and plan.
+// prepare checks the cluster, saves the backup unless the run is dry, and shows the plan.
 func (r *run) prepare(ctx context.Context, p plan) error {
 	s, err := r.await(ctx, func(s state) error { return s.healthyExcept(p.stopped) })
 	if err != nil {
@@ -27,7 +29,14 @@ func (r *run) prepare(ctx context.Context, p plan) error {
 			return err
 		}
 	}
-	if r.BackupDir != "" {
+	switch {
+	case r.BackupDir == "":
+	case r.DryRun:
+		if err := checkWritable(r.BackupDir); err != nil {
+			return fmt.Errorf("a backup could not be saved in %s: %w; choose another --backup-dir", r.BackupDir, err)
+		}
+		r.progress.printf("A real run first saves a backup in %s.", r.BackupDir)
+	default:
 		r.progress.printf("Saving a backup")
 		path, err := saveBackup(ctx, r.client, r.BackupDir)
 		if err != nil {
@@ -43,6 +52,17 @@ func (r *run) prepare(ctx context.Context, p plan) error {
 		r.progress.printf("The command gets RUNG_TO=%s, and RUNG_TO=%s to put a member back.", r.To, r.To.spell(p.replace[0].BinaryVersion))
 	}
 	return nil
+}
+
+// checkRoot makes a read that only the root role may make, so that a run which
+// would be refused halfway is refused before it writes anything.
+func (r *run) checkRoot(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, r.RequestTimeout)
+	defer cancel()
+	if _, err := r.client.RoleList(ctx); errors.Is(err, rpctypes.ErrPermissionDenied) || errors.Is(err, rpctypes.ErrUserNotFound) {
+		return fmt.Errorf("%w (this needs a --user with the root role)", err)
+	}
+	return nil // The steps that follow explain any other failure.
 }
 
 func (r *run) checkAlarms(ctx context.Context) error {

@@ -39,7 +39,7 @@ type Options struct {
 	Replace Replacer
 	// BackupDir receives a snapshot before anything changes. Empty skips that.
 	BackupDir string
-	// DryRun stops after the plan.
+	// DryRun stops after the plan, and writes nothing.
 	DryRun bool
 	// KeepHold leaves the cluster version held at the end.
 	KeepHold bool
@@ -95,6 +95,11 @@ func (r *run) perform(ctx context.Context) error {
 		return err
 	}
 	r.useAllMembers(ctx, start)
+	if start.Quorum {
+		if err := r.checkRoot(ctx); err != nil {
+			return err
+		}
+	}
 	if !r.DryRun {
 		if err := r.takeLock(ctx); err != nil {
 			return err

@@ -29,12 +29,17 @@ func (p *step) checkCutOver(ctx context.Context) error {
 	if err := p.checkSourceForCutOver(ctx, m); err != nil {
 		return err
 	}
-	revision, keys, err := p.verify(ctx, p.from, m)
-	if err != nil {
+	var reached position
+	var keys int
+	if p.DryRun {
+		reached, keys, err = p.compare(ctx, p.from, m)
+	} else if reached, keys, err = p.verify(ctx, p.from, m); err != nil {
 		_ = p.conclude(ctx, p.from, err) // the next comparison finds a divergence again
+	}
+	if err != nil {
 		return err
 	}
-	p.note("All %d keys are equal to the source's at revision %d.", keys, revision)
+	p.note("All %d keys are equal to the source's at revision %d.", keys, reached.revision)
 	if err := p.lookForClients(ctx, m); err != nil {
 		return err
 	}

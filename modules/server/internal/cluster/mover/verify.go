@@ -98,13 +98,25 @@ func (l *leader) verifyIfDue(ctx context.Context, s move.State) error {
 // verify compares every key with the source's, at the source's present revision.
 // Each request names the keys of one page of the copy, so that the source does not
 // count all the rest for every page.
-func (l *leader) verify(ctx context.Context, s move.State, m *source.Member) (revision int64, keys int, err error) {
-	reached, err := l.checkProgress(ctx, s, m)
-	if err != nil {
-		return 0, 0, err
+func (l *leader) verify(ctx context.Context, s move.State, m *source.Member) (reached position, keys int, err error) {
+	if reached, keys, err = l.compare(ctx, s, m); err != nil {
+		return reached, 0, err
+	}
+	l.mu.Lock()
+	l.compared = time.Now()
+	l.mu.Unlock()
+	return reached, keys, l.propose(ctx, s.Stamp, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Verified{
+		Verified: &recordpb.MoveVerified{Revision: reached.revision, SourceIndex: reached.index},
+	}})
+}
+
+// compare is verify without the record.
+func (l *leader) compare(ctx context.Context, s move.State, m *source.Member) (reached position, keys int, err error) {
+	if reached, err = l.checkProgress(ctx, s, m); err != nil {
+		return reached, 0, err
 	}
 	if err := l.awaitCopy(ctx, reached.revision); err != nil {
-		return 0, 0, err
+		return reached, 0, err
 	}
 	from, pacer := everyKey, l.cfg.Machine.Pacer(pace.Awaited)
 	err = l.cfg.State.Keys.RangeStream(ctx, &pb.RangeRequest{Key: everyKey, RangeEnd: everyKey, Revision: reached.revision}, func(page *pb.RangeResponse) error {
@@ -116,15 +128,7 @@ func (l *leader) verify(ctx context.Context, s move.State, m *source.Member) (re
 		defer pacer.Step()
 		return l.comparePage(ctx, m, request, page.Kvs)
 	})
-	if err != nil {
-		return 0, 0, err
-	}
-	l.mu.Lock()
-	l.compared = time.Now()
-	l.mu.Unlock()
-	return reached.revision, keys, l.propose(ctx, s.Stamp, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Verified{
-		Verified: &recordpb.MoveVerified{Revision: reached.revision, SourceIndex: reached.index},
-	}})
+	return reached, keys, err
 }
 
 func (l *leader) comparePage(ctx context.Context, m *source.Member, request *pb.RangeRequest, own []*mvccpb.KeyValue) error {

@@ -28,6 +28,17 @@ var endless = map[string]bool{
 	"/v3lockpb.Lock/Lock":                  true,
 }
 
+// learnerMethods are the calls that look after one member, and the login that they
+// need. A learner answers them.
+var learnerMethods = map[string]bool{
+	pb.Auth_Authenticate_FullMethodName:      true,
+	pb.Maintenance_Status_FullMethodName:     true,
+	pb.Maintenance_Snapshot_FullMethodName:   true,
+	pb.Maintenance_Defragment_FullMethodName: true,
+	pb.Maintenance_Hash_FullMethodName:       true,
+	pb.Maintenance_HashKV_FullMethodName:     true,
+}
+
 // streamPatience is how many election timeouts a stream that requires a leader
 // goes without one.
 const streamPatience = 3
@@ -70,7 +81,7 @@ func (a *Admission) Unary(ctx context.Context, request any, info *grpc.UnaryServ
 
 // Stream is a grpc.StreamServerInterceptor.
 func (a *Admission) Stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	if a.IsLearner() && info.FullMethod != pb.Maintenance_Snapshot_FullMethodName {
+	if a.IsLearner() && !learnerMethods[info.FullMethod] {
 		return rpctypes.ErrGRPCNotSupportedForLearner
 	}
 	room, found := a.Capacity.reserve(info.FullMethod, 0)
@@ -99,7 +110,7 @@ func (a *Admission) Stream(service any, stream grpc.ServerStream, info *grpc.Str
 
 func learnerAnswers(method string, request any) bool {
 	read, _ := request.(*pb.RangeRequest)
-	return read.GetSerializable() || method == pb.Maintenance_Status_FullMethodName || strings.HasPrefix(method, "/"+admin.ServiceName+"/")
+	return read.GetSerializable() || learnerMethods[method] || strings.HasPrefix(method, "/"+admin.ServiceName+"/")
 }
 
 func requiresLeader(ctx context.Context) bool {

@@ -141,7 +141,7 @@ func isSerializable(r *pb.TxnRequest) bool {
 
 // Compact drops history.
 func (s *KV) Compact(ctx context.Context, r *pb.CompactionRequest) (*pb.CompactionResponse, error) {
-	if err := s.Guard.RequireRoot(ctx); err != nil {
+	if err := s.Guard.ConfirmRoot(ctx); err != nil {
 		return nil, err
 	}
 	response, err := write[*pb.CompactionResponse](ctx, s, &recordpb.Command{Op: &recordpb.Command_Compact{Compact: r}})

@@ -85,7 +85,7 @@ func (s *Maintenance) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.Stat
 // Alarm lists, raises or disarms alarms.
 func (s *Maintenance) Alarm(ctx context.Context, r *pb.AlarmRequest) (*pb.AlarmResponse, error) {
 	if r.Action != pb.AlarmRequest_GET {
-		if err := s.Guard.RequireRoot(ctx); err != nil {
+		if err := s.Guard.ConfirmRoot(ctx); err != nil {
 			return nil, err
 		}
 		response, err := propose[*pb.AlarmResponse](ctx, s.Proposer, &recordpb.Command{Op: &recordpb.Command_Alarm{Alarm: r}})
@@ -138,6 +138,11 @@ func (s *Maintenance) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_Snap
 	if err := s.Guard.RequireRoot(ctx); err != nil {
 		return err
 	}
+	// The caller is identified once, since a backup may outlast its token.
+	caller, err := s.Guard.Caller(ctx)
+	if err != nil {
+		return err
+	}
 	return s.Backups.send(ctx, func() (backend.View, error) {
 		view, err := s.backupView(ctx)
 		if err != nil {
@@ -149,12 +154,17 @@ func (s *Maintenance) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_Snap
 			return nil, err
 		}
 		return s.Machine.Pacer(pace.Streaming).View(view), nil
-	}, stream.Send)
+	}, func(chunk *pb.SnapshotResponse) error {
+		if err := s.State.Auth.CheckRoot(caller); err != nil {
+			return err
+		}
+		return stream.Send(chunk)
+	})
 }
 
 // MoveLeader hands this member's leadership to a voter.
 func (s *Maintenance) MoveLeader(ctx context.Context, r *pb.MoveLeaderRequest) (*pb.MoveLeaderResponse, error) {
-	if err := s.Guard.RequireRoot(ctx); err != nil {
+	if err := s.Guard.ConfirmRoot(ctx); err != nil {
 		return nil, err
 	}
 	switch to := consensus.ID(r.TargetID); {

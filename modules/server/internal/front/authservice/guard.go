@@ -89,21 +89,32 @@ func (g *Guard) RequireUser(ctx context.Context) (*recordpb.Caller, error) {
 	})
 }
 
-// RequireRoot refuses any client without the root role while auth is on. It
-// protects compaction, maintenance, membership and version changes.
+// RequireRoot refuses any client without the root role while auth is on. It goes
+// by this member's state, and so needs no quorum.
 func (g *Guard) RequireRoot(ctx context.Context) error {
 	_, err := g.require(ctx, g.store.CheckRoot)
 	return err
 }
 
+// ConfirmRoot is [Guard.RequireRoot] for a change to the cluster whose permission
+// apply does not check. It catches up first, since the role may have been taken
+// away through another member.
+func (g *Guard) ConfirmRoot(ctx context.Context) error {
+	if g.store.Enabled() {
+		if err := g.cfg.Barrier.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	return g.RequireRoot(ctx)
+}
+
 // CheckWatch decides whether a stream's client may watch a range, written as in
 // the request. The error's text is etcd's reason for cancelling the watch.
-func (g *Guard) CheckWatch(ctx context.Context, key, rangeEnd []byte) error {
+func (g *Guard) CheckWatch(ctx context.Context, key, rangeEnd []byte) (*recordpb.Caller, error) {
 	if len(key) == 0 {
 		key = []byte{0}
 	}
-	_, err := g.require(ctx, func(caller *recordpb.Caller) error { return g.store.CheckRange(caller, key, rangeEnd) })
-	return err
+	return g.require(ctx, func(caller *recordpb.Caller) error { return g.store.CheckRange(caller, key, rangeEnd) })
 }
 
 // require runs a check that no read barrier precedes. It catches up before it

@@ -105,13 +105,13 @@ func TestWhatEndsAToken(t *testing.T) {
 		m, lagging := c.join(), c.join()
 		m.populate()
 		root, alice := m.login("root"), m.login("alice")
-		wantErr(t, lagging.guard.CheckWatch(alice, []byte("k"), nil), rpctypes.ErrGRPCPermissionDenied)
+		wantErr(t, errOf(lagging.guard.CheckWatch(alice, []byte("k"), nil)), rpctypes.ErrGRPCPermissionDenied)
 		wantErr(t, lagging.guard.RequireRoot(alice), rpctypes.ErrGRPCPermissionDenied)
 		wantErr(t, errOf(lagging.guard.RequireUser(t.Context())), rpctypes.ErrGRPCUserEmpty)
 
 		grant := &pb.AuthRoleGrantPermissionRequest{Name: "app", Perm: permission(authpb.Permission_READ, "\x00", "\x00")}
 		must(t, errOf(m.RoleGrantPermission(root, grant)))
-		must(t, lagging.guard.CheckWatch(alice, nil, []byte{0}))
+		must(t, errOf(lagging.guard.CheckWatch(alice, nil, []byte{0})))
 
 		must(t, errOf(m.UserDelete(root, &pb.AuthUserDeleteRequest{Name: "alice"})))
 		m.wantCaller(alice, "", errBadToken)
@@ -229,4 +229,19 @@ func TestBadTokenOptionsAreNamed(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", spec, err, want)
 		}
 	}
+}
+
+func TestALaggingMemberConfirmsTheRootRole(t *testing.T) {
+	c := newCluster(t, "simple")
+	m, lagging := c.join(), c.join()
+	m.populate()
+	root, alice := m.login("root"), m.login("alice")
+	must(t, errOf(m.UserGrantRole(root, &pb.AuthUserGrantRoleRequest{User: "alice", Role: "root"})))
+	must(t, lagging.guard.ConfirmRoot(alice))
+
+	must(t, errOf(m.UserRevokeRole(root, &pb.AuthUserRevokeRoleRequest{Name: "alice", Role: "root"})))
+	lagging.barrierErr = rpctypes.ErrGRPCTimeout
+	wantErr(t, lagging.guard.ConfirmRoot(alice), rpctypes.ErrGRPCTimeout)
+	lagging.barrierErr = nil
+	wantErr(t, lagging.guard.ConfirmRoot(alice), rpctypes.ErrGRPCPermissionDenied)
 }

@@ -1,8 +1,8 @@
 package authservice
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -58,22 +58,11 @@ func (s *Service) Authenticate(ctx context.Context, req *pb.AuthenticateRequest)
 	if err != nil {
 		return nil, err
 	}
-	u := st.User(req.Name)
-	switch {
-	case !st.Enabled():
+	if !st.Enabled() {
 		return nil, rpctypes.ErrGRPCAuthNotEnabled
-	case u != nil && u.NoPassword:
-		return nil, auth.ErrNoPassword
 	}
-	matches := false
-	if u != nil {
-		if matches, err = s.passwords.match(ctx, u.PasswordHash, req.Password); err != nil {
-			return nil, err
-		}
-	}
-	if !matches {
-		s.guard.cfg.Logger.Warn("refused a login with a wrong user name or password", "user", fmt.Sprintf("%.256s", req.Name))
-		return nil, rpctypes.ErrGRPCAuthFailed
+	if err := s.checkPassword(ctx, st, req.Name, req.Password); err != nil {
+		return nil, err
 	}
 	token, err := s.guard.issue(ctx, req.Name, st.Revision())
 	if err != nil {
@@ -275,8 +264,9 @@ func (s *Service) change(ctx context.Context, cmd *recordpb.AuthCommand) (*pb.Re
 	if err != nil {
 		return nil, err
 	}
-	if err := checkFitsBackup(s.guard.store.View(), cmd); err != nil {
-		return nil, err
+	if tooLarge := checkFitsBackup(s.guard.store.View(), cmd); tooLarge != nil {
+		// The error tells of a user or a role, which only root may see.
+		return nil, cmp.Or(s.guard.RequireRoot(ctx), tooLarge)
 	}
 	result, err := s.cfg.Proposer.Propose(ctx, &recordpb.Command{Caller: caller, Op: &recordpb.Command_Auth{Auth: cmd}})
 	header := s.cfg.Header()

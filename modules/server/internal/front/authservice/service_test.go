@@ -139,7 +139,7 @@ func TestRestoreKeepsUsersButNoTokens(t *testing.T) {
 	restored.restart()
 	unsigned := simpleToken{revision: saved.Revision, until: 1 << 60, user: "root"}.encode(nil)
 	restored.wantCaller(incoming("token", unsigned), "", rpctypes.ErrGRPCInvalidAuthToken)
-	must(t, restored.guard.CheckWatch(restored.login("alice"), []byte("a"), nil))
+	must(t, errOf(restored.guard.CheckWatch(restored.login("alice"), []byte("a"), nil)))
 	restored.wantCaller(old, "", rpctypes.ErrGRPCInvalidAuthToken)
 	if got := restored.store.View().Revision(); got != m.store.View().Revision() {
 		t.Errorf("revision %d, want %d", got, m.store.View().Revision())

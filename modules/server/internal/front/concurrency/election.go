@@ -83,10 +83,16 @@ func (s *Service) Leader(ctx context.Context, req *concurrencypb.LeaderRequest) 
 	return &concurrencypb.LeaderResponse{Header: head.Header, Kv: head.Kvs[0]}, nil
 }
 
-// Observe sends the leader's value, and each later one, until ctx ends.
+// Observe sends the leader's value, and each later one, until ctx ends or the
+// client may no longer read them.
 func (s *Service) Observe(ctx context.Context, req *concurrencypb.LeaderRequest, send func(*concurrencypb.LeaderResponse) error) error {
-	o := observer{await: s.await, send: send}
 	l := lineOf(req.Name)
+	return s.whilePermitted(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{rangeOp(l.head())}}, func(ctx context.Context, check func() error) error {
+		return s.observe(ctx, l, observer{await: s.await, check: check, send: send})
+	})
+}
+
+func (s *Service) observe(ctx context.Context, l line, o observer) error {
 	for {
 		head, err := s.kv.Range(ctx, l.head())
 		if err == nil {
@@ -104,6 +110,8 @@ func (s *Service) Observe(ctx context.Context, req *concurrencypb.LeaderRequest,
 // observer is one Observe stream.
 type observer struct {
 	await Await
+	// check fails once the client may not read the line.
+	check func() error
 	send  func(*concurrencypb.LeaderResponse) error
 	// last keeps a value from being sent twice after a compaction.
 	last *mvccpb.KeyValue
@@ -147,6 +155,9 @@ func (o *observer) follow(ctx context.Context, l line, head *pb.RangeResponse) e
 func (o *observer) report(header *pb.ResponseHeader, kv *mvccpb.KeyValue) error {
 	if proto.Equal(kv, o.last) {
 		return nil
+	}
+	if err := o.check(); err != nil {
+		return err
 	}
 	o.last = kv
 	return o.send(&concurrencypb.LeaderResponse{Header: header, Kv: kv})

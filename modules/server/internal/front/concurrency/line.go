@@ -37,21 +37,26 @@ type Leases interface {
 
 // Await waits until a range has changed at or after a revision, and returns the
 // events of one or more whole revisions, starting with the first. It returns
-// rpctypes.ErrGRPCCompacted if those are gone. It need not check permissions:
-// the caller has just read the range.
+// rpctypes.ErrGRPCCompacted if those are gone. It checks no permission.
 type Await func(ctx context.Context, key, rangeEnd []byte, from int64) ([]*mvccpb.Event, error)
+
+// WhilePermitted runs wait for as long as the client may run the transaction needs.
+// It then ends the context of wait, and returns the refusal, which check returns
+// without delay.
+type WhilePermitted func(ctx context.Context, needs *pb.TxnRequest, wait func(ctx context.Context, check func() error) error) error
 
 // Service is etcd's Lock and Election APIs.
 type Service struct {
-	kv     KV
-	leases Leases
-	await  Await
+	kv             KV
+	leases         Leases
+	await          Await
+	whilePermitted WhilePermitted
 }
 
 // NewService returns the two APIs. The services that it is given check the
 // permissions of the client in each context.
-func NewService(kv KV, leases Leases, await Await) *Service {
-	return &Service{kv: kv, leases: leases, await: await}
+func NewService(kv KV, leases Leases, await Await, whilePermitted WhilePermitted) *Service {
+	return &Service{kv: kv, leases: leases, await: await, whilePermitted: whilePermitted}
 }
 
 // line is the range of keys under a name.
@@ -122,7 +127,8 @@ func (s *Service) waitTurn(ctx context.Context, p place, lost error) (*pb.Respon
 		return p.header, nil
 	}
 	var own *pb.RangeResponse
-	err := s.waitForThoseAhead(ctx, p)
+	needs := &pb.TxnRequest{Success: []*pb.RequestOp{rangeOp(lineOf(p.Name).head()), putOp(p.Key, nil, 0)}}
+	err := s.whilePermitted(ctx, needs, func(ctx context.Context, _ func() error) error { return s.waitForThoseAhead(ctx, p) })
 	if err == nil {
 		own, err = s.kv.Range(ctx, &pb.RangeRequest{Key: p.Key})
 	}

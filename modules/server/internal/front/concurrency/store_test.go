@@ -31,7 +31,11 @@ func newService(t *testing.T) (*Service, *store) {
 	s := &store{Store: mvcc.New(), backend: backendtest.New(), changed: make(chan struct{})}
 	must(t, s.Load(s.backend))
 	t.Cleanup(s.Close)
-	return NewService(s, s, s.await), s
+	return NewService(s, s, s.await, alwaysPermitted), s
+}
+
+func alwaysPermitted(ctx context.Context, _ *pb.TxnRequest, wait func(context.Context, func() error) error) error {
+	return wait(ctx, func() error { return nil })
 }
 
 func write[Response any](ctx context.Context, s *store, apply func(*mvcc.Writer) (*Response, error)) (*Response, error) {

@@ -101,6 +101,9 @@ func (s *Service) Collect(out chan<- prometheus.Metric) {
 		emit(g.desc, g.value(status))
 	}
 	for _, m := range status.Members {
+		if s.cfg.AuthEnabled() {
+			m.Name = "" // A scrape has no login, and only a user may list the members.
+		}
 		emit(memberInfo, 1, m.ID.String(), m.Name, string(m.Role), string(m.Backend), string(m.Consensus),
 			m.BinaryVersion.String(), m.ClusterVersion.String(), m.StorageVersion.String())
 		for _, g := range memberGauges {

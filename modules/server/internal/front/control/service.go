@@ -48,7 +48,10 @@ type Config struct {
 	Barrier func(context.Context) error
 	// RequireRoot refuses a caller without the root role while auth is on.
 	RequireRoot func(context.Context) error
-	Header      func() *etcdserverpb.ResponseHeader
+	// AdmitToStatus refuses an anonymous caller while auth is on, and needs no quorum.
+	AdmitToStatus func(context.Context) error
+	AuthEnabled   func() bool
+	Header        func() *etcdserverpb.ResponseHeader
 }
 
 // Service implements [admin.Service] but for the move, and prometheus.Collector.
@@ -62,6 +65,9 @@ func (s *Service) Status(ctx context.Context) (*admin.Status, error) {
 	fresh, cancel := context.WithTimeout(ctx, freshenFor)
 	defer cancel()
 	current := s.cfg.Barrier(fresh) == nil
+	if err := s.cfg.AdmitToStatus(ctx); err != nil {
+		return nil, err
+	}
 	return s.status(ctx, current), nil
 }
 

@@ -50,9 +50,11 @@ func setUp(t *testing.T, binary string) *fixture {
 	f := &fixture{Cluster: membershiptest.Running(t, binary, "a", "b", "c")}
 	f.service = control.New(control.Config{
 		Self: f.ID("a"), Catalogue: release.All(), Members: f.Store, Alarms: new(alarm.Store), Proposer: f, Reports: f, Position: f.Position,
-		Barrier:     func(context.Context) error { return nil },
-		RequireRoot: func(context.Context) error { return f.denied },
-		Header:      func() *etcdserverpb.ResponseHeader { return &etcdserverpb.ResponseHeader{} },
+		Barrier:       func(context.Context) error { return nil },
+		RequireRoot:   func(context.Context) error { return f.denied },
+		AdmitToStatus: func(context.Context) error { return nil },
+		AuthEnabled:   func() bool { return false },
+		Header:        func() *etcdserverpb.ResponseHeader { return &etcdserverpb.ResponseHeader{} },
 	})
 	return f
 }

@@ -20,7 +20,8 @@ type Admin struct {
 	// Agent is nil on a member without --follow.
 	Agent *mover.Agent
 	// RequireRoot refuses a caller without the root role while auth is on.
-	RequireRoot func(context.Context) error
+	// ConfirmRoot does so by a state that is up to date, which needs a quorum.
+	RequireRoot, ConfirmRoot func(context.Context) error
 }
 
 // Status implements [admin.Service].
@@ -55,7 +56,7 @@ func (a Admin) Preflight(ctx context.Context, target string) (*downgrade.Verdict
 
 // Move implements [admin.Service].
 func (a Admin) Move(ctx context.Context, request admin.MoveRequest) (*admin.MoveReport, error) {
-	if err := a.RequireRoot(ctx); err != nil {
+	if err := a.ConfirmRoot(ctx); err != nil {
 		return nil, err
 	}
 	if a.Agent == nil {

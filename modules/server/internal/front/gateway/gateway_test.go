@@ -212,10 +212,22 @@ func TestAccess(t *testing.T) {
 		code                int
 		allowed             string
 	}{
-		{Access{}, "GET", "http://any.test/", "", 404, "*"},
-		{Access{}, "OPTIONS", "http://any.test/", "", 200, "*"},
+		{Access{}, "POST", "http://any.test/", "", 404, ""},
+		{Access{}, "POST", "http://127.0.0.1:2379/", "https://other.test", 403, ""},
+		{Access{}, "POST", "http://127.0.0.1:2379/", "http://127.0.0.1:8080", 403, ""},
+		{Access{}, "POST", "http://127.0.0.1:2379/", "null", 403, ""},
+		{Access{}, "OPTIONS", "https://db.test/", "https://other.test", 403, ""},
+		{Access{}, "POST", "https://db.test/", "http://db.test", 403, ""},
+		// An origin may be the address that was called, unless DNS could have led a page there.
+		{Access{}, "POST", "http://[::1]:2379/", "http://[::1]:2379", 404, ""},
+		{Access{}, "POST", "http://localhost:2379/", "http://localhost:2379", 404, ""},
+		{Access{}, "POST", "https://db.test:2379/", "https://db.test:2379", 404, ""},
+		{strict, "POST", "http://db.test:2379/", "http://db.test:2379", 404, ""},
+		{Access{Hosts: []string{"*"}}, "POST", "http://rebound.test:2379/", "http://rebound.test:2379", 403, ""},
+		{Access{Origins: []string{"*"}}, "POST", "http://any.test/", "https://other.test", 404, "*"},
+		{Access{Origins: []string{"*"}}, "OPTIONS", "http://any.test/", "https://other.test", 200, "*"},
 		{strict, "GET", "http://DB.test:2379/", "https://app.test", 404, "https://app.test"},
-		{strict, "GET", "http://[::1]:2379/", "https://other.test", 404, ""},
+		{strict, "GET", "http://[::1]:2379/", "https://other.test", 403, ""},
 		{strict, "GET", "http://other.test/", "", 421, ""},
 		{strict, "GET", "https://other.test/", "", 404, ""},
 	} {

@@ -18,8 +18,10 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
+	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
 	"github.com/rungkv/rung/modules/server/internal/front/api"
+	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
@@ -163,12 +165,13 @@ func newLimitedFixture(t *testing.T, cfg Config, bounds limits) *fixture {
 	f := &fixture{data: newData(t)}
 	cfg.Store = f.store
 	cfg.Header = func(revision int64) *pb.ResponseHeader { return &pb.ResponseHeader{Revision: revision} }
-	cfg.Permit = func(_ context.Context, key, _ []byte) error {
+	cfg.Permit = func(_ context.Context, key, _ []byte) (*recordpb.Caller, error) {
 		if string(key) == "secret" {
-			return rpctypes.ErrGRPCPermissionDenied
+			return nil, rpctypes.ErrGRPCPermissionDenied
 		}
-		return nil
+		return &recordpb.Caller{User: "alice"}, nil
 	}
+	cfg.Auth = auth.NewStore()
 	cfg.Disconnect = func(context.Context) { _ = f.apart.Close() }
 	f.service = newService(cfg, bounds)
 	t.Cleanup(func() {

@@ -16,6 +16,8 @@ import (
 
 	"github.com/rungkv/rung/modules/server/internal/base/limit"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
+	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
@@ -34,8 +36,11 @@ type Config struct {
 	// Store is the store to watch. The service becomes its observer.
 	Store *mvcc.Store
 	// Permit checks that the caller may read a key or range, given as in a
-	// request. The text of its error is the reason for refusing the watcher.
-	Permit func(ctx context.Context, key, rangeEnd []byte) error
+	// request, and returns the caller. The text of its error is the reason for
+	// refusing the watcher.
+	Permit func(ctx context.Context, key, rangeEnd []byte) (*recordpb.Caller, error)
+	// Auth decides for how long the caller keeps a watcher.
+	Auth *auth.Store
 	// Header makes the header of a response.
 	Header func(revision int64) *pb.ResponseHeader
 	// ProgressInterval is the time between progress notifications to an idle

@@ -23,6 +23,7 @@ type stream struct {
 	queue    *queue
 	watchers map[watchID]*watcher
 	nextID   watchID
+	access   access
 	// keyBytes is the size of the watchers' keys and range ends.
 	keyBytes int
 
@@ -65,6 +66,7 @@ func (s *stream) serve(ctx context.Context, requests <-chan *pb.WatchRequest) er
 }
 
 func (s *stream) close() {
+	s.access.close()
 	for _, w := range s.watchers {
 		s.remove(w)
 	}
@@ -127,9 +129,11 @@ func (s *stream) refusal(ctx context.Context, req *pb.WatchCreateRequest, span m
 	if req.StartRevision < 0 {
 		return rpctypes.ErrCompacted.Error()
 	}
-	if err := s.service.cfg.Permit(ctx, req.Key, req.RangeEnd); err != nil {
+	caller, err := s.service.cfg.Permit(ctx, req.Key, req.RangeEnd)
+	if err != nil {
 		return err.Error()
 	}
+	s.access.caller = caller
 	if span.Empty() {
 		return reasonEmptyRange
 	}
@@ -162,6 +166,9 @@ func (s *stream) advance() error {
 	}
 	c, err := s.service.dispatcher.collect(s.queue, wanted)
 	if err != nil {
+		return err
+	}
+	if err := s.checkAccess(); err != nil {
 		return err
 	}
 	for i, b := range c.batches {

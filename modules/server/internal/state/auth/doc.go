@@ -4,5 +4,6 @@
 // A write carries its caller through the log and is checked when it applies, by
 // [Store.Authorize], so every member decides alike. A read is checked after its
 // read barrier. Either way the user's present permissions decide; a change to
-// other users or roles never costs a client its login.
+// other users or roles never costs a client its login. A call that stays open is
+// checked again whenever [View.Current] ends.
 package auth

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -35,7 +36,7 @@ type Store struct {
 // NewStore returns a store with auth off and no users.
 func NewStore() *Store {
 	s := &Store{}
-	s.view.Store(emptyView())
+	s.publish(emptyView())
 	s.extended.Store(&Extensions{})
 	return s
 }
@@ -47,8 +48,15 @@ func (s *Store) Load(r backend.Reader) error {
 		return err
 	}
 	s.extended.Store(&extended)
-	s.view.Store(st)
+	s.publish(st)
 	return nil
+}
+
+func (s *Store) publish(st *View) {
+	st.current, st.retire = context.WithCancel(context.Background())
+	if old := s.view.Swap(st); old != nil {
+		old.retire()
+	}
 }
 
 // View returns the present users and roles.
@@ -86,7 +94,7 @@ func (s *Store) Apply(b backend.Batch, cmd *recordpb.AuthCommand, caller *record
 		return err
 	}
 	published := c.View
-	s.view.Store(&published)
+	s.publish(&published)
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"context"
 	"maps"
 	"slices"
 
@@ -26,6 +27,9 @@ type View struct {
 	roles    map[string]*authpb.Role
 	// bytes is what the users and roles count towards the quota.
 	bytes int64
+
+	current context.Context
+	retire  context.CancelFunc
 }
 
 func emptyView() *View {
@@ -66,6 +70,9 @@ func (st *View) LoginHolds(caller *recordpb.Caller) bool {
 	u := st.users[caller.User]
 	return u != nil && u.PasswordRevision <= caller.Revision
 }
+
+// Current returns a context that ends when the store has published a later view.
+func (st *View) Current() context.Context { return st.current }
 
 // Enabled reports whether clients must authenticate.
 func (st *View) Enabled() bool { return st.enabled }
