@@ -1,6 +1,6 @@
 // Checkapi fails if the working tree has lost or changed something that an
-// earlier commit offered: an exported Go name, a command, a flag or an HTTP
-// route. Additions pass. "make check-api" builds both sides and runs it.
+// earlier commit offered: a Go name of the product or of the docs, a command, a flag
+// or an HTTP route. Additions pass. "make check-api" builds both sides and runs it.
 //
 // Nothing is compared with a stored copy. Go names come from the two source
 // trees, and all else from what the two builds' programs answer.

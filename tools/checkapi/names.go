@@ -10,17 +10,18 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strings"
 
 	"golang.org/x/exp/apidiff"
 	"golang.org/x/mod/modfile"
 	"golang.org/x/tools/go/packages"
 )
 
-// compareNames runs apidiff on every package that the earlier tree let others
-// import.
+// compareNames runs apidiff on every package that the earlier tree promised.
 func compareNames(ctx context.Context, found *report, earlier, current build) error {
-	modules, err := publicPackages(earlier.source)
+	modules, err := promisedPackages(earlier.source)
 	if err != nil {
 		return err
 	}
@@ -52,18 +53,23 @@ func incompatibilities(before, after *types.Package) (faults []string) {
 	return faults
 }
 
-// publicPackages lists the folders of a tree's importable packages, by the
-// folder of their module. All are relative to the tree.
-func publicPackages(tree string) (map[string][]string, error) {
+// promisedPackages lists the folders of the product's importable packages, and of any
+// other of which the docs show a name, by the folder of their module. All are relative
+// to the tree.
+func promisedPackages(tree string) (map[string][]string, error) {
+	documented, err := documentedPackages(tree)
+	if err != nil {
+		return nil, err
+	}
 	modules := map[string][]string{}
-	err := fs.WalkDir(os.DirFS(tree), ".", func(dir string, entry fs.DirEntry, err error) error {
+	err = fs.WalkDir(os.DirFS(tree), ".", func(dir string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() {
 			return err
 		}
 		if slices.Contains([]string{"internal", "testdata", "bin"}, entry.Name()) {
 			return fs.SkipDir
 		}
-		if importable(filepath.Join(tree, dir)) {
+		if (strings.HasPrefix(dir, "modules/") || documented[entry.Name()]) && importable(filepath.Join(tree, dir)) {
 			module := dir
 			for module != "." && !exists(filepath.Join(tree, module, "go.mod")) {
 				module = path.Dir(module)
@@ -76,6 +82,27 @@ func publicPackages(tree string) (map[string][]string, error) {
 		err = fmt.Errorf("%s holds no public package", tree)
 	}
 	return modules, err
+}
+
+var qualifiedName = regexp.MustCompile(`\b([a-z]+)\.[A-Z][a-z]`)
+
+// documentedPackages finds the package of each name, such as verdict.Backend, in the docs.
+func documentedPackages(tree string) (map[string]bool, error) {
+	pages, err := fs.Glob(os.DirFS(tree), "docs/*.md")
+	if err != nil {
+		return nil, err
+	}
+	documented := map[string]bool{}
+	for _, page := range append(pages, "README.md") {
+		text, err := os.ReadFile(filepath.Join(tree, page))
+		if err != nil {
+			return nil, err
+		}
+		for _, match := range qualifiedName.FindAllSubmatch(text, -1) {
+			documented[string(match[1])] = true
+		}
+	}
+	return documented, nil
 }
 
 func importable(dir string) bool {

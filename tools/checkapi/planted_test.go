@@ -25,14 +25,16 @@ const (
 var plants = []plant{
 	{"modules/core/version/phase.go", "func Phases() []Phase {", "const Added = 1\n\nfunc Phases(...int) []Phase {",
 		[]string{corePackage + "version: Phases: changed from func() []Phase to func(...int) []Phase"}},
-	{"conformance/internal/scenarios/scenarios.go", "func Register(", "func Add(",
-		[]string{"package github.com/rungkv/rung/conformance/internal/scenarios: Register: removed"}},
+	{"conformance/backendsuite/suite.go", "func Run(", "func Start(",
+		[]string{"package github.com/rungkv/rung/conformance/backendsuite: Run: removed"}},
+	// The docs show no name of this package, so it may change.
+	{"conformance/scenarios/scenarios.go", "func Register(", "func Add(", nil},
 
 	{internal + "config/settings.go", `{name: "host-whitelist",`, `{name: "host-allowlist",`,
 		[]string{"flag rung --host-whitelist: removed"}},
-	{internal + "config/settings.go", `initial: "etcd-cluster"`, `initial: "rung-cluster"`,
+	{internal + "config/settings.go", `initial: DefaultClusterToken`, `initial: "rung-cluster"`,
 		[]string{"flag rung --initial-cluster-token: changed from [text, default etcd-cluster] to [text, default rung-cluster]"}},
-	{internal + "config/foreign.go", `"wal-dir max-wals max-snapshots"`, `"wal-dir max-snapshots"`,
+	{internal + "config/foreign.go", `"max-wals max-snapshots"`, `"max-snapshots"`,
 		[]string{"flag rung --max-wals: removed"}},
 	{internal + "config/foreign.go", `switches: "unsafe-no-fsync"`, `valued: "unsafe-no-fsync"`,
 		[]string{"flag rung --unsafe-no-fsync: changed from [switch] to [value]"}},
@@ -43,7 +45,9 @@ var plants = []plant{
 	{"tools/rungctl/rollout.go", `"keep-hold"`, `"stay-held"`,
 		[]string{"flag rungctl rollout --keep-hold: removed"}},
 	{"tools/rungctl/root.go", `"write-out", "w",`, `"write-out", "o",`,
-		[]string{"flag rungctl status -w: removed", "flag rungctl downgrade -w: removed"}},
+		[]string{"flag rungctl status -w: removed", "flag rungctl downgrade -w: removed",
+			"flag rungctl move cutover -w: removed", "flag rungctl move back -w: removed", "flag rungctl move reseed -w: removed",
+			"flag rungctl move finalize -w: removed", "flag rungctl move promote -w: removed"}},
 
 	{internal + "offline/run.go", `{"inspect", "",`, `{"inspect", "DIR",`,
 		[]string{"command rung inspect: changed from [0 operands] to [1 operands]"}},
@@ -52,13 +56,13 @@ var plants = []plant{
 	{"tools/rungctl/hold.go", `Use:   "hold",`, `Use:   "freeze",`,
 		[]string{"command rungctl hold: removed"}},
 
-	{internal + "health/health.go", `mux.Handle("/health",`, `mux.Handle("/healthz",`,
+	{internal + "front/health/health.go", `mux.Handle("/health",`, `mux.Handle("/healthz",`,
 		[]string{"route /health on the client port: removed", "route /health on the metrics port: removed"}},
-	{internal + "join/handler.go", `"GET "+versionRoute`, `"POST "+versionRoute`,
+	{internal + "cluster/join/handler.go", `"GET "+versionRoute`, `"POST "+versionRoute`,
 		[]string{"route /rung/join/version on the peer port: changed from [GET gives 200 application/json] to [POST gives 200 application/json]"}},
-	{internal + "gateway/gateway.go", "gw.RegisterWatchHandler(ctx, g.mux, g.conn),", "",
+	{internal + "front/gateway/gateway.go", "gw.RegisterWatchHandler(ctx, g.mux, g.conn),", "",
 		[]string{"route /v3/watch on the client port: removed"}},
-	{internal + "concurrency/routes.go", `unary(electionAPI, "Resign", (*Service).Resign),`, "",
+	{internal + "front/concurrency/routes.go", `unary(electionAPI, "Resign", (*Service).Resign),`, "",
 		[]string{"route /v3/election/resign on the client port: removed"}},
 }
 
@@ -85,14 +89,14 @@ func TestPlantedBreaks(t *testing.T) {
 	for _, p := range plants {
 		p.apply(t, planted.source)
 	}
-	must(t, os.RemoveAll(filepath.Join(planted.source, "conformance", "backendsuite")))
+	must(t, os.RemoveAll(filepath.Join(planted.source, "conformance", "verdict")))
 	if output, err := exec.Command("make", "-C", planted.source, "GOWORK=auto", "rungctl", "release-"+newest).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
 
 	found, err := compare(t.Context(), original, planted)
 	must(t, err)
-	want := []string{"package github.com/rungkv/rung/conformance/backendsuite: removed"}
+	want := []string{"package github.com/rungkv/rung/conformance/verdict: removed"}
 	for _, p := range plants {
 		want = append(want, p.want...)
 	}

@@ -169,9 +169,7 @@ func ask(ctx context.Context, socket, method, path string) (*http.Response, erro
 	if err != nil {
 		return nil, err
 	}
-	// The first release answers a bad renewal with 400 or with 200, by chance. An
-	// empty stream of them does nothing either.
-	if method == http.MethodGet || strings.HasSuffix(path, "/lease/keepalive") {
+	if method == http.MethodGet {
 		request.Body, request.ContentLength = nil, 0
 	}
 	transport := &http.Transport{
