@@ -159,21 +159,18 @@ func TestErrors(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	for line, want := range map[string]string{
-		"--max-request-bytes=2147483647":                                      "taken as 1073741824",
-		"--snapshot-count=18446744073709551615":                               "taken as 9223372036854775807",
-		"--self-signed-cert-validity=1000":                                    "taken as 200",
-		"--bcrypt-cost=0":                                                     "taken as 10",
-		"--auto-compaction-mode=revision --auto-compaction-retention=5m":      "keeps 300000000000 revisions",
-		"--next-cluster-version-compatible":                                   "rungctl downgrade",
-		"--listen-client-urls=http://0.0.0.0:2379":                            "localhost is advertised",
-		"--client-cert-auth --trusted-ca-file=ca":                             "admits any client",
-		"--peer-cert-file=c --peer-key-file=k":                                "admits anyone as a peer",
-		"--peer-cert-file=c --peer-key-file=k --listen-peer-urls=https://h:1": "that the system trusts",
-		"--experimental-memory-mlock":                                         "has no effect",
-		"--feature-gates=PriorityRequest=true":                                "PriorityRequest has no effect",
-		"ETCD_LOGLEVEL=hunter2":                                               "did you mean ETCD_LOG_LEVEL?",
-		"ETCD_LOG_OUTPUT=stdout":                                              "use --log-outputs",
-		"--peer-auto-tls":                                                     "admits anyone as a peer",
+		"--max-request-bytes=2147483647":                                 "taken as 1073741824",
+		"--snapshot-count=18446744073709551615":                          "taken as 9223372036854775807",
+		"--self-signed-cert-validity=1000":                               "taken as 200",
+		"--bcrypt-cost=0":                                                "taken as 10",
+		"--auto-compaction-mode=revision --auto-compaction-retention=5m": "keeps 300000000000 revisions",
+		"--next-cluster-version-compatible":                              "rungctl downgrade",
+		"--listen-client-urls=http://0.0.0.0:2379":                       "localhost is advertised",
+		"--experimental-memory-mlock":                                    "has no effect",
+		"--feature-gates=PriorityRequest=true":                           "PriorityRequest has no effect",
+		"ETCD_LOGLEVEL=hunter2":                                          "did you mean ETCD_LOG_LEVEL?",
+		"ETCD_LOG_OUTPUT=stdout":                                         "use --log-outputs",
+		"--peer-auto-tls":                                                "admits anyone as a peer",
 	} {
 		warnings := mustLoad(t, line).Warnings
 		if len(warnings) != 1 || !strings.Contains(warnings[0], want) || strings.Contains(warnings[0], "hunter2") {

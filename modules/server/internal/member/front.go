@@ -88,6 +88,7 @@ func (f *front) monitoringRoutes(env *environment, r *replica, bg *background) *
 			return err
 		},
 		LinearizableRead: quorumCheck(r, bg),
+		Certificates:     env.checkCertificates,
 		Metrics:          f.probes,
 	}.Register(routes)
 	return routes

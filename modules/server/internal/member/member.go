@@ -47,8 +47,9 @@ func Run(ctx context.Context, cfg *config.Config, build Build, log *logging.Log,
 
 // Check does all of Run's checks that change nothing and need no other member.
 func Check(cfg *config.Config, build Build, log *logging.Log) error {
-	if env, err := newEnvironment(cfg, build, log); err != nil || env.badFollow != nil {
-		return errors.Join(err, env.badFollow)
+	env, err := newEnvironment(cfg, build, log)
+	if err := errors.Join(err, env.badFollow, env.checkCertificates()); err != nil {
+		return err
 	}
 	if _, err := datadir.ReadStamp(cfg.DataDir); !errors.Is(err, datadir.ErrNoData) {
 		return err
@@ -62,6 +63,7 @@ func serve(running context.Context, env *environment, ready func()) error {
 	if err := env.startTracing(); err != nil {
 		return err
 	}
+	env.watchCertificates()
 	r, err := startReplica(running, env)
 	if err != nil {
 		return err
@@ -75,7 +77,10 @@ func serve(running context.Context, env *environment, ready func()) error {
 		return err
 	}
 
-	if err = catchUp(running, env, r, d); err == nil {
+	if err = env.saveCertificates(); err == nil {
+		err = catchUp(running, env, r, d)
+	}
+	if err == nil {
 		err = d.checkFollow(r)
 	}
 	if err == nil {

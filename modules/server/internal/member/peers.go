@@ -40,6 +40,7 @@ func (r *replica) connect(_ context.Context, env *environment) error {
 func servePeers(env *environment, r *replica) error {
 	routes := http.NewServeMux()
 	routes.Handle(peer.Route, r.network)
+	routes.Handle(peer.MembersRoute, peer.MembersHandler(r.state.Members.Current))
 	routes.Handle("/version", versionHandler(env, r))
 	routes.Handle(join.Prefix, join.NewHandler(join.HandlerConfig{
 		Binary: env.release.Range(), Consensus: r.stamp.Consensus, Mark: r.stamp.Mark, History: r.history.Known,
@@ -51,7 +52,7 @@ func servePeers(env *environment, r *replica) error {
 	if err != nil {
 		return err
 	}
-	port.Serve(routes, env.logger)
+	port.Serve(guardPeerRoutes(env, r, routes), env.logger)
 	env.onStop(port.Close)
 	env.run(func(ctx context.Context) { r.followMembers(ctx, func() { env.fail(peer.ErrRemoved) }) })
 	return nil

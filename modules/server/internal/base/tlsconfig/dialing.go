@@ -2,7 +2,6 @@ package tlsconfig
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"log/slog"
 )
@@ -11,14 +10,10 @@ import (
 // caFile the system's authorities are trusted, and without certFile no
 // certificate is presented. Only [Source.Client] may be called on the result.
 func ForDialing(caFile, certFile, keyFile string, logger *slog.Logger) (*Source, error) {
-	s := &Source{
-		clientCert:  func() *tls.Certificate { return new(tls.Certificate) },
-		authorities: func() *x509.CertPool { return nil },
-		revoked:     func() revocations { return nil },
-	}
+	s := &Source{logger: logger, clientCert: func() *tls.Certificate { return new(tls.Certificate) }}
 	var badPair, badCA error
 	if certFile != "" {
-		s.clientCert, badPair = watch(logger, parseKeyPair, certFile, keyFile)
+		s.clientCert, badPair = watchKeyPair(logger, certFile, keyFile)
 	}
 	if caFile != "" {
 		s.authorities, badCA = watch(logger, parseAuthorities, caFile)

@@ -42,42 +42,40 @@ func parseKeyPair(contents [][]byte) (*tls.Certificate, error) {
 		return nil, err
 	}
 	pair, err := tls.X509KeyPair(contents[0], contents[1])
+	if err != nil {
+		return nil, err
+	}
+	// A GODEBUG setting can make the standard library leave Leaf out.
+	pair.Leaf, err = x509.ParseCertificate(pair.Certificate[0])
 	return &pair, err
 }
 
-func parseAuthorities(contents [][]byte) (*x509.CertPool, error) {
+// authorities is a bundle of trusted certificates. Nil stands for the system's.
+type authorities struct {
+	pool  *x509.CertPool
+	certs []*x509.Certificate
+}
+
+func (a *authorities) roots() *x509.CertPool {
+	if a == nil {
+		return nil
+	}
+	return a.pool
+}
+
+func parseAuthorities(contents [][]byte) (*authorities, error) {
 	blocks, err := pemBlocks(contents[0], "CERTIFICATE")
 	if err != nil {
 		return nil, err
 	}
-	pool := x509.NewCertPool()
+	bundle := &authorities{pool: x509.NewCertPool()}
 	for _, block := range blocks {
 		authority, err := x509.ParseCertificate(block)
 		if err != nil {
 			return nil, err
 		}
-		pool.AddCert(authority)
+		bundle.pool.AddCert(authority)
+		bundle.certs = append(bundle.certs, authority)
 	}
-	return pool, nil
-}
-
-func parseRevocations(contents [][]byte) (revocations, error) {
-	lists := contents
-	if bytes.Contains(contents[0], pemStart) {
-		var err error
-		if lists, err = pemBlocks(contents[0], "X509 CRL"); err != nil {
-			return nil, err
-		}
-	}
-	revoked := revocations{}
-	for _, encoded := range lists {
-		list, err := x509.ParseRevocationList(encoded)
-		if err != nil {
-			return nil, err
-		}
-		for _, entry := range list.RevokedCertificateEntries {
-			revoked[entry.SerialNumber.String()] = true
-		}
-	}
-	return revoked, nil
+	return bundle, nil
 }

@@ -2,11 +2,13 @@ package tlsconfig
 
 import (
 	"bytes"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/rungkv/rung/modules/server/internal/base/limit"
 )
@@ -17,41 +19,57 @@ const maxFileSize = 32 << 20
 // follows swapped symlinks and writes within one tick of the clock.
 type watched[T any] struct {
 	paths  []string
-	parse  func(contents [][]byte) (T, error)
+	parse  func(contents [][]byte) (*T, error)
 	logger *slog.Logger
 
 	mu        sync.Mutex
 	contents  [][]byte // those behind value
-	value     T
-	complaint string // the last failure logged, so that each is logged once
+	value     *T
+	complaint string    // the last failure logged, so that each is logged once
+	broken    time.Time // when the files became unusable; zero while they are good
 }
 
-// watch parses the files now, and returns a function that gives their latest
-// good value.
-func watch[T any](logger *slog.Logger, parse func([][]byte) (T, error), paths ...string) (func() T, error) {
+// watch parses the files now.
+func watch[T any](logger *slog.Logger, parse func([][]byte) (*T, error), paths ...string) (*watched[T], error) {
 	w := &watched[T]{paths: paths, parse: parse, logger: logger}
 	if _, err := w.refresh(); err != nil {
 		return nil, fmt.Errorf("cannot use %s for TLS: %w", strings.Join(paths, " with "), err)
 	}
-	return w.current, nil
+	return w, nil
 }
 
-func (w *watched[T]) current() T {
+func watchKeyPair(logger *slog.Logger, certFile, keyFile string) (func() *tls.Certificate, error) {
+	w, err := watch(logger, parseKeyPair, certFile, keyFile)
+	return func() *tls.Certificate {
+		pair, _ := w.current()
+		return pair
+	}, err
+}
+
+// current returns the latest good value, and for how long the files have been
+// unusable. Without files the value is nil.
+func (w *watched[T]) current() (value *T, unusable time.Duration) {
+	if w == nil {
+		return nil, 0
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	changed, err := w.refresh()
 	if err != nil {
+		if w.broken.IsZero() {
+			w.broken = time.Now()
+		}
 		if w.complaint != err.Error() {
 			w.complaint = err.Error()
 			w.logger.Warn("cannot reload TLS files; their last good contents stay in use", "files", w.paths, "error", err)
 		}
-		return w.value
+		return w.value, time.Since(w.broken)
 	}
-	w.complaint = ""
+	w.complaint, w.broken = "", time.Time{}
 	if changed {
 		w.logger.Info("reloaded TLS files", "files", w.paths)
 	}
-	return w.value
+	return w.value, 0
 }
 
 func (w *watched[T]) refresh() (changed bool, err error) {

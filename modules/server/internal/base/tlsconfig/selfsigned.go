@@ -8,26 +8,138 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/rungkv/rung/modules/server/internal/base/limit"
 )
 
 // Year is the unit of --self-signed-cert-validity.
 const Year = 365 * 24 * time.Hour
 
-// selfSign makes a certificate for hosts. It lives in memory only: nobody
-// verifies it, so nothing depends on its staying the same.
-func selfSign(hosts []string, validity time.Duration) (func() *tls.Certificate, error) {
+// These are etcd's names, under which clients look for the pair.
+const (
+	certName = "cert.pem"
+	keyName  = "key.pem"
+)
+
+// generated is a self-signed certificate. It is kept on disk, so that a client can
+// verify the member by it.
+type generated struct {
+	dir      string
+	hosts    []string
+	validity time.Duration
+
+	pair atomic.Pointer[tls.Certificate]
+
+	mu sync.Mutex
+	// unsaved has the contents of the files, by name, until they are on disk. Nothing
+	// is written before kept is set.
+	unsaved map[string][]byte
+	kept    bool
+}
+
+// loadGenerated reads the pair in dir, or makes one in memory if there is none to use.
+func loadGenerated(dir string, hosts []string, validity time.Duration) (*generated, error) {
+	g := &generated{dir: dir, hosts: slices.Compact(slices.Sorted(slices.Values(hosts))), validity: cmp.Or(validity, Year)}
+	var contents [][]byte
+	for _, name := range []string{certName, keyName} {
+		file, err := limit.ReadFile(filepath.Join(dir, name), maxFileSize)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("cannot read the pair for automatic TLS: %w", err)
+		}
+		contents = append(contents, file)
+	}
+	// A crash between the two files leaves a pair that does not match.
+	if pair, err := parseKeyPair(contents); err == nil {
+		g.pair.Store(pair)
+	}
+	return g, g.renew(time.Now())
+}
+
+// renew makes a new pair, unless there is one that has not expired.
+func (g *generated) renew(now time.Time) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if pair := g.pair.Load(); pair != nil && now.Before(pair.Leaf.NotAfter) {
+		return g.save()
+	}
+	cert, key, err := selfSign(g.hosts, now, g.validity)
+	if err != nil {
+		return fmt.Errorf("generate a certificate for automatic TLS: %w", err)
+	}
+	pair, err := parseKeyPair([][]byte{cert, key})
+	if err != nil {
+		return err
+	}
+	g.pair.Store(pair)
+	g.unsaved = map[string][]byte{certName: cert, keyName: key}
+	return g.save()
+}
+
+func (g *generated) keep() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.kept = true
+	return g.save()
+}
+
+// save writes the key first, because scripts wait for the certificate. The caller holds mu.
+func (g *generated) save() error {
+	if !g.kept || g.unsaved == nil {
+		return nil
+	}
+	err := os.MkdirAll(g.dir, 0o700)
+	if err == nil {
+		err = replaceFile(filepath.Join(g.dir, keyName), g.unsaved[keyName], 0o600)
+	}
+	if err == nil {
+		err = replaceFile(filepath.Join(g.dir, certName), g.unsaved[certName], 0o644)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot keep the pair for automatic TLS: %w", err)
+	}
+	g.unsaved = nil
+	return nil
+}
+
+func replaceFile(path string, contents []byte, mode fs.FileMode) error {
+	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(contents)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+func selfSign(hosts []string, now time.Time, validity time.Duration) (certPEM, keyPEM []byte, err error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
-		return nil, fmt.Errorf("generate a key for automatic TLS: %w", err)
+		return nil, nil, err
 	}
-	now := time.Now()
 	template := &x509.Certificate{
 		Subject:     pkix.Name{Organization: []string{"rung"}},
 		NotBefore:   now.Add(-time.Hour),
-		NotAfter:    now.Add(cmp.Or(validity, Year)),
+		NotAfter:    now.Add(validity),
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
@@ -38,10 +150,10 @@ func selfSign(hosts []string, validity time.Duration) (func() *tls.Certificate, 
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
-	encoded, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
 	if err != nil {
-		return nil, fmt.Errorf("generate a certificate for automatic TLS: %w", err)
+		return nil, nil, err
 	}
-	cert := &tls.Certificate{Certificate: [][]byte{encoded}, PrivateKey: key}
-	return func() *tls.Certificate { return cert }, nil
+	encodedKey, err := x509.MarshalECPrivateKey(key)
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: encodedKey}), err
 }

@@ -3,10 +3,15 @@ package tlsconfig
 import (
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
+	"fmt"
 	"log/slog"
+	"time"
 )
+
+// mendingTime is how long new connections are judged by the last good contents of
+// a CA file or revocation list that has become unusable.
+const mendingTime = time.Minute
 
 // A Source makes TLS configurations from the current contents of its files. It
 // is safe for concurrent use.
@@ -14,14 +19,20 @@ type Source struct {
 	settings Settings
 	peers    bool
 	resolver resolver
+	logger   *slog.Logger
 
 	serverCert, clientCert func() *tls.Certificate
-	authorities            func() *x509.CertPool // nil means the system's
-	revoked                func() revocations
+	// Each of these is nil unless the settings ask for it.
+	generated   *generated
+	authorities *watched[authorities]
+	revoked     *watched[revocations]
+
+	open connections
 }
 
 // ForClients loads the settings of the client port. hosts are the names that a
-// self-signed certificate carries. It returns nil if TLS is not enabled.
+// self-signed certificate carries. It returns nil if TLS is not enabled, and
+// writes nothing.
 func ForClients(settings Settings, hosts []string, logger *slog.Logger) (*Source, error) {
 	return load(settings, false, hosts, logger)
 }
@@ -35,35 +46,30 @@ func load(settings Settings, peers bool, hosts []string, logger *slog.Logger) (*
 	if !settings.Enabled() {
 		return nil, nil
 	}
-	s := &Source{
-		settings:    settings,
-		peers:       peers,
-		resolver:    systemResolver,
-		authorities: func() *x509.CertPool { return nil },
-		revoked:     func() revocations { return nil },
-	}
-	var err error
-	if settings.selfSigned() {
-		s.serverCert, err = selfSign(hosts, settings.AutoValidity)
+	s := &Source{settings: settings, peers: peers, resolver: systemResolver, logger: logger}
+	var badPair, badClientPair, badCA, badList error
+	if settings.SelfSigned() {
+		s.generated, badPair = loadGenerated(settings.AutoDir, hosts, settings.AutoValidity)
+		s.serverCert = func() *tls.Certificate { return s.generated.pair.Load() }
 	} else {
-		s.serverCert, err = watch(logger, parseKeyPair, settings.CertFile, settings.KeyFile)
+		s.serverCert, badPair = watchKeyPair(logger, settings.CertFile, settings.KeyFile)
 	}
-	failures := err
 	s.clientCert = s.serverCert
 	if settings.ClientCertFile != "" {
-		s.clientCert, err = watch(logger, parseKeyPair, settings.ClientCertFile, settings.ClientKeyFile)
-		failures = errors.Join(failures, err)
+		s.clientCert, badClientPair = watchKeyPair(logger, settings.ClientCertFile, settings.ClientKeyFile)
 	}
 	if settings.TrustedCAFile != "" {
-		s.authorities, err = watch(logger, parseAuthorities, settings.TrustedCAFile)
-		failures = errors.Join(failures, err)
+		s.authorities, badCA = watch(logger, parseAuthorities, settings.TrustedCAFile)
 	}
 	if settings.CRLFile != "" {
-		s.revoked, err = watch(logger, parseRevocations, settings.CRLFile)
-		failures = errors.Join(failures, err)
+		s.revoked, badList = watch(logger, parseRevocations, settings.CRLFile)
 	}
-	if failures != nil {
-		return nil, failures
+	if err := errors.Join(badPair, badClientPair, badCA, badList); err != nil {
+		return nil, err
+	}
+	if domain := s.Domain(); domain != "" && s.serverCert().Leaf.VerifyHostname(domain) != nil {
+		return nil, fmt.Errorf("with --discovery-srv and no --peer-trusted-ca-file, each peer's certificate must name the domain %s, and %s names only %q; "+
+			"add the domain to it, or set --peer-trusted-ca-file", domain, settings.CertFile, s.serverCert().Leaf.DNSNames)
 	}
 	return s, nil
 }
@@ -75,15 +81,19 @@ func (s *Source) Server(protocols ...string) *tls.Config {
 		MinVersion: tls.VersionTLS12,
 		NextProtos: protocols,
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			trusted, err := s.trust()
+			if err != nil {
+				return nil, err
+			}
 			config := s.base()
 			config.NextProtos = protocols
 			config.Certificates = []tls.Certificate{*s.serverCert()}
 			config.ClientAuth = s.clientAuth()
-			config.ClientCAs = s.authorities()
+			config.ClientCAs = trusted.authorities.roots()
 			// A resumed session would outlive the authority that admitted it.
 			config.SessionTicketsDisabled = true
 			config.VerifyConnection = func(state tls.ConnectionState) error {
-				return s.verifyCaller(hello.Context(), state, hello.Conn.RemoteAddr())
+				return s.verifyCaller(hello.Context(), trusted, state, hello.Conn.RemoteAddr())
 			}
 			return config, nil
 		},
@@ -93,15 +103,64 @@ func (s *Source) Server(protocols ...string) *tls.Config {
 // Client returns the configuration for one connection to host, a name or an IP
 // address without a port. Call it for each dial: it holds today's authorities.
 func (s *Source) Client(host string) *tls.Config {
+	trusted, unusable := s.trust()
+	if !s.peers {
+		// Another cluster's client keeps one configuration for all its connections.
+		unusable = nil
+	}
 	config := s.base()
-	config.ServerName = host
-	config.RootCAs = s.authorities()
+	config.ServerName = cmp.Or(s.Domain(), host)
+	config.RootCAs = trusted.authorities.roots()
 	config.InsecureSkipVerify = s.anonymous()
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 		return s.clientCert(), nil
 	}
-	config.VerifyConnection = func(state tls.ConnectionState) error { return s.revoked().check(state) }
+	config.VerifyConnection = func(state tls.ConnectionState) error { return cmp.Or(unusable, trusted.revoked.check(state)) }
 	return config
+}
+
+// AdmitsPublic reports whether the listener's handshake lets in whoever has a
+// certificate that the system trusts. Its owner must then look at the names.
+func (s *Source) AdmitsPublic() bool {
+	return s != nil && s.trustsSystem() && !s.settings.NamesCallers()
+}
+
+// Domain returns the name that all peers' certificates must have, if there is one.
+func (s *Source) Domain() string {
+	if !s.trustsSystem() {
+		return ""
+	}
+	return s.settings.Domain
+}
+
+// trust returns the last good contents of the files, and an error if they are too
+// old to admit anyone by.
+func (s *Source) trust() (trust, error) {
+	bundle, bundleUnusable := s.authorities.current()
+	revoked, listUnusable := s.revoked.current()
+	trusted, flag := trust{bundle, revoked}, s.flag("trusted-ca-file")
+	if listUnusable > bundleUnusable {
+		flag = s.listFlag()
+	}
+	if max(bundleUnusable, listUnusable) > mendingTime {
+		return trusted, fmt.Errorf("%s has been unusable for over %s, so new connections are refused; mend the file", flag, mendingTime)
+	}
+	return trusted, nil
+}
+
+// flag returns this side's spelling of a flag.
+func (s *Source) flag(name string) string {
+	if s.peers {
+		return "--peer-" + name
+	}
+	return "--" + name
+}
+
+func (s *Source) listFlag() string {
+	if s.peers {
+		return "--peer-crl-file"
+	}
+	return "--client-crl-file"
 }
 
 func (s *Source) base() *tls.Config {
@@ -114,7 +173,11 @@ func (s *Source) base() *tls.Config {
 
 // anonymous reports whether the other end's certificate cannot be verified.
 func (s *Source) anonymous() bool {
-	return s.settings.selfSigned() && s.settings.TrustedCAFile == ""
+	return s.settings.SelfSigned() && s.settings.TrustedCAFile == ""
+}
+
+func (s *Source) trustsSystem() bool {
+	return !s.settings.SelfSigned() && s.settings.TrustedCAFile == ""
 }
 
 func (s *Source) clientAuth() tls.ClientAuthType {

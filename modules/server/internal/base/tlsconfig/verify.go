@@ -22,31 +22,20 @@ type resolver interface {
 
 var systemResolver resolver = net.DefaultResolver
 
-// revocations is a set of serial numbers. As in etcd, the issuer is not
-// compared, so an error can only be on the side of refusing.
-type revocations map[string]bool
-
-func (r revocations) check(state tls.ConnectionState) error {
-	for _, cert := range slices.Concat(state.PeerCertificates, slices.Concat(state.VerifiedChains...)) {
-		if r[cert.SerialNumber.String()] {
-			return fmt.Errorf("the certificate of %q (serial %x) is revoked", cert.Subject.CommonName, cert.SerialNumber)
-		}
-	}
-	return nil
-}
-
 // verifyCaller applies the checks that follow the verification of the chain.
-func (s *Source) verifyCaller(ctx context.Context, state tls.ConnectionState, remote net.Addr) error {
-	if err := s.revoked().check(state); err != nil {
+func (s *Source) verifyCaller(ctx context.Context, trusted trust, state tls.ConnectionState, remote net.Addr) error {
+	if err := trusted.revoked.check(state); err != nil {
 		return err
 	}
 	names, hosts := s.settings.AllowedCNs, s.settings.AllowedHostnames
 	if len(state.VerifiedChains) == 0 {
-		if len(names)+len(hosts) > 0 {
+		if s.settings.NamesCallers() {
 			return errors.New("only named callers are allowed, and this one has no verified certificate")
 		}
 		if s.peers && !s.anonymous() {
-			return verifyAsServer(state.PeerCertificates, s.authorities())
+			// etcd asks such peers for no certificate. The one that they serve with may
+			// not be meant for calling, nor name the address that they call from.
+			return trusted.verify(state.PeerCertificates)
 		}
 		return nil
 	}
@@ -64,16 +53,23 @@ func (s *Source) verifyCaller(ctx context.Context, state tls.ConnectionState, re
 	return nil
 }
 
-// verifyAsServer is for peers with no CA file, of which etcd asks no certificate. The
-// one that they serve with may not be meant for calling, nor name the address that
-// they call from, but it does have to come from an authority that this member trusts.
-func verifyAsServer(chain []*x509.Certificate, roots *x509.CertPool) error {
-	options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+// trust is what decides on the other end's certificate at one moment.
+type trust struct {
+	authorities *authorities
+	revoked     *revocations
+}
+
+// verify checks a chain, whatever use its certificate is meant for.
+func (t trust) verify(chain []*x509.Certificate) error {
+	options := x509.VerifyOptions{Roots: t.authorities.roots(), Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
 	for _, cert := range chain[1:] {
 		options.Intermediates.AddCert(cert)
 	}
-	_, err := chain[0].Verify(options)
-	return err
+	chains, err := chain[0].Verify(options)
+	if err != nil {
+		return err
+	}
+	return t.revoked.check(tls.ConnectionState{VerifiedChains: chains})
 }
 
 // namesAddress reports whether cert names ip, directly or through DNS. A

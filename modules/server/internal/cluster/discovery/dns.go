@@ -33,6 +33,11 @@ func FromDNS(ctx context.Context, domain, serviceName string, self Member) ([]st
 	var pairs []string
 	own := 0
 	for i, record := range records {
+		// Whoever can forge DNS could otherwise be a member without any certificate.
+		if record.Scheme == "http" && !slices.ContainsFunc(self.PeerURLs, func(u url.URL) bool { return u.Scheme != "https" }) {
+			return nil, fmt.Errorf("--discovery-srv: %s lists %s without TLS, and this member's peer URL is https; "+
+				"publish every member under _etcd-server-ssl, or use --initial-cluster", domain, record.Host)
+		}
 		name := strconv.Itoa(i)
 		if slices.ContainsFunc(self.PeerURLs, func(u url.URL) bool { return samePort(ctx, u, record) }) {
 			name = self.Name

@@ -51,6 +51,10 @@ func TestFromDNS(t *testing.T) {
 	if _, err := FromDNS(t.Context(), "store.test.", "", twice); err == nil || !strings.Contains(err.Error(), "2 records") {
 		t.Errorf("with two records of one member: %v", err)
 	}
+	secure := Member{"a", []url.URL{{Scheme: "https", Host: "127.0.0.1:1"}}}
+	if _, err := FromDNS(t.Context(), "store.test.", "", secure); err == nil || !strings.Contains(err.Error(), "host.test:2 without TLS") {
+		t.Errorf("with a plain record for a member that uses TLS: %v", err)
+	}
 	for service, complaint := range map[string]string{"": "no record", "both": "2 records", "half": "_etcd-server-ssl-half", "absent": "_etcd-server-absent"} {
 		if _, err := find("a", service, "127.0.0.1:9"); err == nil || !strings.Contains(err.Error(), complaint) {
 			t.Errorf("got %v, want %q", err, complaint)

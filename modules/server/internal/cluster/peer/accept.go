@@ -42,38 +42,57 @@ func (n *Network) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	var service *service
+	if number := r.Header.Get(callBackHeader); number != "" {
+		n.acceptCallBack(w, other.Member, number)
+		return
+	}
+	var stream Channel
 	if name := r.Header.Get(streamHeader); name != "" {
-		channel, _ := strconv.ParseUint(name, 10, 8)
-		if service = n.enter(Channel(channel)); service != nil {
-			defer service.leave()
-		}
-		if service == nil || service.Stream == nil {
+		channel, err := strconv.ParseUint(name, 10, 8)
+		if stream = Channel(channel); err != nil || stream == 0 {
 			http.Error(w, errNoHandler.Error(), http.StatusServiceUnavailable)
 			return
 		}
 	}
-	ctx, done, ok := n.track(other)
+	if err := n.serve(other, stream, func(context.Context) (*wire, error) { return n.upgrade(w, other.Member) }); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+	}
+}
+
+// serve is the receiving end of a link, or of a stream if the channel is not zero.
+// It returns an error only if it has not called open.
+func (n *Network) serve(other Hello, stream Channel, open func(context.Context) (*wire, error)) error {
+	var service *service
+	var out *outbox
+	if stream == 0 {
+		out = newOutbox()
+	} else {
+		if service = n.enter(stream); service != nil {
+			defer service.leave()
+		}
+		if service == nil || service.Stream == nil {
+			return errNoHandler
+		}
+	}
+	ctx, done, ok := n.track(other, out)
 	if !ok {
-		http.Error(w, "the member is stopping", http.StatusServiceUnavailable)
-		return
+		return errors.New("the member is stopping")
 	}
 	defer done()
 
-	conn, err := n.upgrade(w, other.Member)
-	if err != nil {
-		return
+	if conn, err := open(ctx); err == nil {
+		defer func() { _ = conn.Close() }()
+		if service == nil {
+			n.serveLink(ctx, other.Member, conn, out)
+			return nil
+		}
+		conn.stall = streamStall
+		for _, reason := range []context.Context{ctx, service.ctx} {
+			defer context.AfterFunc(reason, func() { _ = conn.Close() })()
+		}
+		service.Stream(other.Member, conn)
 	}
-	defer func() { _ = conn.Close() }()
-	if service == nil {
-		n.serveLink(ctx, other.Member, conn)
-		return
-	}
-	conn.stall = streamStall
-	for _, reason := range []context.Context{ctx, service.ctx} {
-		defer context.AfterFunc(reason, func() { _ = conn.Close() })()
-	}
-	service.Stream(other.Member, conn)
+	return nil
 }
 
 // admit lets a removed member call any address, so that it learns of its removal.
@@ -116,8 +135,8 @@ type caller struct {
 	cancels map[callID]context.CancelFunc
 }
 
-func (n *Network) serveLink(ctx context.Context, from consensus.ID, conn *wire) {
-	c := &caller{network: n, from: from, out: newOutbox(), cancels: map[callID]context.CancelFunc{}}
+func (n *Network) serveLink(ctx context.Context, from consensus.ID, conn *wire, out *outbox) {
+	c := &caller{network: n, from: from, out: out, cancels: map[callID]context.CancelFunc{}}
 	_ = exchange(ctx, conn, c.out, c.receive) // the dialling side reports why a link ended
 	c.mu.Lock()
 	for _, cancel := range c.cancels {

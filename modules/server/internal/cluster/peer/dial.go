@@ -34,12 +34,29 @@ type refusalError string
 
 func (r refusalError) Error() string { return string(r) }
 
-// dial connects to a member at the first of its URLs that answers. A zero
-// channel asks for a link, any other for a stream.
+// dial connects to a member. A zero channel asks for a link, any other for a stream.
 func (n *Network) dial(ctx context.Context, to consensus.ID, urls []string, stream Channel) (*wire, error) {
+	header := http.Header{}
+	if stream != 0 {
+		header.Set(streamHeader, strconv.Itoa(int(stream)))
+	}
+	w, err := n.dialAny(ctx, to, urls, header)
+	if errors.Is(err, errNoTLS) {
+		if back, called := n.askCallBack(ctx, to, stream); called {
+			w, err = back, nil
+		}
+	}
+	if err == nil && stream != 0 {
+		w.stall = streamStall
+	}
+	return w, err
+}
+
+// dialAny connects at the first of a member's URLs that answers.
+func (n *Network) dialAny(ctx context.Context, to consensus.ID, urls []string, header http.Header) (*wire, error) {
 	failures := []error{}
 	for _, address := range urls {
-		w, err := n.dialURL(ctx, to, address, stream)
+		w, err := n.dialURL(ctx, to, address, header)
 		if err == nil {
 			return w, nil
 		}
@@ -51,7 +68,7 @@ func (n *Network) dial(ctx context.Context, to consensus.ID, urls []string, stre
 	return nil, errors.Join(failures...)
 }
 
-func (n *Network) dialURL(ctx context.Context, to consensus.ID, address string, stream Channel) (*wire, error) {
+func (n *Network) dialURL(ctx context.Context, to consensus.ID, address string, header http.Header) (*wire, error) {
 	target, err := url.Parse(address)
 	if err != nil {
 		return nil, err
@@ -63,17 +80,11 @@ func (n *Network) dialURL(ctx context.Context, to consensus.ID, address string, 
 		return nil, err
 	}
 
-	early, stall := bufio.NewReader(conn), linkStall
-	header := http.Header{
-		"Connection": {"Upgrade"},
-		"Upgrade":    {protocol},
-		helloHeader:  {n.hello()},
-		targetHeader: {to.String()},
-	}
-	if stream != 0 {
-		header.Set(streamHeader, strconv.Itoa(int(stream)))
-		stall = streamStall
-	}
+	early := bufio.NewReader(conn)
+	header.Set("Connection", "Upgrade")
+	header.Set("Upgrade", protocol)
+	header.Set(helloHeader, n.hello())
+	header.Set(targetHeader, to.String())
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	err = n.handshake(conn, early, &http.Request{Method: http.MethodGet, URL: &url.URL{Host: target.Host, Path: Route}, Header: header})
 	if !keep() {
@@ -83,9 +94,7 @@ func (n *Network) dialURL(ctx context.Context, to consensus.ID, address string, 
 		_ = conn.Close()
 		return nil, err
 	}
-	w := n.newWire(to, conn, early)
-	w.stall = stall
-	return w, nil
+	return n.newWire(to, conn, early), nil
 }
 
 func (n *Network) handshake(conn io.Writer, early *bufio.Reader, request *http.Request) error {

@@ -6,7 +6,8 @@
 // consensus.Transport.
 //
 // A [Port] listens on the peer URLs and a [Dialer] connects to those of other
-// members. With peer TLS on, nothing answers a caller that has no certificate.
+// members. With peer TLS on, nothing answers a caller that has no certificate,
+// and a [Gate] turns away those whose certificate anyone could get.
 //
 // A connection starts as an HTTP request for [Route] that carries a [Hello] in
 // a header. The answer is 101 with the other side's Hello, or a refusal in

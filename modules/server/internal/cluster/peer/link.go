@@ -27,6 +27,8 @@ type link struct {
 	urls    atomic.Pointer[[]string]
 	stop    context.CancelFunc
 	nudged  wake.Signal
+	// callingBack has a token for each connection that the member has asked for.
+	callingBack chan struct{}
 
 	// session is nil while the member is down. It is set before a dial that is
 	// expected to succeed, so that traffic waits for that dial.
@@ -132,6 +134,8 @@ func (l *link) serve(ctx context.Context, conn *wire) error {
 		switch {
 		case f.kind == kindPong && len(f.payload) == 8:
 			l.network.cfg.OnRoundTrip(l.to, time.Since(opened)-time.Duration(binary.BigEndian.Uint64(f.payload)))
+		case f.kind == kindCall:
+			l.callBack(f)
 		case f.kind == kindReply, f.kind == kindFailure:
 			if reply := s.take(f.call); reply != nil {
 				reply <- f

@@ -59,12 +59,17 @@ type Network struct {
 	mu      sync.RWMutex
 	links   map[consensus.ID]*link
 	inbound map[*inbound]struct{}
+
+	callBacks    map[callID]awaited
+	lastCallBack callID
 }
 
 // inbound is an accepted connection.
 type inbound struct {
 	from consensus.ID
 	stop context.CancelFunc
+	// out is nil for a stream.
+	out *outbox
 }
 
 // New returns a network that knows no members yet.
@@ -72,7 +77,7 @@ func New(cfg Config) *Network {
 	ctx, stop := context.WithCancel(context.Background())
 	return &Network{
 		cfg: cfg, metrics: newNetworkMetrics(cfg.Self.Member), ctx: ctx, stop: stop,
-		links: map[consensus.ID]*link{}, inbound: map[*inbound]struct{}{},
+		links: map[consensus.ID]*link{}, inbound: map[*inbound]struct{}{}, callBacks: map[callID]awaited{},
 	}
 }
 
@@ -151,7 +156,7 @@ func (n *Network) connect(to consensus.ID, urls []string) {
 		return
 	}
 	ctx, stop := context.WithCancel(n.ctx)
-	l := &link{network: n, to: to, stop: stop, nudged: wake.NewSignal()}
+	l := &link{network: n, to: to, stop: stop, nudged: wake.NewSignal(), callingBack: make(chan struct{}, maxCallBacks)}
 	l.urls.Store(&urls)
 	l.expect()
 	n.links[to] = l
@@ -161,7 +166,7 @@ func (n *Network) connect(to consensus.ID, urls []string) {
 // track records an accepted connection until done is called, and connects
 // back. A member that lags may be called by a leader of which it has not yet
 // heard, or that has moved, so the caller's own word for its URLs is used too.
-func (n *Network) track(other Hello) (ctx context.Context, done func(), ok bool) {
+func (n *Network) track(other Hello, out *outbox) (ctx context.Context, done func(), ok bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.ctx.Err() != nil {
@@ -180,7 +185,7 @@ func (n *Network) track(other Hello) (ctx context.Context, done func(), ok bool)
 	n.links[other.Member].nudge()
 
 	ctx, stop := context.WithCancel(n.ctx)
-	in := &inbound{from: other.Member, stop: stop}
+	in := &inbound{from: other.Member, stop: stop, out: out}
 	n.inbound[in] = struct{}{}
 	n.tasks.Add(1)
 	return ctx, func() {

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -26,6 +27,8 @@ const (
 	routePrefix = "/rung/"
 )
 
+var errNoTLS = errors.New("an https peer URL needs --peer-cert-file and --peer-key-file, or --peer-auto-tls")
+
 // Dialer connects to peer URLs. TLS is nil if peers do not use it.
 type Dialer struct {
 	TLS *tlsconfig.Source
@@ -39,9 +42,28 @@ func (d Dialer) Dial(ctx context.Context, to *url.URL) (net.Conn, error) {
 	case !secure:
 		return dialer.DialContext(ctx, network, address)
 	case d.TLS == nil:
-		return nil, fmt.Errorf("peer URL %s needs --peer-cert-file and --peer-key-file, or --peer-auto-tls", to)
+		return nil, errNoTLS
 	}
-	return (&tls.Dialer{NetDialer: dialer, Config: d.TLS.Client(to.Hostname())}).DialContext(ctx, network, address)
+	conn, err := (&tls.Dialer{NetDialer: dialer, Config: d.TLS.Client(to.Hostname())}).DialContext(ctx, network, address)
+	if secured, ok := conn.(*tls.Conn); ok && err == nil {
+		return trackedConn{conn, track(d.TLS, secured)}, nil
+	}
+	return nil, err
+}
+
+// track has the connection closed once its other end is no longer trusted.
+func track(source *tlsconfig.Source, conn *tls.Conn) (forget func()) {
+	return source.Track(conn.NetConn(), conn.ConnectionState(), nil)
+}
+
+type trackedConn struct {
+	net.Conn
+	forget func()
+}
+
+func (c trackedConn) Close() error {
+	c.forget()
+	return c.Conn.Close()
 }
 
 // Client returns an HTTP client for peer URLs. It uses no proxy, follows no
@@ -80,6 +102,7 @@ func endpoint(u *url.URL) (network, address string, secure bool) {
 
 // Port is the set of peer listeners.
 type Port struct {
+	source    *tlsconfig.Source
 	listeners []net.Listener
 	server    http.Server
 	serving   sync.WaitGroup
@@ -87,7 +110,7 @@ type Port struct {
 
 // Listen binds every URL. Callers wait in the kernel's queue until Serve.
 func Listen(urls []url.URL, source *tlsconfig.Source) (*Port, error) {
-	p := new(Port)
+	p := &Port{source: source}
 	for _, u := range urls {
 		_, _, secure := endpoint(&u)
 		if secure && source == nil {
@@ -105,15 +128,36 @@ func Listen(urls []url.URL, source *tlsconfig.Source) (*Port, error) {
 	return p, nil
 }
 
-// Serve answers with routes until Close.
+type connKey struct{}
+
+// Serve answers with routes until Close. A connection carries one request, and is
+// watched for as long as that runs.
 func (p *Port) Serve(routes http.Handler, logger *slog.Logger) {
-	p.server.Handler = routes
+	p.server.SetKeepAlivesEnabled(false)
+	p.server.ConnContext = func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) }
+	p.server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, routePrefix) && fromBrowser(r) {
+			http.Error(w, "this route is for members, and not for browsers", http.StatusForbidden)
+			return
+		}
+		if secured, ok := r.Context().Value(connKey{}).(*tls.Conn); ok {
+			defer track(p.source, secured)()
+		}
+		routes.ServeHTTP(w, r)
+	})
 	p.server.ReadHeaderTimeout = headerTimeout
-	p.server.IdleTimeout = headerTimeout
 	p.server.ErrorLog = slog.NewLogLogger(logger.Handler(), slog.LevelWarn)
 	for _, listener := range p.listeners {
 		p.serving.Go(func() { _ = p.server.Serve(listener) })
 	}
+}
+
+// fromBrowser reports whether a request has a header that browsers add and members do
+// not. A web page can reach a plain port on the machine or network of whoever views it,
+// and under a name that it points there it sends no Origin.
+func fromBrowser(r *http.Request) bool {
+	return strings.HasPrefix(r.UserAgent(), "Mozilla/") ||
+		slices.ContainsFunc([]string{"Origin", "Referer", "Sec-Fetch-Mode", "Accept-Language"}, func(name string) bool { return r.Header[name] != nil })
 }
 
 // Close stops listening, and cuts the requests in progress.

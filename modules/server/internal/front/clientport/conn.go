@@ -50,6 +50,8 @@ type conn struct {
 	replayed
 	tls          *tls.ConnectionState // nil without TLS
 	offeredHTTP1 bool
+	// certified is set if the client has shown a certificate.
+	certified *certifiedConn
 	// relay is set if net/http serves the connection as HTTP/2.
 	relay *relay
 }

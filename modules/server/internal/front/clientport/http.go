@@ -48,7 +48,10 @@ func newHTTPSide(handler http.Handler, addr net.Addr, logger *slog.Logger) *http
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			side.open.Add(1)
 			defer side.open.Done()
-			r.TLS = connOf(r).tls
+			c := connOf(r)
+			if r.TLS = c.tls; c.certified != nil && !c.certified.isHTTP2 && c.certified.leaving.Load() {
+				w.Header().Set("Connection", "close")
+			}
 			handler.ServeHTTP(w, r)
 		}),
 		ConnState: func(c net.Conn, state http.ConnState) {

@@ -142,11 +142,18 @@ func (p *Port) accept(e *endpoint) {
 }
 
 // sort gives raw to the server for its protocol, and reports whether it did.
-func (p *Port) sort(raw net.Conn, e *endpoint) bool {
+func (p *Port) sort(raw net.Conn, e *endpoint) (delivered bool) {
 	keep := context.AfterFunc(p.sortingAllowed, func() { _ = raw.Close() })
 	c, isHTTP2, err := p.handshake(raw, e)
 	if !keep() {
 		return false
+	}
+	if err == nil && c.certify(raw, e.tls, isHTTP2) {
+		defer func() {
+			if !delivered {
+				c.certified.forget()
+			}
+		}()
 	}
 	switch {
 	case errors.Is(err, io.EOF): // a TCP health check

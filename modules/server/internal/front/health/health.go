@@ -44,6 +44,8 @@ type Probes struct {
 	SerializableRead func(context.Context) error
 	// LinearizableRead passes a read barrier.
 	LinearizableRead func(context.Context) error
+	// Certificates returns the reasons for which new TLS connections fail.
+	Certificates func() error
 	// Timeout bounds each read. Zero means 2.5 s.
 	Timeout time.Duration
 	// Metrics may be nil.
@@ -67,6 +69,7 @@ func (p Probes) Register(mux *http.ServeMux) {
 		{"linearizable_read", p.readThroughQuorum},
 		{"non_learner", p.checkVoter},
 		{"serving", p.checkServing},
+		{"certificates", func(context.Context) error { return p.Certificates() }},
 	})
 }
 
@@ -183,7 +186,7 @@ func (p Probes) checksHandler(path string, checks []check) http.Handler {
 			p.Metrics.checked(path[1:], c.name, err)
 			if err != nil {
 				failed = true
-				report.WriteString("[-]" + c.name + " failed: " + err.Error() + "\n")
+				report.WriteString("[-]" + c.name + " failed: " + strings.ReplaceAll(err.Error(), "\n", "; ") + "\n")
 			} else {
 				report.WriteString("[+]" + c.name + " ok\n")
 			}

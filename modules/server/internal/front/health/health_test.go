@@ -2,6 +2,7 @@ package health
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -15,6 +16,7 @@ type state struct {
 	phase                     Phase
 	noLeader, learner, cutOff bool
 	alarms                    []pb.AlarmType
+	certificates              error
 }
 
 func (s state) answer(method, path string) *httptest.ResponseRecorder {
@@ -24,6 +26,7 @@ func (s state) answer(method, path string) *httptest.ResponseRecorder {
 		HasLeader:        func() bool { return !s.noLeader },
 		IsLearner:        func() bool { return s.learner },
 		Alarms:           func() []pb.AlarmType { return s.alarms },
+		Certificates:     func() error { return s.certificates },
 		SerializableRead: func(context.Context) error { return nil },
 		LinearizableRead: func(ctx context.Context) error {
 			if s.cutOff {
@@ -44,6 +47,7 @@ func TestAnswers(t *testing.T) {
 	const healthy = `{"health":"true","reason":""}`
 	well, alone := state{phase: Serving}, state{phase: Serving, noLeader: true}
 	full := state{phase: Serving, alarms: []pb.AlarmType{pb.AlarmType_NOSPACE}}
+	expired := state{phase: Serving, certificates: errors.New("it has expired")}
 	for _, c := range []struct {
 		state state
 		path  string
@@ -56,6 +60,9 @@ func TestAnswers(t *testing.T) {
 		{well, "/livez?verbose", 200, "[+]serializable_read ok\nok\n"},
 		{well, "/version", 200, `{"etcdserver":"3.7.0","etcdcluster":"not_decided","storage":"3.6.0"}`},
 		{well, "/readyz/unknown", 404, ""},
+		{expired, "/readyz", 503, "[-]certificates failed: it has expired"},
+		{expired, "/livez", 200, "ok\n"},
+		{expired, "/health", 200, healthy},
 		{alone, "/health", 503, `{"health":"false","reason":"RAFT NO LEADER"}`},
 		{alone, "/health?serializable=true", 200, healthy},
 		{alone, "/livez", 200, "ok\n"},

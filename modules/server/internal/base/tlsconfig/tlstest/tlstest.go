@@ -32,20 +32,33 @@ type Authority struct {
 // NewAuthority returns a self-signed authority.
 func NewAuthority(t testing.TB) *Authority {
 	a := &Authority{t: t}
-	a.Identity = a.sign(&x509.Certificate{
+	a.Identity = a.sign(authorityTemplate())
+	return a
+}
+
+// Subordinate returns an intermediate authority. A nil serial number is a random one.
+func (a *Authority) Subordinate(serial *big.Int) *Authority {
+	template := authorityTemplate()
+	template.SerialNumber = serial
+	return &Authority{Identity: a.sign(template), t: a.t}
+}
+
+func authorityTemplate() *x509.Certificate {
+	return &x509.Certificate{
 		Subject: pkix.Name{CommonName: "authority " + rand.Text()},
 		IsCA:    true, BasicConstraintsValid: true,
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
-	})
-	return a
+	}
 }
 
 // Issue returns an identity for servers and clients, valid for hosts.
 func (a *Authority) Issue(commonName string, hosts ...string) Identity {
-	template := &x509.Certificate{
-		Subject:     pkix.Name{CommonName: commonName},
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
-	}
+	return a.IssueFrom(&x509.Certificate{Subject: pkix.Name{CommonName: commonName}}, hosts...)
+}
+
+// IssueFrom is Issue for a certificate with a chosen serial number or dates.
+func (a *Authority) IssueFrom(template *x509.Certificate, hosts ...string) Identity {
+	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
 	for _, host := range hosts {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
@@ -58,7 +71,7 @@ func (a *Authority) Issue(commonName string, hosts ...string) Identity {
 
 // Revoke returns a revocation list, in DER.
 func (a *Authority) Revoke(identities ...Identity) []byte {
-	list := &x509.RevocationList{Number: big.NewInt(1)}
+	list := &x509.RevocationList{Number: big.NewInt(1), ThisUpdate: time.Now(), NextUpdate: time.Now().Add(time.Hour)}
 	for _, identity := range identities {
 		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries,
 			x509.RevocationListEntry{SerialNumber: identity.Pair.Leaf.SerialNumber, RevocationTime: time.Now()})
@@ -82,7 +95,9 @@ func (a *Authority) ClientConfig(identity ...Identity) *tls.Config {
 func (a *Authority) sign(template *x509.Certificate) Identity {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	a.check(err)
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	if template.NotAfter.IsZero() {
+		template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	}
 	parent, parentKey := a.Pair.Leaf, a.Pair.PrivateKey
 	if parent == nil {
 		parent, parentKey = template, key

@@ -1,0 +1,40 @@
+package member
+
+import (
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
+	"github.com/rungkv/rung/modules/server/internal/cluster/join"
+	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
+)
+
+// checkCertificates returns the reasons for which new TLS connections fail.
+func (e *environment) checkCertificates() error {
+	now := time.Now()
+	return errors.Join(e.clientTLS.Check(now), e.peerTLS.Check(now))
+}
+
+// watchCertificates follows the TLS files, and logs what is wrong with them. A member
+// starts even with an expired certificate: its vote may be needed, its clock may not
+// be set yet, and it recovers by itself once the file is replaced.
+func (e *environment) watchCertificates() {
+	for _, source := range []*tlsconfig.Source{e.clientTLS, e.peerTLS} {
+		if source != nil {
+			e.run(source.Run)
+		}
+	}
+}
+
+// saveCertificates comes after all that can refuse a start.
+func (e *environment) saveCertificates() error {
+	return errors.Join(e.clientTLS.Save(), e.peerTLS.Save())
+}
+
+// guardPeerRoutes turns away those whom the handshake alone cannot tell from members.
+func guardPeerRoutes(env *environment, r *replica, routes http.Handler) http.Handler {
+	others := join.Joiner{Client: peer.Dialer{TLS: env.peerTLS}.Client()}
+	gate := &peer.Gate{TLS: env.peerTLS, Members: r.state.Members.Current, Ask: others.ListedURLs, Logger: env.logger}
+	return gate.Guard(routes)
+}
