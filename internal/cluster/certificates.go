@@ -45,21 +45,35 @@ func NewAuthority(dir string) (*Authority, error) {
 // Issue writes a certificate with the given common name, good for a server on
 // loopback and for a client. Issuing a name again overwrites its files.
 func (a *Authority) Issue(name string) (KeyPair, error) {
-	return a.issue(name, x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth)
+	return a.sign(name, forLoopback(x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth))
 }
 
 // IssueForServer is Issue for a certificate that is not meant for clients.
 func (a *Authority) IssueForServer(name string) (KeyPair, error) {
-	return a.issue(name, x509.ExtKeyUsageServerAuth)
+	return a.sign(name, forLoopback(x509.ExtKeyUsageServerAuth))
 }
 
-func (a *Authority) issue(name string, usages ...x509.ExtKeyUsage) (KeyPair, error) {
-	return a.sign(name, &x509.Certificate{
+// IssueExpiring is Issue for a certificate that is valid only until a time.
+func (a *Authority) IssueExpiring(name string, until time.Time) (KeyPair, error) {
+	template := forLoopback(x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth)
+	template.NotAfter = until
+	return a.sign(name, template)
+}
+
+// IssueForHost is Issue for a certificate that names another host than loopback.
+func (a *Authority) IssueForHost(host string) (KeyPair, error) {
+	template := forLoopback(x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth)
+	template.DNSNames, template.IPAddresses = []string{host}, nil
+	return a.sign(host, template)
+}
+
+func forLoopback(usages ...x509.ExtKeyUsage) *x509.Certificate {
+	return &x509.Certificate{
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: usages,
 		DNSNames:    []string{"localhost"},
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-	})
+	}
 }
 
 // ClientTLS returns a configuration that trusts the authority and presents
@@ -80,7 +94,9 @@ func (a *Authority) sign(name string, template *x509.Certificate) (KeyPair, erro
 	}
 	template.Subject = pkix.Name{CommonName: name}
 	template.NotBefore = time.Now().Add(-time.Hour)
-	template.NotAfter = time.Now().Add(7 * 24 * time.Hour)
+	if template.NotAfter.IsZero() {
+		template.NotAfter = time.Now().Add(7 * 24 * time.Hour)
+	}
 	parent, signer := a.certificate.Leaf, a.certificate.PrivateKey
 	if template.IsCA {
 		parent, signer = template, key

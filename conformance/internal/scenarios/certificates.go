@@ -42,7 +42,7 @@ func (s *suite) certificateSpecs() {
 		bare := httpsClient(f)
 
 		gomega.Expect(f.http.get(allowed, m.PeerURL()+"/version")).To(gomega.HaveField("Status", http.StatusOK))
-		for _, route := range []string{"/", "/version", "/rung/peer", "/rung/join/version", "/rung/join/members", "/rung/join/admit", "/rung/join/snapshot"} {
+		for _, route := range []string{"/", "/version", "/members", "/rung/peer", "/rung/join/version", "/rung/join/members", "/rung/join/admit", "/rung/join/snapshot"} {
 			for _, client := range []*http.Client{bare, foreign, misnamed} {
 				gomega.Expect(f.http.get(client, m.PeerURL()+route)).Error().To(gomega.HaveOccurred(), route)
 			}
@@ -92,4 +92,7 @@ func (s *suite) certificateSpecs() {
 		f.members.restart(f.leader())
 		f.check.finishPlanned()
 	})
+
+	s.trustSpecs()
+	s.peerPortSpecs()
 }

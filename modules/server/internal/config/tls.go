@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 )
@@ -28,6 +29,21 @@ func (l *loader) validateTLS() {
 	}
 	l.validateClientTLS()
 	l.validatePeerTLS()
+	l.validateRegistryTLS()
+}
+
+// validateRegistryTLS is needed because etcd's client drops its TLS settings for an http URL.
+func (l *loader) validateRegistryTLS() {
+	registry := l.Discovery.Client
+	if s := registry.Secure; s.InsecureTransport && s.Cacert+s.Cert+s.Key+s.ServerName == "" {
+		return
+	}
+	for _, endpoint := range registry.Endpoints {
+		if strings.HasPrefix(endpoint, "http://") {
+			l.fail("the --discovery-* settings ask for TLS, but --discovery-endpoints has an http URL, which would not use it; change it to https")
+			return
+		}
+	}
 }
 
 func (l *loader) validateClientTLS() {

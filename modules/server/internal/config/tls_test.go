@@ -31,6 +31,7 @@ func TestProtectionThatAppliesNowhereIsRefused(t *testing.T) {
 		{"--peer-trusted-ca-file=ca", "--peer-trusted-ca-file would protect nothing"},
 		{peerHTTPS + "--peer-auto-tls --peer-client-cert-auth", "--peer-client-cert-auth cannot work with --peer-auto-tls"},
 		{peerHTTPS + "--peer-auto-tls --peer-trusted-ca-file=ca", "--peer-trusted-ca-file cannot work with --peer-auto-tls"},
+		{"--discovery-token=t --discovery-endpoints=http://h:3 --discovery-cacert=ca", "change it to https"},
 		{clientPair + clientHTTPS + "--cipher-suites=TLS_AES_256_GCM_SHA384", "only suites of TLS 1.3"},
 	} {
 		_, err := load(c[0], newest)

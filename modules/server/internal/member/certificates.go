@@ -27,7 +27,8 @@ func (e *environment) watchCertificates() {
 	}
 }
 
-// saveCertificates comes after all that can refuse a start.
+// saveCertificates comes once the member has its data and its ports, so that a start
+// that is refused for either writes nothing.
 func (e *environment) saveCertificates() error {
 	return errors.Join(e.clientTLS.Save(), e.peerTLS.Save())
 }

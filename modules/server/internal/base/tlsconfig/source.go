@@ -69,7 +69,7 @@ func load(settings Settings, peers bool, hosts []string, logger *slog.Logger) (*
 	}
 	if domain := s.Domain(); domain != "" && s.serverCert().Leaf.VerifyHostname(domain) != nil {
 		return nil, fmt.Errorf("with --discovery-srv and no --peer-trusted-ca-file, each peer's certificate must name the domain %s, and %s names only %q; "+
-			"add the domain to it, or set --peer-trusted-ca-file", domain, settings.CertFile, s.serverCert().Leaf.DNSNames)
+			"add the domain to it, set --peer-trusted-ca-file, or remove --discovery-srv from a member that has its data", domain, settings.CertFile, s.serverCert().Leaf.DNSNames)
 	}
 	return s, nil
 }
