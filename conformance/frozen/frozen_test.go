@@ -101,7 +101,7 @@ func TestBackups(t *testing.T) {
 	onEachBinary(t, root.fixtures(), func(t *testing.T, tc *testCase) {
 		_, err := offline(tc.ctx, tc.member, append([]string{
 			"snapshot", "restore", filepath.Join(tc.unpacked, backupEntry), "--data-dir=" + tc.member.DataDir(),
-			"--backend=" + tc.fixture.backend, "--consensus=" + tc.fixture.consensus,
+			"--backend=" + tc.fixture.backend, "--consensus=" + tc.fixture.consensus, "--bump-revision=0",
 		}, identity...)...)
 		must(t, err)
 		must(t, tc.member.Restart(tc.ctx))

@@ -74,7 +74,7 @@ func (b backup) verify(t *testing.T) {
 func (b backup) restore(t *testing.T, subject rig.Subject, release cluster.Release) {
 	ctx, c := rig.Context(t), rig.New(t, cluster.Config{Members: subject.Members(t, 1, release), Auth: true})
 	m := c.Members()[0]
-	args := append([]string{"snapshot", "restore", b.file}, m.IdentityFlags()...)
+	args := append([]string{"snapshot", "restore", b.file, "--bump-revision=0"}, m.IdentityFlags()...)
 	if subject == rig.Etcd {
 		runTool(t, rig.EtcdTool(t, "etcdutl"), args...)
 	} else {

@@ -22,6 +22,7 @@ func (s *suite) backupSpecs() {
 	s.restoreSpecs()
 	s.restoredMemberSpecs()
 	s.badBackupSpecs()
+	s.revisionSpecs()
 }
 
 // storeHistory writes a key that changes, one that is deleted and one with a
@@ -48,7 +49,7 @@ func (s *suite) restoreSpecs() {
 		f.cluster.Kill()
 
 		m = f.setup.create(onto, withAuth, withSize(1)).Members()[0]
-		f.backups.restoreAll(backup)
+		f.backups.restoreAll(backup, exactRevisions)
 		f.versions.awaitSettled(onto)
 		f.check.expectContents(want)
 		gomega.Expect(got(f.kv.readFrom(m, "/app/deleted", clientv3.WithRev(compacted))).Kvs).To(gomega.HaveLen(1))
@@ -137,7 +138,7 @@ func (s *suite) restoredMemberSpecs() {
 					c.Members[i].Name = fmt.Sprint("restored", i+1)
 				}
 			})
-			f.backups.restoreAll(backup)
+			f.backups.restoreAll(backup, exactRevisions)
 			expectListed(f)
 			added := got(c.Join(f.ctx(), f.settings(p.older), cluster.Voter))
 			expectListed(f)
@@ -170,7 +171,7 @@ func (s *suite) restoredMemberSpecs() {
 		source.Kill()
 
 		first := f.setup.createSingle()
-		f.backups.restoreAll(backup)
+		f.backups.restoreAll(backup, exactRevisions)
 		for range 2 {
 			got(f.cluster.Join(f.ctx(), f.settings(s.newest()), cluster.Voter))
 		}
@@ -229,7 +230,7 @@ func (s *suite) badBackupSpecs() {
 		gomega.Expect(m.StartRefused(f.ctx())).To(exitWith(1, "restore"))
 		gomega.Expect(f.backups.tryRestore(m, backup)).To(exitWith(0, "restoring"))
 		must(f.cluster.Start(f.ctx()))
-		f.check.expectContents(want)
+		f.check.expectRecovered(want)
 	})
 
 	s.spec("refuses etcd's data directory unchanged, with advice that works", nil, func(f *fixture) {
@@ -248,7 +249,7 @@ func (s *suite) badBackupSpecs() {
 		gomega.Expect(m.StartRefused(f.ctx())).To(exitWith(1, "written by etcd", "snapshot restore "+database+" --skip-hash-check"))
 
 		f.setup.createSingle()
-		f.backups.restoreAll(database, "--skip-hash-check")
+		f.backups.restoreAll(database, "--skip-hash-check", exactRevisions)
 		f.check.expectContents(want)
 		gomega.Expect(m.Fingerprint()).To(gomega.Equal(before))
 	})

@@ -52,7 +52,7 @@ func (s *suite) capacitySpecs() {
 		revision = f.kv.put("key", "later")
 		backup = f.backups.save()
 		m.Kill()
-		f.backups.restoreAll(backup)
+		f.backups.restoreAll(backup, exactRevisions)
 		gomega.Expect(got(f.kv.readFrom(m, "key")).Header.Revision).To(gomega.Equal(revision))
 	})
 

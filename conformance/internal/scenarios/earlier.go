@@ -118,7 +118,7 @@ func (s *suite) earlierBackupSpec(p buildPair) {
 			f.cluster.Kill()
 
 			m = f.setup.create(release, withBinary(binary), withSize(1), withAuth).Members()[0]
-			f.backups.restoreAll(backup)
+			f.backups.restoreAll(backup, exactRevisions)
 			f.versions.awaitSettled(release)
 			f.check.expectContents(want)
 			gomega.Expect(got(f.kv.readFrom(m, "/app/deleted", clientv3.WithRev(compacted))).Kvs).To(gomega.HaveLen(1))

@@ -61,15 +61,16 @@ func (s *suite) moveSourceFaultSpecs(from origin) {
 		lease := got(m.onSource().Grant(m.ctx(), 3)).ID
 		last := got(m.onSource().Put(m.ctx(), "leased", "", clientv3.WithLease(lease))).Header.Revision
 		gomega.Expect(got(m.client().Put(m.ctx(), "kept", "")).Header.Revision).To(gomega.Equal(last + 1))
-		watch := m.watches.open(m.client(), last+2)
+		current, ahead := m.watches.open(m.client(), last+2), m.watches.open(m.client(), last+3)
 		m.source.Kill()
 		m.awaitProblem("no member of the source is usable")
 		gomega.Expect(succeeds(m.try(admin.MovePromote, "--dry-run"))).To(haveLineWith(fmt.Sprint("revision ", last+1), "missing"))
 		m.step(admin.MovePromote)
 
-		raised := m.watches.next(watch).CompactRevision
+		raised := m.watches.next(ahead).CompactRevision
 		gomega.Expect(raised).To(gomega.BeNumerically(">", last+1_000_000))
-		gomega.Expect(m.kv.put("own", "")).To(gomega.BeNumerically(">", raised))
+		own := m.kv.put("own", "")
+		gomega.Expect(m.watches.revisionsThrough(current, own)).To(gomega.HaveEach(gomega.BeNumerically(">", raised)))
 		gomega.Expect(m.kv.count("kept")).To(gomega.Equal(1))
 		if got(m.client().TimeToLive(m.ctx(), lease)).TTL >= 0 {
 			got(m.client().Revoke(m.ctx(), lease))
@@ -160,7 +161,9 @@ func expectRestoreNoticed(m *moving, overtaken bool) {
 		m.step(admin.MovePromote)
 		gomega.Expect(m.kv.count("only in the copy")).To(gomega.Equal(1))
 	} else {
+		watch := m.watches.open(m.client(), 0)
 		m.step(admin.MoveReseed)
+		gomega.Expect(m.watches.next(watch).Err()).To(gomega.MatchError(rpctypes.ErrCompacted))
 		m.awaitFollowing()
 		m.kv.put("followed again", "")
 		m.expectEqual()

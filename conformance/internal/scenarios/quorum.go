@@ -2,7 +2,6 @@ package scenarios
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -49,20 +48,10 @@ func expectRestored(f *fixture, backup string, want check.View, options ...optio
 	f.cluster.Kill()
 	f.setup.createSingle(options...)
 	f.backups.restoreAll(backup)
-	f.check.expectContents(want)
+	f.check.expectRecovered(want)
 }
 
 func (s *suite) survivorBackupSpecs() {
-	s.afterKillSpec("backs up every write in the log of a running member that has no quorum", nil, func(f *fixture, k *killedCluster) {
-		survivor, want := loseAllButOne(f, k, v36)
-		must(survivor.Start())
-		stream := got(got(survivor.Client(f.ctx())).SnapshotWithVersion(f.ctx())).Snapshot
-		backup := filepath.Join(f.dir, "backup.db")
-		must(os.WriteFile(backup, got(io.ReadAll(stream)), 0o600))
-		must(stream.Close())
-		expectRestored(f, backup, want)
-	})
-
 	s.afterKillSpec("backs up a stopped member with no login, and changes nothing", tags(Quick), func(f *fixture, k *killedCluster) {
 		survivor, want := loseAllButOne(f, k, v36, withAuth)
 		backup := filepath.Join(f.dir, "backup.db")
@@ -125,14 +114,14 @@ func (s *suite) forceSpecs() {
 		survivor, want := loseAllButOne(f, k, v36, withAuth)
 		force(f, survivor)
 		expectListed(f)
-		f.check.expectContents(want)
+		f.check.expectRecovered(want)
 		expectAlice(f)
 		_, err := f.dial(clientv3.Config{Endpoints: f.cluster.Endpoints()}).Get(f.ctx(), "one/by/one/0")
 		gomega.Expect(err).To(gomega.HaveOccurred(), "auth is off")
 
 		regrow(f, f.settings(s.newest()))
 		f.versions.awaitSettled(s.newest())
-		f.check.expectContents(want)
+		f.check.expectRecovered(want)
 	})
 
 	s.afterKillSpec("finishes forcing a new cluster after a kill at each step", nil, func(f *fixture, k *killedCluster) {
@@ -148,7 +137,7 @@ func (s *suite) forceSpecs() {
 			}
 		}
 		force(f, survivor)
-		f.check.expectContents(want)
+		f.check.expectRecovered(want)
 	})
 
 	s.afterKillSpec("keeps a forced cluster apart from the old members, when they return", nil, func(f *fixture, k *killedCluster) {
@@ -183,13 +172,13 @@ func (s *suite) forceSpecs() {
 		learner.Env = []string{"ETCD_FORCE_NEW_CLUSTER=true"}
 		f.members.restart(learner)
 		expectListed(f)
-		f.check.expectContents(want)
+		f.check.expectRecovered(want)
 
 		c.KeepOnly(removed)
 		removed.Flags = []string{asConfigFile(f, append(removed.Args(), forceFlag+"=true"))}
 		f.members.restart(removed)
 		expectListed(f)
-		f.check.expectContents(want)
+		f.check.expectRecovered(want)
 	})
 
 	s.spec("forces a new cluster on a directory that has moved to another address", nil, func(f *fixture) {
@@ -204,7 +193,7 @@ func (s *suite) forceSpecs() {
 		gomega.Expect(moved.Log()).To(haveLineWith(fmt.Sprintf("etcdctl member update %x --peer-urls=%s", moved.ID(), moved.PeerURL())))
 		got(f.client().MemberUpdate(f.ctx(), moved.ID(), []string{moved.PeerURL()}))
 		regrow(f, f.settings(s.newest()))
-		f.check.expectContents(want)
+		f.check.expectRecovered(want)
 	})
 
 	s.spec("forces a new cluster in the middle of a downgrade, and finishes that", nil, func(f *fixture) {
@@ -217,7 +206,7 @@ func (s *suite) forceSpecs() {
 		force(f, survivor)
 		must(c.AwaitVersions(f.ctx(), cluster.Versions{Cluster: s.oldest(), Storage: s.oldest()}))
 		f.versions.roll(s.oldest())
-		f.check.expectContents(want)
+		f.check.expectRecovered(want)
 	})
 }
 
@@ -244,7 +233,7 @@ func (s *suite) leftoverFlagSpecs() {
 		force(f, survivor)
 		gomega.Expect(clusterID(f, survivor)).NotTo(gomega.Equal(id))
 		expectListed(f)
-		f.check.expectContents(want)
+		f.check.expectRecovered(want)
 	})
 
 	s.spec("forces a new cluster on a member that has just been restored alone, and not on one of three", nil, func(f *fixture) {
@@ -263,6 +252,6 @@ func (s *suite) leftoverFlagSpecs() {
 		succeeds(f.backups.tryRestore(m, backup, "--initial-cluster="+m.Name+"="+m.PeerURL()))
 		force(f, m)
 		regrow(f, f.settings(s.newest()))
-		f.check.expectContents(want)
+		f.check.expectRecovered(want)
 	})
 }

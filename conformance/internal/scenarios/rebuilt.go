@@ -137,7 +137,7 @@ func (s *suite) lastRevisionSpecs() {
 
 		c.Kill()
 		f.setup.createSingle()
-		f.backups.restoreAll(backup)
+		f.backups.restoreAll(backup, exactRevisions)
 		expectNextAfter(f, revision)
 	})
 }

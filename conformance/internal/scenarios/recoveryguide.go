@@ -39,7 +39,7 @@ var symptoms = []symptom{
 		f.cluster.Kill()
 		// A member that has not restarted since an earlier recovery still has this file.
 		must(os.WriteFile(filepath.Join(r.member.DataDir(), "forced"), nil, 0o600))
-		return func() { f.check.expectContents(want) }
+		return func() { f.check.expectRecovered(want) }
 	}},
 	{sections: []string{"The disk is full"}, flags: []string{"--quota-backend-bytes=2097152"}, cause: func(f *fixture, _ *recovery) func() {
 		put := func() error { return errorOf(f.client().Put(f.ctx(), "large", incompressible(256<<10))) }
@@ -60,11 +60,7 @@ var symptoms = []symptom{
 		r.member = f.cluster.Members()[0]
 		must(os.WriteFile(got(filepath.Glob(filepath.Join(r.member.DataDir(), "log", "*.seg")))[0], []byte("damaged"), 0o600))
 		refuses(got(r.member.StartRefused(f.ctx())), "corrupt")
-		return func() {
-			have := f.check.state()
-			gomega.Expect(have.Keys).To(gomega.Equal(want.Keys))
-			gomega.Expect(have.Revision).To(gomega.Equal(want.Revision + 1_000_000_000))
-		}
+		return func() { f.check.expectRecovered(want) }
 	}},
 	{sections: []string{"A release is bad"}, cause: func(f *fixture, _ *recovery) func() {
 		want := f.check.state()

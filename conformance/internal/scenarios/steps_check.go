@@ -52,6 +52,16 @@ func (c *checker) expectState(before check.View) {
 	must(check.SameViews([]check.View{before, c.state()}))
 }
 
+// expectRecovered is expectContents after a restore or a forced cluster, whose revision
+// has jumped.
+func (c *checker) expectRecovered(want check.View) {
+	ginkgo.GinkgoHelper()
+	jumped := c.state().Revision
+	gomega.Expect(jumped).To(gomega.BeNumerically(">", want.Revision))
+	want.Revision = jumped
+	c.expectContents(want)
+}
+
 // expectContents checks that every member has the view's revision, keys and leases.
 func (c *checker) expectContents(want check.View) {
 	ginkgo.GinkgoHelper()

@@ -70,7 +70,7 @@ func (s *suite) walDirSpecs() {
 		m.Flags = append(m.Flags, "--force-new-cluster")
 		f.members.restart(m)
 		expectLogIn(m, dir)
-		f.check.expectContents(before)
+		f.check.expectRecovered(before)
 
 		m.Kill()
 		must(m.Wipe())
@@ -78,7 +78,7 @@ func (s *suite) walDirSpecs() {
 		refuses(f.backups.tryRestore(m, backup, "--wal-dir="+dir), "holds a log", dir)
 		gomega.Expect(m.DataDir()).NotTo(gomega.BeAnExistingFile())
 		dir = setWALDir(f, m)
-		succeeds(f.backups.tryRestore(m, backup, "--wal-dir="+dir))
+		succeeds(f.backups.tryRestore(m, backup, "--wal-dir="+dir, exactRevisions))
 		m.Flags = nil
 		f.members.restart(m)
 		expectLogIn(m, dir)

@@ -129,7 +129,7 @@ func (bg *background) startHousekeeping(env *environment, r *replica) {
 	})
 	env.run(autocompact.Compactor{
 		Period: env.cfg.AutoCompaction.Period, Revisions: env.cfg.AutoCompaction.Revisions,
-		Current: keys.Revision, Compacted: keys.CompactRevision, Logger: env.logger,
+		Current: keys.Revision, Compacted: keys.CompactRevision, Before: keys.RevisionBefore, Logger: env.logger,
 		IsLeader: func() bool { return r.isLeader() && r.decides() },
 		Compact: func(ctx context.Context, revision int64) error {
 			_, err := r.proposer.Propose(ctx, &recordpb.Command{Op: &recordpb.Command_Compact{Compact: &pb.CompactionRequest{Revision: revision}}})

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
@@ -45,13 +46,14 @@ func forceNewCluster(ctx context.Context, env *environment, dir *datadir.Dir) er
 		return err
 	}
 	clusterID := rand.Uint64N(math.MaxUint64) + 1
-	forced, err := replay.ForceNewCluster(ctx, env.release, replay.Log{Dir: dir, Records: log, Module: module}, driver, clusterID)
+	forced, err := replay.ForceNewCluster(ctx, env.release, replay.Log{Dir: dir, Records: log, Module: module}, driver, clusterID, time.Now().UnixMicro())
 	if err := errors.Join(err, log.Close()); err != nil {
 		return err
 	}
 	env.logger.Warn("forced a new cluster of this member alone; remove --force-new-cluster, and add the other members with empty data directories",
 		"cluster-id", fmt.Sprintf("%x", clusterID), "former-cluster-id", fmt.Sprintf("%x", forced.Former.ClusterID),
-		"revision", forced.Revision, "applied-from-the-log", forced.Tail.String())
+		"former-revision", forced.Revision, "revision", forced.Store.Revision, "compact-revision", forced.Store.CompactRevision,
+		"applied-from-the-log", forced.Tail.String())
 
 	// As in etcd, the member keeps its peer URLs: the flag is ignored after the first
 	// start, and may be older than they are.

@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/cluster/history"
@@ -14,6 +15,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/front/clientport"
 	"github.com/rungkv/rung/modules/server/internal/front/watch"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
 // replica is a member's copy of the state, and what keeps it current.
@@ -53,8 +55,8 @@ func (r *replica) prepareProposing(_ context.Context, env *environment) error {
 	}
 	r.proposer = proposer.New(proposer.Config{
 		Self: self, Boot: boot, Leadership: &r.leadership, Transport: r.network.Transport(peer.Proposals),
-		ClusterVersion: r.state.Members.ClusterVersion,
-		Inquire:        env.cfg.ElectionTimeout, Timeout: env.requestTimeout(),
+		ClusterVersion: r.state.Members.ClusterVersion, JumpTo: r.jumpTo,
+		Inquire: env.cfg.ElectionTimeout, Timeout: env.requestTimeout(),
 		CatchUp:       func(ctx context.Context) error { return r.barrier.Wait(ctx) },
 		ApplyProgress: r.machine.RowsWritten, OnGivenUp: env.metrics.ProposalFailed,
 	})
@@ -69,6 +71,13 @@ func (r *replica) prepareProposing(_ context.Context, env *environment) error {
 		Tokens: env.tokens, ClientCertAuth: env.cfg.ClientTLS.ClientCertAuth, Logger: env.logger,
 	})
 	return nil
+}
+
+func (r *replica) jumpTo() int64 {
+	if !r.state.Keys.AwaitsJump() {
+		return 0
+	}
+	return mvcc.JumpTarget(r.state.Keys.Revision(), time.Now().UnixMicro())
 }
 
 // startWatches comes before the node, so that it sees every write.

@@ -64,7 +64,7 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 	maintenance := &api.Maintenance{
 		Release: env.release, State: r.state, Machine: r.machine, Dir: r.dir, Node: r.node, Proposer: limited, Barrier: r.barrier.Wait,
 		Guard: r.guard, Control: versions, Headers: r.headers, QuotaBytes: cfg.QuotaBytes, Timeout: env.requestTimeout(),
-		Backups: api.NewBackups(), Log: r.log, Election: cfg.ElectionTimeout,
+		Backups: api.NewBackups(), Election: cfg.ElectionTimeout,
 	}
 	reads := api.NewReadLimits()
 	env.metrics.Registerer().MustRegister(append(reads.Collectors(), maintenance.Backups.Sending, maintenance.Backups.Duration)...)

@@ -1,10 +1,12 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
+	"strconv"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
@@ -31,8 +33,9 @@ var memberFlags = map[string]string{
 type restoreFlags struct {
 	member                  []string
 	skipHash, markCompacted bool
-	bump                    uint64
-	walDir                  string
+	// bump is nil unless the flag is given.
+	bump   *uint64
+	walDir string
 }
 
 func defineRestore(flags *flag.FlagSet) action {
@@ -44,7 +47,12 @@ func defineRestore(flags *flag.FlagSet) action {
 		})
 	}
 	flags.BoolVar(&f.skipHash, "skip-hash-check", false, skipHashUsage)
-	flags.Uint64Var(&f.bump, "bump-revision", 0, "Raise the revision by `N`, past any that clients have seen. Needs --mark-compacted.")
+	flags.Func("bump-revision", "Raise the revision by exactly `N`, which needs --mark-compacted, or with 0 keep the backup's revisions. "+
+		"Default: skip past all that clients can have seen.", func(value string) error {
+		n, err := strconv.ParseUint(value, 0, 64)
+		f.bump = &n
+		return errors.Unwrap(err)
+	})
 	flags.BoolVar(&f.markCompacted, "mark-compacted", false, "Compact at the bumped revision, so that watchers start afresh. Needs --bump-revision.")
 	flags.StringVar(&f.walDir, "wal-dir", "", "A directory for the Raft log, `DIR`, which must hold no other.")
 	flags.Uint64("initial-memory-map-size", 0, "Ignored: the backup is not mapped into memory, whatever its `SIZE`.")
@@ -52,7 +60,7 @@ func defineRestore(flags *flag.FlagSet) action {
 }
 
 func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error) {
-	if (f.bump > 0) != f.markCompacted {
+	if (f.bump != nil && *f.bump > 0) != f.markCompacted {
 		return usagef("--bump-revision and --mark-compacted go together: without the compaction, watchers would miss the rollback")
 	}
 	invocation, err := config.Load(f.member, nil, env.Release.Has)
@@ -71,9 +79,6 @@ func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error)
 	if err != nil {
 		return err
 	}
-	// The rows are in the first release's form, and the cluster's first leader
-	// decides its version, as in any new cluster.
-	stamp := datadir.Stamp{Storage: env.Release.Range().Oldest, Backend: driver.Name(), Consensus: module.Name()}
 
 	dir, err := datadir.OpenNew(cfg.DataDir)
 	if err != nil {
@@ -84,18 +89,23 @@ func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error)
 		return err
 	}
 	return withBackup(ctx, path, f.skipHash, newMeter(env.Stderr, "Checking "+path), func(r *backup.Reader) error {
+		plan := f.plan(env.Release, r, len(cfg.InitialCluster))
+		stamp := datadir.Stamp{Storage: cmp.Or(plan.version, env.Release.Range().Oldest), Backend: driver.Name(), Consensus: module.Name()}
 		var store mvcc.Summary
 		gen, err := fillGeneration(dir, driver, func(be backend.Backend) (err error) {
 			meter := newMeter(env.Stderr, "Restoring")
-			if store, err = r.Restore(ctx, be, f.bump, meter.advance); meter.end(err) != nil {
+			if store, err = r.Restore(ctx, be, plan.revisions, meter.advance); meter.end(err) != nil {
 				return err
 			}
 			// With the content in the token, the cluster gets IDs of its own. So
 			// members that hold different data refuse each other.
-			token := fmt.Sprintf("%s\x00%x+%d", cfg.InitialClusterToken, r.Digest(), f.bump)
+			token := fmt.Sprintf("%s\x00%x+%s", cfg.InitialClusterToken, r.Digest(), plan.id())
 			return storage.Write(be, func(b backend.Batch) (err error) {
 				stamp.ClusterID, stamp.MemberID, err = found(b, token, cfg.Name, cfg.InitialCluster)
-				return err
+				if err != nil || plan.version.IsZero() {
+					return err
+				}
+				return membership.ResetVersion(b, plan.version, 0)
 			})
 		})
 		if err != nil {
@@ -109,6 +119,7 @@ func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error)
 		}
 		printf(env.Stdout, "Restored %d keys at revision %d into %s: member %s (%s) of cluster %x, on %s and %s.\n",
 			store.Keys, store.Revision, dir.Path(), printable(cfg.Name), stamp.MemberID, stamp.ClusterID, stamp.Backend, stamp.Consensus)
+		printf(env.Stdout, "%s\n", plan.describe(store))
 		return nil
 	})
 }

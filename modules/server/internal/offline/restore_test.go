@@ -6,11 +6,19 @@ import (
 	"path/filepath"
 	"testing"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
+	"github.com/rungkv/rung/modules/server/internal/state/alarm"
+	"github.com/rungkv/rung/modules/server/internal/state/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 	"github.com/rungkv/rung/modules/server/internal/state/statetest"
 )
 
-const etcdBackup = "../state/backup/testdata/etcd-3.7.4.db"
+const (
+	etcdBackup = "../state/backup/testdata/etcd-3.7.4.db"
+	exact      = "--bump-revision=0"
+)
 
 func TestStatusPrintsWhatEtcdutlDoes(t *testing.T) {
 	if got := succeed(t, "snapshot", "status", etcdBackup); got != "879c5de7, 8, 3, 49 kB, 3.7.0\n" {
@@ -26,7 +34,7 @@ func TestRestoredMembersAgree(t *testing.T) {
 			"--initial-cluster", "x=http://127.0.0.1:1,y=http://127.0.0.1:2"}, extra...)...)
 		return statetest.Open(t, path)
 	}
-	x, y := restore("x", "http://127.0.0.1:1"), restore("y", "http://127.0.0.1:2", "--backend", "other")
+	x, y := restore("x", "http://127.0.0.1:1", exact), restore("y", "http://127.0.0.1:2", "--backend", "other", exact)
 	every := append(dataTables, tables.Progress, tables.Cluster)
 	statetest.Equal(t, x.Rows(every...), y.Rows(every...))
 	self, _ := y.Members.Current().Named("y")
@@ -39,10 +47,32 @@ func TestRestoredMembersAgree(t *testing.T) {
 	if bumped.Keys.Revision() != 108 || bumped.Keys.CompactRevision() != 108 || bumped.Dir.Stamp().ClusterID == x.Dir.Stamp().ClusterID {
 		t.Errorf("after a bump: %+v, %+v", bumped.Keys.Summary(), bumped.Dir.Stamp())
 	}
+
+	first, second := restore("x", "http://127.0.0.1:1"), restore("y", "http://127.0.0.1:2")
+	statetest.Equal(t, first.Rows(every...), second.Rows(every...))
+	early, late := first.Cluster(membership.Hold()), first.Cluster(membership.Hold())
+	early.JumpTo, late.JumpTo = 5000, 6000
+	if first.Apply(early, late); first.Keys.Revision() != 5000 || first.Keys.CompactRevision() != 4 || first.Dir.Stamp().ClusterID == x.Dir.Stamp().ClusterID {
+		t.Errorf("after a jump: %+v, %+v", first.Keys.Summary(), first.Dir.Stamp())
+	}
+	second.Close()
+	succeed(t, "migrate", "--data-dir", second.Dir.Path(), "--target-version", "3.6")
+	if store := statetest.Open(t, second.Dir.Path()).Keys.Summary(); store.Revision != 8+mvcc.FixedJump || store.CompactRevision != store.Revision {
+		t.Errorf("migrated before its jump: %+v", store)
+	}
+
 	x.Close()
 	unchanged(t, x.Dir.Path(), func() {
 		refuse(t, exitFailure, "not empty", "snapshot", "restore", etcdBackup, "--data-dir", x.Dir.Path())
 	})
+}
+
+func TestSaveRefusesDataThatIsSuspected(t *testing.T) {
+	m, file := populated(t, v37), filepath.Join(t.TempDir(), "backup.db")
+	m.Append(alarm.Raise(m.Dir.Stamp().MemberID, pb.AlarmType_CORRUPT))
+	m.Close()
+	unchanged(t, filepath.Dir(file), func() { refuse(t, exitFailure, "--ignore-alarm", "snapshot", "save", "--data-dir", m.Dir.Path(), file) })
+	succeed(t, "snapshot", "save", "--data-dir", m.Dir.Path(), "--ignore-alarm", file)
 }
 
 func TestKilledRestoreCanBeRepeated(t *testing.T) {

@@ -7,20 +7,24 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
+	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/backup"
+	"github.com/rungkv/rung/modules/server/internal/state/machine"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 	"github.com/rungkv/rung/modules/server/internal/state/replay"
 )
 
 type saveFlags struct {
-	dataDir, walDir string
-	skipLog         bool
-	timeout         time.Duration
+	dataDir, walDir      string
+	skipLog, ignoreAlarm bool
+	timeout              time.Duration
 }
 
 func defineSave(flags *flag.FlagSet) action {
@@ -28,6 +32,7 @@ func defineSave(flags *flag.FlagSet) action {
 	flags.StringVar(&f.dataDir, "data-dir", "", "The stopped member's data directory, `DIR`.")
 	flags.StringVar(&f.walDir, "wal-dir", "", walDirUsage)
 	flags.BoolVar(&f.skipLog, "skip-log", false, "Leave out a log that is damaged, and with it the newest writes.")
+	flags.BoolVar(&f.ignoreAlarm, "ignore-alarm", false, "Save the data although a CORRUPT alarm says that it may be wrong.")
 	flags.DurationVar(&f.timeout, "timeout", 0, "How long to wait for a directory that is in use.")
 	return func(ctx context.Context, env Env, operands []string) error { return f.run(ctx, env, operands[0]) }
 }
@@ -47,7 +52,7 @@ func (f saveFlags) run(ctx context.Context, env Env, path string) (err error) {
 	return env.withState(dir, func(s stopped) error {
 		if f.skipLog {
 			printf(env.Stderr, "Warning: the backup lacks every write after log entry %d, acknowledged or not.\n", s.applied.Index)
-			return save(ctx, env, s.view, path)
+			return f.save(ctx, env, dir, s.view, path)
 		}
 		var view backend.View
 		var tail replay.Tail
@@ -59,7 +64,7 @@ func (f saveFlags) run(ctx context.Context, env Env, path string) (err error) {
 			return fmt.Errorf("%w. If no other member has the data, --skip-log saves what this one had applied", err)
 		}
 		printf(env.Stdout, "Applied from the log: %s.\n", tail)
-		return errors.Join(save(ctx, env, view, path), view.Close())
+		return errors.Join(f.save(ctx, env, dir, view, path), view.Close())
 	})
 }
 
@@ -87,7 +92,14 @@ func checkDestination(path string, dir *datadir.Dir) error {
 	return nil
 }
 
-func save(ctx context.Context, env Env, view backend.Reader, path string) error {
+func (f saveFlags) save(ctx context.Context, env Env, dir *datadir.Dir, view backend.Reader, path string) error {
+	var alarms alarm.Store
+	if err := alarms.Load(view); err != nil {
+		return err
+	}
+	if alarms.Suspects(dir.Stamp().MemberID) && !f.ignoreAlarm {
+		return errors.New("a CORRUPT alarm says that this member's data may be wrong. Back up another member, or if none is better, give --ignore-alarm")
+	}
 	store, err := mvcc.ReadSummary(view)
 	if err != nil {
 		return err
@@ -96,5 +108,10 @@ func save(ctx context.Context, env Env, view backend.Reader, path string) error 
 		return err
 	}
 	printf(env.Stdout, "Saved %d keys at revision %d to %s.\n", store.Keys, store.Revision, path)
+	if position, err := machine.ReadPosition(view); err != nil {
+		return err
+	} else if voters := position.Configuration.Voters; !slices.Equal(voters, []consensus.ID{dir.Stamp().MemberID}) {
+		printf(env.Stdout, "That is all that this member has. Writes that the others took without it are only in their directories.\n")
+	}
 	return nil
 }

@@ -30,8 +30,11 @@ type Compactor struct {
 	Revisions int64
 
 	Current, Compacted func() int64
-	IsLeader           func() bool
-	Compact            func(ctx context.Context, revision int64) error
+	// Before returns the revision that lies n before the current one. After a restore
+	// that is not their difference.
+	Before   func(n int64) int64
+	IsLeader func() bool
+	Compact  func(ctx context.Context, revision int64) error
 
 	Logger *slog.Logger
 }
@@ -67,7 +70,7 @@ func (c Compactor) byPeriod(ctx context.Context) {
 }
 
 func (c Compactor) byRevision(ctx context.Context) {
-	every(ctx, revisionPause, func(time.Time) { c.compact(ctx, c.Current()-c.Revisions) })
+	every(ctx, revisionPause, func(time.Time) { c.compact(ctx, c.Before(c.Revisions)) })
 }
 
 func (c Compactor) compact(ctx context.Context, revision int64) (done bool) {

@@ -14,6 +14,7 @@ func run(t *testing.T, c Compactor, leadsFrom, length time.Duration) (compaction
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		c.Current = func() int64 { return 100 + int64(time.Since(start)/time.Second) }
+		c.Before = func(n int64) int64 { return c.Current() - n }
 		c.Compacted = func() int64 { return slices.Max(append([]int64{0}, compactions...)) }
 		c.IsLeader = func() bool { return time.Since(start) >= leadsFrom }
 		c.Compact = func(_ context.Context, revision int64) error {

@@ -6,6 +6,10 @@ import (
 	"fmt"
 	"os"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -38,11 +42,23 @@ func (l *leader) copy(ctx context.Context, s move.State) error {
 		return l.seed(ctx, s, m)
 	}
 	err = l.mirror(ctx, s, m)
-	if _, compacted := errors.AsType[source.Compacted](err); compacted {
+	if _, compacted := errors.AsType[source.Compacted](err); compacted || l.skipped(ctx, m, err) {
 		l.cfg.Logger.Warn("the source has compacted past the copy, which has to be seeded again", "revision", l.revision(), "error", err)
 		return l.beginSeeding(ctx, move.Stamp{Attempt: l.state().Attempt, Began: s.Began}, false)
 	}
 	return err
+}
+
+// skipped reports whether the mirror failed because the source has jumped over the
+// copy's next revision, as a Rung does when it is promoted.
+func (l *leader) skipped(ctx context.Context, m *source.Member, failure error) bool {
+	if status.Code(failure) != codes.OutOfRange {
+		return false
+	}
+	ctx, cancel := l.bounded(ctx)
+	defer cancel()
+	_, err := m.KV.Range(ctx, &pb.RangeRequest{Key: everyKey, CountOnly: true, Revision: l.revision() + 1})
+	return errors.Is(err, rpctypes.ErrGRPCCompacted)
 }
 
 func (l *leader) begin(ctx context.Context) error {

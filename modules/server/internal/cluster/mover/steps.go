@@ -11,14 +11,12 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
 const (
 	// finalizing is the reason of the detachment with which a finalize begins.
 	finalizing = "`rungctl move finalize` was begun"
-
-	// promotionBump is far more revisions than a standby can have missed.
-	promotionBump = 1_000_000_000
 )
 
 // step is one run of an operator's step.
@@ -215,12 +213,14 @@ func (p *step) checkPromote(context.Context) error {
 		p.note("The copy is at revision %d, and the source was at %d when it last answered, %s ago. At least %d revisions are missing, and whatever it took since.",
 			copied, seen, time.Since(when).Round(time.Second), max(seen-copied, 0))
 	}
-	p.note("Promoting raises the revision by %d and compacts there, so that watchers start afresh. The source is not fenced: keep clients away from it.", promotionBump)
+	p.note("Promoting raises the revision past any that the source has used, and watchers that are ahead of the copy start afresh. The source is not fenced: keep clients away from it.")
 	return nil
 }
 
 func (p *step) promote(ctx context.Context) error {
-	return p.propose(ctx, p.from.Stamp, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Promote{Promote: promotionBump}})
+	copied := p.revision()
+	jump := max(mvcc.JumpTarget(copied, time.Now().UnixMicro())-copied, mvcc.FixedJump)
+	return p.propose(ctx, p.from.Stamp, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Promote{Promote: jump}})
 }
 
 func (p *step) checkReseed(ctx context.Context) error {

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"testing"
 
@@ -10,8 +9,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/rungkv/rung/modules/core/consensus"
-	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/release"
+	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/statetest"
 )
 
@@ -23,40 +22,30 @@ type following struct {
 
 func (f following) Status() consensus.Status { return consensus.Status{Leader: f.leader} }
 
-func TestABackupWithoutAQuorumIsCompleteOrNamesTheOfflineCommand(t *testing.T) {
+func TestABackupIsWholeOrNamesTheOfflineCommand(t *testing.T) {
 	m := statetest.Found(t, release.Stamped().Version())
 	m.AddVoter()
-	m.Append(statetest.Put("only in the log", ""))
-	service := &Maintenance{Backups: NewBackups(),
-		Release: release.Stamped(), State: m.Parts, Machine: m.Machine, Dir: m.Dir, Log: m.Log, Node: following{},
-		Barrier: func(context.Context) error { return rpctypes.ErrGRPCTimeout },
+	var unconfirmed error
+	service := &Maintenance{
+		State: m.Parts, Machine: m.Machine, Dir: m.Dir, Node: following{}, Headers: Headers{Member: m.Dir.Stamp().MemberID},
+		Barrier: func(context.Context) error { return unconfirmed },
 	}
 	expectRefusal := func(when string) {
-		if _, err := service.backupView(t.Context()); err == nil || !strings.Contains(err.Error(), "rung snapshot save --data-dir "+m.Dir.Path()) {
+		if _, err := service.backupView(t.Context()); err == nil || !strings.Contains(err.Error(), "--data-dir "+m.Dir.Path()) {
 			t.Errorf("%s: got %v", when, err)
 		}
 	}
 
-	view, err := service.backupView(t.Context())
-	statetest.Check(t, err)
-	saved := statetest.Content(t, view)
-	statetest.Check(t, view.Close())
-	if slices.Equal(saved, m.Content()) {
-		t.Error("the backup and the member's own state are alike")
-	}
-	m.Apply()
-	statetest.Equal(t, saved, m.Content())
-
+	unconfirmed = rpctypes.ErrGRPCTimeout
+	expectRefusal("with no leader")
 	service.Node = following{leader: statetest.Peer}
 	expectRefusal("behind a leader")
 
-	service.Node = following{}
-	for _, c := range []*recordpb.AuthCommand{
-		{Op: &recordpb.AuthCommand_UserAdd{UserAdd: &pb.AuthUserAddRequest{Name: "root"}}},
-		{Op: &recordpb.AuthCommand_UserGrantRole{UserGrantRole: &pb.AuthUserGrantRoleRequest{User: "root", Role: "root"}}},
-		{Op: &recordpb.AuthCommand_Enable{Enable: new(pb.AuthEnableRequest)}},
-	} {
-		m.Append(&recordpb.Command{Op: &recordpb.Command_Auth{Auth: c}})
-	}
-	expectRefusal("with auth enabled only in the log")
+	unconfirmed = nil
+	m.Apply(alarm.Raise(statetest.Peer, pb.AlarmType_CORRUPT))
+	view, err := service.backupView(t.Context())
+	statetest.Check(t, err)
+	statetest.Check(t, view.Close())
+	m.Apply(alarm.Raise(m.Dir.Stamp().MemberID, pb.AlarmType_CORRUPT))
+	expectRefusal("with an alarm about itself")
 }

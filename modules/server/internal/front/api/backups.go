@@ -6,7 +6,6 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -31,14 +30,12 @@ type Backups struct {
 	// Sending is held for as long as a view.
 	Sending  *limit.Queue
 	Duration timing.Histogram
-	// replaying admits one copy of the unapplied log to memory.
-	replaying *semaphore.Weighted
 }
 
 // NewBackups returns backups of which none is being sent.
 func NewBackups() *Backups {
 	return &Backups{
-		Sending: limit.NewQueue("backups", maxBackups, maxWaitingBackups), replaying: semaphore.NewWeighted(1),
+		Sending:  limit.NewQueue("backups", maxBackups, maxWaitingBackups),
 		Duration: timing.NewHistogram("etcd_disk_backend_snapshot_duration_seconds", "Time to write and send a backup.", 0.01, 17),
 	}
 }

@@ -36,7 +36,6 @@ type Maintenance struct {
 	Machine  *machine.Machine
 	Dir      *datadir.Dir
 	Backups  *Backups
-	Log      consensus.Log
 	Node     Node
 	Proposer Proposer
 	// Barrier brings the local state up to date.

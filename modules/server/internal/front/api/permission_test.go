@@ -63,7 +63,7 @@ func (s *sink[T]) Send(*T) error            { s.sent++; return nil }
 
 func TestABackupIsPermittedByTheStateThatItHolds(t *testing.T) {
 	l, guard := newLagging(t)
-	service := &Maintenance{Machine: l.Machine, Dir: l.Dir, Backups: NewBackups(), Node: l, Barrier: l.Wait, Guard: guard}
+	service := &Maintenance{State: l.Parts, Machine: l.Machine, Dir: l.Dir, Backups: NewBackups(), Node: l, Barrier: l.Wait, Guard: guard}
 	stream := &sink[pb.SnapshotResponse]{ctx: t.Context()}
 	if err := service.Snapshot(nil, stream); !errors.Is(err, rpctypes.ErrGRPCUserEmpty) || stream.sent > 0 {
 		t.Fatalf("got %v after %d messages", err, stream.sent)

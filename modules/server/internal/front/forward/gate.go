@@ -2,9 +2,11 @@ package forward
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 
 	"github.com/rungkv/rung/modules/server/internal/state/move"
@@ -58,10 +60,14 @@ func (f *Front) Stream(service any, stream grpc.ServerStream, info *grpc.StreamS
 	defer cancel()
 	defer context.AfterFunc(served.ctx, cancel)()
 	err := handler(service, gatedStream{stream, ctx, f})
-	if ctx.Err() != nil && stream.Context().Err() == nil {
-		return errSeeding
+	switch {
+	case stream.Context().Err() != nil, ctx.Err() == nil && !errors.Is(err, errSeeding):
+		return err
+	case info.FullMethod == pb.Watch_Watch_FullMethodName:
+		// The next copy may have other changes at the same revisions, so the client must not resume.
+		return rpctypes.ErrGRPCCompacted
 	}
-	return err
+	return errSeeding
 }
 
 // period is the time between two seedings.

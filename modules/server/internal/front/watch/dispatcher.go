@@ -156,7 +156,7 @@ func (d *dispatcher) add(w *watcher) {
 	defer d.mu.Unlock()
 	d.serials++
 	w.serial = d.serials
-	if w.next > d.revision {
+	if w.next > d.revision && !w.compacted {
 		d.setState(w, synced)
 	} else {
 		d.unsync(w, w.next)

@@ -59,9 +59,13 @@ func newPage(read mvcc.EventPage, from int64) *page {
 // serve adds what the page has for w to its stream's batch, if w's position is
 // in the page or has been compacted.
 func (p *page) serve(w *watcher) {
-	if w.next < p.CompactRevision {
+	if compacted := p.Compacted(w.next); compacted != 0 {
 		p.served[w] = true
-		p.deliver(delivery{to: w, compacted: p.CompactRevision})
+		p.deliver(delivery{to: w, compacted: compacted})
+		return
+	}
+	if w.next > p.Revision {
+		p.served[w] = true // history has nothing for it
 		return
 	}
 	if w.next < p.from || w.next >= p.Next {

@@ -130,9 +130,9 @@ func (s *scanner) handOut(p *page) {
 		w := sc.watcher
 		if w.state == unsynced && !refused[w.queue] && p.served[w] {
 			sc.served, sc.overtaken = s.turn, p.Next > p.Revision
-			if w.next < p.CompactRevision {
+			if p.Compacted(w.next) != 0 {
 				d.setState(w, removed)
-			} else if w.advance(p.Next); w.next > d.revision {
+			} else if w.advance(max(w.next, min(p.Next, p.Revision+1))); w.next > d.revision {
 				d.setState(w, synced)
 			}
 		}

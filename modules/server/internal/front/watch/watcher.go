@@ -53,6 +53,8 @@ type watcher struct {
 	// changes is what the index of keys said of the span, if the watcher was
 	// created in the past.
 	changes mvcc.Changes
+	// compacted says that the store refused its start, even if that is in the future.
+	compacted bool
 
 	// These belong to the stream's goroutine.
 	active bool // an event was sent since the last progress tick
@@ -79,6 +81,7 @@ func newWatcher(store *mvcc.Store, q *queue, span mvcc.Span, req *pb.WatchCreate
 			noDelete: slices.Contains(req.Filters, pb.WatchCreateRequest_NODELETE),
 		},
 	}
+	w.compacted = store.Compacted(w.next) != 0
 	if w.next <= revision {
 		w.changes, err = store.Changed(span, w.next)
 		w.advance(w.changes.First)

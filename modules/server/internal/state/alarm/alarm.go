@@ -76,6 +76,12 @@ func (s *Store) Raised(t pb.AlarmType) bool {
 	return slices.ContainsFunc(s.All(), func(a Alarm) bool { return a.Type == t })
 }
 
+// Suspects reports whether a CORRUPT alarm names a member. One that names none says
+// that the members differ, and so suspects them all.
+func (s *Store) Suspects(member consensus.ID) bool {
+	return slices.ContainsFunc(s.All(), func(a Alarm) bool { return a.Type == pb.AlarmType_CORRUPT && (a.Member == member || a.Member == 0) })
+}
+
 // List returns the alarms of one type, or of all for NONE.
 func (s *Store) List(t pb.AlarmType) *pb.AlarmResponse {
 	response := new(pb.AlarmResponse)

@@ -71,7 +71,7 @@ func restore(file []byte, skipHash bool, bump uint64) (backend.View, error) {
 		return nil, err
 	}
 	be := backendtest.New()
-	if _, err := r.Restore(context.Background(), be, bump, nil); err != nil {
+	if _, err := r.Restore(context.Background(), be, Revisions{Bump: func(int64) uint64 { return bump }}, nil); err != nil {
 		return nil, err
 	}
 	return be.View()

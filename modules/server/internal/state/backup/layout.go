@@ -3,11 +3,13 @@ package backup
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 
 	"go.etcd.io/bbolt"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
 // The buckets and keys of etcd's layout that a backup fills.
@@ -22,8 +24,12 @@ const (
 	scheduledCompactionKey = "scheduledCompactRev"
 	finishedCompactionKey  = "finishedCompactRev"
 	storageVersionKey      = "storageVersion"
-	authEnabledKey         = "authEnabled"
-	authRevisionKey        = "authRevision"
+	// consistentIndexKey is in every database that etcd has restored or run on.
+	consistentIndexKey = "consistent_index"
+	// gapsKey is Rung's own, and etcd ignores it.
+	gapsKey         = "rungGaps"
+	authEnabledKey  = "authEnabled"
+	authRevisionKey = "authRevision"
 )
 
 // allBuckets is in order.
@@ -85,6 +91,31 @@ func decodeRevision(key []byte) (revision, error) {
 		return revision{}, damagedf("revision %d_%d is out of range", main, sub)
 	}
 	return revision{main: int64(main), sub: int64(sub), deleted: deleted}, nil
+}
+
+// A gap is its two revisions, in 8 big-endian bytes each.
+const gapSize = 16
+
+func encodeGaps(gaps []mvcc.Gap) (value []byte) {
+	for _, g := range gaps {
+		value = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(value, uint64(g.After)), uint64(g.End))
+	}
+	return value
+}
+
+func decodeGaps(value []byte) (gaps []mvcc.Gap, err error) {
+	if len(value)%gapSize != 0 {
+		return nil, damagedf("its list of gaps has %d bytes", len(value))
+	}
+	reached := uint64(1)
+	for gap := range slices.Chunk(value, gapSize) {
+		after, end := binary.BigEndian.Uint64(gap), binary.BigEndian.Uint64(gap[8:])
+		if after < reached || end <= after || end > maxRevision {
+			return nil, damagedf("its gap from revision %d to %d is out of order", after, end)
+		}
+		gaps, reached = append(gaps, mvcc.Gap{After: int64(after), End: int64(end)}), end
+	}
+	return gaps, nil
 }
 
 // The fields of etcd's lease row. Its message is not in the API module. A third

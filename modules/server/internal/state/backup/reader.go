@@ -38,8 +38,13 @@ type Reader struct {
 	buckets map[string]bucket
 	digest  [sha256.Size]byte
 	// stamp is zero in the files of etcd 3.5 and earlier.
-	stamp     version.Version
-	compacted int64
+	stamp version.Version
+	// compacted is the compaction that etcd finds. If the file has gaps, that is the end
+	// of the last, and the history is whole from finished on.
+	compacted, finished int64
+	gaps                []mvcc.Gap
+	// fromEtcd says that etcd has had the file, and may have carried that compaction out.
+	fromEtcd bool
 }
 
 // Open checks a backup's hash and stamp. Its rows are checked as they are read.
@@ -66,8 +71,14 @@ func Open(ctx context.Context, file io.ReaderAt, size int64, opts Options) (*Rea
 	if err := r.rows(ctx, w, metaBucket, r.readMeta); err != nil {
 		return nil, err
 	}
+	if r.fromEtcd || len(r.gaps) == 0 || r.gaps[len(r.gaps)-1].End != r.compacted {
+		r.gaps = nil
+	}
 	return r, nil
 }
+
+// HasGaps reports whether the backup holds history from before a gap in its revisions.
+func (r *Reader) HasGaps() bool { return len(r.gaps) > 0 }
 
 // Digest returns the SHA-256 of the database, whatever hash the file claims.
 func (r *Reader) Digest() [sha256.Size]byte { return r.digest }
@@ -124,7 +135,15 @@ func (r *Reader) readMeta(key, value []byte) error {
 	switch string(key) {
 	case scheduledCompactionKey, finishedCompactionKey:
 		at, err := decodeRevision(value)
-		r.compacted = max(r.compacted, at.main)
+		if r.compacted = max(r.compacted, at.main); string(key) == finishedCompactionKey {
+			r.finished = at.main
+		}
+		return err
+	case consistentIndexKey:
+		r.fromEtcd = true
+	case gapsKey:
+		var err error
+		r.gaps, err = decodeGaps(value)
 		return err
 	case storageVersionKey:
 		stamp, err := version.Parse(string(value))
@@ -150,7 +169,7 @@ func (r *Reader) history(ctx context.Context, w *walk, visit func(mvcc.Change) e
 		if at.main < last.main || at.main == last.main && at.sub <= last.sub || at.sub > math.MaxUint32 {
 			return damagedf("revision %d_%d is repeated or out of range", at.main, at.sub)
 		}
-		// etcdutl bumps a revision with an empty row.
+		// An empty row stands for a revision with no change, as after a bump.
 		if last = at; len(value) == 0 {
 			return nil
 		}

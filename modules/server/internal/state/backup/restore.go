@@ -3,6 +3,7 @@ package backup
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/disk/storage"
@@ -17,13 +18,21 @@ const (
 	rowOverhead = 128
 )
 
-// Restore fills an empty backend with the keys, leases and auth state, in the
-// form of the first release. Equal backups give equal rows. It does not sync,
-// and after an error the caller discards the backend.
-//
-// A bump raises the revision by that much and compacts the store there, so
-// that no client sees a revision go back or misses an event unawares.
-func (r *Reader) Restore(ctx context.Context, to backend.Backend, bump uint64, progress Progress) (mvcc.Summary, error) {
+// Revisions says how a restored store goes on from the backup's last revision. The
+// zero value goes on from exactly there, in the form of the first release.
+type Revisions struct {
+	// Bump, if not nil, returns by how much to raise a revision. The store is compacted
+	// there, so that no client sees a revision go back or misses an event unawares.
+	Bump func(revision int64) uint64
+	// KeepGaps stores the backup's gaps, instead of compacting at the end of the last.
+	KeepGaps bool
+	// Jump makes the store leave a gap when it applies its first command.
+	Jump bool
+}
+
+// Restore fills an empty backend with the keys, leases and auth state. Equal backups
+// give equal rows. It does not sync, and after an error the caller discards the backend.
+func (r *Reader) Restore(ctx context.Context, to backend.Backend, how Revisions, progress Progress) (mvcc.Summary, error) {
 	w := r.file.walk()
 	importer := mvcc.NewImporter(to)
 	defer importer.Abort()
@@ -36,7 +45,13 @@ func (r *Reader) Restore(ctx context.Context, to backend.Backend, bump uint64, p
 	if err != nil {
 		return mvcc.Summary{}, err
 	}
-	compacted := r.compacted
+	compacted, gaps, bump := r.compacted, []mvcc.Gap(nil), uint64(0)
+	if how.KeepGaps && r.HasGaps() {
+		compacted, gaps = r.finished, slices.Clone(r.gaps)
+	}
+	if how.Bump != nil {
+		bump = how.Bump(revision)
+	}
 	if bump > uint64(max(maxBumpedRevision-revision, 0)) {
 		return mvcc.Summary{}, fmt.Errorf("cannot bump revision %d by %d: the highest is %d", revision, bump, int64(maxBumpedRevision))
 	}
@@ -44,7 +59,13 @@ func (r *Reader) Restore(ctx context.Context, to backend.Backend, bump uint64, p
 		revision += int64(bump)
 		compacted = revision
 	}
+	if how.Jump {
+		gaps = append(gaps, mvcc.Gap{After: revision})
+	}
 	store, err := importer.Finish(revision, compacted)
+	if err == nil && len(gaps) > 0 {
+		err = importer.SetGaps(gaps)
+	}
 	if err != nil {
 		return mvcc.Summary{}, err
 	}

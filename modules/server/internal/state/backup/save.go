@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
@@ -18,6 +19,8 @@ import (
 type Backup struct {
 	view  backend.Reader
 	store mvcc.Summary
+	// gaps are those that no compaction has passed.
+	gaps  []mvcc.Gap
 	auth  auth.State
 	shape boltShape
 }
@@ -34,6 +37,10 @@ func Measure(ctx context.Context, view backend.Reader) (_ *Backup, err error) {
 	if b.store, err = mvcc.ReadSummary(view); err != nil {
 		return nil, err
 	}
+	if b.gaps, err = mvcc.ReadGaps(view); err != nil {
+		return nil, err
+	}
+	b.gaps = slices.DeleteFunc(b.gaps, func(g mvcc.Gap) bool { return g.End <= b.store.CompactRevision })
 	if b.auth, err = auth.Export(view); err != nil {
 		return nil, err
 	}
@@ -95,25 +102,48 @@ func (b *Backup) fill(ctx context.Context, bucket string, t *tree) error {
 	case leaseBucket:
 		return lease.Export(b.view, func(l lease.Record) error { return t.put(encodeLease(l.ID, l.TTL)) })
 	case keyBucket:
-		values := mvcc.WithValues
-		if t.out == nil {
-			values = mvcc.WithValueSizes
-		}
-		var key []byte
-		return mvcc.Scan(ctx, b.view, values, func(c mvcc.Change) error {
-			key = revision{main: c.Revision, sub: c.Sub, deleted: c.Deleted}.append(key[:0])
-			return t.putMessage(key, c.KV)
-		})
+		return b.fillKeys(ctx, t)
 	}
 	return nil
 }
 
+func (b *Backup) fillKeys(ctx context.Context, t *tree) error {
+	values := mvcc.WithValues
+	if t.out == nil {
+		values = mvcc.WithValueSizes
+	}
+	var key []byte
+	last := int64(1)
+	err := mvcc.Scan(ctx, b.view, values, func(c mvcc.Change) error {
+		key, last = revision{main: c.Revision, sub: c.Sub, deleted: c.Deleted}.append(key[:0]), c.Revision
+		return t.putMessage(key, c.KV)
+	})
+	if err != nil || last >= b.store.Revision {
+		return err
+	}
+	// etcdutl takes the last row for the revision, and counts a bump from there. As a
+	// deletion, this one adds no key.
+	return t.put(revision{main: b.store.Revision, deleted: true}.encode(), nil)
+}
+
+// fillMeta puts its rows in the order of their keys. A reader that knows no gaps finds
+// a compaction to carry out at the end of the last.
 func (b *Backup) fillMeta(t *tree) error {
-	if b.store.CompactRevision > 0 {
-		for _, key := range []string{finishedCompactionKey, scheduledCompactionKey} {
-			if err := t.put([]byte(key), revision{main: b.store.CompactRevision}.encode()); err != nil {
-				return err
-			}
+	scheduled := b.store.CompactRevision
+	if scheduled > 0 {
+		if err := t.put([]byte(finishedCompactionKey), revision{main: scheduled}.encode()); err != nil {
+			return err
+		}
+	}
+	if len(b.gaps) > 0 {
+		scheduled = b.gaps[len(b.gaps)-1].End
+		if err := t.put([]byte(gapsKey), encodeGaps(b.gaps)); err != nil {
+			return err
+		}
+	}
+	if scheduled > 0 {
+		if err := t.put([]byte(scheduledCompactionKey), revision{main: scheduled}.encode()); err != nil {
+			return err
 		}
 	}
 	return t.put([]byte(storageVersionKey), []byte(writtenLayout.String()))

@@ -34,6 +34,9 @@ type Status struct {
 // keys it holds a 64-bit hash of each.
 func (r *Reader) Status(ctx context.Context) (Status, error) {
 	s := Status{Size: r.file.size(), Version: r.stamp, CompactRevision: r.compacted}
+	if r.HasGaps() {
+		s.CompactRevision = r.finished
+	}
 	var err error
 	if s.Hash, err = r.checksum(ctx); err != nil {
 		return Status{}, err

@@ -74,10 +74,13 @@ type step struct {
 
 // run hands a command to its owner.
 func (p Parts) run(s step, c *recordpb.Command) (proto.Message, error) {
+	if s.keys.AwaitsJump() {
+		s.keys.Jump(c.JumpTo)
+	}
 	if op := c.GetMove(); op != nil {
 		return p.Move.Apply(move.Data{
 			Batch: s.batch, Keys: s.keys, Leases: p.Leases, Auth: p.Auth, Members: p.Members.Current(),
-			Compress: p.Members.Enabled(release.CompressedValues),
+			Compress: p.Members.Enabled(release.CompressedValues), Gaps: p.Members.Enabled(release.RevisionGaps),
 		}, op)
 	}
 	if err := p.Auth.Authorize(c, s.keys.LeaseKeys); err != nil {
@@ -147,6 +150,9 @@ func (p Parts) changeCluster(s step, c *recordpb.ClusterCommand) (proto.Message,
 		if err := p.Leases.DropCheckpoints(s.batch); err != nil {
 			return nil, fmt.Errorf("dropping lease checkpoints: %w", err)
 		}
+	}
+	if !p.Members.Enabled(release.RevisionGaps) {
+		s.keys.DropGaps()
 	}
 	if err == nil && !p.Members.Enabled(release.Moves) {
 		err = p.Move.Forget(s.batch)

@@ -118,6 +118,12 @@ func formats(t *testing.T, at version.Version) (lines []string) {
 
 	m := statetest.Found(t, at)
 	m.Populate()
+	if m.Members.Enabled(release.RevisionGaps) {
+		first := statetest.Put("after a gap", "")
+		first.JumpTo = 1000
+		m.Jump(first.JumpTo)
+		m.Apply(first)
+	}
 	m.Apply(&recordpb.Command{Op: &recordpb.Command_Alarm{Alarm: &pb.AlarmRequest{
 		Action: pb.AlarmRequest_ACTIVATE, MemberID: 5, Alarm: pb.AlarmType_NOSPACE,
 	}}})

@@ -65,8 +65,9 @@ func declareTables() []schema.Table {
 		},
 		{
 			ID: tables.Store, Name: "store", Since: base,
-			Holds:  "The key-value store's revisions and totals",
-			Fields: plainFields(base, "revision", "compacted", "keys", "bytes", "swept", "resume"),
+			Holds: "The key-value store's revisions and totals",
+			Fields: append(plainFields(base, "revision", "compacted", "keys", "bytes", "swept", "resume"),
+				schema.Field{Name: "gaps", Since: since(release.RevisionGaps), Down: ofValue(mvcc.DropGaps), Lossy: true}),
 		},
 		{
 			ID: tables.Keys, Name: "keys", Since: base,

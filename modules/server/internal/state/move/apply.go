@@ -34,6 +34,8 @@ type Data struct {
 	Members *membership.State
 	// Compress allows new values to be stored compressed.
 	Compress bool
+	// Gaps allows a gap in the revisions to be stored.
+	Gaps bool
 }
 
 // IsEmpty reports whether a cluster has never been written to.
@@ -143,9 +145,12 @@ func (s *Store) enter(d Data, next State, c *recordpb.MoveCommand) (err error) {
 		d.Keys.JumpTo(op.Seeded.GetRevision(), op.Seeded.GetCompacted())
 	case *recordpb.MoveCommand_Promote:
 		// Clients may have seen later revisions on the source. None is used again,
-		// and every watcher learns that it has to start afresh.
-		raised := d.Keys.Revision() + op.Promote
-		d.Keys.JumpTo(raised, raised)
+		// and a watcher that has seen one learns that it has to start afresh.
+		if raised := d.Keys.Revision() + op.Promote; d.Gaps {
+			d.Keys.Jump(raised)
+		} else {
+			d.Keys.JumpTo(raised, raised)
+		}
 	}
 	if err == nil && next.Phase.Owns() && !s.Current().Phase.Owns() {
 		// This cluster has not seen the latest renewals, so each lease gets its full time.

@@ -76,6 +76,15 @@ func (s *Store) Forget(b backend.Batch) error {
 	return b.Delete(tables.Move, stateKey)
 }
 
+// Detach gives up the trail of a stopped member that is to be a cluster of its own.
+func (s *Store) Detach(b backend.Batch, reason string) error {
+	next, err := s.Current().Detach(s.Current().Stamp, reason)
+	if err != nil {
+		return err
+	}
+	return s.save(b, next)
+}
+
 // Admit refuses a command, other than a move's own, that the phase does not
 // allow in a store at the given revision.
 func (s *Store) Admit(c *recordpb.Command, revision int64) error {

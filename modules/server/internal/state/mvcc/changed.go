@@ -29,7 +29,7 @@ func (s *Store) Changed(span Span, from int64) (found Changes, err error) {
 	}
 	defer v.release()
 	found = Changes{First: from, Last: v.Revision, Revision: v.Revision}
-	if from < v.CompactRevision || from > v.Revision {
+	if v.compacted(from) != 0 || from > v.Revision {
 		return found, nil
 	}
 	newest, complete, err := v.newestChanges(span, from)

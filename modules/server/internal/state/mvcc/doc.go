@@ -17,7 +17,7 @@
 //	Keys       index key                link meta depth trail...
 //	Counts     0x00 end, or 0x01        live rows changed start
 //	LeaseKeys  lease(8) index key       empty
-//	Store      "state"                  revision compacted+1 keys bytes swept+1 resume
+//	Store      "state"                  revision compacted+1 keys bytes swept+1 resume (after end)...
 //	Hashes     revision(8)              CRC-32C(4)
 //
 //	meta = version create-revision lease len(value), or 0 for a deletion
@@ -46,6 +46,12 @@
 // buckets and scans only the two at its edges, and those that have gained or
 // lost a key since the revision asked for. The next page of a list starts from
 // the previous page's count, which makes paging linear.
+//
+// # Gaps
+//
+// A store that replaces a longer history jumps over the revisions that clients may
+// have seen there: see [Gap]. A read or a watch that names one is refused as
+// compacted, while the history before the gap stays readable.
 //
 // # Compaction
 //

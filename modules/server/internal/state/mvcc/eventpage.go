@@ -24,7 +24,12 @@ type EventPage struct {
 	Next int64
 	// Revision and CompactRevision are those of the state that was read.
 	Revision, CompactRevision int64
+
+	read *state
 }
+
+// Compacted is [Store.Compacted] for the state that was read.
+func (p EventPage) Compacted(from int64) int64 { return p.read.compacted(from) }
 
 // Events returns a page of changes. If q.From is below the page's
 // CompactRevision, the page covers nothing.
@@ -34,7 +39,7 @@ func (s *Store) Events(ctx context.Context, q EventQuery) (EventPage, error) {
 		return EventPage{}, err
 	}
 	defer v.release()
-	page := EventPage{Next: q.From, Revision: v.Revision, CompactRevision: v.CompactRevision}
+	page := EventPage{Next: q.From, Revision: v.Revision, CompactRevision: v.CompactRevision, read: new(v.state)}
 	if q.From < v.CompactRevision || q.From > v.Revision {
 		return page, nil
 	}

@@ -92,6 +92,16 @@ func (im *Importer) Finish(revision, compactRevision int64) (Summary, error) {
 	return im.state.Summary, err
 }
 
+// SetGaps gives the store gaps, oldest first. It comes after Finish.
+func (im *Importer) SetGaps(gaps []Gap) error {
+	w, err := im.open()
+	if err != nil {
+		return err
+	}
+	w.gaps = listGaps(gaps)
+	return im.commit()
+}
+
 // Abort drops the open batch, so that the backend can be closed. After Finish
 // it does nothing.
 func (im *Importer) Abort() {

@@ -12,7 +12,7 @@ const NeverCompacted = -1
 
 // Summary is the store's state in a few numbers.
 type Summary struct {
-	// Revision is that of the last change. An empty store is at 1.
+	// Revision is that of the last change, or the end of a later [Gap]. An empty store is at 1.
 	Revision int64
 	// CompactRevision is the oldest readable revision, or [NeverCompacted].
 	CompactRevision int64
@@ -31,6 +31,8 @@ type state struct {
 	completed int64
 	// resumeAt is the revision at which physical compaction resumes.
 	resumeAt int64
+	// gaps keeps its newest even once that is compacted, as the sign of a lost history.
+	gaps *gapList
 	// formerCompaction is the one before CompactRevision. It is not stored, and so is
 	// zero until a compaction has been ordered on the loaded backend.
 	formerCompaction int64
@@ -52,10 +54,14 @@ func readState(r backend.Reader) (state, error) {
 	if err != nil || !found {
 		return emptyState, err
 	}
+	return parseState(value)
+}
+
+func parseState(value []byte) (state, error) {
 	f := fields{rest: value}
 	s := state{
 		Summary:   Summary{Revision: f.int(), CompactRevision: f.int() - 1, Keys: f.int(), LogicalBytes: f.int()},
-		completed: f.int() - 1, resumeAt: f.int(),
+		completed: f.int() - 1, resumeAt: f.int(), gaps: f.gaps(),
 	}
 	if f.bad {
 		return emptyState, corruptf("the store's state row %x is malformed", value)
@@ -67,16 +73,16 @@ func (s *state) append(b []byte) []byte {
 	for _, n := range [...]int64{s.Revision, s.CompactRevision + 1, s.Keys, s.LogicalBytes, s.completed + 1, s.resumeAt} {
 		b = appendInt(b, n)
 	}
-	return b
+	return s.gaps.append(b)
 }
 
 // readable checks that the store can be read at revision.
 func (s *state) readable(revision int64) error {
 	switch {
+	case revision < s.CompactRevision, s.gaps.around(revision) != nil:
+		return rpctypes.ErrGRPCCompacted
 	case revision > s.Revision:
 		return rpctypes.ErrGRPCFutureRev
-	case revision < s.CompactRevision:
-		return rpctypes.ErrGRPCCompacted
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/format/command"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
 // Rehearsal is what an offline migration would do with a log's tail.
@@ -58,6 +59,9 @@ func Rehearse(ctx context.Context, binary release.Binary, log Log, stored backen
 		return r, err
 	}
 	after, err := openOverlay(binary, log.Dir, migrated)
+	if err == nil && !after.Members.Enabled(release.RevisionGaps) {
+		err = after.machine.UpdateKeys(func(keys *mvcc.Writer) error { keys.DropGaps(); return nil })
+	}
 	if err != nil {
 		return r, err
 	}
@@ -143,7 +147,7 @@ type effects struct {
 }
 
 func (s state) effects() effects {
-	store, auth, cluster := s.Keys.Summary(), s.Auth.View(), s.Members.Current()
+	store, auth, cluster := s.Keys.SummaryWithoutGaps(), s.Auth.View(), s.Members.Current()
 	return effects{
 		revision: store.Revision, compacted: store.CompactRevision, keys: store.Keys,
 		authRevision: auth.Revision(), authEnabled: auth.Enabled(), moving: s.Move.Current().Phase.Active(),

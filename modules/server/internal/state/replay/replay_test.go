@@ -20,6 +20,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 	"github.com/rungkv/rung/modules/server/internal/state/statetest"
 )
 
@@ -86,7 +87,7 @@ func force(t *testing.T, m *statetest.Member) *statetest.Member {
 	check(t, err)
 	log, err := raftlog.Open(dir.LogPath(), raftlog.Options{})
 	check(t, err)
-	_, err = ForceNewCluster(t.Context(), release.Stamped(), Log{Dir: dir, Records: log}, backendtest.Driver{}, 99)
+	_, err = ForceNewCluster(t.Context(), release.Stamped(), Log{Dir: dir, Records: log}, backendtest.Driver{}, 99, 0)
 	check(t, errors.Join(err, log.Close(), dir.Close()))
 
 	m = statetest.Open(t, dir.Path())
@@ -108,13 +109,34 @@ func TestAForcedClusterHasTheWholeLogAndNothingOfTheOthers(t *testing.T) {
 		alarm.Raise(self, pb.AlarmType_NOSPACE), alarm.Raise(statetest.Peer, pb.AlarmType_CORRUPT))
 	want.Apply(statetest.Put("late", "1"))
 
+	// A held cluster cannot store the gaps of its two jumps.
 	m = force(t, force(t, m))
+	check(t, want.Machine.UpdateKeys(func(keys *mvcc.Writer) error {
+		keys.JumpTo(keys.Revision()+2*mvcc.FixedJump, keys.Revision()+2*mvcc.FixedJump)
+		return nil
+	}))
 	statetest.Equal(t, m.Content(), want.Content())
 	if alarms := m.Alarms.All(); !slices.Equal(alarms, []alarm.Alarm{{Member: self, Type: pb.AlarmType_NOSPACE}}) {
 		t.Errorf("the alarms are %v", alarms)
 	}
 	if v := m.Members.Current().Version; v.Cluster != v37 || !v.Held {
 		t.Errorf("the version state is %+v", v)
+	}
+}
+
+func TestAForcedClusterThatMayRiseKeepsItsHistory(t *testing.T) {
+	m := statetest.Found(t, v37)
+	m.Populate()
+	m.AddVoter()
+	before, history := m.Keys.Summary(), m.Content()[1:]
+
+	m = force(t, m)
+	statetest.Equal(t, m.Content()[1:], history)
+	if after := m.Keys.Summary(); after.Revision < before.Revision+mvcc.FixedJump || after.CompactRevision != before.CompactRevision {
+		t.Errorf("the store went from %+v to %+v", before, after)
+	}
+	if !m.Members.Enabled(release.RevisionGaps) || m.Dir.StorageVersion() != m.Members.ClusterVersion() {
+		t.Errorf("the cluster is at %s, and the storage at %s", m.Members.ClusterVersion(), m.Dir.StorageVersion())
 	}
 }
 
@@ -139,7 +161,7 @@ func TestOneOfSeveralRestoredMembersIsNotForced(t *testing.T) {
 	log, err := raftlog.Open(dir.LogPath(), raftlog.Options{})
 	check(t, err)
 
-	_, err = ForceNewCluster(t.Context(), release.Stamped(), Log{Dir: dir, Records: log}, backendtest.Driver{}, 99)
+	_, err = ForceNewCluster(t.Context(), release.Stamped(), Log{Dir: dir, Records: log}, backendtest.Driver{}, 99, 0)
 	if err == nil || !strings.Contains(err.Error(), "would split") || dir.Stamp() != stamp {
 		t.Errorf("got %v, and the stamp %+v", err, dir.Stamp())
 	}

@@ -74,6 +74,13 @@ func (m *Member) Populate() {
 	m.Compact(4)
 }
 
+// Jump leaves a gap up to a revision, as a restore does. Populate leaves none, so that
+// its revisions are the same at every version.
+func (m *Member) Jump(target int64) {
+	m.t.Helper()
+	Check(m.t, m.Machine.UpdateKeys(func(keys *mvcc.Writer) error { keys.Jump(target); return nil }))
+}
+
 // Content lists what clients can see of a state: history, leases and auth.
 func Content(t testing.TB, r backend.Reader) []string {
 	t.Helper()
