@@ -29,6 +29,8 @@ const (
 
 // Steps of a running member's other work on its data.
 const (
+	BatchInParts      Step = "batch-in-parts"
+	RollbackBatch     Step = "rollback-batch"
 	CompactionBatch   Step = "compaction-batch"
 	SnapshotStaged    Step = "snapshot-staged"
 	SnapshotInstalled Step = "snapshot-installed"

@@ -64,6 +64,9 @@ func (s *suite) earlierBuildSpecs() {
 		if p.earlier == p.current {
 			s.earlierLogSpec(p)
 		}
+		if p.quick && p.earlier == p.current {
+			s.earlierLargeWriteSpec(p)
+		}
 		if s.Rungctl != "" {
 			s.earlierRolloutSpec(p)
 		}

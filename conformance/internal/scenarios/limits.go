@@ -20,6 +20,7 @@ import (
 func (s *suite) limitSpecs() {
 	s.requestSpecs()
 	s.memorySpecs()
+	s.largeWriteSpecs()
 	s.readerSpecs()
 	s.overloadSpecs()
 }

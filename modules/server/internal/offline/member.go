@@ -12,6 +12,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
 	"github.com/rungkv/rung/modules/server/internal/disk/storage"
+	"github.com/rungkv/rung/modules/server/internal/disk/undo"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
@@ -67,6 +68,9 @@ func (env Env) withState(dir *datadir.Dir, read func(stopped) error) (err error)
 	}
 	defer func() { err = errors.Join(err, s.backend.Close()) }()
 	return storage.Read(s.backend, func(view backend.View) (err error) {
+		if view, err = undo.Before(view); err != nil {
+			return err
+		}
 		s.view = view
 		if s.applied, err = machine.ReadPosition(view); err != nil {
 			return err

@@ -2,23 +2,26 @@ package overlay
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/server/internal/format/row"
 )
 
 // cursor merges the base's rows with the changes, which hide rows of the same key.
 type cursor struct {
 	base         backend.Cursor
-	changes      *changes
+	changes      layer
 	table        backend.Table
 	lower, upper []byte
 
 	started bool
 	// The cursor is on the lower of the base's row and change. The flags say which
 	// of the two exist.
-	change             change
+	change             row.Change
 	hasBase, hasChange bool
+	err                error
 }
 
 func (c *cursor) Next() bool {
@@ -42,48 +45,45 @@ func (c *cursor) Seek(key []byte) bool {
 }
 
 func (c *cursor) seekChange(key []byte) {
-	c.hasChange = false
-	c.changes.Ascend(change{table: c.table, key: key}, func(first change) bool {
-		c.change = first
-		c.hasChange = first.table == c.table && (c.upper == nil || bytes.Compare(first.key, c.upper) < 0)
-		return false
-	})
+	first, found, err := c.changes.first(row.Change{Table: c.table, Key: key})
+	c.change, c.err = first, cmp.Or(c.err, err)
+	c.hasChange = found && first.Table == c.table && (c.upper == nil || bytes.Compare(first.Key, c.upper) < 0)
 }
 
 func (c *cursor) onChange() bool {
-	return c.hasChange && (!c.hasBase || bytes.Compare(c.change.key, c.base.Key()) <= 0)
+	return c.hasChange && (!c.hasBase || bytes.Compare(c.change.Key, c.base.Key()) <= 0)
 }
 
 // advance moves past the present key.
 func (c *cursor) advance() {
 	onChange := c.onChange()
-	if c.hasBase && (!onChange || bytes.Equal(c.change.key, c.base.Key())) {
+	if c.hasBase && (!onChange || bytes.Equal(c.change.Key, c.base.Key())) {
 		c.hasBase = c.base.Next()
 	}
 	if onChange {
-		c.seekChange(append(slices.Clip(c.change.key), 0))
+		c.seekChange(append(slices.Clip(c.change.Key), 0))
 	}
 }
 
 func (c *cursor) skipDeleted() bool {
-	for c.onChange() && c.change.deleted {
+	for c.onChange() && c.change.Deleted {
 		c.advance()
 	}
-	return c.hasBase || c.hasChange
+	return c.err == nil && (c.hasBase || c.hasChange)
 }
 
 func (c *cursor) Key() []byte {
 	if c.onChange() {
-		return c.change.key
+		return c.change.Key
 	}
 	return c.base.Key()
 }
 
 func (c *cursor) Value() []byte {
 	if c.onChange() {
-		return c.change.value
+		return c.change.Value
 	}
 	return c.base.Value()
 }
 
-func (c *cursor) Close() error { return c.base.Close() }
+func (c *cursor) Close() error { return cmp.Or(c.base.Close(), c.err) }

@@ -24,7 +24,7 @@ func write(t *testing.T, to backend.Backend, seed uint64) {
 			if table, key := backend.Table(random.IntN(3)), randomKey(random); random.IntN(3) == 0 {
 				err = errors.Join(err, b.Delete(table, key))
 			} else {
-				err = errors.Join(err, b.Put(table, key, fmt.Append(nil, random.Uint32())))
+				err = errors.Join(err, b.Put(table, key, fmt.Appendf(nil, "%*d", random.IntN(2)*minBlockBytes/2, random.Uint32())))
 			}
 		}
 		return err
@@ -71,6 +71,7 @@ func TestAnOverlayReadsLikeABackendWithTheSameWrites(t *testing.T) {
 		write(t, model, seed)
 		view, _ := base.View()
 		overlay := New(view)
+		overlay.maxMemory = 1 << (seed % 16) // from a file for each write to none
 		var views [][2]backend.View
 		for batch := range uint64(3) {
 			write(t, overlay, seed+1000<<batch)

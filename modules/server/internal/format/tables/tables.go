@@ -35,6 +35,9 @@ const (
 	Move backend.Table = 12
 )
 
+// ProgressKey names the row of Progress without which no binary opens a state.
+const ProgressKey = "progress"
+
 // Local tables, which belong to one member and are left out of snapshots.
 const (
 	// Hashes holds the hashes recorded at compactions.

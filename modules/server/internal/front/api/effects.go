@@ -18,6 +18,21 @@ type effects struct {
 	deleted int64
 }
 
+// maxValueBytes is the size of the largest write, on any member.
+const maxValueBytes = 64 << 20
+
+// returnsTooMuch judges by the present keys. A put returns one at most.
+func (l *Limits) returnsTooMuch(ctx context.Context, c *recordpb.Command) (bool, error) {
+	txn := c.GetTxn()
+	if del := c.GetDeleteRange(); del.GetPrevKv() {
+		txn = &pb.TxnRequest{Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: del}}}}
+	}
+	if txn == nil {
+		return false, nil
+	}
+	return l.cfg.State.Keys.ResponseExceeds(ctx, txn, l.maxReturned, maxValueBytes)
+}
+
 func (l *Limits) effectsOf(ctx context.Context, c *recordpb.Command) (effects, error) {
 	return l.effectsOfOne(ctx, c.GetPut(), c.GetDeleteRange(), c.GetTxn())
 }

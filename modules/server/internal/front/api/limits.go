@@ -19,9 +19,11 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 )
 
-// A command is applied whole, in memory, on every member and again after a crash.
-// These bound the effects that its size does not show.
+// These bound the effects that a command's size does not show.
 const (
+	// maxReturnedBytes bounds the memory for the keys in the response to a write. Apply
+	// allows nearly twice as much, for keys that grow before the write's turn comes.
+	maxReturnedBytes = 1 << 30
 	// maxCopiedBytes bounds the stored values that one command writes again through
 	// ignore_value.
 	maxCopiedBytes = 256 << 20
@@ -41,6 +43,8 @@ var (
 		"rung: the request would write more than %d MiB of stored values again through ignore_value; split it", maxCopiedBytes>>20)
 	errDeletesTooMany = status.Errorf(codes.InvalidArgument,
 		"rung: the request would delete more than %d keys at once; delete the range in parts", maxDeletedKeys)
+	errReturnsTooMuch = status.Errorf(codes.ResourceExhausted,
+		"rung: the keys that the write would return need more than %d GiB of memory, so nothing was written; read them separately, or leave out prev_kv", maxReturnedBytes>>30)
 	errTooManyAlarms = status.Errorf(codes.ResourceExhausted, "rung: %d alarms are raised; disarm them first", maxAlarms)
 )
 
@@ -62,13 +66,16 @@ type LimitsConfig struct {
 type Limits struct {
 	cfg     LimitsConfig
 	copying *semaphore.Weighted
-	// maxCopied and maxDeleted are the constants above, except in tests.
-	maxCopied, maxDeleted int64
+	// These are the constants above, except in tests.
+	maxReturned, maxCopied, maxDeleted int64
 }
 
 // NewLimits returns the proposer for clients' commands.
 func NewLimits(cfg LimitsConfig) *Limits {
-	return &Limits{cfg: cfg, copying: semaphore.NewWeighted(copyWindow), maxCopied: maxCopiedBytes, maxDeleted: maxDeletedKeys}
+	return &Limits{
+		cfg: cfg, copying: semaphore.NewWeighted(copyWindow),
+		maxReturned: maxReturnedBytes, maxCopied: maxCopiedBytes, maxDeleted: maxDeletedKeys,
+	}
 }
 
 // Propose refuses a command that is too large, and raises the space alarm for
@@ -77,6 +84,11 @@ func (l *Limits) Propose(ctx context.Context, c *recordpb.Command) (proto.Messag
 	size := int64(proto.Size(c))
 	if size > int64(l.cfg.MaxRequestBytes) {
 		return nil, rpctypes.ErrGRPCRequestTooLarge
+	}
+	if tooMuch, err := l.returnsTooMuch(ctx, c); err != nil {
+		return nil, err
+	} else if tooMuch {
+		return nil, l.unlessDenied(c, errReturnsTooMuch)
 	}
 	e, err := l.effectsOf(ctx, c)
 	switch {

@@ -153,6 +153,34 @@ func TestTheEffectsOfOneCommandAreBounded(t *testing.T) {
 	}
 }
 
+func TestAWriteThatWouldReturnTooMuchIsRefusedBeforeTheLog(t *testing.T) {
+	l, m := newLimits(t, testQuota)
+	l.maxReturned = 2000
+	m.Apply(statetest.Put("a", strings.Repeat("v", 1000)), statetest.Put("b", strings.Repeat("v", 1000)))
+	list := func(limit int64) *pb.RequestOp {
+		return &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: &pb.RangeRequest{
+			Key: []byte("a"), RangeEnd: []byte("c"), Limit: limit, SortTarget: pb.RangeRequest_CREATE, SortOrder: pb.RangeRequest_ASCEND,
+		}}}
+	}
+	remove := func(previous bool) *recordpb.Command {
+		return &recordpb.Command{Op: &recordpb.Command_DeleteRange{DeleteRange: &pb.DeleteRangeRequest{Key: []byte("a"), RangeEnd: []byte("c"), PrevKv: previous}}}
+	}
+	for i, tc := range []struct {
+		command *recordpb.Command
+		want    error
+	}{
+		{txnOf(ops{rewriteOp("a"), list(0)}, nil), errReturnsTooMuch},
+		{txnOf(ops{rewriteOp("a"), list(1)}, ops{list(0)}), nil},
+		{remove(true), errReturnsTooMuch},
+		{remove(false), nil},
+	} {
+		before := m.Keys.Revision()
+		if _, err := l.Propose(t.Context(), tc.command); !errors.Is(err, tc.want) || (m.Keys.Revision() == before) != (err != nil) {
+			t.Errorf("command %d: got %v, want %v; revision %d became %d", i, err, tc.want, before, m.Keys.Revision())
+		}
+	}
+}
+
 func TestCopiesWaitForThoseInFlightEvenIfTheirClientsLeave(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const valueSize = 1 << 20

@@ -16,6 +16,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/snapshot"
+	"github.com/rungkv/rung/modules/server/internal/disk/undo"
 	"github.com/rungkv/rung/modules/server/internal/format/command"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/migration"
@@ -76,6 +77,11 @@ func Open(cfg Config) (*Machine, error) {
 	opened, err := m.cfg.Driver.Open(cfg.Dir.Live().Path(), backend.Options{Logger: cfg.Logger})
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the %s backend in %s: %w", cfg.Driver.Name(), cfg.Dir.Path(), err)
+	}
+	if rolledBack, err := undo.RollBack(opened); err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot load %s: %w", cfg.Dir.Path(), err), opened.Close())
+	} else if rolledBack {
+		cfg.Logger.Info("rolled back a large write that a crash had interrupted; the log still has it")
 	}
 	if err := m.load(share(opened)); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot load %s: %w", cfg.Dir.Path(), err), m.Close(context.Background()))

@@ -4,14 +4,18 @@ import (
 	"sync/atomic"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/server/internal/disk/undo"
+	"github.com/rungkv/rung/modules/server/internal/format/row"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
 const (
-	// maxBatchBytes is the memory at which a batch takes no further command.
-	maxBatchBytes = 16 << 20
-	// maxTxnReadBytes bounds the reads of one transaction that also writes.
-	maxTxnReadBytes = 1 << 30
+	// maxBatchBytes is the memory at which a batch takes no further command. It leaves
+	// room for the last, so that only a large command makes a batch go in parts.
+	maxBatchBytes = undo.WholeBytes / 2
+	// maxResponseBytes bounds the keys in the response to one write. gRPC can send
+	// that much, with the rest of the response.
+	maxResponseBytes = 2<<30 - 128<<20
 )
 
 // meter is the open batch, and measures the memory that it holds until its
@@ -20,9 +24,8 @@ const (
 type meter struct {
 	backend.Batch
 	// keys holds its changes in memory as well, and uncompressed.
-	keys         *mvcc.Writer
-	logicalBytes int64
-	held         int
+	keys *mvcc.Writer
+	held int
 
 	// rows counts the rows of every batch. Any goroutine may read it.
 	rows atomic.Uint64
@@ -30,7 +33,7 @@ type meter struct {
 
 // begin starts to measure a new batch, which keys writes to.
 func (m *meter) begin(b backend.Batch, keys *mvcc.Writer) {
-	m.Batch, m.keys, m.logicalBytes, m.held = b, keys, keys.LogicalBytes, 0
+	m.Batch, m.keys, m.held = b, keys, 0
 }
 
 // end lets go of the batch's memory.
@@ -38,21 +41,19 @@ func (m *meter) end() { m.Batch, m.keys = nil, nil }
 
 func (m *meter) Put(t backend.Table, key, value []byte) error {
 	m.rows.Add(1)
-	m.hold(len(key) + len(value))
+	m.hold(row.Change{Key: key, Value: value}.Memory())
 	return m.Batch.Put(t, key, value)
 }
 
 func (m *meter) Delete(t backend.Table, key []byte) error {
 	m.rows.Add(1)
-	m.hold(len(key))
+	m.hold(row.Change{Key: key}.Memory())
 	return m.Batch.Delete(t, key)
 }
 
 func (m *meter) hold(bytes int) { m.held += bytes }
 
-func (m *meter) full() bool {
-	return int64(m.held)+m.keys.LogicalBytes-m.logicalBytes >= maxBatchBytes
-}
+func (m *meter) full() bool { return m.held >= maxBatchBytes || m.keys.Full() }
 
 // RowsWritten counts the rows that this process has written, those of an open
 // batch included. It tells a long apply from one that is stuck.

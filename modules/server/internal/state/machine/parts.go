@@ -97,10 +97,10 @@ func (p Parts) run(s step, c *recordpb.Command) (proto.Message, error) {
 	}
 
 	options := mvcc.Options{
-		Compress:     p.Members.Enabled(release.CompressedValues),
-		MaxReadBytes: maxTxnReadBytes,
-		Unanswered:   !s.answered,
-		LeaseExists:  p.Leases.Exists,
+		Compress:         p.Members.Enabled(release.CompressedValues),
+		MaxResponseBytes: maxResponseBytes,
+		Unanswered:       !s.answered,
+		LeaseExists:      p.Leases.Exists,
 	}
 	switch op := c.Op.(type) {
 	case *recordpb.Command_Put:

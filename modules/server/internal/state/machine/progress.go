@@ -12,8 +12,6 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
-const progressKey = "progress"
-
 // Found writes the position from which every founder of a cluster starts.
 func Found(b backend.Batch, voters []consensus.ID) error {
 	at := consensus.Position{Index: 1, Term: 1, Configuration: consensus.Configuration{Index: 1, Voters: slices.Sorted(slices.Values(voters))}}
@@ -27,7 +25,7 @@ func ReadPosition(r backend.Reader) (consensus.Position, error) {
 }
 
 func readProgress(r backend.Reader) (consensus.Position, sessions, error) {
-	row, found, err := r.Get(tables.Progress, []byte(progressKey))
+	row, found, err := r.Get(tables.Progress, []byte(tables.ProgressKey))
 	if err != nil {
 		return consensus.Position{}, nil, err
 	}
@@ -58,7 +56,7 @@ func writeProgress(b backend.Batch, at consensus.Position, s sessions) error {
 	if err != nil {
 		return err
 	}
-	return b.Put(tables.Progress, []byte(progressKey), row)
+	return b.Put(tables.Progress, []byte(tables.ProgressKey), row)
 }
 
 func convert[To, From ~uint64](ids []From) (converted []To) {

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/server/internal/disk/undo"
 )
 
 var errClosed = errors.New("the state machine is closed")
@@ -21,7 +22,7 @@ type sharedBackend struct {
 }
 
 func share(b backend.Backend) *sharedBackend {
-	s := &sharedBackend{Backend: b, idle: make(chan struct{})}
+	s := &sharedBackend{Backend: undo.Wrap(b), idle: make(chan struct{})}
 	s.users.Store(1)
 	return s
 }

@@ -2,15 +2,121 @@ package mvcc
 
 import (
 	"bytes"
-	"maps"
+	"context"
+	"encoding/binary"
 	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
-// cursorKeys is the number of adjacent keys from which one cursor reads their
-// heads faster than a lookup for each.
-const cursorKeys = 16
+const (
+	// cursorKeys is the number of adjacent keys from which one cursor reads their
+	// heads faster than a lookup for each.
+	cursorKeys = 16
+	// groupBytes bounds the keys whose heads are read together.
+	groupBytes = 16 << 10
+	// maxListBytes bounds the keys that a deletion finds in one scan. It is large
+	// because each scan among long keys with one stem may read all of those.
+	maxListBytes = 16 << 20
+)
+
+func (w *Writer) deleteRange(req *pb.DeleteRangeRequest, opts Options) (*pb.DeleteRangeResponse, error) {
+	w.done.deletes++
+	resp := new(pb.DeleteRangeResponse)
+	deleteGroup := func(keys [][]byte) error {
+		heads, err := w.adjacentHeads(keys)
+		if err != nil {
+			return err
+		}
+		for i, old := range heads {
+			if !old.live() {
+				continue
+			}
+			if req.PrevKv && w.answering(opts, responseBytes(keys[i], old.size)) {
+				if old, err = w.withValue(old); err != nil {
+					return err
+				}
+				resp.PrevKvs = append(resp.PrevKvs, old.keyValue())
+			}
+			if err := w.deleteKey(keys[i], old); err != nil {
+				return err
+			}
+			resp.Deleted++
+		}
+		return nil
+	}
+
+	var err error
+	if len(req.RangeEnd) == 0 {
+		err = deleteGroup([][]byte{req.Key})
+	} else {
+		end := NewSpan(req.Key, req.RangeEnd).End
+		err = inGroups(req.Key, func(from []byte, add func([]byte) bool) error {
+			return w.scan(context.Background(), Span{from, end}, w.Revision(), func(key []byte, _ meta) (bool, error) { return add(key), nil })
+		}, deleteGroup)
+	}
+	if err != nil {
+		return nil, err
+	}
+	resp.Header = w.header()
+	return resp, nil
+}
+
+// deleteKey deletes a key that exists, and whose head is old.
+func (w *Writer) deleteKey(key []byte, old *head) error {
+	return w.change(old, item{meta: meta{at: w.nextLink()}, key: key}, false)
+}
+
+// inGroups passes to use, in order and a few at a time, all the keys that scan
+// finds from a key on. No scan is under way during use, which may therefore write.
+// It may keep the keys, but not the slice.
+func inGroups(from []byte, scan func(from []byte, add func(key []byte) (more bool)) error, use func(keys [][]byte) error) error {
+	for {
+		var list keyList
+		if err := scan(from, list.add); err != nil {
+			return err
+		}
+		if err := list.groups(use); err != nil || !list.full() {
+			return err
+		}
+		from = keyAfter(list.last)
+	}
+}
+
+// keyList holds each key as the length that it shares with the one before it, the
+// length of the rest, and the rest.
+type keyList struct{ packed, last []byte }
+
+func (l *keyList) full() bool { return len(l.packed) >= maxListBytes }
+
+func (l *keyList) add(key []byte) (more bool) {
+	shared := 0
+	for shared < min(len(key), len(l.last)) && key[shared] == l.last[shared] {
+		shared++
+	}
+	l.packed = binary.AppendUvarint(binary.AppendUvarint(l.packed, uint64(shared)), uint64(len(key)-shared))
+	l.packed, l.last = append(l.packed, key[shared:]...), append(l.last[:shared], key[shared:]...)
+	return !l.full()
+}
+
+func (l *keyList) groups(use func(keys [][]byte) error) error {
+	var group [][]byte
+	var key []byte
+	size := 0
+	for f := (fields{rest: l.packed}); len(f.rest) > 0; {
+		key = slices.Concat(key[:f.int()], f.bytes())
+		if group, size = append(group, key), size+len(key); size < groupBytes && len(f.rest) > 0 {
+			continue
+		}
+		if err := use(group); err != nil {
+			return err
+		}
+		group, size = group[:0], 0
+	}
+	return nil
+}
 
 // adjacentHeads returns the head of each key. The keys are in order, and no
 // other live key lies between them.
@@ -37,15 +143,4 @@ func (r *reader) adjacentHeads(keys [][]byte) (heads []*head, err error) {
 		}
 	}
 	return heads, nil
-}
-
-// expectChanges makes room for a large command at once, which spares growing
-// step by step.
-func (w *Writer) expectChanges(count int) {
-	w.events, w.uncounted = slices.Grow(w.events, count), slices.Grow(w.uncounted, count)
-	if count > max(maxSpareHeads, len(w.heads)) {
-		grown := make(map[string]*head, len(w.heads)+count)
-		maps.Copy(grown, w.heads)
-		w.heads, w.changed = grown, grown
-	}
 }

@@ -38,8 +38,8 @@ type Update struct {
 	Revision int64
 	// Events holds, in order, every change since the previous update.
 	Events []Event
-	// Reloaded says that the state was replaced instead. The changes are then
-	// known only to [Store.Events].
+	// Reloaded says that the state was replaced instead, or that the changes were
+	// too many to hold. They are then known only to [Store.Events].
 	Reloaded bool
 }
 

@@ -3,7 +3,6 @@ package mvcc
 import (
 	"bytes"
 	"encoding/binary"
-	"slices"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
@@ -25,22 +24,24 @@ func (w *Writer) LeaseKeys(id int64) ([][]byte, error) { return leaseKeys(w.batc
 
 // DeleteLeaseKeys deletes the keys attached to a lease, in one revision.
 func (w *Writer) DeleteLeaseKeys(id int64) error {
-	keys, err := w.LeaseKeys(id)
-	if err != nil {
-		return err
-	}
-	w.sub = 0
-	for _, key := range keys {
-		old, err := w.head(key)
-		if err == nil {
-			_, err = w.deleteKey(key, old, false)
+	w.begin(Options{})
+	scan := func(from []byte, add func([]byte) bool) error { return scanLeaseKeys(w.batch, id, from, add) }
+	return inGroups(nil, scan, func(keys [][]byte) error {
+		for _, key := range keys {
+			old, err := w.head(key)
+			if err == nil && old.live() {
+				err = w.deleteKey(key, old)
+			}
+			if err != nil {
+				return err
+			}
 		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+		return nil
+	})
 }
+
+// leaseIDSize is where the index key starts in a row of LeaseKeys.
+const leaseIDSize = 8
 
 func appendLeaseKey(b []byte, id int64, name []byte) []byte {
 	return append(binary.BigEndian.AppendUint64(b, uint64(id)), name...)
@@ -65,29 +66,51 @@ func (w *Writer) moveLease(name []byte, from, to int64) error {
 }
 
 func leaseKeys(src backend.Reader, id int64) (keys [][]byte, err error) {
-	lower := appendLeaseKey(nil, id, nil)
+	err = scanLeaseKeys(src, id, nil, func(key []byte) bool {
+		keys = append(keys, bytes.Clone(key))
+		return true
+	})
+	return keys, err
+}
+
+// scanLeaseKeys visits a lease's keys in order, from a key on, until visit returns
+// false. A key is valid only during its visit.
+func scanLeaseKeys(src backend.Reader, id int64, from []byte, visit func(key []byte) bool) (err error) {
 	var upper []byte
 	if id != -1 { // which is the highest when unsigned
 		upper = appendLeaseKey(nil, id+1, nil)
 	}
-	c := src.Cursor(tables.LeaseKeys, lower, upper)
+	c := src.Cursor(tables.LeaseKeys, appendLeaseKey(nil, id, stem(from)), upper)
 	defer closeCursor(c, &err)
-	for c.Next() {
-		key, err := wholeKey(src, c.Key()[len(lower):])
-		if err != nil {
-			return nil, err
+	for ok := c.Next(); ok; {
+		if name := c.Key()[leaseIDSize:]; !isLong(name) {
+			ok = (bytes.Compare(name, from) < 0 || visit(name)) && c.Next()
+			continue
 		}
-		keys = append(keys, key)
+		first := bytes.Clone(c.Key())
+		prefix := stem(first[leaseIDSize:])
+		found := lowestSiblings{within: suffixesIn(Span{Start: from}, prefix)}
+		for ; ok && bytes.HasPrefix(c.Key(), first[:leaseIDSize+stemSize]); ok = c.Next() {
+			suffix, err := readSuffix(src, c.Key()[leaseIDSize:])
+			if err != nil {
+				return err
+			}
+			found.add(suffix, nil)
+		}
+		for _, sib := range found.sorted() {
+			if !visit(append(prefix, sib.suffix...)) {
+				return nil
+			}
+		}
+		if found.cut {
+			from, ok = append(prefix, found.within.end...), c.Seek(first)
+		}
 	}
-	slices.SortFunc(keys, bytes.Compare)
-	return keys, nil
+	return nil
 }
 
-// wholeKey returns a copy of the key whose index key is name.
-func wholeKey(src backend.Reader, name []byte) ([]byte, error) {
-	if !isLong(name) {
-		return bytes.Clone(name), nil
-	}
+// readSuffix returns what follows the stem in the long key whose index key is name.
+func readSuffix(src backend.Reader, name []byte) ([]byte, error) {
 	value, _, err := src.Get(tables.Keys, name)
 	if err != nil {
 		return nil, err
@@ -97,5 +120,12 @@ func wholeKey(src backend.Reader, name []byte) ([]byte, error) {
 		return nil, err
 	}
 	it, err := readItem(src, h.at)
-	return bytes.Clone(it.key), err
+	if err != nil {
+		return nil, err
+	}
+	suffix, cut := bytes.CutPrefix(it.key, stem(name))
+	if !cut {
+		return nil, malformedHead(name)
+	}
+	return suffix, nil
 }

@@ -152,6 +152,9 @@ func (tr *trial) command(w, twin *Writer) {
 	m := tr.model
 	m.base = m.revision
 	opts, quiet := Options{Compress: tr.oneIn(2), LeaseExists: leaseExists}, Options{Unanswered: true, LeaseExists: leaseExists}
+	if tr.oneIn(8) {
+		w.held = maxHeldBytes - tr.rand.IntN(4*heldOverhead) // as if the command were large
+	}
 	var err, twinErr error
 	switch n := tr.rand.IntN(40); {
 	case n < 20:

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/tidwall/btree"
 
@@ -20,16 +19,7 @@ func (s *scanner) scanStem(ctx context.Context, c backend.Cursor, span Span) (ok
 	within := suffixesIn(span, prefix)
 	sorted := s.cachedSiblings(prefix, s.revision)
 	if sorted == nil {
-		siblings, ok, err := s.readSiblings(ctx, c, prefix, within, minCachedSiblings)
-		if err == nil && len(siblings) == minCachedSiblings {
-			if siblings, err = s.cacheSiblings(ctx, prefix, within); err == nil {
-				ok = c.Seek(stemEnd(prefix))
-			}
-		}
-		if err != nil {
-			return false, err
-		}
-		return ok, s.addStored(ctx, prefix, siblings, within)
+		return s.scanStored(ctx, c, prefix, within)
 	}
 	if err := s.addCached(ctx, prefix, sorted, within); err != nil || s.stopped {
 		return false, err
@@ -84,9 +74,31 @@ type storedSibling struct {
 	head   *head
 }
 
-func (s *scanner) addStored(ctx context.Context, prefix []byte, siblings []storedSibling, within suffixSpan) (err error) {
-	siblings = slices.DeleteFunc(siblings, func(sib storedSibling) bool { return !within.contains(sib.suffix) })
-	slices.SortFunc(siblings, func(a, b storedSibling) int { return strings.Compare(a.suffix, b.suffix) })
+// scanStored is scanStem for a stem that is not cached.
+func (s *scanner) scanStored(ctx context.Context, c backend.Cursor, prefix []byte, within suffixSpan) (ok bool, err error) {
+	few := lowestSiblings{within: within}
+	if ok, err = s.readSiblings(ctx, c, prefix, &few, minCachedSiblings); err != nil {
+		return false, err
+	}
+	if !few.partial && len(few.siblings) < minCachedSiblings {
+		return ok, s.addStored(ctx, prefix, few.sorted())
+	}
+	for {
+		found := lowestSiblings{within: within}
+		if err := s.cacheSiblings(ctx, prefix, &found); err != nil {
+			return false, err
+		}
+		if err := s.addStored(ctx, prefix, found.sorted()); err != nil || s.stopped {
+			return false, err
+		}
+		if !found.cut {
+			return c.Seek(stemEnd(prefix)), nil
+		}
+		within.start = found.within.end
+	}
+}
+
+func (s *scanner) addStored(ctx context.Context, prefix []byte, siblings []storedSibling) (err error) {
 	key := slices.Clone(prefix)
 	for i := 0; i < len(siblings) && err == nil && !s.stopped; i++ {
 		key = append(key[:stemSize], siblings[i].suffix...)
@@ -97,44 +109,40 @@ func (s *scanner) addStored(ctx context.Context, prefix []byte, siblings []store
 
 // cacheSiblings reads all the long keys with one stem, and offers them to the
 // cache. Its own cursor tells it whether a failure has cut them short.
-func (s *scanner) cacheSiblings(ctx context.Context, prefix []byte, within suffixSpan) (siblings []storedSibling, err error) {
+func (s *scanner) cacheSiblings(ctx context.Context, prefix []byte, found *lowestSiblings) (err error) {
 	var entry *stemEntry
 	if len(s.longKeys) == 0 {
 		entry = s.cache.stems.reserve(prefix, s.Revision)
 	}
 	c := s.src.Cursor(tables.Keys, keyAfter(prefix), stemEnd(prefix))
 	if c.Next() {
-		siblings, _, err = s.readSiblings(ctx, c, prefix, within, allKeys)
+		_, err = s.readSiblings(ctx, c, prefix, found, allKeys)
 	}
-	if closeCursor(c, &err); err != nil {
-		siblings = nil
+	all := found.siblings
+	if closeCursor(c, &err); err != nil || found.partial {
+		all = nil
 	}
-	s.cache.stems.fill(entry, siblings)
-	return siblings, err
+	s.cache.stems.fill(entry, all)
+	return err
 }
 
-// readSiblings reads long keys with one stem from c, which is on the first, and
-// reports whether c has a row after them. Once it holds more than the cache
-// could, it leaves out those that are not within the span.
-func (s *scanner) readSiblings(ctx context.Context, c backend.Cursor, prefix []byte, within suffixSpan, limit int64) (siblings []storedSibling, ok bool, err error) {
-	size := 0
-	for ok = true; ok && bytes.HasPrefix(c.Key(), prefix) && int64(len(siblings)) < limit; ok = c.Next() {
+// readSiblings reads up to limit long keys with one stem from c, which is on the
+// first, and reports whether c has a row after them.
+func (s *scanner) readSiblings(ctx context.Context, c backend.Cursor, prefix []byte, found *lowestSiblings, limit int64) (ok bool, err error) {
+	for ok = true; ok && bytes.HasPrefix(c.Key(), prefix) && limit > 0; ok, limit = c.Next(), limit-1 {
 		h := new(head)
 		if !h.parse(c.Value()) {
-			return nil, false, malformedHead(c.Key())
+			return false, malformedHead(c.Key())
 		}
 		stored, err := s.past.row(h.at)
 		if err = cmp.Or(err, ctx.Err()); err != nil {
-			return nil, false, err
+			return false, err
 		}
 		suffix, cut := bytes.CutPrefix(stored.key, prefix)
 		if !cut {
-			return nil, false, malformedHead(c.Key())
+			return false, malformedHead(c.Key())
 		}
-		if size <= stemCacheBytes || within.contains(string(suffix)) {
-			siblings = append(siblings, storedSibling{string(suffix), h})
-			size += siblingCost(len(suffix))
-		}
+		found.add(suffix, h)
 	}
-	return siblings, ok, nil
+	return ok, nil
 }

@@ -5,19 +5,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
-
-// ErrReadsTooLarge takes the place of the response to a transaction whose reads need
-// more than [Options.MaxReadBytes]. The writes cannot be refused, as the members that
-// do not answer leave the reads out.
-var ErrReadsTooLarge = status.Error(codes.ResourceExhausted,
-	"rung: the transaction has taken effect, but what it reads is too large to return; read it separately")
 
 // IsReadOnly reports whether no branch of req, at any depth, writes.
 func IsReadOnly(req *pb.TxnRequest) bool {
@@ -52,10 +45,8 @@ func (s *Store) Txn(ctx context.Context, req *pb.TxnRequest) (*pb.TxnResponse, e
 // Txn applies req. All its compares, nested ones too, see the state before it.
 func (w *Writer) Txn(req *pb.TxnRequest, opts Options) (*pb.TxnResponse, error) {
 	ctx := context.Background() // applying a command cannot be abandoned
-	w.sub = 0
+	w.begin(opts)
 	w.done.txns++
-	var reading context.Context
-	tooLarge := false
 	resp, err := w.transact(ctx, req, opts, func(op *pb.RequestOp) (*pb.ResponseOp, error) {
 		if put := op.GetRequestPut(); put != nil {
 			resp, err := w.put(put, opts)
@@ -65,7 +56,7 @@ func (w *Writer) Txn(req *pb.TxnRequest, opts Options) (*pb.TxnResponse, error) 
 			resp, err := w.deleteRange(del, opts)
 			return &pb.ResponseOp{Response: &pb.ResponseOp_ResponseDeleteRange{ResponseDeleteRange: resp}}, err
 		}
-		if opts.Unanswered {
+		if !w.answering(opts, 0) {
 			return new(pb.ResponseOp), nil
 		}
 		w.done.ranges++
@@ -74,19 +65,13 @@ func (w *Writer) Txn(req *pb.TxnRequest, opts Options) (*pb.TxnResponse, error) 
 				return nil, err
 			}
 		}
-		if reading == nil {
-			reading = WithAllowance(ctx, new(fixedAllowance(cmp.Or(opts.MaxReadBytes, math.MaxInt64))))
-		}
-		resp, err := w.rangeOp(reading, op.GetRequestRange())
-		if _, tooLarge = errors.AsType[*AllowanceError](err); tooLarge {
-			opts.Unanswered, err = true, nil
+		resp, err := w.rangeOp(WithAllowance(ctx, &w.room), op.GetRequestRange())
+		if _, w.tooLarge = errors.AsType[*AllowanceError](err); w.tooLarge {
+			return nil, nil
 		}
 		return resp, err
 	})
-	if err == nil && tooLarge {
-		return nil, ErrReadsTooLarge
-	}
-	return resp, err
+	return answer(w, resp, err)
 }
 
 func (r *reader) rangeOp(ctx context.Context, req *pb.RangeRequest) (*pb.ResponseOp, error) {

@@ -1,7 +1,8 @@
 package mvcc
 
 import (
-	"context"
+	"cmp"
+	"math"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -17,9 +18,9 @@ type Options struct {
 	// Unanswered says that nobody waits for the response, which may then be
 	// incomplete or nil. The command's effects and refusals are the same.
 	Unanswered bool
-	// MaxReadBytes, unless it is zero, bounds the memory for a transaction's reads.
-	// See [ErrReadsTooLarge].
-	MaxReadBytes int64
+	// MaxResponseBytes, unless it is zero, bounds the memory for the keys in the
+	// response. See [ErrResponseTooLarge].
+	MaxResponseBytes int64
 	// LeaseExists reports whether a key may be attached to a lease. If it is
 	// nil, no lease exists.
 	LeaseExists func(id int64) bool
@@ -30,7 +31,7 @@ type Options struct {
 // Publish. Until Publish the store is unchanged, so a Writer may be dropped
 // together with its batch.
 //
-// A gRPC status error is a refusal that wrote nothing, except [ErrReadsTooLarge].
+// A gRPC status error is a refusal that wrote nothing, except [ErrResponseTooLarge].
 // After any other error the batch must be discarded.
 //
 // The store keeps the keys and values of requests
@@ -43,7 +44,15 @@ type Writer struct {
 	batch backend.Batch
 
 	// sub counts the changes of the command in progress.
-	sub    uint32
+	sub uint32
+	// room is what its response may still take, and tooLarge says that it needed more.
+	room     fixedAllowance
+	tooLarge bool
+
+	// held measures the changes in memory, and forgot says that there were too many
+	// to keep: see [Writer.forget].
+	held   int
+	forgot bool
 	events []Event
 	done   operations
 	// reload says that the batch has changed the store in ways that events do not tell.
@@ -107,8 +116,8 @@ func (w *Writer) Publish() error {
 		return err
 	}
 	next := base.reader
-	next.state = w.state
-	if len(w.changed) > 0 {
+	next.state, next.cache = w.state, w.cache
+	if len(w.changed) > 0 || w.forgot {
 		next.generation = w.cache.update(w.changed)
 	}
 	if len(w.longKeys) > 0 {
@@ -118,11 +127,11 @@ func (w *Writer) Publish() error {
 	if w.CompactRevision != base.CompactRevision || w.completed != base.completed {
 		s.signalCompaction()
 	}
-	if len(w.events) > 0 {
+	if len(w.events) > 0 || w.forgot {
 		s.writes.Note()
-		s.notify(Update{Revision: w.Revision(), Events: w.events})
+		s.notify(Update{Revision: w.Revision(), Events: w.events, Reloaded: w.forgot})
 	}
-	if len(w.heads) <= maxSpareHeads {
+	if len(w.heads) <= maxSpareHeads && !w.forgot {
 		clear(w.heads)
 		s.spare = w.scratch
 	}
@@ -134,14 +143,21 @@ func (w *Writer) Put(req *pb.PutRequest, opts Options) (*pb.PutResponse, error) 
 	if err := w.checkPut(req, opts); err != nil {
 		return nil, err
 	}
-	w.sub = 0
-	return w.put(req, opts)
+	w.begin(opts)
+	resp, err := w.put(req, opts)
+	return answer(w, resp, err)
 }
 
 // DeleteRange applies req.
 func (w *Writer) DeleteRange(req *pb.DeleteRangeRequest, opts Options) (*pb.DeleteRangeResponse, error) {
-	w.sub = 0
-	return w.deleteRange(req, opts)
+	w.begin(opts)
+	resp, err := w.deleteRange(req, opts)
+	return answer(w, resp, err)
+}
+
+// begin starts a command.
+func (w *Writer) begin(opts Options) {
+	w.sub, w.room, w.tooLarge = 0, fixedAllowance(cmp.Or(opts.MaxResponseBytes, math.MaxInt64)), false
 }
 
 // Compact makes the revisions below req's unreadable at once.
@@ -177,8 +193,8 @@ func (r *reader) checkPut(req *pb.PutRequest, opts Options) error {
 func (w *Writer) put(req *pb.PutRequest, opts Options) (*pb.PutResponse, error) {
 	w.done.puts++
 	w.done.putBytes += len(req.Key) + len(req.Value)
-	wantPrev := req.PrevKv && !opts.Unanswered
 	old, err := w.head(req.Key)
+	wantPrev := err == nil && req.PrevKv && w.answering(opts, responseBytes(req.Key, old.size))
 	if err == nil && (wantPrev || req.IgnoreValue) {
 		old, err = w.withValue(old)
 	}
@@ -207,54 +223,6 @@ func (w *Writer) put(req *pb.PutRequest, opts Options) (*pb.PutResponse, error) 
 		resp.PrevKv = old.keyValue()
 	}
 	return resp, nil
-}
-
-func (w *Writer) deleteRange(req *pb.DeleteRangeRequest, opts Options) (*pb.DeleteRangeResponse, error) {
-	keys := [][]byte{req.Key}
-	if len(req.RangeEnd) > 0 {
-		keys = nil
-		err := w.scan(context.Background(), NewSpan(req.Key, req.RangeEnd), w.Revision(), func(key []byte, _ meta) (bool, error) {
-			keys = append(keys, append([]byte(nil), key...))
-			return true, nil
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	heads, err := w.adjacentHeads(keys)
-	if err != nil {
-		return nil, err
-	}
-	w.done.deletes++
-	w.expectChanges(len(keys))
-	resp := new(pb.DeleteRangeResponse)
-	wantPrev := req.PrevKv && !opts.Unanswered
-	for i, key := range keys {
-		old, err := w.deleteKey(key, heads[i], wantPrev)
-		if err != nil {
-			return nil, err
-		}
-		if old.live() {
-			resp.Deleted++
-			if wantPrev {
-				resp.PrevKvs = append(resp.PrevKvs, old.keyValue())
-			}
-		}
-	}
-	resp.Header = w.header()
-	return resp, nil
-}
-
-// deleteKey deletes key if its head, old, says that it exists. It returns old,
-// with its value if that is needed.
-func (w *Writer) deleteKey(key []byte, old *head, needValue bool) (_ *head, err error) {
-	if needValue {
-		old, err = w.withValue(old)
-	}
-	if err != nil || !old.live() {
-		return old, err
-	}
-	return old, w.change(old, item{meta: meta{at: w.nextLink()}, key: key}, false)
 }
 
 // nextLink names the next change. A command's first change opens its revision.
@@ -298,13 +266,7 @@ func (w *Writer) change(old *head, it item, compress bool) error {
 	}
 	w.Keys += t.live
 	w.LogicalBytes += r.logicalBytes()
-	w.changed[string(it.key)] = h
-	event := Event{now: &h.item}
-	if old.live() {
-		event.before = &old.item
-	}
-	w.events = append(w.events, event)
-	return nil
+	return w.remember(old, h)
 }
 
 func oneIf(b bool) int64 {
