@@ -50,13 +50,13 @@ func (s *suite) anonymousSpecs() {
 	})
 
 	s.spec("lets only root change the log level", nil, func(f *fixture) {
+		if s.oldest().Compare("3.5") >= 0 {
+			ginkgo.Skip("only 3.4 has the route")
+		}
 		m := f.setup.start(s.oldest(), withSize(1), withAuth).Members()[0]
 		addAlice(f)
 		as := func(token string) int {
 			return statusOf(f, http.MethodPut, m.ClientURL()+"/config/local/log", `{"Level":"ERROR"}`, http.Header{"Authorization": {token}})
-		}
-		if s.oldest().Compare("3.5") >= 0 {
-			ginkgo.Skip("only 3.4 has the route")
 		}
 		gomega.Expect(as("")).To(gomega.Equal(http.StatusForbidden))
 		gomega.Expect(as(got(f.client().Authenticate(f.ctx(), "alice", alicePassword)).Token)).To(gomega.Equal(http.StatusForbidden))
@@ -74,6 +74,7 @@ func (s *suite) anonymousSpecs() {
 		m.Flags = []string{"--cors=*"}
 		f.members.restart(m)
 		gomega.Expect(put()).To(gomega.Equal(http.StatusOK))
+		gomega.Expect(statusOf(f, http.MethodGet, m.PeerURL()+"/version", "", page)).To(gomega.Equal(http.StatusForbidden))
 	})
 
 	if s.Rungctl != "" {

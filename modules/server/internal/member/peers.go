@@ -9,6 +9,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/cluster/join"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/config"
+	"github.com/rungkv/rung/modules/server/internal/front/gateway"
 )
 
 func (r *replica) connect(_ context.Context, env *environment) error {
@@ -52,7 +53,8 @@ func servePeers(env *environment, r *replica) error {
 	if err != nil {
 		return err
 	}
-	port.Serve(guardPeerRoutes(env, r, routes), env.logger)
+	// No web page has business on this port, whatever --cors says.
+	port.Serve(gateway.Access{}.Guard(guardPeerRoutes(env, r, routes)), env.logger)
 	env.onStop(port.Close)
 	env.run(func(ctx context.Context) { r.followMembers(ctx, func() { env.fail(peer.ErrRemoved) }) })
 	return nil

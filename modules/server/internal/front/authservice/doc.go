@@ -14,4 +14,7 @@
 // A member may lag behind the one that issued or extended a token. So it passes
 // a read barrier before it refuses a well-formed token, or acts on one that is
 // newer than its own state.
+//
+// A call that stays open identifies its caller once, so it outlasts the token. The
+// caller's permissions and password are checked again at each change to auth.
 package authservice
