@@ -112,7 +112,7 @@ func serve(ctx context.Context, invocation *config.Invocation, build member.Buil
 		}
 	})
 	if err != nil {
-		log.Logger().Error("stopped", "error", err)
+		log.Logger().Log(ctx, logging.LevelFatal, "stopped", "error", err)
 	} else {
 		log.Logger().Info("stopped")
 	}

@@ -65,6 +65,9 @@ func startDiverged(f *fixture, release cluster.Release, flags ...string) *cluste
 	image := filepath.Join(f.dir, "image")
 	must(os.CopyFS(image, os.DirFS(voter.DataDir())))
 
+	// The odd member must forget the voter's later state, or it would stop the voter.
+	unaware := got(os.ReadFile(progressFile(odd)))
+
 	client := got(voter.Client(f.ctx()))
 	f.members.restart(voter, odd)
 	got(client.Put(f.ctx(), "forked", "first"))
@@ -73,6 +76,7 @@ func startDiverged(f *fixture, release cluster.Release, flags ...string) *cluste
 	must(odd.Stop(f.ctx()))
 	must(voter.Stop(f.ctx()))
 
+	must(os.WriteFile(progressFile(odd), unaware, 0o600))
 	must(voter.Wipe())
 	must(os.Rename(image, voter.DataDir()))
 	f.members.restart(voter, witness)

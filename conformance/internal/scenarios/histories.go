@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/onsi/ginkgo/v2"
@@ -12,11 +13,16 @@ import (
 	"github.com/rungkv/rung/internal/cluster"
 )
 
+// connectedLine is what a member logs when it has reached another.
+const connectedLine = "established TCP streaming connection with remote peer"
+
 // historySpecs give members the same IDs and different data, which Raft cannot
 // tell apart. The members must refuse each other, and say what to do.
 func (s *suite) historySpecs() {
 	s.lostDataSpecs()
 	s.loneFounderSpecs()
+	s.revertedSpecs()
+	s.logLineSpec()
 
 	s.spec("keeps a majority that was wiped and founded again apart from the member that was not", tags(Quick), func(f *fixture) {
 		f.setup.start(s.newest())
@@ -51,12 +57,12 @@ func (s *suite) historySpecs() {
 			must(m.Start())
 		}
 		for _, m := range early {
-			f.eventually(m.Log).Should(haveLineWith("connected to peer"))
+			f.eventually(m.Log).Should(haveLineWith(connectedLine))
 		}
 		early[0].Kill()
 		wipe(early[0])
 		must(early[0].Start())
-		f.eventually(early[1].Log).Should(gomega.MatchRegexp("(?s)connected to peer.*connected to peer"))
+		f.eventually(early[1].Log).Should(gomega.MatchRegexp("(?s)" + connectedLine + ".*" + connectedLine))
 		must(c.Start(f.ctx()))
 		f.check.finish()
 	})
@@ -146,25 +152,25 @@ func (s *suite) loneFounderSpecs() {
 	})
 }
 
-// earlierHistorySpecs mix in a build that knows nothing of histories.
+// earlierHistorySpecs mix in a released build, which keeps less of a history or none.
 func (s *suite) earlierHistorySpecs() {
 	s.spec("refuses a directory of the earlier build in a cluster that was founded again without it", tags("earlier"), func(f *fixture) {
-		c := f.setup.start(v36, func(c *cluster.Config) {
-			for i := range c.Members {
-				c.Members[i].Binary = got(s.Earlier.Release(v36))
-			}
-		})
-		f.kv.fill(10)
-		c.Kill()
-		for _, m := range c.Members() {
-			m.Binary = f.binary(v36)
-		}
-		wiped, kept := c.Members()[:2], c.Members()[2]
-		wipe(wiped...)
-		startAll(f, wiped...)
+		_, kept := s.refoundWithoutEarlier(f)
 		for range 2 {
 			refuses(got(kept.StartRefused(f.ctx())), "different histories", "member remove", "--force-new-cluster")
 		}
+		replaceMember(f, kept)
+	})
+
+	s.spec("keeps a directory with no history apart from a cluster that was founded again, and was down when it started", tags("earlier"), func(f *fixture) {
+		wiped, kept := s.refoundWithoutEarlier(f)
+		must(f.cluster.Stop(f.ctx()))
+		must(kept.Start())
+		f.http.expectPage(kept.ClientURL()+"/version", http.StatusOK)
+		startAll(f, wiped...)
+		f.eventually(kept.Log).Should(haveLineWith("different histories", "member remove"))
+		f.http.expectPage(kept.ClientURL()+"/health", http.StatusServiceUnavailable)
+		kept.Kill()
 		replaceMember(f, kept)
 	})
 
@@ -190,6 +196,27 @@ func (s *suite) earlierHistorySpecs() {
 		f.load.Close()
 		expectRefoundingKeptApart(f)
 	})
+}
+
+// refoundWithoutEarlier founds a cluster of the earlier build again, with today's and
+// without one member. That one is stopped, and has no history, as under the first build.
+func (s *suite) refoundWithoutEarlier(f *fixture) (wiped []*cluster.Member, kept *cluster.Member) {
+	ginkgo.GinkgoHelper()
+	c := f.setup.start(v36, func(c *cluster.Config) {
+		for i := range c.Members {
+			c.Members[i].Binary = got(s.Earlier.Release(v36))
+		}
+	})
+	f.kv.fill(10)
+	c.Kill()
+	for _, m := range c.Members() {
+		m.Binary = f.binary(v36)
+	}
+	wiped, kept = c.Members()[:2], c.Members()[2]
+	must(os.RemoveAll(filepath.Join(kept.DataDir(), "history")))
+	wipe(wiped...)
+	startAll(f, wiped...)
+	return wiped, kept
 }
 
 // expectRefoundingKeptApart wipes two members of a running cluster of three,

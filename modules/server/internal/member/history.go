@@ -2,11 +2,17 @@ package member
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/cluster/history"
 	"github.com/rungkv/rung/modules/server/internal/cluster/join"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
+	"github.com/rungkv/rung/modules/server/internal/config"
+	"github.com/rungkv/rung/modules/server/internal/state/membership"
 )
 
 // foundingIndex is the position at which every cluster begins, without an entry.
@@ -24,11 +30,61 @@ func (r *replica) loadHistory(ctx context.Context, env *environment) (err error)
 			return err
 		}
 	}
+	byFlags := r.foundsAlone(env.cfg)
 	r.history, err = history.New(history.Config{
 		Self: r.stamp.MemberID, Store: r.dir, Empty: r.hasNoEntries, HasLeader: r.hasLeader, Stop: env.fail, Logger: env.logger,
 		Voters: func() []consensus.ID { return r.machine.Position().Configuration.Voters },
+		Log:    r.log, Applied: func() consensus.Index { return r.machine.Position().Index },
+		Started: r.hasStarted, Awaited: r.awaitedFounders, Removed: r.departed,
+		Lone: func() bool { return byFlags && r.machine.Position().Configuration.Index <= foundingIndex },
 	})
 	return err
+}
+
+// onNodeFailure stops the member, and for good if its log has lost entries. The
+// node must not wait for the disk.
+func (r *replica) onNodeFailure(env *environment) func(error) {
+	lost := make(chan error, 1)
+	env.onStop(func() error {
+		if len(lost) > 0 {
+			r.history.GiveUp(<-lost)
+		}
+		return nil
+	})
+	return func(err error) {
+		if errors.Is(err, consensus.ErrLostEntries) && len(lost) == 0 {
+			lost <- err
+			err = fmt.Errorf("%w; %w", err, r.dir.Superseded())
+		}
+		env.fail(err)
+	}
+}
+
+// foundsAlone reports whether this member's flags give its cluster ID to a cluster
+// of one. They do not after a restore or --force-new-cluster.
+func (r *replica) foundsAlone(cfg *config.Config) bool {
+	alone, err := membership.Founding(cfg.InitialClusterToken, []membership.Founder{{Name: cfg.Name, PeerURLs: cfg.AdvertisePeerURLs.Strings()}})
+	return err == nil && alone.ClusterID == r.stamp.ClusterID
+}
+
+// awaitedFounders names none until this member has seen itself start. Before that,
+// a crash may have taken its state back to the founding.
+func (r *replica) awaitedFounders() (ids []consensus.ID) {
+	cluster := r.state.Members.Current()
+	if self, _ := cluster.Member(r.stamp.MemberID); !self.Started {
+		return nil
+	}
+	for _, m := range cluster.Members {
+		if !m.Started && m.Name != "" {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
+}
+
+func (r *replica) others() []consensus.ID {
+	ids := slices.Collect(maps.Keys(r.state.Members.Current().PeerURLs(r.machine.Position().Configuration)))
+	return slices.DeleteFunc(ids, func(id consensus.ID) bool { return id == r.stamp.MemberID })
 }
 
 func (r *replica) hasNoEntries() bool { return r.log.Bounds().Last <= foundingIndex }

@@ -39,7 +39,7 @@ func Run(ctx context.Context, cfg *config.Config, build Build, log *logging.Log,
 		err = context.Cause(env.alive)
 	}
 	if errors.Is(err, peer.ErrRemoved) {
-		env.logger.Warn("this member has been removed from the cluster, and stops; its data directory can be deleted")
+		env.logger.Warn("the member has been permanently removed from the cluster, and stops; its data directory can be deleted")
 		err = nil
 	}
 	return errors.Join(err, env.stop())

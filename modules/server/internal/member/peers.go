@@ -33,6 +33,7 @@ func (r *replica) connect(_ context.Context, env *environment) error {
 		Logger:      env.logger,
 	})
 	env.onStop(func() error { r.network.Close(); return nil })
+	env.run(func(ctx context.Context) { r.history.Run(ctx, r.network.Transport(peer.Histories), r.others) })
 	return nil
 }
 

@@ -108,7 +108,7 @@ func (r *replica) startNode(_ context.Context, env *environment) error {
 		Heartbeat: env.cfg.HeartbeatInterval,
 		Election:  env.cfg.ElectionTimeout,
 		OnLeader:  r.leadership.OnLeader,
-		OnFailure: env.fail,
+		OnFailure: r.onNodeFailure(env),
 		Logger:    env.logger,
 	})
 	if err != nil {

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// levelFatal silences everything that the server logs while it can continue.
-const levelFatal = slog.LevelError + 4
+// LevelFatal is for the error that the server exits with.
+const LevelFatal = slog.LevelError + 4
 
 // LevelRoute is the HTTP path at which release 3.4 serves [Log.LevelHandler].
 const LevelRoute = "/config/local/log"
@@ -26,7 +26,7 @@ func ParseLevel(name string) (slog.Level, error) {
 	case "error":
 		return slog.LevelError, nil
 	case "dpanic", "panic", "fatal", "critical":
-		return levelFatal, nil
+		return LevelFatal, nil
 	}
 	return 0, fmt.Errorf("%q is not a log level; use debug, info, warn, error, panic or fatal", name)
 }
@@ -39,7 +39,7 @@ func levelName(level slog.Level) string {
 		return "info"
 	case level < slog.LevelError:
 		return "warn"
-	case level < levelFatal:
+	case level < LevelFatal:
 		return "error"
 	}
 	return "fatal"

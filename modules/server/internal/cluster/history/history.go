@@ -1,17 +1,31 @@
-// Package history keeps apart members that have the same cluster ID and hold
-// different data. Raft trusts any log with the right term and index, so it
-// would merge them without a sign.
+// Package history keeps apart members that have the same IDs and hold different
+// data. Raft trusts any log with the right term and index, and any member to
+// remember its votes, so it would merge them without a sign.
+//
+// # A cluster that is founded again
 //
 // Each founder gives its data directory a random ID. Members tell each other
 // the IDs that they know whenever they connect, store them before any Raft
 // traffic, and refuse a member that disagrees on one. Any two quorums share a
 // member, so a cluster that is founded again has a founder with a second ID.
 //
+// # An older copy of a directory
+//
+// Members also tell each other how far each has come: its latest runs, its term
+// and its applied index. They do so when they connect and ten times a second, and
+// store what they hear. A member that hears more of itself than its directory holds
+// stops for good.
+//
+// Progress is learned only from the answer of a member that was dialled, and that
+// has by then compared itself with all that this one knows. So a copy that is
+// started by mistake leaves no trace on the members that refuse it.
+//
 // Nothing is replicated, so this works at any cluster version. A release that
-// sends no IDs is admitted unchecked.
+// sends none of it is admitted unchecked.
 package history
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -27,6 +41,11 @@ import (
 type Summary struct {
 	Founders  datadir.History `json:"founders,omitempty"`
 	HasLeader bool            `json:"has_leader,omitempty"`
+	Progress  Progress        `json:"progress,omitempty"`
+	// Returning says that it has run before, and Awaited are the founders that it has
+	// never seen start.
+	Returning bool           `json:"returning,omitempty"`
+	Awaited   []consensus.ID `json:"awaited,omitempty"`
 }
 
 // Store is the part of [datadir.Dir] that holds the history.
@@ -35,12 +54,32 @@ type Store interface {
 	SaveHistory(datadir.History) error
 	MarkSuperseded(datadir.History) error
 	Superseded() error
+	LoadProgress() (map[consensus.ID]datadir.Progress, error)
+	SaveProgress(map[consensus.ID]datadir.Progress) error
+	NoteProgress(map[consensus.ID]datadir.Progress) error
+}
+
+// Log is the part of [consensus.Log] that shows how far a member has come.
+type Log interface {
+	Bounds() consensus.Bounds
+	HardState() consensus.HardState
+	Sync() error
 }
 
 // Config is what a [Checker] needs. Every field is required.
 type Config struct {
-	Self  consensus.ID
-	Store Store
+	Self    consensus.ID
+	Store   Store
+	Log     Log
+	Applied func() consensus.Index
+	// Started reports whether the cluster may have seen this member start.
+	Started func() bool
+	// Awaited returns the founders that this member has never seen start.
+	Awaited func() []consensus.ID
+	Removed func(consensus.ID) bool
+	// Lone reports whether this member founded a cluster of one from its flags, which
+	// has not grown. That is what a first member does after losing its data.
+	Lone func() bool
 	// Empty reports whether this member has yet to receive its first log entry.
 	Empty     func() bool
 	HasLeader func() bool
@@ -55,6 +94,8 @@ type Config struct {
 type Checker struct {
 	cfg   Config
 	known atomic.Pointer[datadir.History]
+	// returning is set if the member had started before this run.
+	returning bool
 
 	// mu orders the changes of known, and guards the fields below.
 	mu sync.Mutex
@@ -65,6 +106,13 @@ type Checker struct {
 	// heard holds the founders whose IDs were received in this run. It is true for
 	// those that another member holds to theirs.
 	heard map[consensus.ID]bool
+	// progress is replaced, never modified. Its runs are durable, and with unsynced
+	// its terms and indexes may not be.
+	progress Progress
+	unsynced bool
+	// running is set once progress holds this run.
+	running bool
+	gaveUp  bool
 }
 
 // New loads the member's history.
@@ -73,7 +121,14 @@ func New(cfg Config) (*Checker, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Checker{cfg: cfg, refusers: map[consensus.ID]bool{}, logged: map[consensus.ID]bool{}, heard: map[consensus.ID]bool{}}
+	progress, err := cfg.Store.LoadProgress()
+	if err != nil {
+		return nil, err
+	}
+	c := &Checker{
+		cfg: cfg, returning: cfg.Started(), progress: progress,
+		refusers: map[consensus.ID]bool{}, logged: map[consensus.ID]bool{}, heard: map[consensus.ID]bool{},
+	}
 	c.known.Store(&known)
 	return c, nil
 }
@@ -91,7 +146,9 @@ func (c *Checker) Known() datadir.History {
 
 // Summary returns what to tell another member.
 func (c *Checker) Summary() Summary {
-	return Summary{Founders: c.Known(), HasLeader: c.cfg.HasLeader()}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return Summary{Founders: c.Known(), HasLeader: c.cfg.HasLeader(), Progress: c.progress, Returning: c.returning, Awaited: c.cfg.Awaited()}
 }
 
 // ConflictError says that two members hold different histories.
@@ -108,21 +165,91 @@ func (e ConflictError) Error() string {
 		min(e.Self, e.Other), max(e.Self, e.Other), e.Founder)
 }
 
-// Admit returns a [ConflictError] for a member with another history. Otherwise it
-// stores what that member knows, and the two may exchange Raft traffic.
+// IsRefusal reports whether an error of [Checker.Admit] is about the members' data.
+// The caller is then to be told this member's [Summary].
+func IsRefusal(err error) bool {
+	return errors.As(err, new(ConflictError)) || errors.As(err, new(RevertedError))
+}
+
+// Admit judges a caller. It returns a [ConflictError] for one with another history,
+// and a [RevertedError] if that one has seen a later state of this member. Otherwise
+// it stores the founders that the caller knows, and the two may exchange Raft traffic.
 func (c *Checker) Admit(other consensus.ID, theirs Summary) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	err, outdated := c.conflict(other, theirs), c.supersededIn(theirs)
+	if err == nil {
+		err, outdated = c.reverted(other, theirs.Progress), true
+	}
+	if err == nil {
+		return c.admit(other, theirs)
+	}
+	// A caller may come from a copy of the cluster elsewhere, so a member stops only for
+	// the answers to its own calls. But a sole voter may dial nobody, and is a quorum by
+	// itself. It must not serve the clients of a cluster that expects other data here.
+	if outdated && (c.cfg.Lone() || theirs.HasLeader && slices.Equal(c.cfg.Voters(), []consensus.ID{c.cfg.Self})) {
+		c.giveUp(fmt.Errorf("member %s expects other data at this address", other))
+	}
+	return err
+}
+
+// AdmittedBy judges the answer of a member that this one dialled, as [Checker.Admit]
+// does, and stores the progress that it knows.
+func (c *Checker) AdmittedBy(other consensus.ID, theirs Summary) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if err := c.conflict(other, theirs); err != nil {
-		// A sole voter dials nobody, and is a quorum by itself. If a working cluster
-		// expects other data here, this member must not serve that cluster's clients,
-		// not even between a restart and the next call.
-		if theirs.HasLeader && c.supersededIn(theirs) && slices.Equal(c.cfg.Voters(), []consensus.ID{c.cfg.Self}) {
-			if err := c.cfg.Store.MarkSuperseded(*c.known.Load()); err != nil {
-				c.cfg.Logger.Warn("could not record that the data directory is superseded", "error", err)
-			}
-			c.cfg.Stop(c.cfg.Store.Superseded())
+		return err
+	}
+	if err := c.reverted(other, theirs.Progress); err != nil {
+		c.giveUp(err)
+		return err
+	}
+	if err := c.admit(other, theirs); err != nil {
+		return err
+	}
+	return c.learn(theirs.Progress)
+}
+
+// CalledByOtherCluster notes a call for the member target of a cluster with another
+// ID. A restored or forced cluster has an ID that no flags give, so its first member
+// founds another one after losing its data.
+func (c *Checker) CalledByOtherCluster(cluster uint64, other, target consensus.ID, theirs Summary) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, ranHere := theirs.Progress[target]
+	ranHere = ranHere || theirs.Founders[target] != ""
+	// A new token gives this member another ID, and says that the operator wants a
+	// new cluster. Only a working one then overrules that.
+	if ranHere && (theirs.HasLeader || target == c.cfg.Self) && c.cfg.Lone() {
+		c.giveUp(fmt.Errorf("member %s of cluster %x expects its member %s at this address", other, cluster, target))
+	}
+}
+
+// GiveUp stops this member, and keeps its directory from starting again: the next
+// start might not meet the member that knows better.
+func (c *Checker) GiveUp(reason error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.giveUp(reason)
+}
+
+func (c *Checker) giveUp(reason error) {
+	if !c.gaveUp {
+		c.gaveUp = true
+		if err := c.cfg.Store.MarkSuperseded(*c.known.Load()); err != nil {
+			c.cfg.Logger.Warn("could not record that the data directory is superseded", "error", err)
 		}
+	}
+	c.cfg.Stop(fmt.Errorf("%w; %w", reason, c.cfg.Store.Superseded()))
+}
+
+// admit stores the founders that another member knows. The caller holds mu.
+func (c *Checker) admit(other consensus.ID, theirs Summary) error {
+	if c.gaveUp {
+		return c.cfg.Store.Superseded()
+	}
+	if err := c.beginRun(); err != nil {
 		return err
 	}
 	delete(c.refusers, other)
@@ -149,7 +276,13 @@ func (c *Checker) Admit(other consensus.ID, theirs Summary) error {
 func (c *Checker) RefusedBy(other consensus.ID, theirs Summary) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.conflict(other, theirs) == nil || !c.supersededIn(theirs) {
+	if c.conflict(other, theirs) == nil {
+		if err := c.reverted(other, theirs.Progress); err != nil {
+			c.giveUp(err)
+		}
+		return
+	}
+	if !c.supersededIn(theirs) {
 		return
 	}
 	c.refusers[other] = true
@@ -182,18 +315,40 @@ func (c *Checker) required(of consensus.ID) datadir.History {
 
 // conflict logs a member's conflict once. The caller holds mu.
 func (c *Checker) conflict(other consensus.ID, theirs Summary) error {
-	known := c.required(other)
-	for _, founder := range slices.Sorted(maps.Keys(known)) {
-		if id, found := theirs.Founders[founder]; found && id != known[founder] {
-			err := ConflictError{Self: c.cfg.Self, Other: other, Founder: founder}
-			if !c.logged[other] {
-				c.logged[other] = true
-				c.cfg.Logger.Error("refusing a member with another history", "member", other.String(), "error", err)
-			}
-			return err
-		}
+	founder := c.disputed(other, theirs)
+	if founder == 0 {
+		return nil
 	}
-	return nil
+	err := ConflictError{Self: c.cfg.Self, Other: other, Founder: founder}
+	if !c.logged[other] {
+		c.logged[other] = true
+		c.cfg.Logger.Error("refusing a member with another history", "member", other.String(), "error", err)
+	}
+	return err
+}
+
+// disputed returns a founder on which two members disagree, or zero. The caller
+// holds mu.
+func (c *Checker) disputed(other consensus.ID, theirs Summary) consensus.ID {
+	known, related := c.required(other), false
+	for _, founder := range slices.Sorted(maps.Keys(known)) {
+		id, found := theirs.Founders[founder]
+		if found && id != known[founder] {
+			return founder
+		}
+		related = related || found
+	}
+	// A directory from a release that kept no history has no ID to compare. If it has
+	// run, and a member has never seen that, their cluster was founded again without it.
+	// One that only lags is admitted once it has caught up from another member.
+	switch {
+	case related:
+	case c.returning && slices.Contains(theirs.Awaited, c.cfg.Self):
+		return c.cfg.Self
+	case theirs.Returning && slices.Contains(c.cfg.Awaited(), other):
+		return other
+	}
+	return 0
 }
 
 // supersededIn reports whether another member knows this one by another directory.

@@ -16,7 +16,7 @@ func dial(from, to *historytest.Member) error {
 		from.RefusedBy(to.ID, to.Summary())
 		return err
 	}
-	return from.Admit(to.ID, to.Summary())
+	return from.AdmittedBy(to.ID, to.Summary())
 }
 
 func connect(t *testing.T, members ...*historytest.Member) {

@@ -23,13 +23,16 @@ func (n *Network) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
+	if target, err := strconv.ParseUint(r.Header.Get(targetHeader), 16, 64); err == nil && other.Cluster != n.cfg.Self.Cluster {
+		n.cfg.History.CalledByOtherCluster(other.Cluster, other.Member, consensus.ID(target), other.History)
+	}
 	removed := n.cfg.Removed(other.Member)
 	if err := n.admit(other, r.Header.Get(targetHeader), removed); err != nil {
 		http.Error(w, err.Error(), http.StatusConflict)
 		return
 	}
 	switch err := n.cfg.History.Admit(other.Member, other.History); {
-	case errors.As(err, new(history.ConflictError)):
+	case history.IsRefusal(err):
 		w.Header().Set(helloHeader, n.hello())
 		http.Error(w, err.Error(), http.StatusConflict)
 		return

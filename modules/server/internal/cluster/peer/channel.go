@@ -22,6 +22,7 @@ const (
 	Reports
 	Hashes
 	Moves
+	Histories
 )
 
 var errNoHandler = errors.New("the member is not serving this channel")

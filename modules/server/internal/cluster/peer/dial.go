@@ -116,7 +116,7 @@ func (n *Network) handshake(conn io.Writer, early *bufio.Reader, request *http.R
 		if err := n.cfg.Self.disagreement(other); err != nil {
 			return err
 		}
-		return n.cfg.History.Admit(other.Member, other.History)
+		return n.cfg.History.AdmittedBy(other.Member, other.History)
 	case http.StatusGone:
 		return ErrRemoved
 	}

@@ -13,6 +13,8 @@ import (
 // ErrRemoved is another member's word that this one is no longer in the cluster.
 var ErrRemoved = errors.New("this member has been removed from the cluster")
 
+const clusterMismatch = "cluster ID mismatch"
+
 // Hello is how a member introduces itself on every connection.
 type Hello struct {
 	Cluster   uint64         `json:"cluster,string"`
@@ -57,7 +59,7 @@ func parseHello(text string) (Hello, error) {
 func (h Hello) disagreement(other Hello) error {
 	switch {
 	case h.Cluster != other.Cluster:
-		return fmt.Errorf("cluster ID mismatch: member %s belongs to cluster %x and member %s to %x. "+
+		return fmt.Errorf(clusterMismatch+": member %s belongs to cluster %x and member %s to %x. "+
 			"One of them has data from before a restore or --force-new-cluster, or was founded with another --initial-cluster or --initial-cluster-token. "+
 			"Stop that one, delete its data directory, run `etcdctl member add` (after `etcdctl member remove`, if it is listed), and start it with --initial-cluster-state=existing",
 			h.Member, h.Cluster, other.Member, other.Cluster)

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -79,7 +80,8 @@ func (l *link) run(ctx context.Context) {
 		conn, err := l.network.dial(ctx, l.to, *l.urls.Load(), 0)
 		wait := retryUnreachable
 		if err == nil {
-			log.Info("connected to peer")
+			// Bitnami's image waits for these words of etcd's, and for those of a mismatch below.
+			log.Info("established TCP streaming connection with remote peer")
 			reported = ""
 			l.connectedAt.Store(new(time.Now()))
 			err = l.serve(ctx, conn)
@@ -101,7 +103,11 @@ func (l *link) run(ctx context.Context) {
 		}
 		if err.Error() != reported {
 			reported = err.Error()
-			log.Warn(message, "error", err)
+			if strings.Contains(reported, clusterMismatch) {
+				log.Warn(message, "error", clusterMismatch, "detail", err)
+			} else {
+				log.Warn(message, "error", err)
+			}
 		}
 		select {
 		case <-time.After(wait/2 + rand.N(wait)):

@@ -236,7 +236,7 @@ func (d *Dir) Tidy() error {
 				return err
 			}
 		}
-		if err := d.sweep(stampName, forcedName, historyName, etcdName, logName, filepath.Base(d.Live().path)); err != nil {
+		if err := d.sweep(stampName, forcedName, historyName, progressName, etcdName, logName, filepath.Base(d.Live().path)); err != nil {
 			return err
 		}
 		return errors.Join(os.Mkdir(d.ScratchPath(), dirMode), d.keepEtcdOut(), d.keepOwner())

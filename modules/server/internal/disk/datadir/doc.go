@@ -2,6 +2,7 @@
 //
 //	stamp      versions, engines, identity and the live generation
 //	history    the IDs of the founders' directories: see [History]
+//	progress   how far each member has come: see [Progress]
 //	member     a plain file, on which etcd exits
 //	log/       the Raft log, or with --wal-dir a link to it
 //	state-N/   generation N of the backend

@@ -31,7 +31,7 @@ func generationName(n uint64) string { return generationPrefix + strconv.FormatU
 // owned reports whether an entry of the directory is one of Rung's.
 func owned(e fs.DirEntry) bool {
 	switch e.Name() {
-	case etcdName, forcedName, historyName, nextHistoryName:
+	case etcdName, forcedName, historyName, nextHistoryName, progressName:
 		return e.Type().IsRegular()
 	}
 	return holdsData(e.Name())

@@ -68,8 +68,9 @@ func (d *Dir) MarkSuperseded(h History) error {
 
 // Superseded returns [ErrSuperseded], with the causes and the ways out.
 func (d *Dir) Superseded() error {
-	return fmt.Errorf("%[1]w: member %[2]s has lost its data, or %[3]s is from another life of the cluster. Point --data-dir at its data, "+
-		"or replace it: `etcdctl member remove %[2]s`, delete %[3]s, `etcdctl member add`, and start it with --initial-cluster-state=existing",
+	return fmt.Errorf("%[1]w: member %[2]s has lost its data, or %[3]s is an older copy or from another life of the cluster. "+
+		"Point --data-dir at its present data, or replace it: `etcdctl member remove %[2]s`, delete %[3]s, `etcdctl member add`, and start it "+
+		"with --initial-cluster-state=existing. To keep only this member's data: stop all members, and start it with --force-new-cluster",
 		ErrSuperseded, d.Stamp().MemberID, d.path)
 }
 

@@ -48,7 +48,7 @@ func checksumLine(body []byte) []byte {
 }
 
 // encodeChecked gives one line of JSON and one with its checksum.
-func encodeChecked[R record | historyRecord](r R) ([]byte, error) {
+func encodeChecked[R any](r R) ([]byte, error) {
 	body, err := json.Marshal(r)
 	if err != nil {
 		return nil, err
@@ -56,7 +56,7 @@ func encodeChecked[R record | historyRecord](r R) ([]byte, error) {
 	return fmt.Appendf(nil, "%s\n%s", body, checksumLine(body)), nil
 }
 
-func decodeChecked[R record | historyRecord](file []byte, into *R) error {
+func decodeChecked[R any](file []byte, into *R) error {
 	body, sum, _ := bytes.Cut(file, []byte("\n"))
 	if !bytes.Equal(sum, checksumLine(body)) {
 		return errors.New("its checksum does not match")

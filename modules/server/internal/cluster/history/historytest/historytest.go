@@ -3,6 +3,8 @@ package historytest
 
 import (
 	"log/slog"
+	"os"
+	"slices"
 	"testing"
 
 	"github.com/rungkv/rung/modules/core/consensus"
@@ -17,8 +19,11 @@ type Member struct {
 	ID  consensus.ID
 	Dir *datadir.Dir
 
-	Empty, HasLeader bool
-	Voters           []consensus.ID
+	Empty, HasLeader, Lone   bool
+	Voters, Awaited, Removed []consensus.ID
+	// Its log ends at the applied entry.
+	Applied consensus.Index
+	Term    consensus.Term
 	// Stopped is the reason that the checker gave for stopping the member.
 	Stopped error
 }
@@ -26,20 +31,12 @@ type Member struct {
 // Found returns one of the voters 1, 2 and 3, with a new directory.
 func Found(t *testing.T, id consensus.ID) *Member {
 	t.Helper()
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	dir, err := datadir.Open(t.TempDir(), datadir.Wants{})
-	must(err)
-	t.Cleanup(func() { must(dir.Close()) })
+	dir := open(t, t.TempDir())
 	generation, err := dir.NewGeneration()
-	must(err)
-	must(dir.Create(datadir.Stamp{Storage: version.MustParse("3.4"), Backend: "none", Consensus: "none", ClusterID: 7, MemberID: id}, generation))
+	must(t, err)
+	must(t, dir.Create(datadir.Stamp{Storage: version.MustParse("3.4"), Backend: "none", Consensus: "none", ClusterID: 7, MemberID: id}, generation))
 	m := &Member{ID: id, Dir: dir, Voters: []consensus.ID{1, 2, 3}}
-	must(m.Restart())
+	must(t, m.Restart())
 	return m
 }
 
@@ -47,6 +44,12 @@ func Found(t *testing.T, id consensus.ID) *Member {
 func (m *Member) Restart() (err error) {
 	m.Checker, err = history.New(history.Config{
 		Self: m.ID, Store: m.Dir, Logger: slog.New(slog.DiscardHandler),
+		Log:       log{m},
+		Applied:   func() consensus.Index { return m.Applied },
+		Started:   func() bool { return !m.Empty },
+		Awaited:   func() []consensus.ID { return m.Awaited },
+		Removed:   func(id consensus.ID) bool { return slices.Contains(m.Removed, id) },
+		Lone:      func() bool { return m.Lone },
 		Empty:     func() bool { return m.Empty },
 		HasLeader: func() bool { return m.HasLeader },
 		Voters:    func() []consensus.ID { return m.Voters },
@@ -54,3 +57,36 @@ func (m *Member) Restart() (err error) {
 	})
 	return err
 }
+
+// Copy returns the member as it would start from a copy of its directory.
+func (m *Member) Copy(t *testing.T) *Member {
+	t.Helper()
+	path := t.TempDir()
+	must(t, os.CopyFS(path, os.DirFS(m.Dir.Path())))
+	copied := *m
+	copied.Dir = open(t, path)
+	must(t, copied.Restart())
+	return &copied
+}
+
+func open(t *testing.T, path string) *datadir.Dir {
+	t.Helper()
+	release := version.MustParse("3.4")
+	dir, err := datadir.Open(path, datadir.Wants{Range: version.Range{Oldest: release, Newest: release}})
+	must(t, err)
+	t.Cleanup(func() { must(t, dir.Close()) })
+	return dir
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+type log struct{ m *Member }
+
+func (l log) Bounds() consensus.Bounds       { return consensus.Bounds{Last: l.m.Applied} }
+func (l log) HardState() consensus.HardState { return consensus.HardState{Term: l.m.Term} }
+func (log) Sync() error                      { return nil }

@@ -1,0 +1,126 @@
+package history
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
+)
+
+// These bound a hello and the stored progress.
+const (
+	maxRuns    = 8
+	maxMembers = 64
+)
+
+// Progress holds how far each member is known to have come.
+type Progress map[consensus.ID]datadir.Progress
+
+// RevertedError says that this member's directory is behind what another member
+// has seen of it. It may have forgotten votes, and entries that it acknowledged.
+type RevertedError struct {
+	Self, Other consensus.ID
+	// Evidence is what the other member knows, and the directory lacks.
+	Evidence string
+}
+
+func (e RevertedError) Error() string {
+	return fmt.Sprintf("member %s has gone back in time: member %s knows of %s", e.Self, e.Other, e.Evidence)
+}
+
+// reverted returns a [RevertedError] if another member knows more of this one
+// than its directory holds. A member judges only itself, since whatever it hears
+// of itself was true before it looks. The caller holds mu.
+func (c *Checker) reverted(other consensus.ID, theirs Progress) error {
+	seen, own := theirs[c.cfg.Self], c.progress[c.cfg.Self].Runs
+	lost := slices.IndexFunc(seen.Runs, func(r datadir.Run) bool {
+		forgotten := len(own) == maxRuns && r.Number < own[0].Number
+		return !forgotten && !slices.Contains(own, r)
+	})
+	// The state is ahead of the log while a snapshot is being installed.
+	last, term := max(c.cfg.Applied(), c.cfg.Log.Bounds().Last), c.cfg.Log.HardState().Term
+
+	err := RevertedError{Self: c.cfg.Self, Other: other}
+	switch {
+	case seen.Applied > last:
+		err.Evidence = fmt.Sprintf("its entry %d, and its log ends at %d", seen.Applied, last)
+	case seen.Term > term:
+		err.Evidence = fmt.Sprintf("its term %d, and its log is in term %d", seen.Term, term)
+	case lost >= 0:
+		err.Evidence = "a later start than the one from which its data directory was copied"
+	default:
+		return nil
+	}
+	return err
+}
+
+// beginRun stores a new run, once in the life of the process. Starts that meet
+// nobody are not counted, so a crash loop cannot push the earlier runs out. The
+// caller holds mu.
+func (c *Checker) beginRun() error {
+	own := c.progress[c.cfg.Self]
+	if c.running || len(own.Runs) == 0 && !c.cfg.Started() {
+		// Until it has started, a member may still be given a new directory.
+		return nil
+	}
+	run := datadir.Run{Number: 1, ID: rand.Uint64()}
+	if len(own.Runs) > 0 {
+		run.Number = own.Runs[len(own.Runs)-1].Number + 1
+	}
+	own.Runs = mergeRuns(own.Runs, []datadir.Run{run})
+	next := maps.Clone(c.progress)
+	next[c.cfg.Self] = own
+	if err := c.save(next); err != nil {
+		return err
+	}
+	c.running = true
+	return nil
+}
+
+// learn adds what another member knows of the others. Only a new run is worth a
+// sync at once. The caller holds mu.
+func (c *Checker) learn(theirs Progress) error {
+	next, newRun, further := maps.Clone(c.progress), false, false
+	maps.DeleteFunc(next, func(id consensus.ID, _ datadir.Progress) bool { return id != c.cfg.Self && c.cfg.Removed(id) })
+	for id, told := range theirs {
+		known, listed := next[id]
+		if id == c.cfg.Self || c.cfg.Removed(id) || !listed && len(next) >= maxMembers {
+			continue
+		}
+		merged := datadir.Progress{Runs: mergeRuns(known.Runs, told.Runs), Term: max(known.Term, told.Term), Applied: max(known.Applied, told.Applied)}
+		newRun = newRun || !slices.Equal(merged.Runs, known.Runs)
+		further = further || merged.Term != known.Term || merged.Applied != known.Applied
+		next[id] = merged
+	}
+	if newRun {
+		return c.save(next)
+	}
+	c.progress = next
+	if !further {
+		return nil
+	}
+	c.unsynced = true
+	return c.cfg.Store.NoteProgress(next)
+}
+
+// save makes next the progress that this member knows. The caller holds mu.
+func (c *Checker) save(next Progress) error {
+	if err := c.cfg.Store.SaveProgress(next); err != nil {
+		return err
+	}
+	c.progress, c.unsynced = next, false
+	return nil
+}
+
+// mergeRuns returns the latest runs of two lists. Two with one number are both
+// kept: they come from two copies of a directory, and each counts against the other.
+func mergeRuns(a, b []datadir.Run) []datadir.Run {
+	runs := slices.Concat(a, b)
+	slices.SortFunc(runs, func(x, y datadir.Run) int { return cmp.Or(cmp.Compare(x.Number, y.Number), cmp.Compare(x.ID, y.ID)) })
+	runs = slices.Compact(runs)
+	return runs[max(0, len(runs)-maxRuns):]
+}
