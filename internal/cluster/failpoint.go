@@ -40,6 +40,13 @@ const (
 const (
 	LogCopied   Step = "log-copied"
 	LogSetAside Step = "log-set-aside"
+	LogSwitched Step = "log-switched"
+)
+
+// Steps of a change of the data directory's layout. Each is reached once for every file.
+const (
+	LayoutMovedIn  Step = "layout-moved-in"
+	LayoutMovedOut Step = "layout-moved-out"
 )
 
 // Steps of the offline commands.

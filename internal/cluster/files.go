@@ -18,6 +18,16 @@ func (m *Member) Log() string {
 	return string(text)
 }
 
+// DataFile returns the path of one of the member's own files, such as "stamp" or "log", in
+// the layout that its data directory has now.
+func (m *Member) DataFile(elem ...string) string {
+	home := filepath.Join(m.DataDir(), "member")
+	if _, err := os.Stat(filepath.Join(home, "stamp")); err != nil {
+		home = m.DataDir()
+	}
+	return filepath.Join(home, filepath.Join(elem...))
+}
+
 // Fingerprint describes every entry of the data directory by its path. Two
 // fingerprints are equal only if no name, mode or byte has changed.
 func (m *Member) Fingerprint() (map[string]string, error) {

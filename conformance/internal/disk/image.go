@@ -3,8 +3,10 @@ package disk
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -25,6 +27,8 @@ type node struct {
 	mode    fs.FileMode
 	content []byte
 	entries map[string]*node
+	// target is set for a symbolic link, which has no file.
+	target string
 }
 
 func (im image) lookup(path string) (*node, error) {
@@ -54,17 +58,43 @@ func (im image) record(path string) error {
 		n.content, err = n.read(n.content)
 		return err
 	}
+	entries, err := im.list(path)
+	if err != nil {
+		return err
+	}
+	// A journal never splits a rename, so the other directory of one is synced too.
+	for _, other := range slices.Collect(maps.Values(im)) {
+		if other == n || !other.mode.IsDir() {
+			continue
+		}
+		now, deleted := im.list(fmt.Sprintf("/proc/self/fd/%d", other.file.Fd()))
+		if deleted == nil && (share(n.entries, now) || share(other.entries, entries)) {
+			other.entries = now
+		}
+	}
+	n.entries = entries
+	return nil
+}
+
+func share(a, b map[string]*node) bool {
+	others := slices.Collect(maps.Values(b))
+	for _, n := range a {
+		if slices.Contains(others, n) {
+			return true
+		}
+	}
+	return false
+}
+
+func (im image) list(dir string) (map[string]*node, error) {
 	for {
-		listed, err := os.ReadDir(path)
+		listed, err := os.ReadDir(dir)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		// An entry that has gone meanwhile may have been renamed: list again.
-		if entries, err := im.lookupAll(path, listed); err == nil {
-			n.entries = entries
-			return nil
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			return err
+		if entries, err := im.lookupAll(dir, listed); !errors.Is(err, fs.ErrNotExist) {
+			return entries, err
 		}
 	}
 }
@@ -72,7 +102,10 @@ func (im image) record(path string) error {
 func (im image) lookupAll(dir string, listed []fs.DirEntry) (_ map[string]*node, err error) {
 	entries := make(map[string]*node, len(listed))
 	for _, entry := range listed {
-		if entries[entry.Name()], err = im.lookup(filepath.Join(dir, entry.Name())); err != nil {
+		path := filepath.Join(dir, entry.Name())
+		if target, notLink := os.Readlink(path); notLink == nil {
+			entries[entry.Name()] = &node{target: target}
+		} else if entries[entry.Name()], err = im.lookup(path); err != nil {
 			return nil, err
 		}
 	}
@@ -106,8 +139,8 @@ func (im image) reset(dir string) error {
 	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	return filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
-		if err != nil {
+	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.Type() == fs.ModeSymlink {
 			return err
 		}
 		return im.record(path)
@@ -130,6 +163,9 @@ func (im image) restore(dir string, keep Keep) (lost int, err error) {
 }
 
 func (n *node) write(path string, keep Keep) (lost int, err error) {
+	if n.target != "" {
+		return 0, os.Symlink(n.target, path)
+	}
 	if !n.mode.IsDir() {
 		written, err := n.read(nil)
 		if err != nil {

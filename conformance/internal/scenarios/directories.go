@@ -38,6 +38,7 @@ func (s *suite) directorySpecs() {
 	})
 
 	s.ownerSpec()
+	s.layoutSpecs()
 	for _, release := range s.EtcdBinaries.Releases() {
 		s.rollbackToEtcdSpecs(release)
 	}

@@ -26,7 +26,9 @@ var (
 	backendFiles = dataPart{"the backend", "state-"}
 )
 
-func (p dataPart) holds(path string) bool { return strings.HasPrefix(path, p.prefix) }
+func (p dataPart) holds(path string) bool { 
+	return strings.HasPrefix(strings.TrimPrefix(path, "member/"), p.prefix)
+}
 
 // smallValues keeps files small, as each sync on a simulated disk copies its file.
 var smallValues = load.Config{ValueSize: 160}

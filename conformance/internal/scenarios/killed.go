@@ -70,7 +70,7 @@ func (k *killedCluster) kill(forgetful ...*cluster.Member) {
 
 func backendOf(m *cluster.Member) string {
 	ginkgo.GinkgoHelper()
-	generations := got(filepath.Glob(filepath.Join(m.DataDir(), "state-*")))
+	generations := got(filepath.Glob(m.DataFile("state-*")))
 	gomega.Expect(generations).To(gomega.HaveLen(1))
 	return generations[0]
 }

@@ -38,7 +38,7 @@ var symptoms = []symptom{
 		r.member = f.leaderLast()[0]
 		f.cluster.Kill()
 		// A member that has not restarted since an earlier recovery still has this file.
-		must(os.WriteFile(filepath.Join(r.member.DataDir(), "forced"), nil, 0o600))
+		must(os.WriteFile(r.member.DataFile("forced"), nil, 0o600))
 		return func() { f.check.expectRecovered(want) }
 	}},
 	{sections: []string{"The disk is full"}, flags: []string{"--quota-backend-bytes=2097152"}, cause: func(f *fixture, _ *recovery) func() {

@@ -23,7 +23,7 @@ func expectLogIn(m *cluster.Member, dir string) {
 	ginkgo.GinkgoHelper()
 	gomega.Expect(filepath.EvalSymlinks(filepath.Join(m.DataDir(), "log"))).To(gomega.Equal(got(filepath.EvalSymlinks(filepath.Join(dir, "log")))))
 	gomega.Expect(filepath.Glob(filepath.Join(dir, "log", "*.seg"))).NotTo(gomega.BeEmpty())
-	gomega.Expect(filepath.Glob(filepath.Join(m.DataDir(), "log.*"))).To(gomega.BeEmpty())
+	gomega.Expect(filepath.Glob(m.DataFile("log.*"))).To(gomega.BeEmpty())
 }
 
 func (s *suite) walDirSpecs() {
@@ -33,20 +33,27 @@ func (s *suite) walDirSpecs() {
 		before := f.check.state()
 		m.Kill()
 		first := setWALDir(f, m)
-		for _, step := range []cluster.Step{cluster.LogCopied, cluster.LogSetAside} {
+		killAt := func(step cluster.Step) {
+			m.Kill()
 			must(m.Arm(step))
 			must(m.Start())
 			f.members.awaitFailpoint(m)
 			succeeds(f.offline.run(m, "inspect"))
 		}
+		killAt(cluster.LogCopied)
+		killAt(cluster.LogSetAside)
 		f.members.restart(m)
 		expectLogIn(m, first)
 		m.Flags = nil
 		f.members.restart(m)
 		expectLogIn(m, first)
 
+		given := setWALDir(f, m)
+		killAt(cluster.LogCopied)
 		second := setWALDir(f, m)
+		killAt(cluster.LogSwitched)
 		f.members.restart(m)
+		gomega.Expect(os.ReadDir(given)).To(gomega.BeEmpty())
 		expectLogIn(m, second)
 		gomega.Expect(os.ReadDir(first)).To(gomega.BeEmpty())
 		m.Flags = []string{"--wal-dir=" + filepath.Join(m.DataDir(), "member", "wal")}
@@ -95,7 +102,7 @@ func (s *suite) walDirSpecs() {
 		copied := filepath.Join(f.dir, "copy")
 		must(os.Mkdir(copied, 0o700))
 		must(os.Symlink(filepath.Join(dir, "log"), filepath.Join(copied, "log")))
-		must(os.Link(filepath.Join(m.DataDir(), "stamp"), filepath.Join(copied, "stamp")))
+		must(os.Link(m.DataFile("stamp"), filepath.Join(copied, "stamp")))
 		refuses(f.offline.run(m, "migrate", "--data-dir", copied, "--target-version", string(s.oldest()), "--timeout=0"), "uses it", "is a copy")
 
 		m.Kill()

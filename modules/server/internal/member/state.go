@@ -42,10 +42,6 @@ func (r *replica) openDir(ctx context.Context, env *environment) (err error) {
 	} else if moved {
 		env.logger.Info("moved the Raft log", "wal-dir", env.cfg.WALDir)
 	}
-	if path, found := r.dir.EtcdData(); found {
-		env.logger.Warn("etcd has run on this data directory, and Rung does not have what it wrote. Move its files away and restart, "+
-			"so that etcd cannot serve them again; `rung snapshot status --skip-hash-check` on its snap/db shows what they hold", "path", path)
-	}
 	r.stamp = r.dir.Stamp()
 	return nil
 }

@@ -16,7 +16,10 @@ import (
 var (
 	v34, v35, v36, v37 = version.MustParse("3.4"), version.MustParse("3.5"), version.MustParse("3.6"), version.MustParse("3.7")
 
-	anyRelease = Wants{Range: version.Range{Oldest: v34, Newest: v37}}
+	// inside is the first storage version that keeps the data in "member".
+	inside = version.MustParse("3.7.200")
+
+	anyRelease = Wants{Range: version.Range{Oldest: v34, Newest: inside}}
 	member     = Stamp{Storage: v36, Backend: "pebble", Consensus: "etcdraft", ClusterID: 1<<63 + 1, MemberID: 7}
 )
 

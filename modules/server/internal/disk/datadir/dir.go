@@ -17,10 +17,12 @@ import (
 // Dir is a locked data directory. It is safe for concurrent use, and its
 // getters never wait for the disk. Every change is durable when it returns.
 type Dir struct {
-	path string
+	// top is the data directory. A file's place in it depends on the layout: see [Dir.entry].
+	top  string
 	lock *os.File
-	// logLocks and foundLog are for a log outside the directory: see waldir.go.
-	logLocks []*os.File
+	// partLocks are on what can be moved or linked into another data directory.
+	partLocks []*os.File
+	// foundLog is for a log outside the directory: see waldir.go.
 	foundLog string
 	// made lists the directories that opening had to make, outermost first.
 	made []string
@@ -31,16 +33,16 @@ type Dir struct {
 	// tidied is set once the directory has been readied for writing.
 	tidied bool
 
-	// writing is held across each change of the stamp.
+	// writing is held across each change of the stamp, and so of the layout.
 	writing sync.Mutex
 	// failed is set when a stamp may or may not have reached the disk. From
 	// then on nothing is written or deleted.
-	failed error
-
-	mu             sync.Mutex
-	record         record
-	stamped        bool
+	failed         error
 	lastGeneration uint64
+
+	mu      sync.Mutex
+	record  record
+	stamped bool
 }
 
 var _ schema.Versioned = (*Dir)(nil)
@@ -55,11 +57,11 @@ type Generation struct {
 func (g Generation) Path() string { return g.path }
 
 // Path returns the directory as it was named to Open.
-func (d *Dir) Path() string { return d.path }
+func (d *Dir) Path() string { return d.top }
 
 // ScratchPath returns an existing directory for temporary files, which is
 // emptied at every start.
-func (d *Dir) ScratchPath() string { return filepath.Join(d.path, scratchName) }
+func (d *Dir) ScratchPath() string { return d.lasting(scratchName) }
 
 // Empty reports whether the directory still awaits Create.
 func (d *Dir) Empty() bool {
@@ -84,7 +86,8 @@ func (d *Dir) current() record {
 }
 
 func (d *Dir) generation(n uint64) Generation {
-	return Generation{number: n, path: filepath.Join(d.path, generationName(n))}
+	// With the separator, even a call that follows no link sees a directory.
+	return Generation{number: n, path: d.lasting(generationName(n)) + string(filepath.Separator)}
 }
 
 // SetStorageVersion raises or lowers the storage version.
@@ -110,11 +113,11 @@ func (d *Dir) NextBoot(seen uint64) (uint64, error) {
 // NewGeneration makes an empty directory for a backend. It goes to Create, to
 // a switch or to Remove.
 func (d *Dir) NewGeneration() (Generation, error) {
-	d.mu.Lock()
+	d.writing.Lock()
+	defer d.writing.Unlock()
 	d.lastGeneration++
 	gen := d.generation(d.lastGeneration)
-	d.mu.Unlock()
-	if err := os.Mkdir(gen.path, dirMode); err != nil {
+	if err := d.makeDir(generationName(gen.number)); err != nil {
 		return gen, err
 	}
 	// After a kill, the directory's owner must be able to delete it.
@@ -127,15 +130,15 @@ func (d *Dir) Create(stamp Stamp, gen Generation) error {
 	d.writing.Lock()
 	defer d.writing.Unlock()
 	if !d.Empty() {
-		return fmt.Errorf("data directory %s is %w", d.path, ErrNotEmpty)
+		return fmt.Errorf("data directory %s is %w", d.top, ErrNotEmpty)
 	}
-	if err := syncDirs(gen.path, d.LogPath(), d.path); err != nil {
+	if err := syncDirs(gen.path, d.LogPath(), d.top); err != nil {
 		return err
 	}
 	if err := d.commit(record{Stamp: stamp, Generation: gen.number}, firstStampName); err != nil {
 		return err
 	}
-	return os.RemoveAll(filepath.Join(d.path, restoringName))
+	return os.RemoveAll(d.entry(restoringName))
 }
 
 // SwitchToSnapshot makes gen, whose backend durably holds the snapshot at an
@@ -161,7 +164,7 @@ func (d *Dir) switchTo(gen Generation, describe func(*record)) (former Generatio
 	err = d.update(func(r *record) error {
 		former, r.Generation = d.generation(r.Generation), gen.number
 		describe(r)
-		return syncDirs(gen.path, d.path)
+		return errors.Join(syncDirs(gen.path), d.sync())
 	})
 	return former, err
 }
@@ -178,14 +181,24 @@ func (d *Dir) Remove(gen Generation) error {
 	if gen.number == d.current().Generation {
 		return fmt.Errorf("%s is the live generation", gen.path)
 	}
-	return os.RemoveAll(gen.path)
+	// The files go first and without the lock, as that is slow.
+	files, _ := os.ReadDir(gen.path)
+	for _, file := range files {
+		if err := os.RemoveAll(filepath.Join(gen.path, file.Name())); err != nil {
+			return err
+		}
+	}
+	d.writing.Lock()
+	defer d.writing.Unlock()
+	name := generationName(gen.number)
+	return inOrder(remove(d.entry(name)), remove(d.outer(name)))
 }
 
 func (d *Dir) update(change func(*record) error) error {
 	d.writing.Lock()
 	defer d.writing.Unlock()
 	if d.Empty() {
-		return noData(d.path)
+		return noData(d.top)
 	}
 	next := d.current()
 	if err := change(&next); err != nil {
@@ -197,25 +210,46 @@ func (d *Dir) update(change func(*record) error) error {
 	return d.commit(next, nextStampName)
 }
 
-// commit writes r under a temporary name and renames it over the stamp.
+// commit makes r the stamp, and gives the directory the layout of its storage version.
+// While files move, the stamp is at the top and has the higher version, so a release that
+// knows only one layout keeps off.
 func (d *Dir) commit(r record, temporary string) error {
 	if d.failed != nil {
 		return d.failed
 	}
+	r.MemberFile = !nested(r.Storage)
 	content, err := r.encode()
 	if err != nil {
 		return err
 	}
-	temporary = filepath.Join(d.path, temporary)
-	if err := errors.Join(writeSynced(temporary, content), d.keepOwner()); err != nil {
+	inside := present(d.inner(stampName))
+	if !inside && nested(d.StorageVersion()) {
+		return fmt.Errorf("data directory %s is %w: %s was taken away while it was in use", d.top, ErrMixed, d.outer(memberName))
+	}
+	if inside != nested(r.Storage) {
+		if err := d.checkMovable(r.Storage); err != nil {
+			return err
+		}
+	}
+	if err = writeSynced(d.entry(temporary), content); err == nil && !inside && r.MemberFile {
+		err = d.writeMemberFile(r)
+	}
+	if err := errors.Join(err, d.keepOwner()); err != nil {
 		return fmt.Errorf("write the data directory's stamp: %w", err)
 	}
-	if err = os.Rename(temporary, filepath.Join(d.path, stampName)); err == nil {
-		err = syncDirs(d.path)
+	if inside && r.MemberFile {
+		if err := d.moveOut(r); err != nil {
+			return d.fail("move the data out of "+d.outer(memberName), err)
+		}
 	}
-	if err != nil {
-		d.failed = fmt.Errorf("replace the data directory's stamp: %w", err)
-		return d.failed
+	stamp := d.entry(stampName)
+	if err := inOrder(d.renameDraft(d.entry(temporary), stamp), func() error { return syncDirs(filepath.Dir(stamp)) }); err != nil {
+		return d.fail("replace the data directory's stamp", err)
+	}
+	if nested(r.Storage) {
+		if err := d.moveIn(); err != nil {
+			return d.fail("move the data into "+d.outer(memberName), err)
+		}
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -223,52 +257,54 @@ func (d *Dir) commit(r record, temporary string) error {
 	return nil
 }
 
-// Tidy deletes what interrupted work left behind, and readies the directory
-// for writing. Open and OpenNew have called it.
+func (d *Dir) fail(doing string, err error) error {
+	d.failed = fmt.Errorf("%s: %w", doing, err)
+	return d.failed
+}
+
+// Tidy finishes or deletes what interrupted work left behind, and readies the
+// directory for writing. Open and OpenNew have called it.
 func (d *Dir) Tidy() error {
-	d.tidied = true
-	if !d.Empty() {
-		if err := d.settleLog(); err != nil {
-			return err
-		}
-		if _, linked := d.logLink(); linked {
-			if err := d.nameLogUser(d.LogPath()); err != nil {
-				return err
-			}
-		}
-		if err := d.sweep(stampName, forcedName, historyName, progressName, etcdName, logName, filepath.Base(d.Live().path)); err != nil {
-			return err
-		}
-		return errors.Join(os.Mkdir(d.ScratchPath(), dirMode), d.keepEtcdOut(), d.keepOwner())
+	if d.Empty() {
+		return d.beginCreation()
 	}
-	if err := writeSynced(filepath.Join(d.path, firstStampName), nil); err != nil {
+	// This may undo the first steps of a move out, which its caller then repeats.
+	if nested(d.StorageVersion()) {
+		if err := inOrder(d.moveIn, remove(d.inner(memberName))); err != nil {
+			return fmt.Errorf("move the data into %s: %w", d.outer(memberName), err)
+		}
+	} else if err := d.writeMemberFile(d.current()); err != nil {
+		return err
+	}
+	if err := d.settleLog(); err != nil {
+		return err
+	}
+	keep := []string{stampName, logName, nextLogName, generationName(d.current().Generation)}
+	if !nested(d.StorageVersion()) {
+		keep = append(keep, memberName)
+	}
+	if err := d.sweep(append(keep, smallFiles...)...); err != nil {
+		return err
+	}
+	d.tidied = true
+	if _, linked := d.logLink(); linked {
+		if err := d.nameLogUser(d.LogPath()); err != nil {
+			return err
+		}
+	}
+	return errors.Join(d.makeDir(scratchName), d.keepOwner())
+}
+
+// beginCreation uses the older layout whatever the storage version will be.
+func (d *Dir) beginCreation() error {
+	if err := writeSynced(d.outer(firstStampName), nil); err != nil {
 		return fmt.Errorf("write to the data directory: %w", err)
 	}
-	d.creating = true
+	d.creating, d.tidied = true, true
 	if err := d.sweep(firstStampName, restoringName); err != nil {
 		return err
 	}
-	return errors.Join(os.Mkdir(d.LogPath(), dirMode), os.Mkdir(d.ScratchPath(), dirMode), d.keepEtcdOut())
-}
-
-// sweep durably deletes all that is Rung's, but for the names to keep.
-func (d *Dir) sweep(keep ...string) error {
-	entries, err := os.ReadDir(d.path)
-	if err != nil {
-		return err
-	}
-	// The stamp that makes these files stale may not be durable yet.
-	if err := syncDirs(d.path); err != nil {
-		return err
-	}
-	for _, e := range entries {
-		if owned(e) && !slices.Contains(keep, e.Name()) {
-			if err := os.RemoveAll(filepath.Join(d.path, e.Name())); err != nil {
-				return err
-			}
-		}
-	}
-	return syncDirs(d.path)
+	return errors.Join(d.makeDir(logName), d.makeDir(scratchName), d.writeMemberFile(record{}))
 }
 
 // Close releases the lock. A directory that never reached Create is put back
@@ -285,7 +321,7 @@ func (d *Dir) Close() error {
 	} else if d.tidied {
 		err = d.keepOwner()
 	}
-	d.failed = fmt.Errorf("data directory %s: %w", d.path, os.ErrClosed)
+	d.failed = fmt.Errorf("data directory %s: %w", d.top, os.ErrClosed)
 	return errors.Join(err, d.unlock())
 }
 
@@ -293,7 +329,7 @@ func (d *Dir) abandon() error {
 	if err := d.sweep(firstStampName); err != nil {
 		return err
 	}
-	if err := os.Remove(filepath.Join(d.path, firstStampName)); err != nil {
+	if err := os.Remove(d.outer(firstStampName)); err != nil {
 		return err
 	}
 	for _, path := range slices.Backward(d.made) {

@@ -3,10 +3,20 @@
 //	stamp      versions, engines, identity and the live generation
 //	history    the IDs of the founders' directories: see [History]
 //	progress   how far each member has come: see [Progress]
-//	member     a plain file, on which etcd exits
 //	log/       the Raft log, or with --wal-dir a link to it
 //	state-N/   generation N of the backend
 //	scratch/   temporary files
+//
+// # Two layouts
+//
+// At a storage version with [release.MemberDirectory] all of that is in the
+// directory "member", where etcd's operators look for it. Below, it is at the top,
+// and "member" is a plain file.
+//
+// The layout changes while the engines are open, and they know their directories by
+// path. So they are given the paths at the top, which in the newer layout are
+// shortcuts: links into "member". A directory changes places with its shortcut in one
+// step. Shortcuts hold nothing, and are made anew at each start.
 //
 // # Invariants
 //
@@ -14,6 +24,9 @@
 //     before anything is written, so a refusal leaves every byte as it was.
 //   - The stamp is replaced by a rename, and is the commit point of every
 //     change: creation, a new storage version, a switch of generation.
+//   - A stamp in "member" means that all the data is there. A stamp at the top with
+//     the newer storage version means that the layout was changing, and the next
+//     start moves everything in.
 //   - Creation begins by making the file that later becomes the stamp. Data
 //     beside that file is an interrupted creation and is discarded; data with
 //     neither it nor a stamp is refused, never deleted.

@@ -17,10 +17,11 @@ const (
 	nextStampName    = "stamp.next"
 	restoringName    = "restoring"
 	historyName      = "history"
-	nextHistoryName  = "history.next"
 	logName          = "log"
 	scratchName      = "scratch"
 	generationPrefix = "state-"
+	// nextSuffix names a small file until it is whole.
+	nextSuffix = ".next"
 
 	dirMode  = 0o700
 	fileMode = 0o600
@@ -28,13 +29,25 @@ const (
 
 func generationName(n uint64) string { return generationPrefix + strconv.FormatUint(n, 10) }
 
-// owned reports whether an entry of the directory is one of Rung's.
+func isGeneration(name string) bool {
+	n, err := strconv.ParseUint(strings.TrimPrefix(name, generationPrefix), 10, 64)
+	return err == nil && name == generationName(n)
+}
+
+// smallFiles are the member's files beside its stamp, log and state. A name in this list is
+// kept at a start, moved with the layout, given to the owner and deleted with the data.
+var smallFiles = []string{forcedName, historyName, progressName}
+
+// owned reports whether an entry is one of Rung's. The directory "member" is not, but holds such.
 func owned(e fs.DirEntry) bool {
-	switch e.Name() {
-	case etcdName, forcedName, historyName, nextHistoryName, progressName:
+	switch name := e.Name(); {
+	case name == memberName:
 		return e.Type().IsRegular()
+	case slices.Contains(smallFiles, strings.TrimSuffix(name, nextSuffix)):
+		return e.Type().IsRegular()
+	default:
+		return holdsData(name) || name == nextMemberName || slices.Contains(logMoveNames, name)
 	}
-	return holdsData(e.Name())
 }
 
 // holdsData reports whether a name in the directory is a sign of a member's data.
@@ -43,8 +56,37 @@ func holdsData(name string) bool {
 	case stampName, firstStampName, nextStampName, restoringName, logName, scratchName:
 		return true
 	}
-	n, err := strconv.ParseUint(strings.TrimPrefix(name, generationPrefix), 10, 64)
-	return err == nil && name == generationName(n)
+	return isGeneration(name)
+}
+
+// replaceFile durably replaces one of the smallFiles. The caller holds d.writing.
+func (d *Dir) replaceFile(name string, content []byte) error {
+	next := d.entry(name) + nextSuffix
+	return inOrder(func() error { return writeSynced(next, content) }, d.keepOwner, d.renameDraft(next, d.entry(name)), d.sync)
+}
+
+// renameDraft leaves an empty file under the old name, which a copy of the running member
+// may have listed.
+func (d *Dir) renameDraft(draft, to string) func() error {
+	return func() error {
+		if err := os.Rename(draft, to); err != nil || filepath.Ext(draft) != nextSuffix {
+			return err
+		}
+		if empty, err := os.OpenFile(draft, os.O_CREATE|os.O_EXCL, fileMode); err == nil {
+			return errors.Join(empty.Close(), d.giveToOwner([]string{draft}))
+		}
+		return nil // the member does not need it
+	}
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func isFile(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.Mode().IsRegular()
 }
 
 func exists(elem ...string) bool {

@@ -8,23 +8,6 @@ import (
 	"testing"
 )
 
-func TestEtcdIsKeptOutAndItsOwnDataLeftAlone(t *testing.T) {
-	d := created(t)
-	name := filepath.Join(d.Path(), "member")
-	for range 2 {
-		if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
-			t.Fatalf("member is %v, %v", info, err)
-		}
-		// An earlier release wrote no such file.
-		check(t, errors.Join(d.Close(), os.Remove(name)))
-		d = mustOpen(t, d.Path())
-	}
-	check(t, errors.Join(d.Close(), os.Remove(name), os.MkdirAll(filepath.Join(name, "wal"), 0o700)))
-	if path, found := mustOpen(t, d.Path()).EtcdData(); !found || !exists(path, "wal") {
-		t.Fatal("etcd's data went unnoticed, or was deleted")
-	}
-}
-
 func TestTheHistoryLastsAsLongAsTheCluster(t *testing.T) {
 	load := func(d *Dir) History {
 		h, err := d.LoadHistory()
@@ -47,7 +30,7 @@ func TestTheHistoryLastsAsLongAsTheCluster(t *testing.T) {
 
 	// An operator who deletes the data may not know of the other files.
 	check(t, d.Close())
-	for _, name := range []string{"stamp", "log", "scratch", "state-1"} {
+	for _, name := range []string{"stamp", "stamp.next", "member", "log", "scratch", "state-1"} {
 		check(t, os.RemoveAll(filepath.Join(d.Path(), name)))
 	}
 	stamp := d.Stamp()
@@ -108,7 +91,7 @@ func TestNothingIsWrittenThroughALink(t *testing.T) {
 	check(t, errors.Join(
 		os.WriteFile(outside, []byte("kept"), 0o600),
 		os.Symlink(outside, filepath.Join(empty, firstStampName)),
-		os.Symlink(outside, filepath.Join(d.Path(), nextHistoryName)),
+		os.Symlink(outside, filepath.Join(d.Path(), historyName+nextSuffix)),
 	))
 	if restoring, err := OpenNew(empty); err == nil {
 		t.Errorf("a restore accepted the link (closing: %v)", restoring.Close())

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 )
 
 // forcedName is an empty file that says that the last start had
@@ -26,7 +25,7 @@ func (d *Dir) HasRun() bool { return d.current().Boots > 0 }
 // Forced reports whether the last start had --force-new-cluster, and returns the
 // path of the file that says so.
 func (d *Dir) Forced() (path string, forced bool) {
-	path = filepath.Join(d.path, forcedName)
+	path = d.entry(forcedName)
 	_, err := os.Lstat(path)
 	return path, !errors.Is(err, fs.ErrNotExist)
 }
@@ -41,5 +40,5 @@ func (d *Dir) SetForced(forced bool) (err error) {
 	default:
 		err = os.Remove(path)
 	}
-	return errors.Join(err, syncDirs(d.path))
+	return errors.Join(err, d.sync())
 }

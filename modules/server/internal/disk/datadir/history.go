@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 )
@@ -32,13 +31,13 @@ type historyRecord struct {
 }
 
 // HasHistory reports whether a binary that keeps a history has served the directory.
-func (d *Dir) HasHistory() bool { return exists(d.path, historyName) }
+func (d *Dir) HasHistory() bool { return exists(d.entry(historyName)) }
 
 // LoadHistory returns the stored history. A member that has none, because it is
 // a founder or comes from a release that kept none, names its own directory.
 func (d *Dir) LoadHistory() (History, error) {
 	var stored historyRecord
-	file, err := os.ReadFile(filepath.Join(d.path, historyName))
+	file, err := os.ReadFile(d.entry(historyName))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
@@ -71,7 +70,7 @@ func (d *Dir) Superseded() error {
 	return fmt.Errorf("%[1]w: member %[2]s has lost its data, or %[3]s is an older copy or from another life of the cluster. "+
 		"Point --data-dir at its present data, or replace it: `etcdctl member remove %[2]s`, delete %[3]s, `etcdctl member add`, and start it "+
 		"with --initial-cluster-state=existing. To keep only this member's data: stop all members, and start it with --force-new-cluster",
-		ErrSuperseded, d.Stamp().MemberID, d.path)
+		ErrSuperseded, d.Stamp().MemberID, d.top)
 }
 
 func (d *Dir) writeHistory(r historyRecord) error {
@@ -85,14 +84,7 @@ func (d *Dir) writeHistory(r historyRecord) error {
 	if err != nil {
 		return err
 	}
-	next := filepath.Join(d.path, nextHistoryName)
-	if err = errors.Join(writeSynced(next, content), d.keepOwner()); err == nil {
-		err = os.Rename(next, filepath.Join(d.path, historyName))
-	}
-	if err == nil {
-		err = syncDirs(d.path)
-	}
-	if err != nil {
+	if err := d.replaceFile(historyName, content); err != nil {
 		return fmt.Errorf("write the data directory's history: %w", err)
 	}
 	return nil

@@ -55,5 +55,5 @@ func (d *Dir) CheckMigrations(finished uint64) error {
 }
 
 func (d *Dir) damaged(format string, args ...any) error {
-	return fmt.Errorf("data directory %s is %w: %s; %s", d.path, ErrDamaged, fmt.Sprintf(format, args...), replaceAdvice)
+	return fmt.Errorf("data directory %s is %w: %s; %s", d.top, ErrDamaged, fmt.Sprintf(format, args...), replaceAdvice)
 }

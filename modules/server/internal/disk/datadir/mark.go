@@ -74,7 +74,7 @@ func (r record) nextRound(last consensus.Term) (uint64, error) {
 func (d *Dir) FinishMigration(last consensus.Term) error {
 	return d.update(func(r *record) error {
 		if r.Migrating.IsZero() {
-			return fmt.Errorf("no migration of %s has begun", d.path)
+			return fmt.Errorf("no migration of %s has begun", d.top)
 		}
 		round, err := r.nextRound(last)
 		if err != nil {

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/rungkv/rung/modules/core/backend"
@@ -21,6 +22,8 @@ var (
 	ErrNoData    = errors.New("holds no Rung data")
 	ErrNotEmpty  = errors.New("not empty")
 	ErrEtcd      = errors.New("written by etcd")
+	ErrNotTheTop = errors.New("not a data directory")
+	ErrMixed     = errors.New("partly moved or replaced")
 	ErrDamaged   = errors.New("damaged")
 	ErrTooNew    = errors.New("too new for this binary")
 	ErrTooOld    = errors.New("too old for this binary")
@@ -69,7 +72,8 @@ func OpenNew(path string) (*Dir, error) {
 			return err
 		}
 		for _, e := range entries {
-			if e.Name() != "lost+found" && (!d.Empty() || !owned(e)) {
+			harmless := slices.Contains([]string{"lost+found", "fixtures"}, e.Name()) // the second holds generated certificates
+			if !harmless && (!d.Empty() || !owned(e) && e.Name() != memberName) {
 				return fmt.Errorf("data directory %s is %w (it holds %s): restore into a new directory", path, ErrNotEmpty, e.Name())
 			}
 		}
@@ -95,7 +99,7 @@ func OpenExisting(path string) (*Dir, error) {
 // ReadStamp reads a directory's stamp without its lock, so it works while a
 // server runs.
 func ReadStamp(path string) (Stamp, error) {
-	r, found, err := readRecord(path)
+	r, found, err := (&Dir{top: path}).readRecord()
 	if err == nil && !found {
 		err = noData(path)
 	}
@@ -107,8 +111,11 @@ func noData(path string) error {
 }
 
 func open(path string, create bool, admit func(*Dir) error) (*Dir, error) {
-	d := &Dir{path: path}
+	d := &Dir{top: path}
 	var err error
+	if isFile(path) && filepath.Base(path) == memberName {
+		return nil, d.notTheTop()
+	}
 	if create {
 		if d.made, err = makeAll(path); err != nil {
 			return nil, fmt.Errorf("create data directory: %w", err)
@@ -118,17 +125,30 @@ func open(path string, create bool, admit func(*Dir) error) (*Dir, error) {
 		return nil, err
 	}
 	// A mounted volume often belongs to another user, and only its files to the service.
-	d.owner = findOwner(filepath.Join(path, stampName), path)
-	if d.record, d.stamped, err = readRecord(path); err == nil {
+	d.owner = findOwner(d.entry(stampName), path)
+	if d.record, d.stamped, err = d.readRecord(); err == nil && d.stamped {
 		d.lastGeneration = d.record.Generation
-		if err = d.lockLog(); err == nil {
-			err = admit(d)
-		}
+		err = inOrder(d.checkStamped, d.lockMember, d.lockLog)
+	}
+	if err == nil {
+		err = admit(d)
 	}
 	if err != nil {
 		return nil, errors.Join(err, d.unlock())
 	}
 	return d, nil
+}
+
+// lockMember keeps off a "member" that was moved here from under a running process.
+func (d *Dir) lockMember() error {
+	if !present(d.inner(stampName)) {
+		return nil
+	}
+	held, err := lock(d.outer(memberName))
+	if err == nil {
+		d.partLocks = append(d.partLocks, held)
+	}
+	return err
 }
 
 func lock(path string) (*os.File, error) {
@@ -152,50 +172,10 @@ func lock(path string) (*os.File, error) {
 // unlock does not rely on Close, since a child that is being started holds a
 // copy of the descriptor for a moment.
 func (d *Dir) unlock() (err error) {
-	for _, held := range append(d.logLocks, d.lock) {
+	for _, held := range append(d.partLocks, d.lock) {
 		err = errors.Join(err, syscall.Flock(int(held.Fd()), syscall.LOCK_UN), held.Close())
 	}
 	return err
-}
-
-func readRecord(path string) (r record, found bool, err error) {
-	file, err := os.ReadFile(filepath.Join(path, stampName))
-	if errors.Is(err, fs.ErrNotExist) {
-		return record{}, false, checkUnstamped(path)
-	}
-	if err != nil {
-		return record{}, false, fmt.Errorf("read data directory: %w", err)
-	}
-	if r, err = decodeRecord(file); err != nil {
-		return record{}, false, fmt.Errorf("the stamp of data directory %s is %w (%w): %s", path, ErrDamaged, err, replaceAdvice)
-	}
-	return r, true, nil
-}
-
-const replaceAdvice = "remove this member from the cluster and add it again with an empty directory, or restore a backup"
-
-// checkUnstamped refuses a directory without a stamp that holds data anyway.
-func checkUnstamped(path string) error {
-	if exists(path, "member", "snap") || exists(path, "member", "wal") {
-		return fmt.Errorf("data directory %[1]s was %[2]w, and Rung has not changed it. To import it, take a backup with "+
-			"`etcdctl snapshot save backup.db` and run `rung snapshot restore backup.db --data-dir NEW`; if etcd was stopped cleanly, "+
-			"`rung snapshot restore %[3]s --skip-hash-check --data-dir NEW` also works",
-			path, ErrEtcd, filepath.Join(path, "member", "snap", "db"))
-	}
-	if exists(path, firstStampName) {
-		return nil
-	}
-	entries, err := os.ReadDir(path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("read data directory: %w", err)
-	}
-	for _, e := range entries {
-		if holdsData(e.Name()) {
-			return fmt.Errorf("data directory %s is %w: it holds %s but no stamp. If it never was Rung's, choose another --data-dir; otherwise %s",
-				path, ErrDamaged, e.Name(), replaceAdvice)
-		}
-	}
-	return nil
 }
 
 // Check reports whether a process with these wants may use the directory.
@@ -206,23 +186,23 @@ func (d *Dir) Check(w Wants) error {
 		return fmt.Errorf("data directory %[1]s is %[2]w: its storage version is %[3]s and this binary is release %[4]s. Nothing was changed. "+
 			"Start release %[3]s again, run `rungctl downgrade %[5]s` (or `etcdctl downgrade enable %[5]s`), and replace the binary once the "+
 			"storage version has fallen; or stop every member and run `rung migrate --data-dir %[1]s --target-version %[5]s` on each with the newer binary",
-			d.path, ErrTooNew, s.Storage, w.Newest, release.Name(w.Newest))
+			d.top, ErrTooNew, s.Storage, w.Newest, release.Name(w.Newest))
 	case s.Storage.Less(w.Oldest):
 		return fmt.Errorf("data directory %[1]s is %[2]w: its storage version is %[3]s and this binary, release %[4]s, serves nothing below %[5]s. "+
 			"Nothing was changed. First upgrade the cluster to %[6]s with a release that serves both, or stop every member and run "+
 			"`rung migrate --data-dir %[1]s --target-version %[6]s` on each with that release",
-			d.path, ErrTooOld, s.Storage, w.Newest, w.Oldest, release.Name(w.Oldest))
+			d.top, ErrTooOld, s.Storage, w.Newest, w.Oldest, release.Name(w.Oldest))
 	case w.Consensus != "" && w.Consensus != s.Consensus:
 		return fmt.Errorf("data directory %s %w: its consensus module is %s, not %s. Leave --consensus out; to change the module, "+
 			"back the cluster up and restore every member with `rung snapshot restore --consensus %[4]s`",
-			d.path, ErrEngine, s.Consensus, w.Consensus)
+			d.top, ErrEngine, s.Consensus, w.Consensus)
 	case w.Backend != "" && w.Backend != s.Backend:
 		return fmt.Errorf("data directory %s %w: its backend is %s, not %s. Leave --backend out, or convert the stopped member with "+
-			"`rung migrate --data-dir %[1]s --backend %[4]s`", d.path, ErrEngine, s.Backend, w.Backend)
+			"`rung migrate --data-dir %[1]s --backend %[4]s`", d.top, ErrEngine, s.Backend, w.Backend)
 	}
 	if target, linked := d.logLink(); linked && !exists(d.LogPath()) {
 		return fmt.Errorf("data directory %s is %w: its log, %s, is missing. Mount that disk, or name its new place with --wal-dir. If the log is lost, %s",
-			d.path, ErrDamaged, target, replaceAdvice)
+			d.top, ErrDamaged, target, replaceAdvice)
 	}
 	if err := d.checkLogUser(d.LogPath()); err != nil {
 		return err
@@ -239,7 +219,7 @@ func (d *Dir) Check(w Wants) error {
 func (d *Dir) CheckSettled() error {
 	if target, unfinished := d.Migrating(); unfinished {
 		return fmt.Errorf("data directory %[1]s is %[2]w: repeat `rung migrate --data-dir %[1]s --target-version %[3]s` to finish it",
-			d.path, ErrMigrating, release.Name(target))
+			d.top, ErrMigrating, release.Name(target))
 	}
 	return nil
 }

@@ -33,7 +33,7 @@ func (d *Dir) keepOwner() error {
 		return err
 	}
 	// The owner controls these paths, so no link may lead root out of them.
-	root, err := os.OpenRoot(d.path)
+	root, err := os.OpenRoot(d.top)
 	if err != nil {
 		return err
 	}
@@ -42,7 +42,8 @@ func (d *Dir) keepOwner() error {
 		if path == "." {
 			return err
 		}
-		if filepath.Dir(path) == "." && !owned(entry) {
+		mixed := filepath.Dir(path) == "." || filepath.Dir(path) == memberName
+		if mixed && !owned(entry) && path != memberName && path != filepath.Join(memberName, snapName) {
 			if entry.IsDir() {
 				return fs.SkipDir
 			}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"syscall"
 
 	"github.com/rungkv/rung/modules/core/consensus"
@@ -46,7 +45,7 @@ type progressRecord struct {
 	Members   map[consensus.ID]Progress `json:"members"`
 }
 
-func (d *Dir) progressPath() string { return filepath.Join(d.path, progressName) }
+func (d *Dir) progressPath() string { return d.entry(progressName) }
 
 // LoadProgress returns the stored progress of each member, this one included. It
 // readies the file for [Dir.SaveProgress].
@@ -116,14 +115,7 @@ func (d *Dir) replaceProgress(content []byte) error {
 	file := make([]byte, 2*progressHalf)
 	copy(file, content)
 	copy(file[progressHalf:], content)
-	next := filepath.Join(d.ScratchPath(), progressName)
-	if err := errors.Join(writeSynced(next, file), d.keepOwner()); err != nil {
-		return err
-	}
-	if err := os.Rename(next, d.progressPath()); err != nil {
-		return err
-	}
-	return syncDirs(filepath.Dir(d.progressPath()))
+	return d.replaceFile(progressName, file)
 }
 
 func (d *Dir) overwriteProgress(content []byte, flags int, offsets ...int64) error {

@@ -39,6 +39,9 @@ type record struct {
 	// Migrations is a count of finished migrations that the live generation has
 	// durably reached.
 	Migrations uint64 `json:"migrations,omitempty"`
+	// MemberFile says that the plain file "member" names this member and start. A
+	// release that does not keep that file up drops this key.
+	MemberFile bool `json:"member_file,omitempty"`
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

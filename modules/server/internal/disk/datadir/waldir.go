@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
 )
@@ -20,22 +21,24 @@ const (
 	// spareLogName is the log while "log" changes between a directory and a link, which
 	// no one rename can do. Beside a "log" it is a leftover.
 	spareLogName = "log.spare"
+	// formerLogName is a link to the log that is being left, until that is deleted.
+	formerLogName = "log.former"
 
 	segmentExtension = ".seg"
 )
+
+var logMoveNames = []string{nextLogName, spareLogName, formerLogName}
 
 // LogPath returns the existing directory of the Raft log.
 func (d *Dir) LogPath() string {
 	if d.foundLog != "" {
 		return d.foundLog
 	}
-	if _, err := os.Lstat(d.entry(logName)); err != nil && exists(d.path, spareLogName) {
+	if _, err := os.Lstat(d.entry(logName)); err != nil && exists(d.entry(spareLogName)) {
 		return d.entry(spareLogName)
 	}
-	return d.entry(logName)
+	return d.lasting(logName)
 }
-
-func (d *Dir) entry(name string) string { return filepath.Join(d.path, name) }
 
 // logIn returns the place of the log for a --wal-dir. It is empty for one that is the
 // data directory or inside its "member", where etcd has its log by default.
@@ -47,7 +50,7 @@ func (d *Dir) logIn(walDir string) (string, error) {
 	// Files are compared and not names, as a link or a mount may give one several.
 	_, linked := d.logLink()
 	for dir, below := walDir, ""; dir != filepath.Dir(dir); dir, below = filepath.Dir(dir), filepath.Base(dir) {
-		if sameFile(dir, d.path) && (below == "" || below == etcdName || holdsData(below)) || !linked && sameFile(dir, d.entry(logName)) {
+		if sameFile(dir, d.top) && (below == "" || below == memberName || holdsData(below)) || !linked && sameFile(dir, d.entry(logName)) {
 			return "", nil
 		}
 	}
@@ -76,7 +79,7 @@ func (d *Dir) hasLog() bool { return exists(d.LogPath()) && d.checkLogUser(d.Log
 func (d *Dir) logLink() (target string, linked bool) {
 	target, err := os.Readlink(d.entry(logName))
 	if !filepath.IsAbs(target) {
-		target = d.entry(target)
+		target = filepath.Join(filepath.Dir(d.entry(logName)), target)
 	}
 	return target, err == nil
 }
@@ -97,7 +100,7 @@ func (d *Dir) lockLog() error {
 		return fmt.Errorf("the log to which %s leads is %w: this directory is a copy of a running member's", d.LogPath(), ErrInUse)
 	}
 	if err == nil {
-		d.logLocks = append(d.logLocks, held)
+		d.partLocks = append(d.partLocks, held)
 	}
 	return err
 }
@@ -115,7 +118,7 @@ func (d *Dir) CheckWALDir(walDir string) error {
 		return d.checkLogUser(place)
 	}
 	return fmt.Errorf("--wal-dir %s is %w: it holds a log that data directory %s does not know. If the member's data is elsewhere, correct --data-dir; "+
-		"if that data is gone for good, delete %s", walDir, ErrNotEmpty, d.path, place)
+		"if that data is gone for good, delete %s", walDir, ErrNotEmpty, d.top, place)
 }
 
 // MoveLog puts the log, which must be closed, where a --wal-dir says. It is safe to
@@ -129,16 +132,22 @@ func (d *Dir) MoveLog(walDir string) (moved bool, err error) {
 	}
 	place, err := d.logIn(walDir)
 	former, linked := d.logLink()
-	switch {
-	case err != nil, place == "" && !linked, place != "" && sameFile(place, d.entry(logName)):
+	if err != nil || place == "" && !linked || place != "" && sameFile(place, d.entry(logName)) {
 		return false, err
-	case place == "":
-		err = d.bringLogHome()
-	default:
-		err = d.linkLog(place)
 	}
-	if err == nil && linked && d.foundLog == "" {
-		err = removeLog(former)
+	move := d.bringLogHome
+	if place != "" {
+		move = func() error { return d.linkLog(place) }
+	}
+	if note := d.entry(formerLogName); linked && d.foundLog == "" {
+		if former, err = filepath.Abs(former); err == nil {
+			err = inOrder(link(former, note), d.sync, move, func() error {
+				failpoint.Reach("log-switched")
+				return removeLog(former)
+			}, remove(note))
+		}
+	} else {
+		err = move()
 	}
 	if err != nil {
 		return false, fmt.Errorf("move the log to --wal-dir %s: %w", walDir, err)
@@ -197,19 +206,34 @@ func (d *Dir) bringLogHome() error {
 	return inOrder(remove(d.entry(logName)), d.sync, rename(spare, d.entry(logName)), d.sync)
 }
 
-// settleLog undoes the last steps of a move that was interrupted.
+// settleLog undoes the last steps of a move that was interrupted, and deletes the copy
+// that is not in use.
 func (d *Dir) settleLog() error {
 	spare := d.entry(spareLogName)
 	if d.LogPath() == spare {
-		return inOrder(rename(spare, d.entry(logName)), d.sync)
+		if err := inOrder(rename(spare, d.entry(logName)), d.sync); err != nil {
+			return err
+		}
 	}
-	if !exists(spare) {
-		return nil
+	for _, name := range []string{nextLogName, formerLogName} {
+		if place, notLink := os.Readlink(d.entry(name)); notLink == nil && d.isSpareCopy(place) {
+			if err := inOrder(d.sync, func() error { return removeLog(place) }, remove(d.entry(name))); err != nil {
+				return fmt.Errorf("delete the copy of the log that an interrupted move left: %w", err)
+			}
+		}
 	}
-	return inOrder(d.sync, remove(spare))
+	return nil
 }
 
-func (d *Dir) sync() error { return syncDirs(d.path) }
+// isSpareCopy reports whether place holds nothing, or a log that only this directory has used and does not use now.
+func (d *Dir) isSpareCopy(place string) bool {
+	if sameFile(place, d.LogPath()) {
+		return false
+	}
+	home, _ := os.ReadFile(filepath.Join(place, d.logUserName()))
+	files, _ := logFiles(os.DirFS(place))
+	return len(files) == 0 || sameFile(string(home), d.top)
+}
 
 func inOrder(steps ...func() error) error {
 	for _, step := range steps {
@@ -270,7 +294,8 @@ func copySynced(from, to string) error {
 func logFiles(dir fs.FS) ([]string, error) {
 	segments, errSegments := fs.Glob(dir, "*"+segmentExtension)
 	users, errUsers := fs.Glob(dir, logUserPrefix+"*")
-	return append(segments, users...), errors.Join(errSegments, errUsers)
+	drafts, errDrafts := fs.Glob(dir, "segment.new")
+	return slices.Concat(drafts, segments, users), errors.Join(errSegments, errUsers, errDrafts)
 }
 
 // removeLog deletes a former log. Its directory stays if it holds more, or is a mount point.

@@ -60,6 +60,22 @@ func TestAnInterruptedMoveSparesALogThatCameSince(t *testing.T) {
 	expectLog(t, first, 1)
 }
 
+func TestAnInterruptedMoveLeavesNoCopyBehind(t *testing.T) {
+	for _, note := range []string{nextLogName, formerLogName} {
+		disk, other := t.TempDir(), t.TempDir()
+		path := withLog(t, 1, disk)
+		check(t, os.CopyFS(other, os.DirFS(disk)))
+		check(t, os.Symlink(filepath.Join(other, logName), filepath.Join(path, note)))
+		check(t, start(path, ""))
+		if exists(other, logName) || present(filepath.Join(path, note)) {
+			t.Errorf("the copy that %s names is still there", note)
+		}
+		check(t, os.Symlink(filepath.Join(disk, logName), filepath.Join(path, note)))
+		check(t, start(path, ""))
+		expectLog(t, path, 1)
+	}
+}
+
 func TestAnotherMembersDiskIsRefused(t *testing.T) {
 	disk, other := t.TempDir(), t.TempDir()
 	path := withLog(t, 1, disk)
