@@ -133,6 +133,9 @@ func TestKeysThatEtcdIgnoresAreWarnings(t *testing.T) {
 	}
 }
 
+// servingTLS gives the settings of client TLS something to protect.
+const servingTLS = "auto-tls: true\nlisten-client-urls: https://localhost:2379\n"
+
 func TestMergeKeys(t *testing.T) {
 	const trust = "x-trust: &trust {trusted-ca-file: ca.crt, client-cert-auth: true, allowed-cn: &names [a, b]}\n"
 	for contents, wantCA := range map[string]string{
@@ -142,7 +145,7 @@ func TestMergeKeys(t *testing.T) {
 		"client-transport-security:\n  <<: [{trusted-ca-file: first.crt}, *trust]": "first.crt",
 		"<<: {client-transport-security: {<<: *trust, allowed-cn: *names}}":        "ca.crt",
 	} {
-		got, err := loadFile(t, trust+contents, "")
+		got, err := loadFile(t, servingTLS+trust+contents, "")
 		expectEqual(t, err, nil)
 		expectEqual(t, got.Config.ClientTLS.TrustedCAFile, wantCA)
 		expectEqual(t, got.Config.ClientTLS.ClientCertAuth, true)
@@ -174,10 +177,10 @@ func TestProtectionIsNeverDroppedWithAWarning(t *testing.T) {
 
 	// Nothing is lost where the protection is there anyway, or nothing like it was meant.
 	for _, tc := range []struct{ contents, line string }{
-		{"ca-file: ca.crt\ntrusted-ca-file: ca.crt", ""},
+		{servingTLS + "ca-file: ca.crt\ntrusted-ca-file: ca.crt", ""},
 		{"peer-transport-security:\n  peer-client-cert-auth: false", ""},
-		{"cipher-suites: [TLS_AES_128_GCM_SHA256, TLS_AES_256_GCM_SHA384]", "--cipher-suites=TLS_AES_128_GCM_SHA256,TLS_AES_256_GCM_SHA384"},
-		{"client-cert-auth: true\ntrusted-ca-file: ca.crt", "ETCD_CLIENT_CERT_AUTH=false"},
+		{"cipher-suites: [TLS_AES_128_GCM_SHA256, TLS_RSA_WITH_AES_256_GCM_SHA384]", "--cipher-suites=TLS_AES_128_GCM_SHA256,TLS_RSA_WITH_AES_256_GCM_SHA384"},
+		{servingTLS + "client-cert-auth: true\ntrusted-ca-file: ca.crt", "ETCD_CLIENT_CERT_AUTH=false"},
 		{"data-dir: d", "ETCD_DATADIR=d ETCD_PORT=tcp://h:1 ETCD_CERT_DIR=d ETCD_CONF_FILE=f ETCD_CA_CERT=c ETCD_INITIAL_CLUSTER_SIZE=3"},
 	} {
 		if _, err := loadFile(t, tc.contents, tc.line); err != nil {

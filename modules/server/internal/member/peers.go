@@ -55,7 +55,7 @@ func servePeers(env *environment, r *replica) error {
 		return err
 	}
 	// No web page has business on this port, whatever --cors says.
-	port.Serve(gateway.Access{}.Guard(guardPeerRoutes(env, r, routes)), env.logger)
+	port.Serve(guardPeerRoutes(env, r, gateway.Access{}.Guard(routes)), env.logger)
 	env.onStop(port.Close)
 	env.run(func(ctx context.Context) { r.followMembers(ctx, func() { env.fail(peer.ErrRemoved) }) })
 	return nil
