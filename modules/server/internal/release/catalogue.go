@@ -18,6 +18,7 @@ const (
 	Moves            version.Feature = "moves"
 	RevisionGaps     version.Feature = "revision-gaps"
 	MemberDirectory  version.Feature = "member-directory"
+	LargeWrites      version.Feature = "large-writes"
 )
 
 // These features touch nothing that is replicated, and follow the binary's
@@ -67,7 +68,7 @@ var rows = []version.Release{
 	{
 		Version: version.MustParse("3.7.200"),
 		Reports: version.MustParse("3.7.200"),
-		Adds:    []version.Feature{RevisionGaps, MemberDirectory, GatewayV3Beta},
+		Adds:    []version.Feature{RevisionGaps, MemberDirectory, LargeWrites, GatewayV3Beta},
 		Open:    true,
 	},
 }

@@ -14,7 +14,7 @@ type effects struct {
 	// copied is the size of the stored values that it writes again.
 	copied int64
 	// deleted counts the keys in the ranges that it deletes. It is left at zero while
-	// the whole store is within the limit.
+	// the whole store is within the limit, or there is none.
 	deleted int64
 }
 
@@ -43,7 +43,7 @@ func (l *Limits) effectsOfOne(ctx context.Context, put *pb.PutRequest, del *pb.D
 	case put.GetIgnoreValue():
 		size, err := keys.ValueSize(put.Key)
 		return effects{copied: int64(size)}, err
-	case len(del.GetRangeEnd()) > 0 && keys.KeyCount() > l.maxDeleted:
+	case len(del.GetRangeEnd()) > 0 && keys.KeyCount() > l.maxDeleted && !l.takesLargeWrites():
 		counted, err := keys.Range(ctx, &pb.RangeRequest{Key: del.Key, RangeEnd: del.RangeEnd, CountOnly: true})
 		return effects{deleted: counted.GetCount()}, err
 	case txn == nil:

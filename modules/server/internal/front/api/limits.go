@@ -15,6 +15,7 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/format/command"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 )
@@ -24,10 +25,11 @@ const (
 	// maxReturnedBytes bounds the memory for the keys in the response to a write. Apply
 	// allows nearly twice as much, for keys that grow before the write's turn comes.
 	maxReturnedBytes = 1 << 30
-	// maxCopiedBytes bounds the stored values that one command writes again through
-	// ignore_value.
+
+	// Without [release.LargeWrites], a member may be of a build that holds a command's
+	// effects in memory. maxCopiedBytes then bounds the stored values that one writes
+	// again through ignore_value, and maxDeletedKeys the keys in the ranges that it deletes.
 	maxCopiedBytes = 256 << 20
-	// maxDeletedKeys bounds the keys in the ranges that one command deletes.
 	maxDeletedKeys = 4_000_000
 
 	// copyWindow bounds the copied bytes in flight. Further commands wait, and meet
@@ -40,9 +42,9 @@ const maxAlarms = 1024
 
 var (
 	errCopiesTooMuch = status.Errorf(codes.InvalidArgument,
-		"rung: the request would write more than %d MiB of stored values again through ignore_value; split it", maxCopiedBytes>>20)
+		"rung: the request would write more than %d MiB of stored values again through ignore_value; split it, or upgrade the cluster", maxCopiedBytes>>20)
 	errDeletesTooMany = status.Errorf(codes.InvalidArgument,
-		"rung: the request would delete more than %d keys at once; delete the range in parts", maxDeletedKeys)
+		"rung: the request would delete more than %d keys at once; delete the range in parts, or upgrade the cluster", maxDeletedKeys)
 	errReturnsTooMuch = status.Errorf(codes.ResourceExhausted,
 		"rung: the keys that the write would return need more than %d GiB of memory, so nothing was written; read them separately, or leave out prev_kv", maxReturnedBytes>>30)
 	errTooManyAlarms = status.Errorf(codes.ResourceExhausted, "rung: %d alarms are raised; disarm them first", maxAlarms)
@@ -94,7 +96,7 @@ func (l *Limits) Propose(ctx context.Context, c *recordpb.Command) (proto.Messag
 	switch {
 	case err != nil:
 		return nil, err
-	case e.copied > l.maxCopied:
+	case e.copied > l.maxCopied && !l.takesLargeWrites():
 		return nil, l.unlessDenied(c, errCopiesTooMuch)
 	case e.deleted > l.maxDeleted:
 		return nil, l.unlessDenied(c, errDeletesTooMany)
@@ -114,6 +116,8 @@ func (l *Limits) Propose(ctx context.Context, c *recordpb.Command) (proto.Messag
 	}
 	return l.cfg.Proposer.Propose(ctx, c)
 }
+
+func (l *Limits) takesLargeWrites() bool { return l.cfg.State.Members.Enabled(release.LargeWrites) }
 
 // unlessDenied keeps a refusal from telling a client about keys that it may not use.
 func (l *Limits) unlessDenied(c *recordpb.Command, refusal error) error {

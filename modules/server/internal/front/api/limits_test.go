@@ -123,7 +123,7 @@ func TestAClientWithoutRightsRaisesNoAlarm(t *testing.T) {
 	}
 }
 
-func TestTheEffectsOfOneCommandAreBounded(t *testing.T) {
+func TestTheEffectsOfOneCommandAreBoundedUntilEveryMemberTakesLargeWrites(t *testing.T) {
 	remove := func(from, to string) *pb.RequestOp {
 		return &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: []byte(from), RangeEnd: []byte(to)}}}
 	}
@@ -133,8 +133,10 @@ func TestTheEffectsOfOneCommandAreBounded(t *testing.T) {
 	a, b, c := rewriteOp("a"), rewriteOp("b"), rewriteOp("c")
 	l, m := newLimits(t, testQuota)
 	l.maxCopied, l.maxDeleted, l.cfg.Proposer = 20, 2, proposerFunc(func(context.Context, *recordpb.Command) {})
+	older := statetest.Found(t, release.All().Base())
 	for _, key := range []string{"a", "b", "c"} {
 		m.Apply(statetest.Put(key, "0123456789"))
+		older.Apply(statetest.Put(key, "0123456789"))
 	}
 	for i, tc := range []struct {
 		command *recordpb.Command
@@ -147,8 +149,11 @@ func TestTheEffectsOfOneCommandAreBounded(t *testing.T) {
 		{txnOf(ops{remove("a", "c"), nested(remove("c", "z"))}, nil), errDeletesTooMany},
 		{&recordpb.Command{Op: &recordpb.Command_DeleteRange{DeleteRange: remove("a", "\x00").GetRequestDeleteRange()}}, errDeletesTooMany},
 	} {
-		if _, err := l.Propose(t.Context(), tc.command); !errors.Is(err, tc.want) {
-			t.Errorf("command %d: got %v, want %v", i, err, tc.want)
+		for member, want := range map[*statetest.Member]error{older: tc.want, m: nil} {
+			l.cfg.State = member.Parts
+			if _, err := l.Propose(t.Context(), tc.command); !errors.Is(err, want) {
+				t.Errorf("command %d at %s: got %v, want %v", i, member.Members.ClusterVersion(), err, want)
+			}
 		}
 	}
 }

@@ -121,11 +121,11 @@ func (f *Front) forward(ctx context.Context, s move.State, c *recordpb.Command) 
 // it waits for those that clients of the source have attached.
 func (f *Front) authorize(ctx context.Context, c *recordpb.Command) error {
 	catchUp := sync.OnceValue(func() error { return f.Wait(ctx) })
-	return f.cfg.State.Auth.Authorize(c, func(lease int64) ([][]byte, error) {
+	return f.cfg.State.Auth.Authorize(c, func(lease int64, visit func([]byte) bool) error {
 		if err := catchUp(); err != nil {
-			return nil, err
+			return err
 		}
-		return f.cfg.State.Keys.LeaseKeys(lease)
+		return f.cfg.State.Keys.LeaseKeys(lease, visit)
 	})
 }
 

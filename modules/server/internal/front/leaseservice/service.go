@@ -3,10 +3,12 @@
 package leaseservice
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -18,8 +20,9 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 )
 
-// Keys lists the keys attached to a lease in the local state.
-type Keys = func(id int64) ([][]byte, error)
+// Keys visits the keys attached to a lease in the local state, until visit returns
+// false. A key is valid only during its visit.
+type Keys = func(id int64, visit func(key []byte) bool) error
 
 // Permissions decides whether a caller may use all of a lease's keys. It lists
 // them only if it has to.
@@ -166,11 +169,18 @@ func (s *Service) readableKeys(ctx context.Context, caller *recordpb.Caller, id 
 	if err := s.cfg.Barrier.Wait(ctx); err != nil {
 		return nil, err
 	}
-	keys, err := s.cfg.Keys(id)
+	var keys [][]byte
+	err := s.cfg.Keys(id, func(key []byte) bool {
+		keys = append(keys, bytes.Clone(key))
+		return true
+	})
 	if err != nil {
 		return nil, err
 	}
-	return keys, s.cfg.Permissions.CheckLeaseRead(caller, id, func(int64) ([][]byte, error) { return keys, nil })
+	return keys, s.cfg.Permissions.CheckLeaseRead(caller, id, func(_ int64, visit func([]byte) bool) error {
+		slices.Values(keys)(visit)
+		return nil
+	})
 }
 
 // propose returns a header with the revision at which the command applied.

@@ -35,7 +35,7 @@ func (f forbidden) CheckLeaseWrite(_ *recordpb.Caller, id int64, _ Keys) error {
 func serve(c *leasetest.Cluster, m *leasetest.Member, permissions forbidden) *Service {
 	return New(Config{
 		Keeper: m.Keeper, Proposer: c, Barrier: c, MinTTL: 2, Permissions: permissions,
-		Keys:        func(int64) ([][]byte, error) { return [][]byte{[]byte("key")}, nil },
+		Keys:        func(_ int64, visit func([]byte) bool) error { visit([]byte("key")); return nil },
 		RequireUser: func(context.Context) (*recordpb.Caller, error) { return nil, nil },
 		Header:      func() *pb.ResponseHeader { return &pb.ResponseHeader{} },
 	})

@@ -6,6 +6,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
@@ -30,7 +31,7 @@ func (s *Service) Await(ctx context.Context, key, rangeEnd []byte, from int64) (
 			return nil, err
 		}
 		if len(c.batches) > 0 {
-			return c.batches[0].deliveries[0].messages()
+			return c.batches[0].deliveries[0].messages(s.cfg.Store)
 		}
 		select {
 		case <-q.wake:
@@ -42,12 +43,19 @@ func (s *Service) Await(ctx context.Context, key, rangeEnd []byte, from int64) (
 	return nil, context.Cause(ctx)
 }
 
-func (d delivery) messages() (found []*mvccpb.Event, err error) {
+func (d delivery) messages(store *mvcc.Store) ([]*mvccpb.Event, error) {
 	if d.compacted != 0 {
 		return nil, rpctypes.ErrGRPCCompacted
 	}
+	var found pb.WatchResponse
 	for _, e := range d.events {
-		found = append(found, message(e.Event))
+		field, err := e.encode(store, false)
+		if err == nil {
+			err = proto.UnmarshalOptions{Merge: true}.Unmarshal(field.ReadOnlyData(), &found)
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
-	return found, nil
+	return found.Events, nil
 }

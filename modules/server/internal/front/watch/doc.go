@@ -21,6 +21,7 @@
 // dispatcher keeps only the newest. Events that a stream has taken, as a batch,
 // count against the budget until gRPC has written their last byte. A stream that
 // has used up its share is given nothing more, and no history is read for it.
+// Of a revision with very many events, only the encodings are held.
 //
 // # Order
 //

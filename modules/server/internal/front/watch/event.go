@@ -18,6 +18,8 @@ const eventsField protowire.Number = 11
 type event struct {
 	mvcc.Event
 	plain, withPrevious encoding
+	// joined counts the further changes of its revision in its one encoding: see [runs].
+	joined int
 	// charge and offset are set for a new event, and not for one from history.
 	charge charge
 	// offset is how many bytes the dispatcher had queued before this event.
@@ -33,32 +35,35 @@ type encoding struct {
 	err   error
 }
 
-// encode returns the event as one element of WatchResponse.events.
-func (e *event) encode(store *mvcc.Store, withPrevious bool) (mem.Buffer, error) {
-	enc := &e.plain
+func (e *event) encoding(withPrevious bool) *encoding {
 	if withPrevious {
-		enc = &e.withPrevious
+		return &e.withPrevious
 	}
+	return &e.plain
+}
+
+// encode returns the event as a part of WatchResponse.events.
+func (e *event) encode(store *mvcc.Store, withPrevious bool) (mem.Buffer, error) {
+	enc := e.encoding(withPrevious)
 	enc.once.Do(func() {
-		msg := message(e.Event)
-		if withPrevious {
-			if msg.PrevKv, enc.err = store.Previous(e.Event); enc.err != nil {
-				return
-			}
-		}
-		size := proto.Size(msg)
-		field := make([]byte, 0, protowire.SizeTag(eventsField)+protowire.SizeBytes(size))
-		field = protowire.AppendVarint(protowire.AppendTag(field, eventsField, protowire.BytesType), uint64(size))
-		field, enc.err = proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(field, msg)
-		enc.field = mem.SliceBuffer(field)
+		field, err := encode(store, e.Event, withPrevious)
+		enc.field, enc.err = mem.SliceBuffer(field), err
 	})
 	return enc.field, enc.err
 }
 
-func message(e mvcc.Event) *mvccpb.Event {
-	msg := &mvccpb.Event{Kv: e.KeyValue()}
-	if e.Deleted() {
+func encode(store *mvcc.Store, change mvcc.Event, withPrevious bool) (field []byte, err error) {
+	msg := &mvccpb.Event{Kv: change.KeyValue()}
+	if change.Deleted() {
 		msg.Type = mvccpb.Event_DELETE
 	}
-	return msg
+	if withPrevious {
+		if msg.PrevKv, err = store.Previous(change); err != nil {
+			return nil, err
+		}
+	}
+	size := proto.Size(msg)
+	field = make([]byte, 0, protowire.SizeTag(eventsField)+protowire.SizeBytes(size))
+	field = protowire.AppendVarint(protowire.AppendTag(field, eventsField, protowire.BytesType), uint64(size))
+	return proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(field, msg)
 }

@@ -87,6 +87,11 @@ func (p *page) serve(w *watcher) {
 		chosen = p.choose(key)
 	}
 	p.served[w] = true
+	p.give(w, chosen)
+}
+
+// give adds a selection to the batch of w's stream.
+func (p *page) give(w *watcher, chosen *selection) {
 	if len(chosen.events) == 0 {
 		return
 	}

@@ -75,37 +75,40 @@ func (s *scanner) takeTurn(ctx context.Context) {
 		s.dispatcher.advancing.Lock()
 		defer s.dispatcher.advancing.Unlock()
 	}
-	read, err := s.store.Events(ctx, mvcc.EventQuery{From: first.next, Bytes: s.budget.pageBytes(), Select: s.selector(first.next)})
-	if ctx.Err() != nil {
-		return // the service ends the streams
-	}
-	if err != nil {
+	// If ctx has ended, the service ends the streams.
+	if err := s.servePage(ctx, first.watcher); err != nil && ctx.Err() == nil {
 		s.fail(err)
-		return
+	}
+}
+
+// servePage reads the page that starts at first's position. Of the watchers that it
+// sets aside it then serves one, so that no turn is in vain.
+func (s *scanner) servePage(ctx context.Context, first *watcher) error {
+	chooser := &selector{
+		index: &s.index, from: first.next, further: map[*watcher]int{},
+		anyPrevious: slices.ContainsFunc(s.scans, func(sc scan) bool { return sc.previous }),
+	}
+	read, err := s.store.Events(ctx, mvcc.EventQuery{From: first.next, Bytes: s.budget.pageBytes(), Select: chooser.pick})
+	if err != nil {
+		return err
+	}
+	for _, w := range chooser.aside {
+		s.index.insert(w)
 	}
 	p := newPage(read, first.next)
-	p.serve(first.watcher)
+	if !chooser.setAside(first) {
+		p.serve(first)
+	}
 	for _, other := range s.scans {
-		if other.watcher != first.watcher {
+		if other.watcher != first && !chooser.setAside(other.watcher) {
 			p.serve(other.watcher)
 		}
 	}
 	s.handOut(p)
-}
-
-// selector picks the changes that are wanted by a watcher whose position is in
-// the page that starts at from.
-func (s *scanner) selector(from int64) func([]byte, int64) (bool, bool) {
-	anyPrevious := slices.ContainsFunc(s.scans, func(sc scan) bool { return sc.previous })
-	return func(key []byte, revision int64) (wanted, previous bool) {
-		s.index.match(key, func(w *watcher) bool {
-			if from <= w.next && w.next <= revision {
-				wanted, previous = true, w.previous
-			}
-			return !wanted || anyPrevious && !previous
-		})
-		return wanted, previous
+	if len(chooser.aside) > 0 && slices.ContainsFunc(s.scans, func(sc scan) bool { return sc.watcher == chooser.aside[0] }) {
+		return s.serveEncoded(ctx, chooser.aside[0])
 	}
+	return nil
 }
 
 // handOut gives the streams their batches, and moves the watchers that the page

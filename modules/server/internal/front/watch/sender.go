@@ -68,11 +68,7 @@ func (s *sender) write(id watchID, revision int64, resp *pb.WatchResponse, event
 			encoded[i].Ref() // SendMsg frees what it is given
 		}
 	}
-	if err := s.conn.SendMsg(encoded); err != nil {
-		return err
-	}
-	s.service.eventsSent.Add(int64(len(events)))
-	return nil
+	return s.conn.SendMsg(encoded)
 }
 
 // deliver sends one of b's deliveries. It divides a revision only into
@@ -81,10 +77,13 @@ func (s *sender) write(id watchID, revision int64, resp *pb.WatchResponse, event
 func (s *sender) deliver(b *batch, d delivery) error {
 	fields := make([]mem.Buffer, 0, len(d.events))
 	var size int
-	var revision int64
+	var revision, changes int64
 	flush := func(fragment bool) error {
 		err := s.write(d.to.id, cmp.Or(b.revision, revision), &pb.WatchResponse{Fragment: fragment}, fields, b)
-		fields, size = fields[:0], 0
+		if err == nil {
+			s.service.eventsSent.Add(changes)
+		}
+		fields, size, changes = fields[:0], 0, 0
 		return err
 	}
 	for _, e := range d.events {
@@ -100,6 +99,7 @@ func (s *sender) deliver(b *batch, d delivery) error {
 			}
 		}
 		fields, size, revision = append(fields, field), size+field.Len(), e.Revision()
+		changes += int64(1 + e.joined)
 	}
 	return flush(false)
 }

@@ -1,15 +1,17 @@
 package auth
 
 import (
+	"cmp"
+
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 )
 
-// LeaseKeys lists the keys attached to a lease. A check calls it only for a user
-// other than root, and returns its error unchanged.
-type LeaseKeys = func(id int64) ([][]byte, error)
+// LeaseKeys visits the keys attached to a lease, until visit returns false. A check
+// calls it only for a user other than root, and returns its error unchanged.
+type LeaseKeys = func(id int64, visit func(key []byte) bool) error
 
 // Authorize decides whether a command's caller may put, delete, run its
 // transaction or revoke its lease. The state machine calls it before each
@@ -142,16 +144,12 @@ func (a access) leaseKeys(id int64, list LeaseKeys, check func(a access, key, ra
 	if a.unlimited || id == 0 {
 		return nil
 	}
-	keys, err := list(id)
-	if err != nil {
-		return err
-	}
-	for _, key := range keys {
-		if err := check(a, key, nil); err != nil {
-			return err
-		}
-	}
-	return nil
+	var denial error
+	err := list(id, func(key []byte) bool {
+		denial = check(a, key, nil)
+		return denial == nil
+	})
+	return cmp.Or(err, denial)
 }
 
 func (a access) txn(req *etcdserverpb.TxnRequest, keys LeaseKeys) error {

@@ -80,8 +80,11 @@ func populate(t *testing.T, perms ...*authpb.Permission) *Store {
 func TestAuthorize(t *testing.T) {
 	store := populate(t, permission(authpb.Permission_READWRITE, "a", "c"), permission(authpb.Permission_READ, "r", ""), permission(authpb.Permission_WRITE, "w", ""))
 	const ownLease, readOnlyLease = 1, 2
-	keys := func(id int64) ([][]byte, error) {
-		return map[int64][][]byte{ownLease: {[]byte("a")}, readOnlyLease: {[]byte("a"), []byte("r")}}[id], nil
+	keys := func(id int64, visit func([]byte) bool) error {
+		if id == ownLease && visit([]byte("a")) || id == readOnlyLease && visit([]byte("r")) {
+			visit([]byte("b"))
+		}
+		return nil
 	}
 	put := func(req *pb.PutRequest) *recordpb.Command {
 		return &recordpb.Command{Op: &recordpb.Command_Put{Put: req}}

@@ -145,6 +145,12 @@ func TestARevisionInPartsAppearsWhole(t *testing.T) {
 	f.expect(7, "a@5", "b@6", "c@6", "d@6", "e@7")
 }
 
+func TestAKeyMayBeDeletedAndPutInDifferentPartsOfARevision(t *testing.T) {
+	f := following(t)
+	f.must(f.apply(mirrored(true, &recordpb.MoveChange{Revision: 6, Key: []byte("a")}), mirrored(false, created("a", 6, 1))))
+	f.expect(6, "a@6")
+}
+
 func TestAChangeThatCannotFollowTheCopyDiverges(t *testing.T) {
 	for name, c := range map[string]*recordpb.MoveChange{
 		"a key that exists is created": created("a", 7, 1),

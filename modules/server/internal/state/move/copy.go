@@ -78,44 +78,65 @@ func (s *Store) mirror(d Data, at Stamp, m *recordpb.MoveChanges) error {
 	if m.More {
 		return d.stage(changes, next)
 	}
-	staged := changes[0].Sub > 0
-	if staged {
-		earlier, err := d.readStaged()
+	wasStaged, staged := changes[0].Sub > 0, uint32(0)
+	if wasStaged {
+		err := d.readStaged(func(part []*recordpb.MoveChange) error {
+			for _, c := range part {
+				if c.Revision != next || c.Sub != staged {
+					return gapBefore(c, next)
+				}
+				staged++
+			}
+			return nil
+		})
 		if err != nil {
 			return err
 		}
-		changes = append(earlier, changes...)
 	}
-	revisions, err := splitRevisions(changes, next)
+	revisions, err := splitRevisions(changes, next, staged)
 	if err != nil {
 		return err
 	}
-	if staged {
-		if err := d.dropStaged(); err != nil {
-			return err
-		}
-	}
-	for _, revision := range revisions {
-		err := d.Keys.Mirror(changesOf(revision), d.Compress)
-		if mismatch, is := errors.AsType[mvcc.Mismatch](err); is {
-			diverged, _ := s.Current().Diverge(at, mismatch.Error()) // Mirror has checked the stamp
-			return s.save(d.Batch, diverged)
-		}
+	for i, last := range revisions {
+		err = d.mirrorRevision(func(visit func([]*recordpb.MoveChange) error) error {
+			if wasStaged && i == 0 {
+				if err := d.readStaged(visit); err != nil {
+					return err
+				}
+			}
+			return visit(last)
+		})
 		if err != nil {
-			return err
-		}
-		if err := d.assumeLeases(revision); err != nil {
-			return err
+			break
 		}
 	}
-	return nil
+	if mismatch, is := errors.AsType[mvcc.Mismatch](err); is {
+		diverged, _ := s.Current().Diverge(at, mismatch.Error()) // Mirror has checked the stamp
+		err = s.save(d.Batch, diverged)
+	}
+	if err != nil || !wasStaged {
+		return err
+	}
+	return d.dropStaged()
 }
 
-// splitRevisions checks that no change is missing from a revision on.
-func splitRevisions(changes []*recordpb.MoveChange, next int64) (revisions [][]*recordpb.MoveChange, err error) {
-	for ; len(changes) > 0; next++ {
+// mirrorRevision applies a revision, of which parts visits one part at a time.
+func (d Data) mirrorRevision(parts func(visit func([]*recordpb.MoveChange) error) error) error {
+	err := d.Keys.Mirror(func(visit func([]mvcc.Change) error) error {
+		return parts(func(part []*recordpb.MoveChange) error { return visit(changesOf(part)) })
+	}, d.Compress)
+	if err != nil {
+		return err
+	}
+	return parts(d.assumeLeases)
+}
+
+// splitRevisions checks that no change is missing from a revision on, whose first
+// changes are staged.
+func splitRevisions(changes []*recordpb.MoveChange, next int64, staged uint32) (revisions [][]*recordpb.MoveChange, err error) {
+	for ; len(changes) > 0; next, staged = next+1, 0 {
 		n := 0
-		for n < len(changes) && changes[n].Revision == next && changes[n].Sub == uint32(n) {
+		for n < len(changes) && changes[n].Revision == next && changes[n].Sub == staged+uint32(n) {
 			n++
 		}
 		if n == 0 {
@@ -144,36 +165,36 @@ func (d Data) stage(changes []*recordpb.MoveChange, next int64) error {
 	return putRow(d.Batch, binary.BigEndian.AppendUint32([]byte{stagedKind}, sub), &recordpb.MoveRow{Row: &recordpb.MoveRow_Staged{Staged: part}})
 }
 
-func (d Data) scanStaged(visit func(key, value []byte) error) (err error) {
-	rows := d.Batch.Cursor(tables.Move, []byte{stagedKind}, []byte{stagedKind + 1})
-	for err == nil && rows.Next() {
-		err = visit(rows.Key(), rows.Value())
+// scanStaged has no cursor open during a visit, which may therefore write.
+func (d Data) scanStaged(visit func(key, value []byte) error) error {
+	for from := []byte{stagedKind}; ; {
+		var key, value []byte
+		rows := d.Batch.Cursor(tables.Move, from, []byte{stagedKind + 1})
+		if rows.Next() {
+			key, value = bytes.Clone(rows.Key()), bytes.Clone(rows.Value())
+		}
+		if err := rows.Close(); err != nil || key == nil {
+			return err
+		}
+		if err := visit(key, value); err != nil {
+			return err
+		}
+		from = append(key, 0)
 	}
-	return errors.Join(err, rows.Close())
 }
 
-func (d Data) readStaged() (changes []*recordpb.MoveChange, err error) {
-	err = d.scanStaged(func(key, value []byte) error {
+func (d Data) readStaged(visit func([]*recordpb.MoveChange) error) error {
+	return d.scanStaged(func(key, value []byte) error {
 		var row recordpb.MoveRow
 		if err := proto.Unmarshal(value, &row); err != nil {
 			return fmt.Errorf("staged row %x is damaged: %w", key, err)
 		}
-		changes = append(changes, row.GetStaged().GetChanges()...)
-		return nil
+		return visit(row.GetStaged().GetChanges())
 	})
-	return changes, err
 }
 
 func (d Data) dropStaged() error {
-	var keys [][]byte
-	err := d.scanStaged(func(key, _ []byte) error {
-		keys = append(keys, bytes.Clone(key))
-		return nil
-	})
-	for _, key := range keys {
-		err = errors.Join(err, d.Batch.Delete(tables.Move, key))
-	}
-	return err
+	return d.scanStaged(func(key, _ []byte) error { return d.Batch.Delete(tables.Move, key) })
 }
 
 // assumeLeases makes sure that every key's lease exists, since a watch shows no
@@ -200,8 +221,9 @@ func (d Data) reconcileLeases(m *recordpb.MoveLeases) error {
 		}
 	}
 	for _, id := range m.GetDrop() {
-		keys, err := d.Keys.LeaseKeys(id)
-		if err == nil && len(keys) == 0 {
+		used := false
+		err := d.Keys.LeaseKeys(id, func([]byte) bool { used = true; return false })
+		if err == nil && !used {
 			err = d.Leases.Drop(d.Batch, id)
 		}
 		if err != nil {

@@ -18,11 +18,33 @@ type Mismatch string
 
 func (m Mismatch) Error() string { return string(m) }
 
-// Mirror applies the changes of the revision that follows the store's. If they do
-// not give each key the version and the create revision that they name, it
-// returns a [Mismatch] and writes nothing.
-func (w *Writer) Mirror(changes []Change, compress bool) error {
-	changed := make(map[string]meta, len(changes))
+// Mirror applies the changes of the revision that follows the store's, which each
+// call of parts visits in order. If they do not give each key the version and the
+// create revision that they name, it returns a [Mismatch] and writes nothing.
+func (w *Writer) Mirror(parts func(visit func([]Change) error) error, compress bool) error {
+	// Only a key that is put can change twice, and one request made all the puts. So
+	// the check need not remember the others, which may be any number.
+	put, changed := map[string]bool{}, map[string]meta{}
+	err := parts(func(changes []Change) error {
+		for _, c := range changes {
+			if !c.Deleted {
+				put[string(c.KV.Key)] = true
+			}
+		}
+		return nil
+	})
+	if err == nil {
+		err = parts(func(changes []Change) error { return w.checkFollows(changes, put, changed) })
+	}
+	if err != nil {
+		return err
+	}
+	w.state.Revision++
+	return parts(func(changes []Change) error { return w.record(changes, compress) })
+}
+
+// checkFollows adds to changed what the changes make of the keys in put.
+func (w *Writer) checkFollows(changes []Change, put map[string]bool, changed map[string]meta) error {
 	for _, c := range changes {
 		old, found := changed[string(c.KV.Key)]
 		if !found {
@@ -44,10 +66,11 @@ func (w *Writer) Mirror(changes []Change, compress bool) error {
 			return Mismatch(fmt.Sprintf("revision %d of the source gives key %.100q version %d since revision %d, and the copy would give it version %d since revision %d",
 				c.Revision, it.key, it.version, it.created, old.version+1, created))
 		}
-		changed[string(it.key)] = it.meta
+		if put[string(it.key)] {
+			changed[string(it.key)] = it.meta
+		}
 	}
-	w.state.Revision++
-	return w.record(changes, compress)
+	return nil
 }
 
 // ClearSome empties the store, a bounded number of rows at each call, and reports

@@ -15,6 +15,8 @@ type EventQuery struct {
 	// ahead what [Store.Previous] returns for it, from the same state. The key is
 	// valid only during the call.
 	Select func(key []byte, revision int64) (wanted, previous bool)
+	// Visit, unless it is nil, gets each event in place of the page.
+	Visit func(Event) error
 }
 
 // EventPage is a stretch of history made of whole revisions.
@@ -60,7 +62,10 @@ func (s *Store) Events(ctx context.Context, q EventQuery) (EventPage, error) {
 		if err != nil {
 			return false, err
 		}
-		page.Events, size = append(page.Events, e), size+e.Size()
+		if size += e.Size(); q.Visit != nil {
+			return true, q.Visit(e)
+		}
+		page.Events = append(page.Events, e)
 		return true, nil
 	})
 	return page, err

@@ -8,19 +8,22 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
 
-// LeaseKeys returns the keys attached to a lease, in order.
-func (s *Store) LeaseKeys(id int64) ([][]byte, error) {
+// LeaseKeys visits the keys attached to a lease, in order, until visit returns
+// false. A key is valid only during its visit.
+func (s *Store) LeaseKeys(id int64, visit func(key []byte) bool) error {
 	v, err := s.acquire()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer v.release()
-	return leaseKeys(v.src, id)
+	return scanLeaseKeys(v.src, id, nil, visit)
 }
 
-// LeaseKeys returns the keys attached to a lease, in order, as the commands so
-// far have left them.
-func (w *Writer) LeaseKeys(id int64) ([][]byte, error) { return leaseKeys(w.batch, id) }
+// LeaseKeys is [Store.LeaseKeys] for the keys as the commands so far have left
+// them. visit must not write.
+func (w *Writer) LeaseKeys(id int64, visit func(key []byte) bool) error {
+	return scanLeaseKeys(w.batch, id, nil, visit)
+}
 
 // DeleteLeaseKeys deletes the keys attached to a lease, in one revision.
 func (w *Writer) DeleteLeaseKeys(id int64) error {
@@ -65,16 +68,7 @@ func (w *Writer) moveLease(name []byte, from, to int64) error {
 	return w.batch.Put(tables.LeaseKeys, w.rowKey, nil)
 }
 
-func leaseKeys(src backend.Reader, id int64) (keys [][]byte, err error) {
-	err = scanLeaseKeys(src, id, nil, func(key []byte) bool {
-		keys = append(keys, bytes.Clone(key))
-		return true
-	})
-	return keys, err
-}
-
-// scanLeaseKeys visits a lease's keys in order, from a key on, until visit returns
-// false. A key is valid only during its visit.
+// scanLeaseKeys is [Store.LeaseKeys] from a key on.
 func scanLeaseKeys(src backend.Reader, id int64, from []byte, visit func(key []byte) bool) (err error) {
 	var upper []byte
 	if id != -1 { // which is the highest when unsigned

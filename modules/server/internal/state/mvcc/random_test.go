@@ -240,7 +240,8 @@ func (tr *trial) read() {
 	tr.expect(txn, got, err, want, wantErr)
 
 	id := pick[int64](tr, 1, -1)
-	if keys, err := tr.LeaseKeys(id); err != nil || !slices.EqualFunc(keys, m.leaseKeys(id), bytes.Equal) {
+	var keys [][]byte
+	if err := tr.LeaseKeys(id, func(key []byte) bool { keys = append(keys, bytes.Clone(key)); return true }); err != nil || !slices.EqualFunc(keys, m.leaseKeys(id), bytes.Equal) {
 		tr.t.Fatalf("lease %d has the keys %.10q, %v; want %.10q", id, keys, err, m.leaseKeys(id))
 	}
 	tr.readEvents(&pb.WatchCreateRequest{Key: tr.key(), RangeEnd: tr.rangeEnd(2), StartRevision: max(tr.revision(), m.compacted)})

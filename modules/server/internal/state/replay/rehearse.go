@@ -33,7 +33,7 @@ type Rehearsal struct {
 	Conflict error
 }
 
-// Rehearse applies the log in memory. Each entry that is not known to be
+// Rehearse applies the log to an overlay. Each entry that is not known to be
 // committed is applied twice: as another member may have done before it stopped,
 // and as this one would after a migration to target, in the given round.
 func Rehearse(ctx context.Context, binary release.Binary, log Log, stored backend.Reader, target version.Version, round uint64) (r Rehearsal, err error) {

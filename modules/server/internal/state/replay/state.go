@@ -18,7 +18,7 @@ import (
 )
 
 // InMemory returns the rows that stored would have after every entry of the log.
-// Neither changes: what the entries write is kept in memory. The view reads
+// Neither changes: what the entries write is kept in an overlay. The view reads
 // stored, and closing it leaves that open.
 func InMemory(ctx context.Context, binary release.Binary, log Log, stored backend.Reader) (backend.View, Tail, error) {
 	rows := overlay.New(stored)
