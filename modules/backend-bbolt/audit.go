@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"hash/fnv"
 	"io"
-	"math"
 	"slices"
 	"sync"
 
@@ -149,12 +148,8 @@ func (a *auditor) claimFree(id pageID) error {
 	if p.kind() != freelistPage {
 		return damagedPage(id)
 	}
-	count, ids := uint64(p.count()), p[pageHeaderSize:]
-	if count == math.MaxUint16 {
-		count, ids = native.Uint64(ids), ids[8:]
-	}
-	for i := range count {
-		if err := a.claim(pageID(native.Uint64(ids[8*i:]))); err != nil {
+	for id := range p.freeIDs {
+		if err := a.claim(id); err != nil {
 			return err
 		}
 	}

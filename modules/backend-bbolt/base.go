@@ -18,6 +18,7 @@ type base struct {
 	file    *file // nil in the base of an empty, read-only directory
 	tx      *bolt.Tx
 	buckets [math.MaxUint8 + 1]*bolt.Bucket // nil for a table never written
+	free    freePages
 	size    backend.Size
 	users   atomic.Int32
 }
@@ -31,7 +32,7 @@ func (f *file) begin() (*base, error) {
 		return nil, err
 	}
 	f.users.Add(1)
-	b := &base{file: f, tx: tx}
+	b := &base{file: f, tx: tx, free: f.free}
 	b.share()
 	if err := b.load(); err != nil {
 		return nil, errors.Join(err, b.release())
@@ -77,7 +78,7 @@ func (b *base) get(t backend.Table, key []byte) (value []byte, found bool, err e
 		return nil, false, nil
 	}
 	defer b.file.guard(debug.SetPanicOnFault(true), &err)
-	w := newWalker(t, b.buckets[t])
+	w := newWalker(t, b.buckets[t], b.free)
 	value, found, err = w.find(key)
 	return bytes.Clone(value), found, err
 }

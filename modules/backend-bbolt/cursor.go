@@ -40,7 +40,7 @@ func newCursor(l layers, t backend.Table, lower, upper []byte) *cursor {
 	c.overlays[0].Init(l.active.rows, false)
 	c.overlays[1].Init(l.frozen.rows, false)
 	if bucket := l.base.buckets[t]; bucket != nil {
-		c.file = newWalker(t, bucket)
+		c.file = newWalker(t, bucket, l.base.free)
 	}
 	return c
 }

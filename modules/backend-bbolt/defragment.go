@@ -45,7 +45,7 @@ func (r *rewrite) step(from *base) (done bool, err error) {
 		if from.buckets[t] == nil {
 			continue
 		}
-		w := newWalker(backend.Table(t), from.buckets[t])
+		w := newWalker(backend.Table(t), from.buckets[t], from.free)
 		for err = w.seek(start); err == nil && w.key != nil; err = w.next() {
 			if size >= rewriteStep {
 				r.next = *newRow(w.table, w.key, nil)

@@ -33,6 +33,6 @@
 // Opening a file reads the list of free pages and the branches, and no more of
 // the leaves than that needs. The other leaves are checked in the background. bbolt
 // would spread the damage of a page that it rewrites, so a write-out first checks
-// those that it can reach. A pointer that is damaged while the file is open can go
-// unnoticed if it then leads to an older copy of the same page.
+// those that it can reach. A pointer that is damaged later may lead to an older copy
+// of a page, so each read also checks that its row is not in a free page.
 package bbolt

@@ -31,6 +31,8 @@ type file struct {
 	users atomic.Int32
 	// auditor is nil if the file is read-only.
 	auditor *auditor
+	// free is that of the newest transaction. Only the one who writes uses it.
+	free freePages
 	// damage is the first failure of a read.
 	damage atomic.Pointer[error]
 }
@@ -66,7 +68,10 @@ func openFile(path string, size int64, readOnly bool) (_ *file, err error) {
 		return nil, err
 	}
 	f.db.AllocSize = growthStep
-	if f.auditor, err = f.auditBranches(); err != nil {
+	if f.auditor, err = f.auditBranches(); err == nil {
+		f.free, err = f.readFreePages()
+	}
+	if err != nil {
 		return nil, errors.Join(err, f.db.Close())
 	}
 	if readOnly {
@@ -90,7 +95,7 @@ func (f *file) write(rows []*row) (err error) {
 	}
 	defer catch(&err)
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	return f.db.Update(func(tx *bolt.Tx) error {
+	err = f.db.Update(func(tx *bolt.Tx) error {
 		for rest := rows; len(rest) > 0; {
 			n := 1
 			for n < len(rest) && rest[n].table == rest[0].table {
@@ -103,6 +108,10 @@ func (f *file) write(rows []*row) (err error) {
 		}
 		return nil
 	})
+	if err == nil {
+		f.free, err = f.readFreePages()
+	}
+	return err
 }
 
 func (f *file) writeTable(tx *bolt.Tx, rows []*row) error {
@@ -110,7 +119,7 @@ func (f *file) writeTable(tx *bolt.Tx, rows []*row) error {
 	if err != nil {
 		return err
 	}
-	sealed, sequence, err := sealRows(bucket, rows)
+	sealed, sequence, err := sealRows(bucket, f.free, rows)
 	if err != nil {
 		return err
 	}

@@ -81,9 +81,9 @@ func (c *chain) end(sequence uint64) error {
 // sealRows turns ordered writes to one table into what is to be stored: the rows
 // with their seals, and the untouched rows that need a new link. It also returns
 // the bucket's new sequence. The bucket must be unchanged in its transaction.
-func sealRows(bucket *bolt.Bucket, rows []*row) (sealed []row, sequence uint64, err error) {
+func sealRows(bucket *bolt.Bucket, free freePages, rows []*row) (sealed []row, sequence uint64, err error) {
 	t := rows[0].table
-	w := newWalker(t, bucket)
+	w := newWalker(t, bucket, free)
 	sealed, sequence = make([]row, 0, len(rows)+1), bucket.Sequence()
 	for len(rows) > 0 {
 		if err := w.seek(rows[0].key); err != nil {

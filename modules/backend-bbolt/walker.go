@@ -17,11 +17,12 @@ type walker struct {
 	head
 	before keySum
 	ahead  readAhead
+	free   freePages
 }
 
-func newWalker(t backend.Table, bucket *bolt.Bucket) walker {
+func newWalker(t backend.Table, bucket *bolt.Bucket, free freePages) walker {
 	tx := bucket.Tx()
-	return walker{chain: chain{table: t}, cursor: bucket.Cursor(), ahead: readAhead{mapped: tx.DB().Info().Data, size: tx.Size()}}
+	return walker{chain: chain{table: t}, cursor: bucket.Cursor(), free: free, ahead: readAhead{mapped: tx.DB().Info().Data, size: tx.Size()}}
 }
 
 // seek moves to the first key that is not less than target.
@@ -44,6 +45,9 @@ func (w *walker) finishSeek(target, key, stored []byte) error {
 	if (key != nil && bytes.Compare(key, target) < 0) || (previous != nil && bytes.Compare(previous, target) >= 0) {
 		return brokenChain(w.table)
 	}
+	if err := w.free.check(previous, w.ahead.mapped); err != nil {
+		return err
+	}
 	w.last = sumKey(w.table, previous)
 	return w.setHead(key, stored)
 }
@@ -55,6 +59,9 @@ func (w *walker) setHead(key, stored []byte) (err error) {
 	if key == nil {
 		return w.end(w.cursor.Bucket().Sequence())
 	}
+	if err := w.free.check(key, w.ahead.mapped); err != nil {
+		return err
+	}
 	w.ahead.note(key)
 	w.value, err = w.follow(key, stored)
 	return err
@@ -65,6 +72,9 @@ func (w *walker) find(target []byte) (value []byte, found bool, err error) {
 	key, stored := w.cursor.Seek(target)
 	if key == nil || !bytes.Equal(key, target) {
 		return nil, false, w.finishSeek(target, key, stored)
+	}
+	if err := w.free.check(key, w.ahead.mapped); err != nil {
+		return nil, false, err
 	}
 	value, _, err = unseal(w.table, sumKey(w.table, key), stored)
 	return value, err == nil, err
