@@ -47,7 +47,13 @@
 // be absent or torn only while the next segment has no group, and Open then
 // writes it.
 //
-// Close adds an empty group to vouch for the last real one. After a crash,
-// damage to the very last group passes for a tear only if that group also holds
-// a whole sector of zeros.
+// Close adds an empty group to vouch for the last real one.
+//
+// Blanked groups look like a tear, or like space that was never written. So the
+// file synced.seg records an end that is already durable, within half a second of
+// a sync and at Close, and a log that ends before it is [ErrCorrupt] too:
+//
+//	synced = sequence:8 end:8 salt:4 checksum:4
+//
+// That file may be absent, torn or out of date, and then refuses less.
 package raftlog

@@ -50,6 +50,8 @@ type Log struct {
 	active  *segment // nil if read-only or closed
 	buffer  []byte
 	scratch []consensus.Record
+	// syncedFile is told of each group that is durable.
+	syncedFile *syncedFile
 
 	// mu is never held during I/O.
 	mu sync.RWMutex

@@ -51,11 +51,19 @@ func (l *Log) open() error {
 	if err := r.replay(found); err != nil {
 		return err
 	}
+	synced, err := readSynced(l.dir)
+	if err == nil && len(found) > 0 {
+		err = synced.check(l.dir, r.newest)
+	}
+	if err != nil {
+		return err
+	}
 	l.state = r.state
 	l.stored, l.taken = l.last, l.last
 	switch {
 	case l.opts.ReadOnly:
 		l.refusal = ErrReadOnly
+		return nil
 	case len(found) > 0:
 		l.active, err = r.resume()
 	default:
@@ -63,7 +71,13 @@ func (l *Log) open() error {
 			l.active, err = createSegment(l.dir, 1, 0)
 		}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	if l.syncedFile, err = openSynced(l.dir, l.active.syncedEnd()); err != nil {
+		return errors.Join(err, l.active.device.Close())
+	}
+	return nil
 }
 
 // recovery rebuilds a log's state from its segments.

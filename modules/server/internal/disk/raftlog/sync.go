@@ -149,6 +149,7 @@ func (l *Log) store(g *group) (span, error) {
 	if err := s.write(encoded); err != nil {
 		return span{}, err
 	}
+	l.syncedFile.note(s.syncedEnd())
 	if l.opts.OnSync != nil {
 		l.opts.OnSync(len(encoded), time.Since(began))
 	}
@@ -176,6 +177,7 @@ func (l *Log) Close() error {
 		_, err = l.writeGroup()
 	}
 	err = errors.Join(err, l.active.device.Close())
+	l.syncedFile.close()
 	l.active = nil
 	return err
 }
