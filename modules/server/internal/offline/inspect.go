@@ -27,6 +27,8 @@ type inspection struct {
 	MigratingTo version.Version `json:"migrating_to,omitzero"`
 	State       *stateSummary   `json:"state,omitempty"`
 	Log         *logSummary     `json:"log,omitempty"`
+	// Checked says that every row and every log entry was read, and is intact.
+	Checked bool `json:"checked"`
 }
 
 type stateSummary struct {
@@ -47,6 +49,7 @@ type stateSummary struct {
 func defineInspect(flags *flag.FlagSet) action {
 	path := flags.String("data-dir", "", "The member's data directory, `DIR`.")
 	walDir := flags.String("wal-dir", "", walDirUsage)
+	quick := flags.Bool("quick", false, "Do not read every row in search of damage.")
 	as := defineFormat(flags, simpleFormat, jsonFormat)
 	return func(ctx context.Context, env Env, _ []string) error {
 		if *path == "" {
@@ -60,7 +63,7 @@ func defineInspect(flags *flag.FlagSet) action {
 			Storage: stamp.Storage, Backend: stamp.Backend, Consensus: stamp.Consensus, Mark: stamp.Mark,
 			ClusterID: fmt.Sprintf("%x", stamp.ClusterID), MemberID: stamp.MemberID.String(),
 		}
-		if err = found.lookInside(ctx, env, *path, *walDir); err != nil {
+		if err = found.lookInside(ctx, env, *path, *walDir, *quick); err != nil {
 			err = fmt.Errorf("the report is incomplete: %w", err)
 		}
 		if *as == jsonFormat {
@@ -70,7 +73,7 @@ func defineInspect(flags *flag.FlagSet) action {
 	}
 }
 
-func (found *inspection) lookInside(ctx context.Context, env Env, path, walDir string) (err error) {
+func (found *inspection) lookInside(ctx context.Context, env Env, path, walDir string, quick bool) (err error) {
 	dir, err := openExisting(path, walDir)
 	if err != nil {
 		return err
@@ -91,8 +94,12 @@ func (found *inspection) lookInside(ctx context.Context, env Env, path, walDir s
 			Revision: store.Revision, CompactRevision: max(store.CompactRevision, 0), Keys: store.Keys, Size: s.backend.Size().Allocated,
 		}
 		log, err := scanLog(ctx, env, dir, s, s.applied.Index)
-		if err == nil {
-			found.Log = &log
+		if err != nil {
+			return err
+		}
+		if found.Log = &log; !quick {
+			err = checkState(ctx, s.view)
+			found.Checked = err == nil
 		}
 		return err
 	})
@@ -131,6 +138,11 @@ func (found inspection) print(w io.Writer) error {
 		if l.Transition != 0 {
 			add("Unapplied version transition", "entry %d", l.Transition)
 		}
+	}
+	if found.Checked {
+		add("Checked for damage", "yes: every row and log entry is intact")
+	} else {
+		add("Checked for damage", "no, or not to the end")
 	}
 	return printColumns(w, lines...)
 }
