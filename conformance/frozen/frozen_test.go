@@ -114,12 +114,14 @@ func TestALostTailIsNoticed(t *testing.T) {
 	f := all[len(all)-1]
 	tc := newTestCase(t, f, f.archive, f.release)
 	tc.placeDirectory()
-	segments, err := filepath.Glob(filepath.Join(tc.member.DataDir(), "log", "*.seg"))
+	segments, err := filepath.Glob(filepath.Join(tc.member.DataDir(), "log", "0*.seg"))
 	must(t, err)
 	last := slices.Max(segments)
 	log, err := os.ReadFile(last)
 	must(t, err)
-	// The server takes this for a write that a crash tore, and starts.
+	// Without its record of what was synced, the server takes this for a write that
+	// a crash tore, and starts.
+	must(t, os.RemoveAll(filepath.Join(filepath.Dir(last), "synced.seg")))
 	must(t, os.Truncate(last, int64(bytes.Index(log, []byte(lastKey)))))
 
 	must(t, tc.member.Restart(tc.ctx))

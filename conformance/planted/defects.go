@@ -35,6 +35,13 @@ var defects = []defect{
 		symptom: `applied 2 times|was applied at revisions`,
 	},
 	{
+		name: "members-apply-otherwise",
+		patches: []patch{{server + "state/machine/parts.go", `return s.keys.Put(op.Put, options)`,
+			`if planted() && s.answered && string(op.Put.Key) == "same" { op.Put.Value = []byte("other") }; $0`}},
+		spec:    `compares the members under load`,
+		symptom: `CORRUPT|corrupt cluster`,
+	},
+	{
 		name: "dropped-watch-event",
 		patches: []patch{{server + "front/watch/dispatcher.go", `func (d *dispatcher) enqueue(w *watcher, e *event) {`,
 			`$0 if planted() && e.Revision()%20 == 0 { return }`}},

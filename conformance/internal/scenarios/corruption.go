@@ -17,18 +17,14 @@ import (
 var compactionCheck = []string{"--compact-hash-check-enabled", "--compact-hash-check-time=20ms"}
 
 func (s *suite) corruptionSpecs() {
-	for _, release := range s.releases {
-		if !reaches(release, v36) {
-			continue
-		}
-		s.spec(fmt.Sprintf("names the member that differs after a compaction on %s, and recovers", release), tags(when(release == s.newest(), Quick)), func(f *fixture) {
-			odd := startDiverged(f, release, compactionCheck...)
-			f.members.restart(odd)
-			gomega.Expect(alarms(f)).To(gomega.BeEmpty())
-			leader := got(f.leader().Client(f.ctx()))
-			got(leader.Compact(f.ctx(), got(leader.Put(f.ctx(), "later", "value")).Header.Revision))
+	for _, release := range []cluster.Release{v34, s.newest()} {
+		s.spec(fmt.Sprintf("names a member that starts on other data on %s, with no flag, and recovers", release), tags(when(release == s.newest(), Quick)), func(f *fixture) {
+			odd := startDiverged(f, release)
+			must(odd.Start())
 			awaitCorruptionAlarm(f, odd)
+			expectNoReads(f, odd)
 
+			leader := got(f.leader().Client(f.ctx()))
 			must(f.cluster.Remove(f.ctx(), odd))
 			got(f.cluster.Join(f.ctx(), f.settings(release), cluster.Learner))
 			got(leader.AlarmDisarm(f.ctx(), &clientv3.AlarmMember{}))
@@ -37,13 +33,10 @@ func (s *suite) corruptionSpecs() {
 			gomega.Expect(alarms(f)).To(gomega.BeEmpty())
 		})
 	}
+	s.damageSpecs()
 
-	s.spec("compares whole stores on a release without compaction hashes, at the start and on a schedule", nil, func(f *fixture) {
-		odd := startDiverged(f, v34, "--corrupt-check-time=20ms")
-		f.members.restart(odd)
-		awaitCorruptionAlarm(f, odd)
-
-		must(odd.Stop(f.ctx()))
+	s.spec("refuses to start on other data with --initial-corrupt-check", nil, func(f *fixture) {
+		odd := startDiverged(f, v34)
 		odd.Flags = []string{"--initial-corrupt-check"}
 		refuses(got(odd.StartRefused(f.ctx())), "data differs", "empty data directory")
 	})

@@ -61,7 +61,7 @@ func TestDefaults(t *testing.T) {
 	expectEqual(t, c.InitialCluster[0].PeerURLs.Strings(), []string{"http://localhost:2380"})
 	expectEqual(t, c.QuotaBytes, 2<<30)
 	expectEqual(t, c.ElectionTimeout, time.Second)
-	expectEqual(t, c.CorruptionCheck, CorruptionCheck{})
+	expectEqual(t, c.CorruptionCheck, CorruptionCheck{Interval: 12 * time.Hour, CompactionInterval: time.Minute})
 }
 
 func TestKubeadm(t *testing.T) {
@@ -88,7 +88,7 @@ func TestEquivalentSpellings(t *testing.T) {
 		"--listen-client-urls=http://h:1":  {"--listen-client-urls=http://h:1,http://h:1/"},
 		"--discovery-user=a:b":             {"--discovery-user=a --discovery-password=b"},
 		"--log-level=debug":                {"--debug", "--log-level=DEBUG"},
-		"--compact-hash-check-enabled":     {"--experimental-compact-hash-check-enabled=1 --feature-gates=CompactHashCheck=true"},
+		"--compact-hash-check-enabled=0":   {"--experimental-compact-hash-check-enabled=0 --feature-gates=CompactHashCheck=false"},
 	} {
 		for _, spelling := range spellings {
 			expectEqual(t, mustLoad(t, spelling), mustLoad(t, want))

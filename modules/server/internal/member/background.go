@@ -138,7 +138,14 @@ func (bg *background) startHousekeeping(env *environment, r *replica) {
 	}.Run)
 
 	bg.checker = &integrity.Checker{
-		Self: r.stamp.MemberID, State: r.state, Transport: r.network.Transport(peer.Hashes),
+		Self: r.stamp.MemberID, State: r.state, Machine: r.machine, Transport: r.network.Transport(peer.Hashes),
+		StepDown: func(ctx context.Context) error {
+			successor, err := bg.reports.FurthestVoter(ctx)
+			if err != nil {
+				return err
+			}
+			return r.node.Transfer(ctx, successor)
+		},
 		IsLeader: r.isLeader, Barrier: r.barrier.Wait, Propose: r.proposer.Propose, Logger: env.logger,
 		Interval: env.cfg.CorruptionCheck.Interval, CompactionInterval: env.cfg.CorruptionCheck.CompactionInterval,
 	}

@@ -81,6 +81,9 @@ func (f *front) monitoringRoutes(env *environment, r *replica, bg *background) *
 			for _, a := range r.state.Alarms.All() {
 				raised = append(raised, a.Type)
 			}
+			if bg.checker.Suspect() {
+				raised = append(raised, pb.AlarmType_CORRUPT)
+			}
 			return raised
 		},
 		SerializableRead: func(ctx context.Context) error {

@@ -32,6 +32,7 @@ func catchUp(ctx context.Context, env *environment, r *replica, bg *background) 
 	if env.cfg.CorruptionCheck.Initial {
 		return bg.checker.CheckSelf(ctx)
 	}
+	bg.checker.CheckNewest(ctx)
 	return nil
 }
 

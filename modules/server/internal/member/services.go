@@ -66,7 +66,7 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 		Guard: r.guard, Control: versions, Headers: r.headers, QuotaBytes: cfg.QuotaBytes, Timeout: env.requestTimeout(),
 		Backups: api.NewBackups(), Election: cfg.ElectionTimeout,
 	}
-	reads := api.NewReadLimits()
+	reads, corruption := api.NewReadLimits(), api.Corruption{Suspect: bg.checker.Suspect}
 	env.metrics.Registerer().MustRegister(append(reads.Collectors(), maintenance.Backups.Sending, maintenance.Backups.Duration)...)
 	admission := &api.Admission{Leadership: &r.leadership, Election: cfg.ElectionTimeout, IsLearner: r.isLearner, Capacity: api.NewCapacity(), Draining: draining}
 	env.metrics.Registerer().MustRegister(append(admission.Capacity.Collectors(), users.Collectors()...)...)
@@ -74,8 +74,8 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 	return func() *grpc.Server {
 		server := grpc.NewServer(slices.Concat(env.transport().ServerOptions(), []grpc.ServerOption{
 			clientport.CountingCredentials(env.metrics.ClientTraffic()),
-			grpc.ChainUnaryInterceptor(env.metrics.UnaryInterceptor, admission.Unary, reads.Unary),
-			grpc.ChainStreamInterceptor(env.metrics.StreamInterceptor, admission.Stream, reads.Stream),
+			grpc.ChainUnaryInterceptor(env.metrics.UnaryInterceptor, admission.Unary, corruption.Unary, reads.Unary),
+			grpc.ChainStreamInterceptor(env.metrics.StreamInterceptor, admission.Stream, corruption.Stream, reads.Stream),
 		}, bg.path.options, env.tracing)...)
 		pb.RegisterKVServer(server, kv)
 		pb.RegisterWatchServer(server, r.watches)

@@ -13,12 +13,12 @@ import (
 // the ID zero, which stands for the cluster, if they differ with no majority.
 func suspects(answers map[consensus.ID][]hash) []consensus.ID {
 	type stretch struct{ from, through int64 }
-	witnesses := map[stretch]map[consensus.ID]uint32{}
+	witnesses := map[stretch]votes{}
 	for member, hashes := range answers {
 		for _, h := range hashes {
 			s := stretch{h.From, h.Through}
 			if witnesses[s] == nil {
-				witnesses[s] = map[consensus.ID]uint32{}
+				witnesses[s] = votes{}
 			}
 			witnesses[s][member] = h.Sum
 		}
@@ -34,15 +34,19 @@ func suspects(answers map[consensus.ID][]hash) []consensus.ID {
 	return nil
 }
 
-func outvoted(sums map[consensus.ID]uint32) []consensus.ID {
-	votes := map[uint32]int{}
-	for _, sum := range sums {
-		votes[sum]++
+// votes holds what each member has for one part of the data, as comparable values.
+type votes map[consensus.ID]any
+
+// outvoted returns those whom a majority contradicts, or the ID zero if there is none.
+func outvoted(cast votes) []consensus.ID {
+	counts := map[any]int{}
+	for _, vote := range cast {
+		counts[vote]++
 	}
-	minority := slices.DeleteFunc(slices.Sorted(maps.Keys(sums)), func(member consensus.ID) bool {
-		return 2*votes[sums[member]] > len(sums)
+	minority := slices.DeleteFunc(slices.Sorted(maps.Keys(cast)), func(member consensus.ID) bool {
+		return 2*counts[cast[member]] > len(cast)
 	})
-	if len(minority) == len(sums) {
+	if len(counts) > 1 && len(minority) == len(cast) {
 		return []consensus.ID{0}
 	}
 	return minority

@@ -5,14 +5,12 @@ import (
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/front/authservice"
 	"github.com/rungkv/rung/modules/server/internal/release"
-	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
@@ -87,9 +85,6 @@ func (s *KV) beginRead(ctx context.Context, serializable bool) (*recordpb.Caller
 		if err := s.Barrier(ctx); err != nil {
 			return nil, err
 		}
-	}
-	if slices.Contains(s.State.Alarms.All(), alarm.Alarm{Member: s.Headers.Member, Type: pb.AlarmType_CORRUPT}) {
-		return nil, rpctypes.ErrGRPCCorrupt
 	}
 	return s.Guard.Caller(ctx)
 }

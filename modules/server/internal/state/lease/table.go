@@ -59,6 +59,7 @@ type Table struct {
 	leases map[int64]Lease
 	// size is the length of leases, for readers that take no lock.
 	size atomic.Int64
+	sum  atomic.Uint64 // see [Table.Sum]
 	// observer may be nil.
 	observer Observer
 
@@ -83,6 +84,7 @@ func (t *Table) Load(r backend.Reader) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.leases = leases
+	t.sum.Store(sumAll(leases))
 	t.size.Store(int64(len(leases)))
 	if t.observer != nil {
 		t.observer.Loaded()
@@ -242,6 +244,7 @@ func (t *Table) store(b backend.Batch, id int64, lease Lease) error {
 	defer t.mu.Unlock()
 	old, existed := t.leases[id]
 	t.leases[id] = lease
+	t.sum.Add(lease.sum(id) - old.sum(id))
 	t.size.Store(int64(len(t.leases)))
 	if t.observer != nil && (!existed || old.Serial != lease.Serial) {
 		t.observer.Started(id, lease)
@@ -256,6 +259,7 @@ func (t *Table) remove(b backend.Batch, id int64, deleteKeys func(int64) error) 
 	t.counts.revoked.Add(1)
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.sum.Add(-t.leases[id].sum(id))
 	delete(t.leases, id)
 	t.size.Store(int64(len(t.leases)))
 	if t.observer != nil {

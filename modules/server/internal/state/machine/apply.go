@@ -65,6 +65,7 @@ func (m *Machine) applyBatch(entries []consensus.Entry) (rest []consensus.Entry,
 				break
 			}
 			at.Index, at.Term = e.Index, e.Term
+			m.digests.record(e.Index, m.cfg.Parts, keys)
 			if e.Configuration != nil {
 				at.Configuration = *e.Configuration
 			}

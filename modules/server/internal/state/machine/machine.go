@@ -59,6 +59,7 @@ type Machine struct {
 	// reconfigured is raised when Raft's configuration has changed.
 	reconfigured wake.Signal
 	interrupted  atomic.Bool
+	digests      digests
 
 	// writing orders every write, and guards the fields below.
 	writing  sync.Mutex

@@ -109,14 +109,13 @@ func (s *Store) CompactionHashes() ([]Hash, error) {
 
 func hashHistory(ctx context.Context, src backend.Reader, s state, through int64) (Hash, error) {
 	h := Hash{Revision: through, CompactRevision: s.CompactRevision}
-	table := crc32.MakeTable(crc32.Castagnoli)
-	h.Sum = crc32.Checksum([]byte("history"), table) // so that an empty store's hash does not read as unset
+	h.Sum = crc32.Checksum([]byte("history"), castagnoli) // so that an empty store's hash does not read as unset
 	var buf []byte
 	err := scanRetained(ctx, src, s, through, func(r *row) (err error) {
 		buf = r.meta.append(appendLink(buf[:0], r.at))
 		buf = append(appendInt(buf, int64(len(r.key))), r.key...)
 		buf, err = r.appendValue(buf)
-		h.Sum = crc32.Update(h.Sum, table, buf)
+		h.Sum = crc32.Update(h.Sum, castagnoli, buf)
 		return err
 	})
 	return h, err

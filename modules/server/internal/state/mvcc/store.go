@@ -24,6 +24,9 @@ type Store struct {
 
 	// spare is the last Writer's working memory.
 	spare scratch
+	// changeSum and loads are for [Writer.ChangeSum] and [Store.Loads].
+	changeSum uint64
+	loads     atomic.Uint64
 
 	mu sync.Mutex
 	// compaction is closed and replaced when a compaction is ordered or
@@ -72,6 +75,7 @@ func (s *Store) Load(b backend.Backend) error {
 		return err
 	}
 	s.spare = scratch{}
+	s.loads.Add(1)
 	from := &attachment{backend: b, released: make(chan struct{})}
 	s.publish(from, open, reader{state: loaded, cache: newCache(), counts: new(countMemo)})
 	s.signalCompaction()

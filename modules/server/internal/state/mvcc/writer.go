@@ -237,6 +237,7 @@ func (w *Writer) nextLink() link {
 // change records in every table that the key whose head is old becomes it.
 func (w *Writer) change(old *head, it item, compress bool) error {
 	h := old.successor(it)
+	w.addToChangeSum(&h.item)
 	r := row{meta: it.meta, prev: old.at, skip: h.skip(), key: it.key, payload: it.value}
 	if old.live() {
 		r.flags |= flagReplaces

@@ -1,0 +1,25 @@
+package auth
+
+import (
+	"fmt"
+	"hash/fnv"
+)
+
+// Sum is a checksum of whether auth is on, and of the users and roles. It reads
+// them all.
+func (st *View) Sum() uint64 {
+	sum := fnv.New64a()
+	add := func(format string, args ...any) { _, _ = fmt.Fprintf(sum, format, args...) } // a hash takes every write
+	add("%t %d", st.enabled, st.revision)
+	for _, name := range st.UserNames() {
+		u := st.users[name]
+		add(" user %x %x %t %x", name, u.PasswordHash, u.NoPassword, u.Roles)
+	}
+	for _, name := range st.RoleNames() {
+		add(" role %x", name)
+		for _, p := range st.roles[name].GetKeyPermission() {
+			add(" %d %x %x", int32(p.PermType), p.Key, p.RangeEnd)
+		}
+	}
+	return sum.Sum64()
+}
