@@ -59,7 +59,7 @@ func startDiverged(f *fixture, release cluster.Release, flags ...string) *cluste
 	must(os.CopyFS(image, os.DirFS(voter.DataDir())))
 
 	// The odd member must forget the voter's later state, or it would stop the voter.
-	unaware := got(os.ReadFile(progressFile(odd)))
+	unaware := got(os.ReadFile(odd.DataFile("progress")))
 
 	client := got(voter.Client(f.ctx()))
 	f.members.restart(voter, odd)
@@ -69,7 +69,7 @@ func startDiverged(f *fixture, release cluster.Release, flags ...string) *cluste
 	must(odd.Stop(f.ctx()))
 	must(voter.Stop(f.ctx()))
 
-	must(os.WriteFile(progressFile(odd), unaware, 0o600))
+	must(os.WriteFile(odd.DataFile("progress"), unaware, 0o600))
 	must(voter.Wipe())
 	must(os.Rename(image, voter.DataDir()))
 	f.members.restart(voter, witness)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/onsi/ginkgo/v2"
@@ -213,7 +212,7 @@ func (s *suite) refoundWithoutEarlier(f *fixture) (wiped []*cluster.Member, kept
 		m.Binary = f.binary(v36)
 	}
 	wiped, kept = c.Members()[:2], c.Members()[2]
-	must(os.RemoveAll(filepath.Join(kept.DataDir(), "history")))
+	must(os.RemoveAll(kept.DataFile("history")))
 	wipe(wiped...)
 	startAll(f, wiped...)
 	return wiped, kept

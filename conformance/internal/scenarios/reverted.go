@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net/http"
 	"os"
-	"path/filepath"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
@@ -153,21 +152,13 @@ func awaitReported(f *fixture, witness, m *cluster.Member) {
 	ginkgo.GinkgoHelper()
 	applied := got(m.Status(f.ctx())).RaftAppliedIndex
 	f.eventually(func() uint64 {
-		line, _, _ := bytes.Cut(got(os.ReadFile(progressFile(witness))), []byte("\n"))
+		line, _, _ := bytes.Cut(got(os.ReadFile(witness.DataFile("progress"))), []byte("\n"))
 		var stored struct {
 			Members map[uint64]struct{ Applied uint64 }
 		}
 		_ = json.Unmarshal(line, &stored) // It may be being written, and is read again.
 		return stored.Members[m.ID()].Applied
 	}).Should(gomega.BeNumerically(">=", applied))
-}
-
-// progressFile returns the file that holds how far a member knows each to have come.
-func progressFile(m *cluster.Member) string {
-	if nested := filepath.Join(m.DataDir(), "member", "progress"); errorOf(os.Stat(nested)) == nil {
-		return nested
-	}
-	return filepath.Join(m.DataDir(), "progress")
 }
 
 // copyData copies the directory of a stopped member, and returns the copy's path.
