@@ -94,6 +94,22 @@ func (s *suite) moveSourceFaultSpecs(from origin) {
 		m.finishPlanned()
 	}, withSize(1))
 
+	s.moveSpec(from, "keeps the source's revisions when forced, until it has cut over", nil, func(m *moving) {
+		m.follow(withSize(1))
+		last, only := m.kv.put("followed", ""), m.target.Members()[0]
+		flags := only.Flags
+		force(m.fixture, only)
+		m.awaitFollowing()
+		gomega.Expect(m.kv.put("still followed", "")).To(gomega.Equal(last + 1))
+
+		only.Flags = flags
+		must(only.Restart(m.ctx()))
+		m.step(admin.MoveCutover)
+		force(m.fixture, only)
+		gomega.Expect(m.awaitProblem(forceFlag).Phase).To(gomega.Equal(admin.MoveDetached))
+		gomega.Expect(m.kv.put("own", "")).To(gomega.BeNumerically(">", last+1_000_000))
+	}, withSize(1))
+
 	s.moveSpec(from, "gives up the trail before it fills the quota", nil, func(m *moving) {
 		const quota = 4 << 20
 		m.follow(withSize(1), withFlags(fmt.Sprint("--quota-backend-bytes=", quota)))

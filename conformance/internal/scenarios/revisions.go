@@ -162,7 +162,12 @@ func (s *suite) restoredRevisionSpecs() {
 		h = loseWrites(f, h.kept)
 		f.cluster.Kill()
 		f.backups.restoreAll(backup)
-		h.expectNotReused(f)
+		seen := h.expectNotReused(f)
+
+		ginkgo.By("restoring with a bump that falls short of the last jump")
+		f.cluster.Kill()
+		f.backups.restoreAll(backup, "--bump-revision=1000000000", "--mark-compacted")
+		gomega.Expect(f.watches.next(f.watches.open(f.client(), seen+1)).Err()).To(gomega.MatchError(rpctypes.ErrCompacted))
 	})
 
 	for _, how := range []string{"online", "offline", "by backup"} {
@@ -173,7 +178,7 @@ func (s *suite) restoredRevisionSpecs() {
 			case "online":
 				f.versions.downgrade(v36)
 			case "offline":
-				f.cluster.Kill()
+				must(f.cluster.Stop(f.ctx()))
 				f.offline.migrate(v36, f.cluster.Members()...)
 				for _, m := range f.cluster.Members() {
 					m.Binary = f.binary(v36)

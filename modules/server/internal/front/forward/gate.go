@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -23,6 +24,9 @@ func readsStore(method string) bool {
 }
 
 func holdsCopy(s move.State) bool { return !s.Phase.Active() || s.Whole && s.Phase != move.Seeding }
+
+// discardsCopy reports whether a seeding takes a source that need not continue the copy.
+func discardsCopy(s move.State) bool { return s.Phase == move.Seeding && s.Source.ClusterID == 0 }
 
 // readable reports whether the store holds a whole state. The end of a seeding is
 // published before its keys.
@@ -63,7 +67,7 @@ func (f *Front) Stream(service any, stream grpc.ServerStream, info *grpc.StreamS
 	switch {
 	case stream.Context().Err() != nil, ctx.Err() == nil && !errors.Is(err, errSeeding):
 		return err
-	case info.FullMethod == pb.Watch_Watch_FullMethodName:
+	case info.FullMethod == pb.Watch_Watch_FullMethodName && (served.discarded.Load() || discardsCopy(f.agent.State())):
 		// The next copy may have other changes at the same revisions, so the client must not resume.
 		return rpctypes.ErrGRPCCompacted
 	}
@@ -74,22 +78,28 @@ func (f *Front) Stream(service any, stream grpc.ServerStream, info *grpc.StreamS
 type period struct {
 	ctx context.Context
 	end context.CancelFunc
+	// discarded says that it ended with a seeding that discards the copy.
+	discarded atomic.Bool
 }
 
 func newPeriod() *period {
 	ctx, end := context.WithCancel(context.Background())
-	return &period{ctx, end}
+	return &period{ctx: ctx, end: end}
 }
 
 // Run ends the streams at each seeding, until ctx ends.
 func (f *Front) Run(ctx context.Context) {
 	for {
-		for _, want := range []bool{true, false} {
-			if _, err := f.agent.AwaitState(ctx, func(s move.State) bool { return holdsCopy(s) == want }); err != nil {
-				return
-			}
+		if _, err := f.agent.AwaitState(ctx, holdsCopy); err != nil {
+			return
 		}
-		f.served.Swap(newPeriod()).end()
+		seeding, err := f.agent.AwaitState(ctx, func(s move.State) bool { return !holdsCopy(s) })
+		if err != nil {
+			return
+		}
+		over := f.served.Swap(newPeriod())
+		over.discarded.Store(discardsCopy(seeding))
+		over.end()
 	}
 }
 

@@ -13,9 +13,10 @@ const (
 	// clockEpoch is the start of 2025, in microseconds of Unix time.
 	clockEpoch        = 1_735_689_600_000_000
 	microsPerRevision = 10
-	// maxClockRevision is reached in 2053. It leaves room below 10^14, past which
-	// some JSON libraries lose digits.
-	maxClockRevision = 90_000_000_000_000
+	// From maxPrintedRevision on, some JSON libraries lose digits.
+	maxPrintedRevision = 100_000_000_000_000
+	// maxClockRevision is reached in 2053, and leaves room for later jumps.
+	maxClockRevision = maxPrintedRevision / 10 * 9
 	// wrongClockRange bounds what a clock that cannot be right adds to [FixedJump].
 	wrongClockRange = 100_000_000_000
 
@@ -171,8 +172,9 @@ func (s *state) compacted(from int64) int64 {
 		return g.End
 	case from < s.CompactRevision:
 		return s.CompactRevision
-	case s.gaps != nil && from > s.Revision+farAhead:
-		// The lost history had jumped further, as it may by a wrong clock.
+	case from > max(s.Revision+farAhead, FixedJump) && from < maxPrintedRevision:
+		// Only a jump leads there. A lost history had jumped further than this one, which
+		// went by a wrong clock or by a bump that was too small.
 		return s.Revision
 	}
 	return 0

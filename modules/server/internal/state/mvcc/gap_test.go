@@ -2,6 +2,7 @@ package mvcc
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -51,8 +52,8 @@ func TestOnlyTheRevisionsInAGapAreCompacted(t *testing.T) {
 	f.expectReads(map[int64]string{
 		2: "2", 3: "3", 4: "compacted", 99: "compacted", 100: "3", 101: "101", 102: "compacted", 200: "101", 201: "201", 202: "future",
 	})
-	f.expectCompacted(map[int64]int64{2: 0, 4: 0, 5: 100, 99: 100, 100: 0, 102: 0, 103: 200, 200: 0, 5000: 0, 202 + farAhead: 201})
-	newFixture(t).expectCompacted(map[int64]int64{2 * farAhead: 0})
+	f.expectCompacted(map[int64]int64{2: 0, 4: 0, 5: 100, 99: 100, 100: 0, 102: 0, 103: 200, 200: 0, 5000: 0})
+	newFixture(t).expectCompacted(map[int64]int64{2 * farAhead: 0, 2 * FixedJump: 1, math.MaxInt64: 0})
 
 	f.compact(50)
 	f.runCompaction(toTheEnd)

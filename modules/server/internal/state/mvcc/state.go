@@ -31,7 +31,7 @@ type state struct {
 	completed int64
 	// resumeAt is the revision at which physical compaction resumes.
 	resumeAt int64
-	// gaps keeps its newest even once that is compacted, as the sign of a lost history.
+	// gaps may list some that a compaction has passed, until the next jump.
 	gaps *gapList
 	// formerCompaction is the one before CompactRevision. It is not stored, and so is
 	// zero until a compaction has been ordered on the loaded backend.
