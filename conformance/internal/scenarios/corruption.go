@@ -33,7 +33,6 @@ func (s *suite) corruptionSpecs() {
 			gomega.Expect(alarms(f)).To(gomega.BeEmpty())
 		})
 	}
-	s.damageSpecs()
 
 	s.spec("refuses to start on other data with --initial-corrupt-check", nil, func(f *fixture) {
 		odd := startDiverged(f, v34)

@@ -22,7 +22,7 @@ import (
 	"github.com/rungkv/rung/internal/load"
 )
 
-// scanEnded is the leader's line for a comparison of the whole history.
+// scanEnded is the leader's line for a comparison of the whole store.
 const scanEnded = `compared the stored history`
 
 func (s *suite) damageSpecs() {
@@ -34,7 +34,7 @@ func (s *suite) damageSpecs() {
 		successor := f.leaderLast()[0]
 		before := strings.Count(successor.Log(), scanEnded)
 		f.members.moveLeader(successor)
-		f.eventually(func() bool { return strings.Count(successor.Log(), scanEnded) > before }).Should(gomega.BeTrue())
+		f.eventually(func() bool { return strings.Count(successor.Log(), scanEnded) > before || len(alarms(f)) > 0 }).Should(gomega.BeTrue())
 		gomega.Expect(fmt.Sprint(alarms(f))).To(gomega.Equal("[]"))
 		f.check.finish()
 		for _, m := range c.Members() {
@@ -96,7 +96,7 @@ func (s *suite) damageSpecs() {
 			content[at.offset]++
 			must(os.WriteFile(filepath.Join(b.member.DataDir(), at.path), content, 0o600))
 		}
-		refuses(f.offline.run(b.member, "inspect"), "replace")
+		refuses(f.offline.run(b.member, "inspect"), "no, or not to the end")
 	})
 
 	s.spec("serves all its data or refuses, wherever the backend's manifest is cut", tags(Disks), func(f *fixture) {

@@ -92,6 +92,7 @@ func Register(subject Subject) {
 		ginkgo.Describe("recovery:", s.recoverySpecs)
 		ginkgo.Describe("safeguards:", s.safetySpecs)
 		ginkgo.Describe("disks:", s.diskSpecs)
+		ginkgo.Describe("damage:", s.damageSpecs)
 		ginkgo.Describe("fault plans:", s.planSpecs)
 		ginkgo.Describe("rollout:", s.rolloutSpecs)
 		ginkgo.Describe("earlier build:", s.earlierBuildSpecs)

@@ -21,7 +21,7 @@ const lookupEvery = 64
 func checkState(ctx context.Context, view backend.View) error {
 	for _, t := range migration.Schema().Tables() {
 		if err := checkTable(ctx, view, t.ID); err != nil {
-			return fmt.Errorf("table %s: %w", t.Name, err)
+			return fmt.Errorf("table %s cannot be read; if it is damaged, replace this member or restore a backup: %w", t.Name, err)
 		}
 	}
 	_, err := auth.Export(view)
@@ -40,7 +40,7 @@ func checkTable(ctx context.Context, view backend.View, t backend.Table) (err er
 		}
 		_, found, err := view.Get(t, rows.Key())
 		if err == nil && !found {
-			err = fmt.Errorf("row %.100x is listed but cannot be found, so the data is damaged; replace this member or restore a backup", rows.Key())
+			err = fmt.Errorf("row %.100x is listed but cannot be found", rows.Key())
 		}
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err

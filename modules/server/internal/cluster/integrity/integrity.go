@@ -87,8 +87,8 @@ func (c *Checker) CheckNewest(ctx context.Context) {
 	const newestRevisions = 64
 	c.judge(ctx, 0, func() votes { return c.askDigests(ctx, newestTimeout).digests() })
 	revision := c.State.Keys.Revision()
-	from := mvcc.Place{Revision: max(revision-newestRevisions, 0)}
-	c.judge(ctx, 0, func() votes { return c.askPieces(ctx, from, revision, newestTimeout).pieces() })
+	newest := question{From: mvcc.Place{Revision: max(revision-newestRevisions, 0)}, Through: revision}
+	c.judge(ctx, 0, func() votes { return c.ask(ctx, newest, newestTimeout).pieces() })
 }
 
 // judge raises the alarm about the members that two polls in a row outvote. It

@@ -3,6 +3,7 @@ package integrity
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
@@ -15,8 +16,10 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
@@ -186,6 +189,24 @@ func TestOldRowsThatDifferAreFoundAtABoundedRateAndAgainAfterADisarm(t *testing.
 	})
 }
 
+func TestAnIndexThatDiffersIsFoundAlthoughTheHistoryAgrees(t *testing.T) {
+	inCluster(t, func(c *testCluster) {
+		for i := range 600 {
+			c.apply(statetest.Put(fmt.Sprintf("%02000d", i), ""))
+		}
+		c.apply(statetest.Put("k", "1"))
+		odd := c.members[1]
+		var older []byte
+		odd.Read(func(view backend.View) { older, _, _ = view.Get(tables.Keys, []byte("k")) })
+		c.apply(statetest.Put("k", "2"))
+		c.members[0].Interval = time.Minute
+		c.run()
+		c.expectAlarms(time.Minute + 10*time.Second)
+		statetest.Check(t, odd.Member.Machine.Update(func(b backend.Batch) error { return b.Put(tables.Keys, []byte("k"), older) }))
+		c.expectAlarms(time.Minute, 2)
+	})
+}
+
 func TestAScanCrossesAGapInTheRevisions(t *testing.T) {
 	inCluster(t, func(c *testCluster) {
 		c.fork(1, statetest.Put("old", "1"), statetest.Put("old", "2"))
@@ -281,6 +302,7 @@ func TestAnEarlierBuildIsComparedAtCompactions(t *testing.T) {
 
 func FuzzQuestion(f *testing.F) {
 	f.Add([]byte(`{"index":2,"from":{"revision":-1,"sub":7},"through":9223372036854775807,"named":[1]}`))
+	f.Add([]byte(`{"index":2,"keys_at":-5,"key":"YQ=="}`))
 	m := statetest.Found(f, release.Stamped().Version())
 	m.Populate()
 	c := &Checker{State: m.Parts, Machine: m.Machine, Barrier: func(context.Context) error { return nil }, Logger: slog.New(slog.DiscardHandler)}

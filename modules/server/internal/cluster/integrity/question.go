@@ -20,11 +20,14 @@ type question struct {
 	Revision  int64 `json:"revision,omitempty"`
 	Compacted int64 `json:"compacted,omitempty"`
 
-	// Index asks instead for an [answer], once that entry is applied: for the piece
-	// at From if Through is set, and otherwise for the digest.
+	// Index asks instead for an [answer], once that entry is applied. That is the
+	// digest, unless Through asks for the piece of the history at From, or KeysAt
+	// for the piece of the index at Key.
 	Index   consensus.Index `json:"index,omitempty"`
 	From    mvcc.Place      `json:"from,omitzero"`
 	Through int64           `json:"through,omitempty"`
+	KeysAt  int64           `json:"keys_at,omitempty"`
+	Key     []byte          `json:"key,omitempty"`
 	// Named are the members that the asker has alarms about.
 	Named []consensus.ID `json:"named,omitempty"`
 }
@@ -36,6 +39,8 @@ type answer struct {
 	Digest    *machine.Digest `json:"digest,omitempty"`
 	ChangeSum uint64          `json:"changes,omitempty"`
 	Piece     *mvcc.Piece     `json:"piece,omitempty"`
+	// nextKey follows a piece of the index. Only the asker's own is needed.
+	nextKey []byte
 }
 
 // load identifies a stretch in which a member's state has only applied entries.
@@ -72,16 +77,22 @@ func (c *Checker) answer(ctx context.Context, q question) (answer, error) {
 	}
 	c.accused.Store(slices.Contains(q.Named, c.Self) && !c.named(c.Self))
 	a := answer{Load: load{processID, c.State.Keys.Loads()}}
-	if q.Through == 0 {
+	var piece mvcc.Piece
+	var err error
+	switch {
+	case q.Through != 0:
+		piece, err = c.State.Keys.HashPiece(ctx, q.From, q.Through)
+	case q.KeysAt != 0:
+		piece, a.nextKey, err = c.State.Keys.HashKeys(ctx, q.Key, q.KeysAt)
+	default:
 		if digest, changeSum, found := c.Machine.Digest(q.Index); found {
 			a.Digest, a.ChangeSum = &digest, changeSum
 		}
 		return a, nil
 	}
-	piece, err := c.State.Keys.HashPiece(ctx, q.From, q.Through)
 	if errors.Is(err, mvcc.ErrCorrupt) {
 		// The rows before the damaged one make a sum that the others outvote.
-		c.Logger.Error("the stored history is damaged", "error", err)
+		c.Logger.Error("the stored keys are damaged", "error", err)
 		err = nil
 	}
 	a.Piece = &piece
@@ -110,7 +121,7 @@ func gather[T any](ctx context.Context, c *Checker, q question, own func(context
 		mu     sync.Mutex
 		all    = map[consensus.ID]T{}
 	)
-	request, _ := json.Marshal(q) // it holds only numbers
+	request, _ := json.Marshal(q) // it holds only numbers and bytes
 	for _, member := range c.State.Members.Current().Members {
 		asking.Go(func() {
 			var (

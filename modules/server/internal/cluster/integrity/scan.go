@@ -15,12 +15,13 @@ const (
 	// pieceTimeout is how long a scan waits for a member. One that has missed a
 	// member is done again once that member answers.
 	pieceTimeout = 5 * time.Second
+	retryPause   = 100 * time.Millisecond
 	// A cursor only moves forward, so a scan goes back in windows of revisions, each
 	// wider than the last. A few of them cross any gap in the revisions.
 	firstWindow, windowGrowth = 1024, 8
 )
 
-// scan is an order to compare the whole history.
+// scan is an order to compare the whole store.
 type scan struct {
 	// urgent says that a difference is expected, so the scan takes no rests.
 	urgent bool
@@ -50,74 +51,94 @@ func (c *Checker) runScans(ctx context.Context, scans chan scan) {
 		case <-ctx.Done():
 			return
 		}
-		// A later order starts again from the newest history.
-		c.scan(ctx, s, func() bool {
-			return ctx.Err() == nil && c.IsLeader() && len(c.State.Members.Current().Members) > 1 && (s.urgent || len(scans) == 0)
-		})
-	}
-}
-
-// scan compares pieces for as long as goOn allows.
-func (c *Checker) scan(ctx context.Context, s scan, goOn func() bool) {
-	missed := map[consensus.ID]bool{}
-	defer func() {
-		for member := range missed {
+		run := &scanner{Checker: c, scan: s, later: scans, lacked: map[consensus.ID]bool{}}
+		if run.history(ctx) && run.keys(ctx) {
+			c.Logger.Debug("compared the stored history and keys with the other members'", "bytes", run.bytes, "members-missed", len(run.lacked))
+		}
+		for member := range run.lacked {
 			c.missed.Store(member, true)
 		}
-	}()
-	newest, bytes := c.State.Keys.Revision(), int64(0)
-	width := int64(firstWindow)
-	if s.since != 0 {
-		width = max(newest-s.since, 1)
 	}
-	for through := newest; through > 0; through, width = through-width, min(width, newest/windowGrowth+1)*windowGrowth {
-		for from := (mvcc.Place{Revision: max(through-width+1, 0)}); from.Revision <= through; {
-			if !goOn() {
-				return
-			}
-			piece, compared := c.comparePiece(ctx, from, through, missed)
-			rest := digestInterval / 10
-			if compared {
-				from, bytes = piece.Next, bytes+piece.Bytes
-				rest = time.Duration(piece.Bytes) * time.Second / scanBytesPerSecond
-			}
-			if !compared || !s.urgent {
-				_ = wake.Sleep(ctx, rest) // goOn sees the end of ctx
-			}
-		}
-	}
-	c.Logger.Debug("compared the stored history with the other members'", "revision", newest, "bytes", bytes, "members-missed", len(missed))
 }
 
-// comparePiece returns this member's piece, unless it must be asked for again.
-func (c *Checker) comparePiece(ctx context.Context, from mvcc.Place, through int64, missed map[consensus.ID]bool) (_ mvcc.Piece, compared bool) {
-	// Rows that a compaction has yet to remove are slow to pass over.
-	if compacted := c.State.Keys.CompactRevision(); from.Revision < compacted && c.State.Keys.AwaitCompaction(ctx, compacted) != nil {
-		return mvcc.Piece{}, false
+// scanner carries out one scan.
+type scanner struct {
+	*Checker
+	scan
+	// later holds the next order, which starts again from the newest history.
+	later  chan scan
+	lacked map[consensus.ID]bool
+	bytes  int64
+}
+
+func (s *scanner) goesOn(ctx context.Context) bool {
+	return ctx.Err() == nil && s.IsLeader() && len(s.State.Members.Current().Members) > 1 && (s.urgent || len(s.later) == 0)
+}
+
+// history reports whether it reached the oldest row.
+func (s *scanner) history(ctx context.Context) bool {
+	through, width := s.State.Keys.Revision(), int64(firstWindow)
+	if s.since != 0 {
+		width = max(through-s.since, 1)
 	}
+	for through > 0 {
+		for from := (mvcc.Place{Revision: max(through-width+1, 0)}); from.Revision <= through; {
+			// Rows that a compaction has yet to remove are slow to pass over.
+			compacted := s.State.Keys.CompactRevision()
+			if !s.goesOn(ctx) || from.Revision < compacted && s.State.Keys.AwaitCompaction(ctx, compacted) != nil {
+				return false
+			}
+			if own, compared := s.compare(ctx, question{From: from, Through: through}); compared {
+				from = own.Piece.Next
+			}
+		}
+		through -= width
+		width = min(width, through/windowGrowth+1) * windowGrowth
+	}
+	return true
+}
+
+// keys reports whether it reached the last key.
+func (s *scanner) keys(ctx context.Context) bool {
+	for from := []byte(nil); s.goesOn(ctx); {
+		own, compared := s.compare(ctx, question{Key: from, KeysAt: s.State.Keys.Revision()})
+		if !compared || own.Piece.CompactRevision != 0 {
+			continue
+		}
+		if from = own.nextKey; from == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// compare judges one piece, rests, and returns this member's answer. A piece that
+// was not compared must be asked for again.
+func (s *scanner) compare(ctx context.Context, q question) (own answer, compared bool) {
 	var all answers
-	c.judge(ctx, tieRounds, func() votes {
-		all = c.askPieces(ctx, from, through, pieceTimeout)
+	s.judge(ctx, tieRounds, func() votes {
+		all = s.ask(ctx, q, pieceTimeout)
 		return all.pieces()
 	})
-	own := all[c.Self].Piece
-	if own == nil {
-		return mvcc.Piece{}, false
-	}
-	for _, member := range c.State.Members.Current().Members {
+	own = all[s.Self]
+	compared = own.Piece != nil
+	for _, member := range s.State.Members.Current().Members {
 		switch a, answered := all[member.ID]; {
-		case c.named(member.ID):
+		case !compared, s.named(member.ID):
 		case !answered:
-			missed[member.ID] = true
-		case a.Piece != nil && a.Piece.CompactRevision != own.CompactRevision:
-			return mvcc.Piece{}, false
+			s.lacked[member.ID] = true
+		case a.Piece != nil:
+			compared = a.Piece.CompactRevision == own.Piece.CompactRevision
 		}
 	}
-	return *own, true
-}
-
-func (c *Checker) askPieces(ctx context.Context, from mvcc.Place, through int64, timeout time.Duration) answers {
-	return c.ask(ctx, question{From: from, Through: through}, timeout)
+	if !compared {
+		_ = wake.Sleep(ctx, retryPause) // the caller sees the end of ctx
+		return own, false
+	}
+	if s.bytes += own.Piece.Bytes; !s.urgent {
+		_ = wake.Sleep(ctx, time.Duration(own.Piece.Bytes)*time.Second/scanBytesPerSecond)
+	}
+	return own, true
 }
 
 // pieces returns the votes of the most members that answered between the same two

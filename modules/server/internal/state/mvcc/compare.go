@@ -1,6 +1,7 @@
 package mvcc
 
 import (
+	"bytes"
 	"context"
 	"hash/crc32"
 	"math/bits"
@@ -49,14 +50,14 @@ type Place struct {
 	Sub      uint32 `json:"sub"`
 }
 
-// Piece is the hash of a bounded part of the retained history. Members that agree
-// on CompactRevision must agree on the rest.
+// Piece is the hash of a bounded part of the history or of the index. Members that
+// agree on CompactRevision must agree on the rest.
 type Piece struct {
 	// CompactRevision is zero if no compaction has reached the piece.
 	CompactRevision int64  `json:"compacted"`
 	Sum             uint64 `json:"sum"`
 	Bytes           int64  `json:"bytes"`
-	// Next is where the following piece begins.
+	// Next is where the following piece of the history begins.
 	Next Place `json:"next"`
 }
 
@@ -92,4 +93,35 @@ func (s *Store) HashPiece(ctx context.Context, from Place, through int64) (p Pie
 		return true, err
 	})
 	return p, err
+}
+
+// HashKeys hashes what the index says of the keys at a revision, from one key until
+// it has read about 1 MiB. Next is the following key, or nil after the last. If the
+// revision is compacted, the piece says only that.
+func (s *Store) HashKeys(ctx context.Context, from []byte, revision int64) (p Piece, next []byte, err error) {
+	v, err := s.acquire()
+	if err != nil {
+		return Piece{}, nil, err
+	}
+	defer v.release()
+	if revision < v.CompactRevision {
+		return Piece{CompactRevision: v.CompactRevision}, nil, nil
+	}
+	paced := v.reader
+	paced.src = pace.New(pace.Housekeeping, s.Busy).View(v.open)
+	err = paced.scanFirst(ctx, Span{Start: from}, revision, pieceBytes/pieceRowBytes, func(key []byte, m meta) (bool, error) {
+		if p.Bytes >= pieceBytes {
+			next = bytes.Clone(key)
+			return false, nil
+		}
+		p.Sum += (&item{meta: m, key: key}).sum()
+		p.Bytes += int64(len(key) + pieceRowBytes)
+		return true, nil
+	})
+	if err != nil {
+		return p, nil, err
+	}
+	counted, err := paced.countBuckets(ctx, Span{from, next}, revision)
+	p.Sum += uint64(counted)
+	return p, next, err
 }
