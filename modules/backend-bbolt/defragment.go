@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"runtime/debug"
 	"sort"
 
@@ -80,6 +81,7 @@ func (s *store) Defragment(ctx context.Context) error {
 	if err = errors.Join(err, removeTemp(s.dir)); err != nil {
 		return fmt.Errorf("defragment the bbolt backend in %s: %w", s.dir, explain(err))
 	}
+	s.copies.keepName(filepath.Join(s.dir, tempName))
 	return nil
 }
 

@@ -37,6 +37,7 @@ type store struct {
 	// disk is held while a file is written, and is taken before mu.
 	disk    sync.Mutex
 	rewrite *rewrite // the defragmentation under way
+	copies  copyGuard
 
 	// mu is never held during I/O.
 	mu      sync.Mutex
@@ -47,7 +48,7 @@ type store struct {
 
 func newStore(dir string, b *base, opts backend.Options) *store {
 	s := &store{
-		dir: dir, logger: opts.Logger, pace: func() {},
+		dir: dir, logger: opts.Logger, pace: func() {}, copies: newCopyGuard(dir, opts.Copies),
 		wake: make(chan struct{}, 1), stop: make(chan struct{}), defragmenting: make(chan struct{}, 1),
 		latest: newState(layers{active: newOverlay(), frozen: newOverlay(), base: b}),
 	}
@@ -195,7 +196,7 @@ func (s *store) rebase(f *file) error {
 	old := s.latest.layers
 	s.latest.move(layers{active: old.active, frozen: newOverlay(), base: b})
 	s.mu.Unlock()
-	return old.base.release()
+	return errors.Join(s.copies.replace(old.base, b), old.base.release())
 }
 
 // fail stops all writing, and returns the first failure.
@@ -219,5 +220,5 @@ func (s *store) Size() backend.Size {
 func (s *store) Close() error {
 	close(s.stop)
 	s.background.Wait()
-	return errors.Join(s.Sync(), s.latest.Close())
+	return errors.Join(s.Sync(), s.copies.release(), s.latest.Close())
 }

@@ -71,6 +71,9 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	}
 	pace := &compactionPace{pacer: opts.Pacer}
 	var opened atomic.Bool
+	if opts.Copies != nil {
+		files = copiedFS{FS: files, copies: opts.Copies, opened: &opened}
+	}
 	markers := &markerFS{FS: tableFS{files, pace}, logger: logger{opts.Logger}, opened: &opened}
 	s := &store{files: stoppableFS{FS: markers, opened: &opened}, health: newHealth(dir, opts.Logger), defragmenting: make(chan struct{}, 1)}
 	s.deleted.due = make(chan struct{}, 1)

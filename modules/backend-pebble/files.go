@@ -12,6 +12,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/rungkv/rung/modules/core/backend"
 )
 
 var (
@@ -36,6 +38,21 @@ func (s *stoppableFS) Create(name string, category vfs.DiskWriteCategory) (vfs.F
 		return nil, errClosing
 	}
 	return s.FS.Create(name, category)
+}
+
+// copiedFS leaves a file for a copy that may have listed it. Once it is open, Pebble
+// uses no name twice.
+type copiedFS struct {
+	vfs.FS
+	copies backend.Copies
+	opened *atomic.Bool
+}
+
+func (c copiedFS) Remove(name string) error {
+	if !c.opened.Load() {
+		return c.FS.Remove(name)
+	}
+	return c.copies.Remove(name)
 }
 
 // markerFS ends the process with a message where Pebble would panic, on one of its

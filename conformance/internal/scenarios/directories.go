@@ -39,6 +39,7 @@ func (s *suite) directorySpecs() {
 
 	s.ownerSpec()
 	s.layoutSpecs()
+	s.liveCopySpecs()
 	for _, release := range s.EtcdBinaries.Releases() {
 		s.rollbackToEtcdSpecs(release)
 	}
@@ -70,6 +71,26 @@ func (s *suite) rollbackToEtcdSpecs(release cluster.Release) {
 		wipe(m)
 		succeeds(f.backups.tryRestore(m, backup))
 		expectEtcdExits(f, m)
+	})
+
+	s.spec("takes no default directory beside that of etcd "+string(release)+", nor lets etcd", nil, func(f *fixture) {
+		m := f.setup.createSingle()
+		m.Flags = []string{"--data-dir="}
+		rung, etcd := m.Settings, m.Settings
+		etcd.Binary, etcd.Backend, etcd.Consensus = got(s.EtcdBinaries.Release(release)), "", ""
+		own, etcds := filepath.Join(f.cluster.Dir(), m.Name+".rung"), filepath.Join(f.cluster.Dir(), m.Name+".etcd")
+		m.Settings = etcd
+		f.members.restart(m)
+		m.Kill()
+		m.Settings = rung
+		refuses(got(m.StartRefused(f.ctx())), m.Name+".etcd", "written by etcd")
+		gomega.Expect(own).NotTo(gomega.BeAnExistingFile())
+
+		must(os.RemoveAll(etcds))
+		f.members.restart(m)
+		m.Kill()
+		m.Settings = etcd
+		gomega.Expect(got(m.StartRefused(f.ctx())).Output).To(haveLineWith(m.Name+".etcd", "not a directory"))
 	})
 
 	if s.Earlier == "" {

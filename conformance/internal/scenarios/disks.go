@@ -26,7 +26,7 @@ var (
 	backendFiles = dataPart{"the backend", "state-"}
 )
 
-func (p dataPart) holds(path string) bool { 
+func (p dataPart) holds(path string) bool {
 	return strings.HasPrefix(strings.TrimPrefix(path, "member/"), p.prefix)
 }
 

@@ -42,6 +42,21 @@ type Options struct {
 	// Pacer slows long background work, such as a defragmentation. Nil lets it
 	// run at full speed.
 	Pacer Pacer
+
+	// Copies tells of programs, such as cp, that copy the directory while the
+	// backend is open. Nil means that none is known.
+	Copies Copies
+}
+
+// Copies lets an engine keep a copy of its files from failing.
+type Copies interface {
+	// Remove deletes a file whose name will not be used again, once no copy
+	// can be about to open it. After a crash the file may still be there.
+	Remove(path string) error
+
+	// Reading reports whether a file has been opened since [Driver.Open]
+	// returned, and is still open.
+	Reading(path string) bool
 }
 
 // Pacer makes background work give way to clients. It is an interface, and not

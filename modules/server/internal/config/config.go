@@ -21,6 +21,8 @@ import (
 type Config struct {
 	Name    string
 	DataDir string
+	// DefaultDataDir says that no setting names DataDir.
+	DefaultDataDir bool
 	// WALDir is empty to leave the Raft log where it is.
 	WALDir string
 	// Backend and Consensus name plug-ins. Empty means what the data directory

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+
+	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 )
 
 // chooseDataDir lets a unit file say where the data is, and a configuration file the
@@ -12,6 +14,7 @@ import (
 func (l *loader) chooseDataDir() {
 	inFile, outside := l.DataDir, l.outsideDataDir
 	l.DataDir = cmp.Or(inFile, l.Name+".rung")
+	l.DefaultDataDir = inFile == "" && outside.text == ""
 	if outside.text == "" || isSameDir(l.DataDir, outside.text) {
 		return
 	}
@@ -29,10 +32,10 @@ func (l *loader) chooseDataDir() {
 	}
 }
 
-// holdsData goes by the one entry that every directory of Rung and of etcd has.
+// holdsData also goes by the file "member" alone, which a start refuses.
 func holdsData(dir string) bool {
 	_, err := os.Lstat(filepath.Join(dir, "member"))
-	return err == nil
+	return err == nil || datadir.HoldsData(dir)
 }
 
 func isSameDir(a, b string) bool {

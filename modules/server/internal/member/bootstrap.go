@@ -27,6 +27,9 @@ func bootstrap(ctx context.Context, env *environment, dir *datadir.Dir) error {
 	if err := discover(ctx, env); err != nil {
 		return err
 	}
+	if err := checkNoDataNearby(cfg); err != nil {
+		return err
+	}
 	driver, err := env.engines.Backend(backend.Name(cfg.Backend))
 	if err != nil {
 		return err
@@ -52,6 +55,29 @@ func bootstrap(ctx context.Context, env *environment, dir *datadir.Dir) error {
 		return joinCluster(ctx, env, dir, driver, joiner)
 	}
 	return foundCluster(ctx, env, dir, driver, joiner)
+}
+
+// checkDefaultDir refuses a start that may have been meant for etcd's default directory.
+func checkDefaultDir(cfg *config.Config) error {
+	if !cfg.DefaultDataDir {
+		return nil
+	}
+	return datadir.CheckDefault(cfg.DataDir)
+}
+
+// checkNoDataNearby refuses to found an empty cluster next to data that may have been meant.
+func checkNoDataNearby(cfg *config.Config) error {
+	if cfg.InitialClusterState == config.ExistingCluster {
+		return nil
+	}
+	if err := datadir.CheckParent(cfg.DataDir); err != nil || !cfg.DefaultDataDir {
+		return err
+	}
+	var founders []string
+	for _, m := range cfg.InitialCluster {
+		founders = append(founders, m.Name)
+	}
+	return datadir.CheckRenamed(cfg.DataDir, founders)
 }
 
 // discover fills in the initial cluster, if the settings say where to find it.

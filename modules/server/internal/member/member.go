@@ -48,13 +48,13 @@ func Run(ctx context.Context, cfg *config.Config, build Build, log *logging.Log,
 // Check does all of Run's checks that change nothing and need no other member.
 func Check(cfg *config.Config, build Build, log *logging.Log) error {
 	env, err := newEnvironment(cfg, build, log)
-	if err := errors.Join(err, env.badFollow, env.checkCertificates()); err != nil {
+	if err := errors.Join(err, env.badFollow, env.checkCertificates(), checkDefaultDir(cfg)); err != nil {
 		return err
 	}
 	if _, err := datadir.ReadStamp(cfg.DataDir); !errors.Is(err, datadir.ErrNoData) {
 		return err
 	}
-	return cfg.CheckBootstrap()
+	return errors.Join(cfg.CheckBootstrap(), checkNoDataNearby(cfg))
 }
 
 // serve returns once running ends. The member has failed if env.alive has too.

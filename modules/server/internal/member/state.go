@@ -19,6 +19,9 @@ import (
 const closeGrace = 10 * time.Second
 
 func (r *replica) openDir(ctx context.Context, env *environment) (err error) {
+	if err := checkDefaultDir(env.cfg); err != nil {
+		return err
+	}
 	r.dir, err = datadir.Open(env.cfg.DataDir, datadir.Wants{
 		Range:     env.release.Range(),
 		Backend:   backend.Name(env.cfg.Backend),
@@ -42,6 +45,9 @@ func (r *replica) openDir(ctx context.Context, env *environment) (err error) {
 	} else if moved {
 		env.logger.Info("moved the Raft log", "wal-dir", env.cfg.WALDir)
 	}
+	if env.cfg.DefaultDataDir {
+		datadir.KeepEtcdOutOfDefault(env.cfg.DataDir)
+	}
 	r.stamp = r.dir.Stamp()
 	return nil
 }
@@ -54,14 +60,14 @@ func (r *replica) openState(_ context.Context, env *environment) error {
 	if err != nil {
 		return fmt.Errorf("cannot open %s: %w", r.dir.Path(), err)
 	}
-	if r.log, err = raftlog.Open(r.dir.LogPath(), raftlog.Options{OnSync: env.metrics.ObserveLogSync}); err != nil {
+	if r.log, err = raftlog.Open(r.dir.LogPath(), raftlog.Options{OnSync: env.metrics.ObserveLogSync, Copies: r.dir.Copies()}); err != nil {
 		return err
 	}
 	env.onStop(r.log.Close)
 
 	r.state = machine.NewParts(env.release, r.dir)
 	r.machine, err = machine.Open(machine.Config{
-		Release: env.release, Dir: r.dir, Driver: storage.FailStop(driver, env.fail), Parts: r.state,
+		Release: env.release, Dir: r.dir, Driver: storage.FailStop(r.dir.Copies().Driver(driver), env.fail), Parts: r.state,
 		OnFailure: env.fail, Observer: newApplyTimer(env), Logger: env.logger,
 	})
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/disk/copying"
 )
 
 // Dir is a locked data directory. It is safe for concurrent use, and its
@@ -32,6 +33,8 @@ type Dir struct {
 	creating bool
 	// tidied is set once the directory has been readied for writing.
 	tidied bool
+
+	copies copying.Watcher
 
 	// writing is held across each change of the stamp, and so of the layout.
 	writing sync.Mutex
@@ -62,6 +65,9 @@ func (d *Dir) Path() string { return d.top }
 // ScratchPath returns an existing directory for temporary files, which is
 // emptied at every start.
 func (d *Dir) ScratchPath() string { return d.lasting(scratchName) }
+
+// Copies returns the watcher through which the engines delete their files.
+func (d *Dir) Copies() *copying.Watcher { return &d.copies }
 
 // Empty reports whether the directory still awaits Create.
 func (d *Dir) Empty() bool {
@@ -164,13 +170,13 @@ func (d *Dir) switchTo(gen Generation, describe func(*record)) (former Generatio
 	err = d.update(func(r *record) error {
 		former, r.Generation = d.generation(r.Generation), gen.number
 		describe(r)
-		return errors.Join(syncDirs(gen.path), d.sync())
+		return errors.Join(d.copies.SyncDir(gen.path), d.sync())
 	})
 	return former, err
 }
 
-// Remove deletes a generation. It never deletes one that a restart could find
-// to be live.
+// Remove deletes a generation, once no copy is about to read it. It never deletes
+// one that a restart could find to be live.
 func (d *Dir) Remove(gen Generation) error {
 	d.writing.Lock()
 	failed := d.failed
@@ -181,6 +187,10 @@ func (d *Dir) Remove(gen Generation) error {
 	if gen.number == d.current().Generation {
 		return fmt.Errorf("%s is the live generation", gen.path)
 	}
+	return d.copies.RemoveWith(gen.path, func() error { return d.remove(gen) })
+}
+
+func (d *Dir) remove(gen Generation) error {
 	// The files go first and without the lock, as that is slow.
 	files, _ := os.ReadDir(gen.path)
 	for _, file := range files {
@@ -310,6 +320,7 @@ func (d *Dir) beginCreation() error {
 // Close releases the lock. A directory that never reached Create is put back
 // as it was found. Backends and the log must have been closed.
 func (d *Dir) Close() error {
+	d.copies.Close()
 	d.writing.Lock()
 	defer d.writing.Unlock()
 	if errors.Is(d.failed, os.ErrClosed) {

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/disk/copying"
 )
 
 const (
@@ -44,6 +45,9 @@ type Log struct {
 	dir   string
 	opts  Options
 	cache extentCache
+	// files lists, syncs and deletes in dir.
+	files   *copying.Watcher
+	unwatch func()
 
 	// disk is held while a group is written, and is taken before mu.
 	disk    sync.Mutex

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/disk/copying"
 )
 
 // small options make a short log span segments and outgrow its tail.
@@ -231,11 +232,11 @@ func TestCompactionFreesDiskAndMemoryStaysBounded(t *testing.T) {
 		t.Fatalf("Size is %d with %d bytes in memory", size, l.tail.bytes)
 	}
 	must(t, l.Compact(l.CutPoint(21_000)))
-	if found, _ := listSegments(dir); len(found) != 5 || l.Bounds().Base != 180 || l.Size() > 21_000 {
+	if found, _ := listSegments(new(copying.Watcher), dir); len(found) != 5 || l.Bounds().Base != 180 || l.Size() > 21_000 {
 		t.Fatalf("%d segments, %d bytes and %+v remain", len(found), l.Size(), l.Bounds())
 	}
 	must(t, l.Compact(200))
-	if found, _ := listSegments(dir); len(found) != 1 || l.Size() != 0 {
+	if found, _ := listSegments(new(copying.Watcher), dir); len(found) != 1 || l.Size() != 0 {
 		t.Fatalf("%d segments and %d bytes remain", len(found), l.Size())
 	}
 }

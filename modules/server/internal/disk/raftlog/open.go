@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/rungkv/rung/modules/server/internal/disk/copying"
 )
 
 // Options adjusts how a log is opened. The zero value is valid.
@@ -21,6 +23,9 @@ type Options struct {
 	// sync. It must not call the log.
 	OnSync func(bytes int, took time.Duration)
 
+	// Copies, if set, watches the directory and deletes its segments.
+	Copies *copying.Watcher
+
 	// Tests lower these to reach the disk and the next segment sooner.
 	segmentSize, tailSize int64
 }
@@ -30,9 +35,12 @@ type Options struct {
 func Open(dir string, opts Options) (*Log, error) {
 	opts.segmentSize = cmp.Or(opts.segmentSize, defaultSegmentSize)
 	opts.tailSize = cmp.Or(opts.tailSize, defaultTailSize)
-	l := &Log{dir: dir, opts: opts}
+	l := &Log{dir: dir, opts: opts, files: cmp.Or(opts.Copies, new(copying.Watcher)), unwatch: func() {}}
 	if err := l.open(); err != nil {
 		return nil, fmt.Errorf("open the Raft log: %w", explain(dir, err))
+	}
+	if opts.Copies != nil {
+		l.unwatch = opts.Copies.Watch(dir)
 	}
 	return l, nil
 }
@@ -43,7 +51,7 @@ func (l *Log) open() error {
 			return err
 		}
 	}
-	found, err := listSegments(l.dir)
+	found, err := listSegments(l.files, l.dir)
 	if err != nil {
 		return err
 	}
@@ -68,7 +76,7 @@ func (l *Log) open() error {
 		l.active, err = r.resume()
 	default:
 		if err = syncPath(filepath.Dir(filepath.Clean(l.dir))); err == nil {
-			l.active, err = createSegment(l.dir, 1, 0)
+			l.active, err = createSegment(l.files, l.dir, 1, 0)
 		}
 	}
 	if err != nil {

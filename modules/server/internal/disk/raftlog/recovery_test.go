@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/disk/copying"
 )
 
 // image is the content of a directory.
@@ -18,7 +19,7 @@ type image map[sequence][]byte
 
 func capture(t testing.TB, dir string) image {
 	t.Helper()
-	found, err := listSegments(dir)
+	found, err := listSegments(new(copying.Watcher), dir)
 	must(t, err)
 	im := image{}
 	for _, seq := range found {

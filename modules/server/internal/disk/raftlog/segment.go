@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/rungkv/rung/modules/server/internal/disk/copying"
 )
 
 const (
@@ -37,8 +39,8 @@ func segmentPath(dir string, seq sequence) string {
 }
 
 // listSegments returns the segments in dir, oldest first.
-func listSegments(dir string) ([]sequence, error) {
-	entries, err := os.ReadDir(dir)
+func listSegments(files *copying.Watcher, dir string) ([]sequence, error) {
+	entries, err := files.ReadDir(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -53,8 +55,8 @@ func listSegments(dir string) ([]sequence, error) {
 }
 
 // removeSegments deletes the segments before floor.
-func removeSegments(dir string, floor sequence) error {
-	found, err := listSegments(dir)
+func removeSegments(files *copying.Watcher, dir string, floor sequence) error {
+	found, err := listSegments(files, dir)
 	if err != nil {
 		return err
 	}
@@ -62,7 +64,7 @@ func removeSegments(dir string, floor sequence) error {
 		if seq >= floor {
 			break
 		}
-		if err := os.Remove(segmentPath(dir, seq)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := files.Remove(segmentPath(dir, seq)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
@@ -87,7 +89,7 @@ type segment struct {
 }
 
 // createSegment durably adds an empty segment to dir.
-func createSegment(dir string, seq sequence, previous int64) (*segment, error) {
+func createSegment(files *copying.Watcher, dir string, seq sequence, previous int64) (*segment, error) {
 	h := header{sequence: seq, previous: previous, salt: salt(rand.Uint32())}
 	draft := filepath.Join(dir, draftName)
 	if err := os.WriteFile(draft, h.encode(), 0o600); err != nil {
@@ -99,7 +101,8 @@ func createSegment(dir string, seq sequence, previous int64) (*segment, error) {
 	if err := os.Rename(draft, segmentPath(dir, seq)); err != nil {
 		return nil, err
 	}
-	if err := syncPath(dir); err != nil {
+	_ = os.WriteFile(draft, nil, 0o600) // only for a copy, which may have listed that name
+	if err := files.SyncDir(dir); err != nil {
 		return nil, err
 	}
 	f, err := os.OpenFile(segmentPath(dir, seq), os.O_WRONLY, 0)

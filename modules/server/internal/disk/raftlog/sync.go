@@ -87,7 +87,7 @@ func (l *Log) cut(move func() (moved bool, err error)) error {
 		return err
 	}
 	// Deleting is slow, so syncs go on meanwhile.
-	if err := removeSegments(l.dir, floor); err != nil {
+	if err := removeSegments(l.files, l.dir, floor); err != nil {
 		return fmt.Errorf("cut the Raft log: %w", err)
 	}
 	return nil
@@ -132,7 +132,7 @@ func (l *Log) writeGroup() (sequence, error) {
 func (l *Log) store(g *group) (span, error) {
 	began := time.Now()
 	if full := l.active; full.end >= l.opts.segmentSize {
-		next, err := createSegment(l.dir, full.sequence+1, full.end)
+		next, err := createSegment(l.files, l.dir, full.sequence+1, full.end)
 		if err != nil {
 			return span{}, err
 		}
@@ -178,6 +178,7 @@ func (l *Log) Close() error {
 	}
 	err = errors.Join(err, l.active.device.Close())
 	l.syncedFile.close()
+	l.unwatch()
 	l.active = nil
 	return err
 }

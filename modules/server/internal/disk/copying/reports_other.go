@@ -1,0 +1,14 @@
+//go:build !linux
+
+package copying
+
+// reports has none on this system, so no deletion waits.
+type reports struct{}
+
+func openReports() *reports            { return nil }
+func (*reports) add(string) int        { return 0 }
+func (*reports) remove(int)            {}
+func (*reports) close()                {}
+func (*reports) all(func(report) bool) {}
+
+func freeBytes(string) int64 { return 0 }
