@@ -33,8 +33,11 @@ const (
 	maxWaitingBytes = 1 << 30
 	freeShare       = 4
 	maxWait         = 5 * time.Minute
+	// Beyond ampleBytes, a file goes as soon as the copy has it. That could fail a second copy
+	// that overlaps the first, but keeps one copy after another from piling files up.
+	ampleBytes = 64 << 20
 
-	recheckInterval = 250 * time.Millisecond
+	recheckInterval = 100 * time.Millisecond
 )
 
 // Watcher notices copies of some directories. It is safe for concurrent use, and its
@@ -59,6 +62,28 @@ type folder struct {
 	watch int
 	// reading holds the names that have been opened and not closed.
 	reading map[string]bool
+	// copied has the names that wait to be deleted, and says whether each has been opened since
+	// it began to wait, and since the last listing.
+	copied map[string]bool
+}
+
+func (f *folder) note(r report) {
+	switch r.event {
+	case opened:
+		f.reading[r.name] = true
+		if _, waits := f.copied[r.name]; waits {
+			f.copied[r.name] = true
+		}
+	case closed:
+		delete(f.reading, r.name)
+	case lost:
+		clear(f.reading)
+		fallthrough
+	case listed:
+		for name := range f.copied {
+			f.copied[name] = false
+		}
+	}
 }
 
 type deletion struct {
@@ -76,7 +101,7 @@ func (w *Watcher) Watch(dir string) (stop func()) {
 	if err != nil {
 		return func() {}
 	}
-	f := &folder{File: file, reading: map[string]bool{}}
+	f := &folder{File: file, reading: map[string]bool{}, copied: map[string]bool{}}
 	if w.reports == nil {
 		w.reports = openReports()
 	}
@@ -154,22 +179,14 @@ func (w *Watcher) size(path string) (bytes int64) {
 func (w *Watcher) notice() {
 	now, copied := time.Now(), false
 	for r := range w.reports.all {
-		switch r.event {
-		case listed:
+		if r.event == listed {
 			w.listed = now
-		case lost:
-			for _, f := range w.folders {
-				clear(f.reading)
-			}
-		case opened:
+		} else if r.event == opened {
 			copied, w.listed = copied || !w.listed.IsZero(), time.Time{}
-		case closed:
 		}
 		for _, f := range w.folders {
-			if f.watch == r.watch && r.event == opened {
-				f.reading[r.name] = true
-			} else if f.watch == r.watch {
-				delete(f.reading, r.name)
+			if f.watch == r.watch || r.event == lost {
+				f.note(r)
 			}
 		}
 	}
@@ -205,9 +222,13 @@ func (w *Watcher) RemoveWith(path string, do func() error) error {
 		return nil
 	}
 	w.mu.Lock()
+	w.notice()
 	d := deletion{path: path, bytes: w.size(path), since: time.Now(), do: do}
+	if f := w.folder(filepath.Dir(path)); f != nil {
+		f.copied[filepath.Base(path)] = false
+	}
 	w.mu.Unlock()
-	if len(w.waiting) == 0 && !w.mustWait(d) {
+	if len(w.waiting) == 0 && w.isDue(d, d.bytes) {
 		return do()
 	}
 	w.waiting = append(w.waiting, d)
@@ -215,13 +236,25 @@ func (w *Watcher) RemoveWith(path string, do func() error) error {
 	return nil
 }
 
-func (w *Watcher) mustWait(d deletion) bool {
+// isDue reports whether d is to take place now, while some bytes wait, and if so forgets its name.
+func (w *Watcher) isDue(d deletion, waiting int64) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.notice()
+	dir, name, waited := filepath.Dir(d.path), filepath.Base(d.path), time.Since(d.since)
+	f := w.folder(dir)
 	// A program that only lists, again and again, must not hold a deletion up.
-	waited := time.Since(d.since)
-	return time.Now().Before(w.copyEnds) && waited < maxWait || time.Since(w.listed) < firstOpenTime && waited < 2*firstOpenTime
+	wanted := time.Now().Before(w.copyEnds) && waited < maxWait || time.Since(w.listed) < firstOpenTime && waited < 2*firstOpenTime
+	if waiting > ampleBytes && f != nil && f.copied[name] {
+		wanted = false
+	}
+	if wanted && waiting <= min(maxWaitingBytes, freeBytes(dir)/freeShare) {
+		return false
+	}
+	if f != nil {
+		delete(f.copied, name)
+	}
+	return true
 }
 
 // deleteDue deletes what need not wait, or may not, oldest first. The caller holds w.deleting.
@@ -230,14 +263,16 @@ func (w *Watcher) deleteDue() {
 	for _, d := range w.waiting {
 		bytes += d.bytes
 	}
-	for len(w.waiting) > 0 {
-		d := w.waiting[0]
-		if bytes <= min(maxWaitingBytes, freeBytes(filepath.Dir(d.path))/freeShare) && w.mustWait(d) {
-			break
+	var left []deletion
+	for _, d := range w.waiting {
+		if w.isDue(d, bytes) {
+			bytes -= d.bytes
+			_ = d.do()
+		} else {
+			left = append(left, d)
 		}
-		_ = d.do()
-		bytes, w.waiting = bytes-d.bytes, w.waiting[1:]
 	}
+	w.waiting = left
 	if len(w.waiting) > 0 && w.recheck == nil {
 		w.recheck = time.AfterFunc(recheckInterval, func() {
 			w.deleting.Lock()

@@ -97,6 +97,28 @@ func TestWhatWaitsIsBounded(t *testing.T) {
 	})
 }
 
+func TestFilesDoNotPileUpUnderOneCopyAfterAnother(t *testing.T) {
+	watching(t, func(t *testing.T, w *Watcher, dir string) {
+		a := filepath.Join(dir, "a")
+		check(t, os.Truncate(a, ampleBytes+1)) // it is sparse
+		open := func() {
+			file, err := os.Open(a)
+			check(t, errors.Join(err, file.Close()))
+		}
+		beginCopy(t, dir)
+		open() // this is the engine
+		check(t, w.Remove(a))
+		expectFiles(t, w, dir, "abc")
+		open()
+		beginCopy(t, dir)
+		time.Sleep(time.Second)
+		expectFiles(t, w, dir, "abc")
+		open()
+		time.Sleep(time.Second)
+		expectFiles(t, w, dir, "bc")
+	})
+}
+
 func TestAFileIsBeingReadWhileItIsOpen(t *testing.T) {
 	watching(t, func(t *testing.T, w *Watcher, dir string) {
 		path := filepath.Join(dir, "a")
