@@ -2,7 +2,6 @@ package scenarios
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"io/fs"
 	"net/http"
@@ -72,15 +71,10 @@ func (s *suite) damageSpecs() {
 	s.spec("refuses a log whose end was blanked after a crash", tags(Quick), func(f *fixture) {
 		m := f.setup.startSingle()
 		got(f.client().Put(f.ctx(), "acknowledged", ""))
+		m.Kill()
 		segment := findIn(m, logFiles, "acknowledged")[0]
 		content := got(os.ReadFile(segment))
-		at := bytes.Index(content, []byte("acknowledged"))
-		f.eventually(func() uint64 {
-			synced, _ := os.ReadFile(filepath.Join(filepath.Dir(segment), "synced.seg"))
-			return binary.LittleEndian.Uint64(append(synced, make([]byte, 16)...)[8:])
-		}).Should(gomega.BeNumerically(">", at))
-		m.Kill()
-		clear(content[at:])
+		clear(content[bytes.Index(content, []byte("acknowledged")):])
 		must(os.WriteFile(segment, content, 0o600))
 
 		refuses(f.offline.run(m, "inspect"), "corrupt", "was synced up to")

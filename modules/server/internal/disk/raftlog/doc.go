@@ -50,10 +50,16 @@
 // Close adds an empty group to vouch for the last real one.
 //
 // Blanked groups look like a tear, or like space that was never written. So the
-// file synced.seg records an end that is already durable, within half a second of
-// a sync and at Close, and a log that ends before it is [ErrCorrupt] too:
+// file synced.seg records ends that are already durable, and a log that ends before
+// one is [ErrCorrupt] too:
 //
-//	synced = sequence:8 end:8 salt:4 checksum:4
+//	synced = lagging exact
+//	each   = sequence:8 end:8 salt:4 checksum:4
+//
+// Exact is written after each sync, before that returns. A copy of a running member
+// may have read it after the segment, so its checksum covers the inode numbers of the
+// file and its directory, and fails in a copy. Lagging counts everywhere. It is written
+// 250 to 500 ms after a sync, and at Close.
 //
 // That file may be absent, torn or out of date, and then refuses less.
 package raftlog

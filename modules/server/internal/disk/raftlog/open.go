@@ -59,12 +59,10 @@ func (l *Log) open() error {
 	if err := r.replay(found); err != nil {
 		return err
 	}
-	synced, err := readSynced(l.dir)
-	if err == nil && len(found) > 0 {
-		err = synced.check(l.dir, r.newest)
-	}
-	if err != nil {
-		return err
+	if len(found) > 0 {
+		if err := checkSynced(l.dir, r.newest); err != nil {
+			return err
+		}
 	}
 	l.state = r.state
 	l.stored, l.taken = l.last, l.last

@@ -1,6 +1,7 @@
 package raftlog
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -8,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
@@ -19,8 +21,8 @@ const (
 	syncedName = "synced" + segmentSuffix
 	syncedSize = 24
 
-	// syncedLag is how long an end has been durable before it is recorded. A copy of
-	// a running member may read the file that much later than the newest segment.
+	// syncedLag is how long an end has been durable before it is recorded for copies.
+	// A copy of a running member may read the file that much later than the segment.
 	syncedLag = 250 * time.Millisecond
 )
 
@@ -34,26 +36,55 @@ type syncedEnd struct {
 
 func (s *segment) syncedEnd() *syncedEnd { return &syncedEnd{s.sequence, s.salt, s.end} }
 
-func (e syncedEnd) encode() []byte {
-	b := order.AppendUint64(nil, uint64(e.sequence))
-	b = order.AppendUint32(order.AppendUint64(b, uint64(e.end)), uint32(e.salt))
-	return order.AppendUint32(b, crc32.Checksum(b, castagnoli))
+// origin seeds a record's checksum, so that the record counts in only one place.
+type origin uint32
+
+// anywhere is the origin of a record that counts in copies too.
+const anywhere origin = 0
+
+// originOf tells the file in dir from its copies.
+func originOf(dir string) (origin, error) {
+	var inodes []byte
+	for _, path := range []string{dir, filepath.Join(dir, syncedName)} {
+		info, err := os.Stat(path)
+		if err != nil {
+			return 0, err
+		}
+		inodes = order.AppendUint64(inodes, info.Sys().(*syscall.Stat_t).Ino)
+	}
+	return origin(crc32.Checksum(inodes, castagnoli)), nil
 }
 
-// decodeSynced returns the zero value for what a crash has left unwritten or torn.
-func decodeSynced(b []byte) syncedEnd {
-	if len(b) < syncedSize || order.Uint32(b[20:]) != crc32.Checksum(b[:20], castagnoli) {
+func (e syncedEnd) encode(o origin) []byte {
+	b := order.AppendUint64(make([]byte, 0, syncedSize), uint64(e.sequence))
+	b = order.AppendUint32(order.AppendUint64(b, uint64(e.end)), uint32(e.salt))
+	return order.AppendUint32(b, crc32.Update(uint32(o), castagnoli, b))
+}
+
+// decodeSynced returns the zero value for a record that is unwritten, torn or of
+// another origin.
+func decodeSynced(b []byte, o origin) syncedEnd {
+	if len(b) < syncedSize || order.Uint32(b[20:]) != crc32.Update(uint32(o), castagnoli, b[:20]) {
 		return syncedEnd{}
 	}
 	return syncedEnd{sequence(order.Uint64(b)), salt(order.Uint32(b[16:])), int64(order.Uint64(b[8:]))}
 }
 
-func readSynced(dir string) (syncedEnd, error) {
+// checkSynced refuses a log that ends before what its directory records.
+func checkSynced(dir string, newest scanned) error {
 	b, err := os.ReadFile(filepath.Join(dir, syncedName))
 	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
+		return nil
 	}
-	return decodeSynced(b), err
+	if err != nil {
+		return err
+	}
+	here, err := originOf(dir)
+	if err != nil {
+		return err
+	}
+	exact, lagging := decodeSynced(b[min(len(b), syncedSize):], here), decodeSynced(b, anywhere)
+	return cmp.Or(exact.check(dir, newest), lagging.check(dir, newest))
 }
 
 // check refuses a log whose newest segment ends before e.
@@ -67,11 +98,12 @@ func (e syncedEnd) check(dir string, newest scanned) error {
 	return nil
 }
 
-// syncedFile records how far the log is durable, away from the path of a write. It
-// needs no sync of its own: any older content is true as well. For the same reason
-// a failure to write it is ignored.
+// syncedFile records how far the log is durable. It needs no sync of its own, since
+// any older content is true as well. For the same reason a failure to write it is
+// ignored.
 type syncedFile struct {
 	file       *os.File
+	here       origin
 	newest     atomic.Pointer[syncedEnd]
 	moved      wake.Signal
 	stop, done chan struct{}
@@ -82,19 +114,26 @@ func openSynced(dir string, at *syncedEnd) (*syncedFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &syncedFile{file: file, moved: wake.NewSignal(), stop: make(chan struct{}), done: make(chan struct{})}
+	here, err := originOf(dir)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	f := &syncedFile{file: file, here: here, moved: wake.NewSignal(), stop: make(chan struct{}), done: make(chan struct{})}
 	f.newest.Store(at)
-	f.write(at)
+	f.writeLagging(at)
+	f.writeExact(at)
 	go f.run()
 	return f, nil
 }
 
 func (f *syncedFile) note(at *syncedEnd) {
+	f.writeExact(at)
 	f.newest.Store(at)
 	f.moved.Raise()
 }
 
-func (f *syncedFile) write(at *syncedEnd) { _, _ = f.file.WriteAt(at.encode(), 0) }
+func (f *syncedFile) writeExact(at *syncedEnd)   { _, _ = f.file.WriteAt(at.encode(f.here), syncedSize) }
+func (f *syncedFile) writeLagging(at *syncedEnd) { _, _ = f.file.WriteAt(at.encode(anywhere), 0) }
 
 func (f *syncedFile) run() {
 	defer close(f.done)
@@ -107,7 +146,7 @@ func (f *syncedFile) run() {
 		at := f.newest.Load()
 		select {
 		case <-time.After(syncedLag):
-			f.write(at)
+			f.writeLagging(at)
 		case <-f.stop:
 			return
 		}
@@ -117,6 +156,6 @@ func (f *syncedFile) run() {
 func (f *syncedFile) close() {
 	close(f.stop)
 	<-f.done
-	f.write(f.newest.Load())
+	f.writeLagging(f.newest.Load())
 	_ = f.file.Close()
 }

@@ -54,6 +54,16 @@ func TestAnEndThatIsBlankedOrCutOffIsAnError(t *testing.T) {
 	}
 }
 
+func TestTheVeryLastSyncIsRecordedInPlace(t *testing.T) {
+	dir := t.TempDir()
+	l := open(t, dir, Options{})
+	must(t, l.Append(records(1, 3, 1, 700)))
+	must(t, l.Sync())
+	must(t, os.Truncate(segmentPath(dir, 1), l.active.end-1))
+	_, err := Open(dir, Options{ReadOnly: true})
+	wantError(t, err, ErrCorrupt)
+}
+
 func TestACopyThatReadsTheSyncedEndLastOpens(t *testing.T) {
 	im, synced, start, _ := killedLog(t, syncedLag)
 	if last := open(t, restoreWith(t, image{1: im[1][:start]}, synced), Options{}).Bounds().Last; last != 3 {
@@ -79,10 +89,18 @@ func TestASyncedEndThatIsTornOrOutOfDateRefusesNothing(t *testing.T) {
 }
 
 func FuzzSyncedEnd(f *testing.F) {
-	f.Add(syncedEnd{1, 2, 3}.encode())
+	f.Add(syncedEnd{1, 2, 3}.encode(anywhere))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		if e := decodeSynced(b); e != (syncedEnd{}) && !bytes.HasPrefix(b, e.encode()) {
+		if e := decodeSynced(b, anywhere); e != (syncedEnd{}) && !bytes.HasPrefix(b, e.encode(anywhere)) {
 			t.Fatalf("%x was read as %+v", b, e)
 		}
 	})
+}
+
+// BenchmarkNoteSynced measures what the record adds to a sync.
+func BenchmarkNoteSynced(b *testing.B) {
+	l := open(b, b.TempDir(), Options{})
+	for b.Loop() {
+		l.syncedFile.note(l.active.syncedEnd())
+	}
 }
