@@ -35,7 +35,7 @@ func (s *suite) liveCopySpecs() {
 		// This copy is slow: it comes to the rest of the files only after all of the writes.
 		for range 150 {
 			list()
-			got(os.ReadFile(got(filepath.Glob(m.DataFile("log", "*.seg")))[0]))
+			must(got(os.Open(slices.Max(got(filepath.Glob(m.DataFile("log", "*.seg")))))).Close())
 			f.kv.put("key", value)
 		}
 		f.kv.compact()
