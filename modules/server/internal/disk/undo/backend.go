@@ -12,8 +12,9 @@ import (
 const (
 	// WholeBytes is the memory up to which a batch goes to the engine whole.
 	WholeBytes = 32 << 20
-	// partBytes is the size of each part of a larger one.
-	partBytes = 4 << 20
+	// partBytes is the size of each part of a larger one. It is an ordinary size for a
+	// batch: Pebble, for one, starts a new memtable for each of a few MiB.
+	partBytes = 1 << 20
 )
 
 var errUnfinished = errors.New("a large batch was left unfinished; the next start rolls it back")

@@ -3,6 +3,7 @@ package undo
 import (
 	"bytes"
 	"errors"
+	"slices"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
@@ -61,23 +62,15 @@ func (b *batch) write(c row.Change) error {
 // divide starts the batch again, in parts. What it holds cannot be the first
 // part, because the rows that it deletes may be of any size.
 func (b *batch) divide() error {
-	written, err := row.Parse(b.keys)
+	written, err := b.readBack()
 	if err != nil {
 		return err
-	}
-	for i := range written {
-		c := &written[i]
-		value, found, err := b.Get(c.Table, c.Key)
-		if err != nil {
-			return err
-		}
-		c.Value, c.Deleted = value, !found
 	}
 	before, err := b.store.freeze()
 	if err != nil {
 		return err
 	}
-	b.keys, b.saver = nil, newSaver(before)
+	b.keys, b.saver = nil, &saver{before: newFinder(before)}
 	b.Batch.Discard()
 	if err := b.begin(); err != nil {
 		return err
@@ -95,6 +88,22 @@ func (b *batch) divide() error {
 		}
 	}
 	return nil
+}
+
+// readBack returns the changes that a whole batch holds, in order.
+func (b *batch) readBack() ([]row.Change, error) {
+	written, err := row.Parse(b.keys)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(written, row.Compare)
+	written = slices.CompactFunc(written, func(a, b row.Change) bool { return row.Compare(a, b) == 0 })
+	now := newFinder(b.Batch)
+	for i, c := range written {
+		written[i] = now.find(c.Table, c.Key)
+		written[i].Value = bytes.Clone(written[i].Value)
+	}
+	return written, now.close()
 }
 
 // commitPart carries the progress row over to the next part, so that only the last
@@ -139,7 +148,7 @@ func (b *batch) Commit() error {
 // parts durable for many seconds after the batch has been answered.
 func (b *batch) commitLastPart() error {
 	failpoint.Reach("batch-in-parts")
-	if err := errors.Join(b.saver.close(), b.saver.deleteLists(b.Batch)); err != nil {
+	if err := errors.Join(b.saver.before.close(), b.saver.deleteLists(b.Batch)); err != nil {
 		b.Batch.Discard()
 		return err
 	}
@@ -154,7 +163,7 @@ func (b *batch) Discard() {
 		b.Batch.Discard()
 	}
 	if b.saver != nil {
-		_ = b.saver.close() // no batch follows, so a failed read no longer matters
+		_ = b.saver.before.close() // no batch follows, so a failed read no longer matters
 	}
 }
 
