@@ -68,13 +68,15 @@ func (d *Dir) LoadProgress() (map[consensus.ID]Progress, error) {
 
 // SaveProgress durably replaces the stored progress.
 func (d *Dir) SaveProgress(members map[consensus.ID]Progress) error {
-	return d.writeProgress(members, func(content []byte) error { return d.overwriteProgress(content, syscall.O_DSYNC, 0, progressHalf) })
+	return d.writeProgress(members, func(content []byte) error { return d.overwriteProgress(content, (*os.File).Sync, 0, progressHalf) })
 }
 
 // NoteProgress is [Dir.SaveProgress] without a sync. It outlasts the process, but a
 // loss of power may undo it.
 func (d *Dir) NoteProgress(members map[consensus.ID]Progress) error {
-	return d.writeProgress(members, func(content []byte) error { return d.overwriteProgress(content, 0, 0) })
+	return d.writeProgress(members, func(content []byte) error {
+		return d.overwriteProgress(content, func(*os.File) error { return nil }, 0)
+	})
 }
 
 // decodeProgress prefers the first half, which is written first.
@@ -118,13 +120,16 @@ func (d *Dir) replaceProgress(content []byte) error {
 	return d.replaceFile(progressName, file)
 }
 
-func (d *Dir) overwriteProgress(content []byte, flags int, offsets ...int64) error {
-	f, err := os.OpenFile(d.progressPath(), os.O_WRONLY|syscall.O_NOFOLLOW|flags, 0)
+func (d *Dir) overwriteProgress(content []byte, settle func(*os.File) error, offsets ...int64) error {
+	f, err := os.OpenFile(d.progressPath(), os.O_WRONLY|syscall.O_NOFOLLOW, 0)
 	if err != nil {
 		return err
 	}
 	for _, offset := range offsets {
-		if _, err = f.WriteAt(content, offset); err != nil {
+		if _, err = f.WriteAt(content, offset); err == nil {
+			err = settle(f)
+		}
+		if err != nil {
 			break
 		}
 	}
