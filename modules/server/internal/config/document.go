@@ -44,38 +44,54 @@ func parseDocument(contents []byte) (*yaml.Node, error) {
 			root = node
 		}
 		keys := 0
-		if err := dropRepeats(&document, &keys); err != nil {
+		if err := joinRepeats(&document, &keys); err != nil {
 			return nil, err
 		}
 	}
 }
 
-// dropRepeats removes a line that only says again what an earlier one said. etcd
-// takes such a file, and the library would not. keys counts the file's keys.
-func dropRepeats(node *yaml.Node, keys *int) error {
+// joinRepeats leaves each key of a mapping there once. etcd takes a file that repeats
+// keys, such as its sample with lines added, and the library would not. keys counts the file's keys.
+func joinRepeats(node *yaml.Node, keys *int) error {
 	if node.Kind == yaml.MappingNode {
 		if *keys += len(node.Content) / 2; *keys > maxKeys {
 			return fmt.Errorf("the file has more than %d keys", maxKeys)
 		}
 		var kept []*yaml.Node
-		seen := map[string]*yaml.Node{}
+		valueAt := map[string]int{}
 		for pair := range slices.Chunk(node.Content, 2) {
 			key, value := pair[0], pair[1]
-			first, repeated := seen[key.Value]
-			if !repeated {
-				seen[key.Value], kept = value, append(kept, pair...)
-			} else if first.Kind != yaml.ScalarNode || value.Kind != yaml.ScalarNode || first.Value != value.Value {
-				return fmt.Errorf("lines %d and %d give different values for %.80q; keep one of them", first.Line, value.Line, key.Value)
+			switch i, repeated := valueAt[key.Value]; {
+			case !repeated:
+				kept = append(kept, pair...)
+				valueAt[key.Value] = len(kept) - 1
+			case isBlank(value), sameNode(kept[i], value):
+			case isBlank(kept[i]):
+				kept[i] = value
+			case kept[i].Kind == yaml.MappingNode && value.Kind == yaml.MappingNode:
+				both := *kept[i] // an alias may refer to the first alone
+				both.Content = append(both.Content, value.Content...)
+				kept[i] = &both
+			default:
+				return fmt.Errorf("lines %d and %d give different values for %.80q; keep one of them", kept[i].Line, value.Line, key.Value)
 			}
 		}
 		node.Content = kept
 	}
 	for _, child := range node.Content {
-		if err := dropRepeats(child, keys); err != nil {
+		if err := joinRepeats(child, keys); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func isBlank(node *yaml.Node) bool {
+	return node.Kind == yaml.ScalarNode && (node.Value == "" || node.ShortTag() == nullTag)
+}
+
+func sameNode(a, b *yaml.Node) bool {
+	return a.Kind == b.Kind && a.Value == b.Value && a.Alias == b.Alias && slices.EqualFunc(a.Content, b.Content, sameNode)
 }
 
 // An entry is a key of a mapping. Its value is not yet decoded, so that it can be

@@ -56,6 +56,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"TLS at top level":   edit("  client-cert-auth", "client-cert-auth"),
 		"anchor":             edit("name: infra1", "name: &me infra1", "[infra1,", "[*me ,"),
 		"blanks and repeats": original + "wal-dir:\ncors: ''\nproxy: 'off'\ndiscovery: ~\nname: infra1\n",
+		"blanks filled in":   "data-dir:\nname: ''\nclient-transport-security:\n  cert-file:\n" + original + "name:\nlog-outputs: [stderr]\n",
+		"a section in parts": edit("  client-cert-auth: true\n", "") + "client-transport-security:\n  client-cert-auth: true\n",
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, err := loadFile(t, contents, "")
@@ -81,6 +83,8 @@ func TestBadFiles(t *testing.T) {
 		"allowed-cn: a":                                         "indent it under",
 		"client-transport-security: true":                       "must hold",
 		"name: a\nname: b":                                      "different values",
+		"cors: [a]\ncors: [b]":                                  "different values",
+		"x: {a: b}\nx: {a: c}":                                  "different values",
 		"name: [a]":                                             "expected one value",
 		"name: a\n---\nname: b":                                 "second YAML document",
 		"ETCD_NAME=a":                                           "belongs in the environment",
