@@ -83,6 +83,9 @@ type Config struct {
 	Log              logging.Options
 	Warnings         Warnings
 	Tracing          tracing.Options
+
+	// firstStartFailure names the ignored settings that a member without data would miss.
+	firstStartFailure error
 }
 
 // Warnings are the times beyond which work is logged as slow.

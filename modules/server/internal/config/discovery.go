@@ -42,18 +42,18 @@ func (d *draft) discoverySettings() []setting {
 		return setting{name: "discovery-" + key, aliases: also(section + key), value: orDefault(duration(field)), initial: initial, help: help}
 	}
 	file := func(field *string, key, help string) setting {
-		return setting{name: "discovery-" + key, aliases: also(section + "secure." + key), protective: true, value: text(field), help: help}
+		return setting{name: "discovery-" + key, aliases: also(section + "secure." + key), protective: true, firstStart: true, value: text(field), help: help}
 	}
 	return []setting{
 		{name: "discovery-srv", protective: true, value: text(&d.Discovery.Domain), help: "A domain whose SRV records _etcd-server-ssl._tcp and _etcd-server._tcp list the first members."},
 		{name: "discovery-srv-name", value: text(&d.Discovery.ServiceName), help: "A suffix of those names, for one of several clusters."},
-		{name: "discovery-token", protective: true, secret: true, aliases: also("discovery-config.token"), value: text(&d.Discovery.Token), help: "The new cluster's name in a registry, where the first members meet."},
+		{name: "discovery-token", protective: true, firstStart: true, secret: true, aliases: also("discovery-config.token"), value: text(&d.Discovery.Token), help: "The new cluster's name in a registry, where the first members meet."},
 		{name: "discovery-endpoints", aliases: also(section + "endpoints"), value: list(&c.Endpoints), help: "The client URLs of the Rung or etcd cluster that is the registry."},
 		timeout(&c.DialTimeout, "dial-timeout", "2s", "The time allowed for connecting to it."),
 		timeout(&c.RequestTimeout, "request-timeout", "5s", "The time allowed for a call."),
 		timeout(&c.KeepAliveTime, "keepalive-time", "2s", "The silence after which it is pinged."),
 		timeout(&c.KeepAliveTimeout, "keepalive-timeout", "6s", "The time allowed for the answer."),
-		{name: "discovery-insecure-transport", protective: true, aliases: also(section + "secure.insecure-transport"), value: boolean(&c.Secure.InsecureTransport), initial: "true", help: "Use no TLS unless a URL or a file asks for it."},
+		{name: "discovery-insecure-transport", protective: true, firstStart: true, aliases: also(section + "secure.insecure-transport"), value: boolean(&c.Secure.InsecureTransport), initial: "true", help: "Use no TLS unless a URL or a file asks for it."},
 		{name: "discovery-insecure-skip-tls-verify", aliases: also(section + "secure.insecure-skip-tls-verify"), value: boolean(&c.Secure.InsecureSkipVerify), initial: "false", help: "Do not verify its certificates."},
 		file(&c.Secure.Cacert, "cacert", "The authorities of its certificates."),
 		file(&c.Secure.Cert, "cert", "The client certificate to show it."),

@@ -170,7 +170,6 @@ func TestProtectionIsNeverDroppedWithAWarning(t *testing.T) {
 		{"bcrypt-cost: 32", "", "out of range"},
 		{"client-cert-auth: false", "--client-cert-auth", "has another value"},
 		{"tls-min-version: TLS1.2", "ETCD_TLS_MIN_VERSION=TLS1.3", "has another value"},
-		{"name: a", "--initial-cluster-state=existing", "would be ignored"},
 		{"name: a", "--ca-file=ca.crt", "would protect nothing"},
 		{"name: a", "ETCD_CLIENT_CERT_AUHT=true", "did you mean ETCD_CLIENT_CERT_AUTH?"},
 		{"name: a", "ETCD_DATADIR=hunter2", "did you mean ETCD_DATA_DIR?"},
@@ -190,6 +189,17 @@ func TestProtectionIsNeverDroppedWithAWarning(t *testing.T) {
 		if _, err := loadFile(t, tc.contents, tc.line); err != nil {
 			t.Errorf("%q %s: %v", tc.contents, tc.line, err)
 		}
+	}
+}
+
+func TestAnIgnoredInitialSettingStopsOnlyAFirstStart(t *testing.T) {
+	for _, line := range []string{
+		"--initial-cluster-state=existing", "ETCD_INITIAL_CLUSTER=a=http://h:1", "ETCD_INITIAL_CLUSTER_STAT=existing", "--discovery-token=t",
+	} {
+		got, err := loadFile(t, "name: a", line)
+		expectEqual(t, err, nil)
+		origin, _, _ := strings.Cut(line, "=")
+		expectError(t, line, got.Config.CheckBootstrap(), origin)
 	}
 }
 

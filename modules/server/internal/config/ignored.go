@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 )
@@ -22,9 +23,19 @@ func (l *loader) checkRequirements() {
 	isGiven := func(s *setting) bool { return l.inEffect[s].origin != "" && !isOff(l.inEffect[s].text) }
 	for _, r := range l.requirements {
 		if !slices.ContainsFunc(r.oneOf, isGiven) {
-			l.failures = append(l.failures, r.failure)
+			l.refuseToDrop(r.oneOf[0], r.failure)
 		}
 	}
+}
+
+// refuseToDrop stops the starts that would miss a protective setting.
+func (l *loader) refuseToDrop(s *setting, failure error) {
+	if !s.firstStart {
+		l.failures = append(l.failures, failure)
+		return
+	}
+	l.warn("%v", failure)
+	l.firstStartFailure = errors.Join(l.firstStartFailure, failure)
 }
 
 // ignoreForeign deals with one of etcd's settings that Rung does not implement.
@@ -82,9 +93,9 @@ func (l *loader) replaceWithFile(given []assignment, path string) []assignment {
 		case s.foreign != nil && len(s.foreign.meant) > 0:
 			l.ignoreForeign(a)
 		case asksForSomething && !isInFile:
-			l.fail("%s would be ignored, because %s replaces flags and variables; move the setting into the file, or remove it", a.origin, path)
+			l.refuseToDrop(s, fmt.Errorf("%s would be ignored, because %s replaces flags and variables; move the setting into the file, or remove it", a.origin, path))
 		case asksForSomething && !sameValue(a, inFile):
-			l.fail("%s would be ignored, because %s has another value; make them equal, or remove one", a.origin, inFile.origin)
+			l.refuseToDrop(s, fmt.Errorf("%s would be ignored, because %s has another value; make them equal, or remove one", a.origin, inFile.origin))
 		default:
 			l.warn("%s is ignored, because %s replaces flags and variables", a.origin, path)
 		}

@@ -26,6 +26,8 @@ type setting struct {
 	// protective marks a setting that it is unsafe to ignore: it keeps someone out, or
 	// the member would start on other data without it.
 	protective bool
+	// firstStart marks a protective setting that a member with data does not read.
+	firstStart bool
 	// secret marks a setting whose value is never shown.
 	secret bool
 	// needs is the feature without which the flag is an error that recommends
@@ -101,8 +103,8 @@ func (d *draft) memberSettings() []setting {
 
 func (d *draft) clusterSettings() []setting {
 	return []setting{
-		{name: "initial-cluster", protective: true, value: members(&d.InitialCluster), help: "The members at first start, as NAME=URL pairs. Default: this member alone."},
-		{name: "initial-cluster-state", protective: true, value: choice(&d.InitialClusterState, NewCluster, ExistingCluster), initial: "new", help: "Whether an empty member founds a cluster or joins one."},
+		{name: "initial-cluster", protective: true, firstStart: true, value: members(&d.InitialCluster), help: "The members at first start, as NAME=URL pairs. Default: this member alone."},
+		{name: "initial-cluster-state", protective: true, firstStart: true, value: choice(&d.InitialClusterState, NewCluster, ExistingCluster), initial: "new", help: "Whether an empty member founds a cluster or joins one."},
 		{name: "initial-cluster-token", value: text(&d.InitialClusterToken), initial: DefaultClusterToken, help: "Tells apart clusters that are founded with the same members."},
 		{name: "force-new-cluster", value: boolean(&d.ForceNewCluster), initial: "false", help: "Make a new cluster of this member alone, with all its data. Ignored if the previous start had it too."},
 		{name: "version-skew", own: true, value: choice(&d.VersionSkew, SkewWindow, SkewNone), initial: "window", help: "Work with any release whose range overlaps, or only with an equal one."},

@@ -51,6 +51,9 @@ func (l *loader) validateListeners() {
 // CheckBootstrap checks the --initial-* settings. Call it only for an empty data
 // directory: later starts ignore them, and they may have gone stale.
 func (c *Config) CheckBootstrap() error {
+	if c.firstStartFailure != nil {
+		return c.firstStartFailure
+	}
 	if c.Discovery.V2 != "" {
 		return errors.New("--discovery uses the v2 API, which Rung lacks; use --discovery-token and --discovery-endpoints, or --initial-cluster")
 	}
