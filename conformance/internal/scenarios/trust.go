@@ -101,7 +101,7 @@ func (s *suite) trustSpecs() {
 		f.kv.put("key", "before")
 
 		expire()
-		gomega.Expect(f.http.expectPage(probes+"/readyz", http.StatusServiceUnavailable)).To(gomega.ContainSubstring("--peer-cert-file expired"))
+		gomega.Expect(f.http.expectPage(probes+"/readyz", http.StatusServiceUnavailable)).To(gomega.ContainSubstring("--cert-file expired"))
 		f.http.expectPage(probes+"/livez", http.StatusOK)
 		f.kv.put("key", "on the open connection")
 	})

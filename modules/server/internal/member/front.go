@@ -91,7 +91,8 @@ func (f *front) monitoringRoutes(env *environment, r *replica, bg *background) *
 			return err
 		},
 		LinearizableRead: quorumCheck(r, bg),
-		Certificates:     env.checkCertificates,
+		ClientTLS:        env.clientTLS.Check,
+		PeerTLS:          env.peerTLS.Check,
 		Metrics:          f.probes,
 	}.Register(routes)
 	return routes

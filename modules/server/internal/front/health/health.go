@@ -44,8 +44,8 @@ type Probes struct {
 	SerializableRead func(context.Context) error
 	// LinearizableRead passes a read barrier.
 	LinearizableRead func(context.Context) error
-	// Certificates returns the reasons for which new TLS connections fail.
-	Certificates func() error
+	// ClientTLS and PeerTLS return the reasons for which new connections fail at a time.
+	ClientTLS, PeerTLS func(time.Time) error
 	// Timeout bounds each read. Zero means 2.5 s.
 	Timeout time.Duration
 	// Metrics may be nil.
@@ -69,7 +69,7 @@ func (p Probes) Register(mux *http.ServeMux) {
 		{"linearizable_read", p.readThroughQuorum},
 		{"non_learner", p.checkVoter},
 		{"serving", p.checkServing},
-		{"certificates", func(context.Context) error { return p.Certificates() }},
+		{"certificates", p.checkCertificates},
 	})
 }
 
@@ -140,6 +140,17 @@ func (p Probes) checkCorruption(context.Context) error {
 		return errors.New("alarm activated: CORRUPT")
 	}
 	return nil
+}
+
+// checkCertificates lets the peers' TLS fail only a member that has no leader. Open links
+// outlast their certificates, which often expire together, and a load balancer would
+// otherwise drop every member of a cluster that still serves.
+func (p Probes) checkCertificates(context.Context) error {
+	now := time.Now()
+	if p.HasLeader() {
+		return p.ClientTLS(now)
+	}
+	return errors.Join(p.ClientTLS(now), p.PeerTLS(now))
 }
 
 func (p Probes) checkVoter(context.Context) error {

@@ -16,7 +16,7 @@ type state struct {
 	phase                     Phase
 	noLeader, learner, cutOff bool
 	alarms                    []pb.AlarmType
-	certificates              error
+	clientTLS, peerTLS        error
 }
 
 func (s state) answer(method, path string) *httptest.ResponseRecorder {
@@ -26,7 +26,8 @@ func (s state) answer(method, path string) *httptest.ResponseRecorder {
 		HasLeader:        func() bool { return !s.noLeader },
 		IsLearner:        func() bool { return s.learner },
 		Alarms:           func() []pb.AlarmType { return s.alarms },
-		Certificates:     func() error { return s.certificates },
+		ClientTLS:        func(time.Time) error { return s.clientTLS },
+		PeerTLS:          func(time.Time) error { return s.peerTLS },
 		SerializableRead: func(context.Context) error { return nil },
 		LinearizableRead: func(ctx context.Context) error {
 			if s.cutOff {
@@ -47,7 +48,7 @@ func TestAnswers(t *testing.T) {
 	const healthy = `{"health":"true","reason":""}`
 	well, alone := state{phase: Serving}, state{phase: Serving, noLeader: true}
 	full := state{phase: Serving, alarms: []pb.AlarmType{pb.AlarmType_NOSPACE}}
-	expired := state{phase: Serving, certificates: errors.New("it has expired")}
+	expired := state{phase: Serving, clientTLS: errors.New("it has expired")}
 	for _, c := range []struct {
 		state state
 		path  string
@@ -61,6 +62,8 @@ func TestAnswers(t *testing.T) {
 		{well, "/version", 200, `{"etcdserver":"3.7.0","etcdcluster":"not_decided","storage":"3.6.0"}`},
 		{well, "/readyz/unknown", 404, ""},
 		{expired, "/readyz", 503, "[-]certificates failed: it has expired"},
+		{state{phase: Serving, peerTLS: expired.clientTLS}, "/readyz", 200, "ok\n"},
+		{state{phase: Serving, peerTLS: expired.clientTLS, noLeader: true}, "/readyz", 503, "[-]certificates failed: it has expired"},
 		{expired, "/livez", 200, "ok\n"},
 		{expired, "/health", 200, healthy},
 		{alone, "/health", 503, `{"health":"false","reason":"RAFT NO LEADER"}`},
