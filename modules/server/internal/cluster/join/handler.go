@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -43,11 +44,15 @@ type HandlerConfig struct {
 	Logger   *slog.Logger
 }
 
-type handler struct{ HandlerConfig }
+type handler struct {
+	HandlerConfig
+	// downloads has, for each member admitted here, the time by which it must ask for its snapshot.
+	downloads *sync.Map
+}
 
 // NewHandler returns the routes under [Prefix].
 func NewHandler(cfg HandlerConfig) http.Handler {
-	h := handler{cfg}
+	h := handler{cfg, new(sync.Map)}
 	mux := http.NewServeMux()
 	mux.Handle("GET "+versionRoute, document(func(*http.Request) (versions, error) { return h.versions(), nil }))
 	mux.Handle("GET "+membersRoute, document(h.members))
@@ -124,17 +129,24 @@ func (h handler) admit(r *http.Request) (Admission, error) {
 		return Admission{}, fmt.Errorf("this binary serves %s, too new for the cluster version %s: it joins once the other members are upgraded",
 			a.Binary, state.Version.Cluster)
 	}
+	h.downloads.Store(a.ID, time.Now().Add(stallTimeout))
 	h.Logger.Info("admitted a new member", "member", a.ID.String(), "release", a.Binary.Newest)
 	return Admission{ClusterID: state.ClusterID, MemberID: a.ID, Consensus: h.Consensus, Mark: h.Mark, History: h.History()}, nil
 }
 
 // snapshot serves only a member that is admitted and has not started. The
 // joiner asks the member that admitted it, which has committed that command.
+// It asks at once, and is admitted again before each attempt, so an admission is
+// good for one download. Whoever can only make a GET, as through a proxy, gets none.
 func (h handler) snapshot(w http.ResponseWriter, r *http.Request) {
 	number, err := strconv.ParseUint(r.URL.Query().Get("member"), 16, 64)
 	id, state := consensus.ID(number), h.Members.Current()
 	if m, _ := state.Member(id); err != nil || m.Started || !state.Joined(id) {
 		fail(w, refuse("no member with that ID is waiting for a snapshot"))
+		return
+	}
+	if deadline, admitted := h.downloads.LoadAndDelete(id); !admitted || time.Now().After(deadline.(time.Time)) {
+		fail(w, errors.New("a snapshot is sent once, just after its member is admitted"))
 		return
 	}
 	snapshot, err := h.Snapshot()
