@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/core/downgrade"
@@ -69,6 +70,10 @@ func newDowngrade(flags *connect.Flags) *cobra.Command {
 
 func (o downgradeOptions) run(ctx context.Context, c cluster, target string) error {
 	verdict, err := o.ask(ctx, c, target)
+	if status.Code(err) == codes.Unavailable {
+		// The member may have died just after the downgrade began, and another can tell.
+		verdict, err = o.ask(ctx, c, target)
+	}
 	if err != nil {
 		return explainTarget(ctx, c, target, err)
 	}

@@ -31,7 +31,9 @@ type script struct {
 	// already, if set, is both ends of every verdict.
 	already version.Version
 	refusal error
-	calls   []string
+	// lost is the error of the first call alone.
+	lost  error
+	calls []string
 }
 
 func statusAt(v version.Version, migration *admin.Migration) *admin.Status {
@@ -45,6 +47,9 @@ func (s *script) call(name string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.calls = append(s.calls, name)
+	if s.lost != nil && len(s.calls) == 1 {
+		return s.lost
+	}
 	return s.refusal
 }
 
@@ -134,6 +139,7 @@ func TestCommands(t *testing.T) {
 		{"downgrade 3.5", blocked(), true, "downgrade 3.5", []string{"Blocked: member x is unreachable", "nothing was changed"}},
 		{"downgrade 3.5 --dry-run --ignore-unreachable", blocked(), false, "preflight 3.5", []string{"Nothing blocks"}},
 		{"downgrade 3.5", through(halfway, nil, down), false, "downgrade 3.5", []string{"a (migrating, 50%)", "Every binary can be replaced with 3.5"}},
+		{"downgrade 3.5", &script{statuses: []*admin.Status{down}, lost: rpctypes.ErrGRPCStopped}, false, "downgrade 3.5,downgrade 3.5", []string{"can be replaced"}},
 		{"downgrade 3.5", through(halfway, up), true, "downgrade 3.5", []string{"was cancelled"}},
 		{"downgrade 3.3", &script{statuses: []*admin.Status{up}, refusal: rpctypes.ErrGRPCInvalidDowngradeTargetVersion}, true, "downgrade 3.3", []string{"as far as 3.5.0"}},
 		{"downgrade --cancel", through(up), false, "cancel", []string{"No downgrade"}},
