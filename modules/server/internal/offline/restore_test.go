@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -65,6 +66,15 @@ func TestRestoredMembersAgree(t *testing.T) {
 	unchanged(t, x.Dir.Path(), func() {
 		refuse(t, exitFailure, "not empty", "snapshot", "restore", etcdBackup, "--data-dir", x.Dir.Path())
 	})
+}
+
+func TestALoneMemberThatIsMigratedBeforeItsJumpGoesByTheClock(t *testing.T) {
+	path, before := t.TempDir(), mvcc.JumpTarget(8, time.Now().UnixMicro())
+	succeed(t, "snapshot", "restore", etcdBackup, "--data-dir", path)
+	succeed(t, "migrate", "--data-dir", path, "--target-version", "3.6")
+	if store := statetest.Open(t, path).Keys.Summary(); store.Revision < before || store.CompactRevision != store.Revision {
+		t.Errorf("got %+v, want a compaction at %d or later", store, before)
+	}
 }
 
 func TestSaveRefusesDataThatIsSuspected(t *testing.T) {

@@ -39,9 +39,16 @@ func InMemory(ctx context.Context, binary release.Binary, log Log, stored backen
 
 // Committed applies the log to the directory's state through an index that is
 // known to be committed, as a running member would, and makes the result durable.
-func Committed(ctx context.Context, binary release.Binary, log Log, driver backend.Driver, through consensus.Index) error {
+//
+// A restored member that is alone then makes the jump that it awaits, to where the time
+// says. A migration could only give it the fixed one on which several members agree.
+func Committed(ctx context.Context, binary release.Binary, log Log, driver backend.Driver, through consensus.Index, unixMicros int64) error {
 	return inPlace(ctx, binary, log, driver, func(s state, tail Tail) error {
-		return s.applyLog(ctx, log, min(through, tail.Committed))
+		err := s.applyLog(ctx, log, min(through, tail.Committed))
+		if err != nil || !s.Keys.AwaitsJump() || len(s.Members.Current().Members) > 1 {
+			return err
+		}
+		return s.jump(unixMicros)
 	})
 }
 
