@@ -89,7 +89,7 @@ func (r *replica) startWatches(_ context.Context, env *environment) error {
 	r.watches = watch.New(watch.Config{
 		Store: r.state.Keys, Permit: r.guard.CheckWatch, Auth: r.state.Auth, Header: r.headers.At,
 		ProgressInterval: env.cfg.WatchProgressNotifyInterval, FragmentBytes: env.transport().MaxMessageBytes(),
-		Disconnect: clientport.Disconnect,
+		Disconnect: clientport.Disconnect, CatchUp: r.barrier.Wait,
 	})
 	env.onStop(func() error { r.watches.Close(); return nil })
 	return nil

@@ -177,7 +177,7 @@ func (m *plan) applyCommitted(ctx context.Context, env Env, dir *datadir.Dir) er
 		return err
 	}
 	return env.withReplay(dir, raftlog.Options{}, func(log replay.Log) error {
-		return replay.Committed(ctx, env.Release, log, driver, m.tail.Committed)
+		return replay.Committed(ctx, env.Release, log, driver, m.tail.Committed, time.Now().UnixMicro())
 	})
 }
 

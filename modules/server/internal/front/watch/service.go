@@ -41,6 +41,8 @@ type Config struct {
 	Permit func(ctx context.Context, key, rangeEnd []byte) (*recordpb.Caller, error)
 	// Auth decides for how long the caller keeps a watcher.
 	Auth *auth.Store
+	// CatchUp brings the store up to date with the cluster.
+	CatchUp func(context.Context) error
 	// Header makes the header of a response.
 	Header func(revision int64) *pb.ResponseHeader
 	// ProgressInterval is the time between progress notifications to an idle

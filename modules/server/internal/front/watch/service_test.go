@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
 func TestCreateAndCancel(t *testing.T) {
@@ -147,6 +150,60 @@ func TestSnapshotInstall(t *testing.T) {
 	leader.compact(7)
 	f.install(leader)
 	current.expect("#0 @0 canceled compacted at 7")
+}
+
+func TestAMemberThatLagsBehindAJumpCancelsNoWatcher(t *testing.T) {
+	const jumped = 6_000_000_000_000
+	leader := newData(t)
+	leader.write(func(w *mvcc.Writer) { w.Jump(jumped) })
+	leader.apply("a=1")
+	var f *fixture
+	var reachable atomic.Bool
+	f = newFixture(t, Config{CatchUp: func(context.Context) error {
+		if !reachable.Load() {
+			return rpctypes.ErrGRPCTimeout
+		}
+		return f.store.Load(leader.backend)
+	}})
+
+	cutOff := f.connect()
+	cutOff.create("a", "", &create{StartRevision: jumped + 1})
+	if resp, err := cutOff.Recv(); !errors.Is(err, rpctypes.ErrGRPCTimeout) {
+		t.Fatalf("a member that is cut off gives %v and %v", resp, err)
+	}
+
+	reachable.Store(true)
+	c := f.connect()
+	c.create("a", "", &create{StartRevision: jumped + 1})
+	c.expect("#0 @6000000000001 created", "#0 @6000000000001 6000000000001:a=1")
+	c.create("a", "", &create{StartRevision: 2 * jumped})
+	c.expect("#1 @6000000000001 created", "#1 @0 canceled compacted at 6000000000001")
+}
+
+func TestWatchersAroundTwoGaps(t *testing.T) {
+	f := newFixture(t, Config{})
+	f.apply("a=1")
+	current, ahead := f.connect(), f.connect()
+	current.create("a", "", &create{StartRevision: 3})
+	ahead.create("a", "", &create{StartRevision: 4})
+	current.expect("#0 @2 created")
+	ahead.expect("#0 @2 created")
+	f.write(func(w *mvcc.Writer) { w.Jump(100) })
+	ahead.expect("#0 @0 canceled compacted at 100")
+	f.apply("a=2")
+	current.expect("#0 @101 101:a=2")
+	f.write(func(w *mvcc.Writer) { w.Jump(200) })
+	f.apply("a=3")
+	current.expect("#0 @201 201:a=3")
+
+	for from, want := range map[int64]string{
+		2: "#0 @201 2:a=1 101:a=2 201:a=3", 3: "#0 @201 101:a=2 201:a=3", 99: "#0 @0 canceled compacted at 100",
+		102: "#0 @201 201:a=3", 103: "#0 @0 canceled compacted at 200", 200: "#0 @201 201:a=3",
+	} {
+		c := f.connect()
+		c.create("a", "", &create{StartRevision: from})
+		c.expect("#0 @201 created", want)
+	}
 }
 
 func TestManyWatchersOfOnePrefix(t *testing.T) {

@@ -97,6 +97,12 @@ func (s *stream) create(ctx context.Context, req *pb.WatchCreateRequest) error {
 	}
 	id, span := watchID(req.WatchId), mvcc.NewSpan(req.Key, req.RangeEnd)
 	reason := s.refusal(ctx, req, span)
+	if reason == "" && s.service.cfg.Store.PastAJump(req.StartRevision) {
+		// The member may only be behind. If it cannot tell, the client resumes elsewhere.
+		if err := s.service.cfg.CatchUp(ctx); err != nil {
+			return err
+		}
+	}
 	revision := s.observeRevision()
 	if reason != "" {
 		return s.refuse(revision, reason)

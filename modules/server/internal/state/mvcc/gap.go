@@ -24,7 +24,7 @@ const (
 	// is far more revisions than are written between two backups.
 	FixedJump = 1_000_000_000
 
-	// farAhead is more revisions than a serving member lags by.
+	// farAhead is more revisions than a client waits for on purpose.
 	farAhead = 1_000_000
 )
 
@@ -153,7 +153,7 @@ func (s *Store) RevisionBefore(n int64) int64 {
 	v := s.current.Load()
 	revision := v.Revision - n
 	for g := v.gaps; g != nil; g = g.earlier {
-		if revision < g.End {
+		if g.End != 0 && revision < g.End {
 			revision -= g.End - g.After
 		}
 	}
@@ -172,10 +172,19 @@ func (s *state) compacted(from int64) int64 {
 		return g.End
 	case from < s.CompactRevision:
 		return s.CompactRevision
-	case from > max(s.Revision+farAhead, FixedJump) && from < maxPrintedRevision:
-		// Only a jump leads there. A lost history had jumped further than this one, which
-		// went by a wrong clock or by a bump that was too small.
+	case s.pastAJump(from):
+		// A lost history had jumped further than this one, which went by a wrong clock or
+		// by a bump that was too small.
 		return s.Revision
 	}
 	return 0
+}
+
+// PastAJump reports whether only a jump that the store has not made leads to a revision.
+// [Store.Compacted] takes that for a lost history's, so the store must be up to date
+// before it is asked about such a revision.
+func (s *Store) PastAJump(revision int64) bool { return s.current.Load().pastAJump(revision) }
+
+func (s *state) pastAJump(revision int64) bool {
+	return revision > max(s.Revision+farAhead, FixedJump) && revision < maxPrintedRevision
 }

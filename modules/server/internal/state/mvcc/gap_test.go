@@ -70,6 +70,14 @@ func TestRevisionsInGapsDoNotCount(t *testing.T) {
 	}
 }
 
+func TestAJumpThatIsAwaitedDoesNotCount(t *testing.T) {
+	f := newFixture(t)
+	f.write(func(w *Writer) { w.state.Revision, w.gaps = 50, listGaps([]Gap{{After: 50}}) })
+	if got := f.RevisionBefore(60); got != -10 {
+		t.Errorf("60 revisions before 50 is %d", got)
+	}
+}
+
 func TestDroppedGapsAreCompacted(t *testing.T) {
 	f := withGaps(t)
 	row, changed, err := DropGaps(f.current.Load().append(nil))
