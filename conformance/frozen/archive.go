@@ -26,7 +26,8 @@ func pack(tree fs.FS) ([]byte, error) {
 	compressor := gzip.NewWriter(&archive)
 	w := tar.NewWriter(compressor)
 	err := fs.WalkDir(tree, ".", func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
+		// The links into "member" hold nothing, and a start makes them anew.
+		if err != nil || entry.Type() == fs.ModeSymlink {
 			return err
 		}
 		if entry.IsDir() {

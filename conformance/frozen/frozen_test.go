@@ -114,7 +114,7 @@ func TestALostTailIsNoticed(t *testing.T) {
 	f := all[len(all)-1]
 	tc := newTestCase(t, f, f.archive, f.release)
 	tc.placeDirectory()
-	segments, err := filepath.Glob(filepath.Join(tc.member.DataDir(), "log", "0*.seg"))
+	segments, err := filepath.Glob(tc.member.DataFile("log", "0*.seg"))
 	must(t, err)
 	last := slices.Max(segments)
 	log, err := os.ReadFile(last)

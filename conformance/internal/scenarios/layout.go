@@ -29,12 +29,22 @@ func (s *suite) layoutSpecs() {
 	if !slices.Contains(s.releases, v37100) || !slices.Contains(s.releases, v37200) {
 		return
 	}
-	s.spec("serves its data from an archive of DATA/member, and below 3.7.200 refuses one", tags(Quick), func(f *fixture) {
+	s.spec("serves its data from an archived or restored DATA/member, and below 3.7.200 refuses one", tags(Quick), func(f *fixture) {
 		m := f.setup.startSingle()
 		f.kv.fill(10)
 		m.Kill()
 		keepOnlyMemberFolder(m)
 		unchanged(m, func() { succeeds(f.offline.run(m, "migrate", "--target-version", string(v37100), "--dry-run")) })
+		f.members.restart(m)
+		gomega.Expect(f.kv.count(filledPrefix)).To(gomega.Equal(10))
+
+		// A runbook restores elsewhere, and moves only that folder into place.
+		backup := f.backups.save()
+		m.Kill()
+		must(os.RemoveAll(memberFolder(m)))
+		elsewhere := filepath.Join(f.dir, "restored")
+		succeeds(f.backups.tryRestore(m, backup, "--data-dir="+elsewhere))
+		must(os.Rename(filepath.Join(elsewhere, "member"), memberFolder(m)))
 		f.members.restart(m)
 		gomega.Expect(f.kv.count(filledPrefix)).To(gomega.Equal(10))
 
