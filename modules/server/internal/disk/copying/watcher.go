@@ -179,10 +179,12 @@ func (w *Watcher) size(path string) (bytes int64) {
 func (w *Watcher) notice() {
 	now, copied := time.Now(), false
 	for r := range w.reports.all {
-		if r.event == listed {
+		switch r.event {
+		case listed:
 			w.listed = now
-		} else if r.event == opened {
+		case opened:
 			copied, w.listed = copied || !w.listed.IsZero(), time.Time{}
+		case closed, lost:
 		}
 		for _, f := range w.folders {
 			if f.watch == r.watch || r.event == lost {
