@@ -35,7 +35,7 @@ install: ## Install under PREFIX= (/usr/local); DESTDIR= stages
 	umask 022 && $(RUNGCTL) completion fish > '$(ROOT)/share/fish/vendor_completions.d/rungctl.fish'
 	install -m 644 packaging/rung.socket '$(ROOT)/lib/systemd/system'
 	install -m 644 packaging/rung.bash '$(ROOT)/share/bash-completion/completions/rung'
-	install -m 644 LICENSE README.md CONTRIBUTING.md '$(ROOT)/share/doc/rung'
+	install -m 644 LICENSE README.md CHANGELOG.md CONTRIBUTING.md '$(ROOT)/share/doc/rung'
 	install -m 644 docs/*.md '$(ROOT)/share/doc/rung/docs'
 
 dist: ## Build an archive for each of PLATFORMS=, with checksums, in dist/
