@@ -10,6 +10,7 @@ import (
 	"github.com/onsi/gomega"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -85,7 +86,7 @@ func (s *suite) largeWriteSpecs() {
 		must(m.Arm(cluster.BatchInParts))
 		// etcd's client would send it again until the member is back.
 		bare := pb.NewLeaseClient(f.client().ActiveConnection())
-		gomega.Expect(errorOf(bare.LeaseRevoke(f.ctx(), &pb.LeaseRevokeRequest{ID: int64(lease)}))).To(gomega.HaveOccurred())
+		gomega.Expect(errorOf(bare.LeaseRevoke(f.ctx(), &pb.LeaseRevokeRequest{ID: int64(lease)}, grpc.WaitForReady(true)))).To(gomega.HaveOccurred())
 		f.members.awaitFailpoint(m)
 
 		save := func(flags ...string) string {
