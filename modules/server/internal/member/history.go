@@ -35,7 +35,7 @@ func (r *replica) loadHistory(ctx context.Context, env *environment) (err error)
 		Self: r.stamp.MemberID, Store: r.dir, Empty: r.hasNoEntries, HasLeader: r.hasLeader, Stop: env.fail, Logger: env.logger,
 		Voters: func() []consensus.ID { return r.machine.Position().Configuration.Voters },
 		Log:    r.log, Applied: func() consensus.Index { return r.machine.Position().Index },
-		Started: r.hasStarted, Awaited: r.awaitedFounders, Removed: r.departed,
+		Started: r.hasStarted, Awaited: r.awaitedFounders, Removed: r.departed, Names: r.names,
 		Lone: func() bool { return byFlags && r.machine.Position().Configuration.Index <= foundingIndex },
 	})
 	return err
@@ -80,6 +80,14 @@ func (r *replica) awaitedFounders() (ids []consensus.ID) {
 		}
 	}
 	return ids
+}
+
+func (r *replica) names() map[consensus.ID]string {
+	names := map[consensus.ID]string{}
+	for _, m := range r.state.Members.Current().Members {
+		names[m.ID] = m.Name
+	}
+	return names
 }
 
 func (r *replica) others() []consensus.ID {

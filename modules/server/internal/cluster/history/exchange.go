@@ -3,7 +3,6 @@ package history
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"maps"
 	"sync"
 	"time"
@@ -50,11 +49,8 @@ func (c *Checker) ask(ctx context.Context, transport consensus.Transport, member
 	for _, id := range members {
 		calls.Go(func() {
 			var theirs Progress
-			if reply, err := transport.Call(ctx, id, nil); err != nil || json.Unmarshal(reply, &theirs) != nil {
-				return
-			}
-			if err := c.Heard(id, theirs); err != nil && !errors.As(err, new(RevertedError)) {
-				c.cfg.Stop(err)
+			if reply, err := transport.Call(ctx, id, nil); err == nil && json.Unmarshal(reply, &theirs) == nil {
+				_ = c.Heard(id, theirs) // it has stopped the member, or the next sync reports the failure
 			}
 		})
 	}
@@ -93,6 +89,8 @@ func (c *Checker) Heard(other consensus.ID, theirs Progress) error {
 	return c.learn(theirs)
 }
 
+// sync only warns of a failure, and tries again: what a member knows of the others is
+// no part of its own promises.
 func (c *Checker) sync() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -100,6 +98,6 @@ func (c *Checker) sync() {
 		return
 	}
 	if err := c.save(c.progress); err != nil {
-		c.cfg.Stop(err)
+		c.cfg.Logger.Warn("could not store the other members' progress", "error", err)
 	}
 }

@@ -46,6 +46,8 @@ type Summary struct {
 	// never seen start.
 	Returning bool           `json:"returning,omitempty"`
 	Awaited   []consensus.ID `json:"awaited,omitempty"`
+	// Names are those of its cluster's members.
+	Names map[consensus.ID]string `json:"names,omitempty"`
 }
 
 // Store is the part of [datadir.Dir] that holds the history.
@@ -77,6 +79,8 @@ type Config struct {
 	// Awaited returns the founders that this member has never seen start.
 	Awaited func() []consensus.ID
 	Removed func(consensus.ID) bool
+	// Names returns the members' names, with this one's.
+	Names func() map[consensus.ID]string
 	// Lone reports whether this member founded a cluster of one from its flags, which
 	// has not grown. That is what a first member does after losing its data.
 	Lone func() bool
@@ -148,7 +152,10 @@ func (c *Checker) Known() datadir.History {
 func (c *Checker) Summary() Summary {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return Summary{Founders: c.Known(), HasLeader: c.cfg.HasLeader(), Progress: c.progress, Returning: c.returning, Awaited: c.cfg.Awaited()}
+	return Summary{
+		Founders: c.Known(), HasLeader: c.cfg.HasLeader(), Progress: c.progress,
+		Returning: c.returning, Awaited: c.cfg.Awaited(), Names: c.cfg.Names(),
+	}
 }
 
 // ConflictError says that two members hold different histories.
@@ -219,9 +226,12 @@ func (c *Checker) CalledByOtherCluster(cluster uint64, other, target consensus.I
 	defer c.mu.Unlock()
 	_, ranHere := theirs.Progress[target]
 	ranHere = ranHere || theirs.Founders[target] != ""
-	// A new token gives this member another ID, and says that the operator wants a
-	// new cluster. Only a working one then overrules that.
-	if ranHere && (theirs.HasLeader || target == c.cfg.Self) && c.cfg.Lone() {
+	// A restore or a new token gives this member another ID. The operator may want a new
+	// cluster, which only a working one overrules. Under another name, this is a stranger
+	// at an address that was mistyped or has been used again.
+	name := theirs.Names[target]
+	meant := target == c.cfg.Self || theirs.HasLeader && name != "" && name == c.cfg.Names()[c.cfg.Self]
+	if ranHere && meant && c.cfg.Lone() {
 		c.giveUp(fmt.Errorf("member %s of cluster %x expects its member %s at this address", other, cluster, target))
 	}
 }

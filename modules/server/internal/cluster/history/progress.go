@@ -96,6 +96,7 @@ func (c *Checker) learn(theirs Progress) error {
 		further = further || merged.Term != known.Term || merged.Applied != known.Applied
 		next[id] = merged
 	}
+	c.unsynced = c.unsynced || newRun || further
 	if newRun {
 		return c.save(next)
 	}
@@ -103,7 +104,6 @@ func (c *Checker) learn(theirs Progress) error {
 	if !further {
 		return nil
 	}
-	c.unsynced = true
 	return c.cfg.Store.NoteProgress(next)
 }
 

@@ -1,8 +1,14 @@
 package history_test
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
+	"os"
+	"path/filepath"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/cluster/history"
@@ -127,6 +133,45 @@ func TestTheProgressOfARemovedMemberIsDropped(t *testing.T) {
 	}
 }
 
+func TestAMemberOutlivesAFailureToStoreWhatItHears(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b, _ := cluster(t)
+		meet(t, a, b)
+		copied := a.Copy(t)
+		// The file cannot be opened for a while, as when the process is out of descriptors.
+		file := filepath.Join(b.Dir.Path(), "progress")
+		if err := os.Rename(file, file+".away"); err != nil {
+			t.Fatal(err)
+		}
+		a.Applied++
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		time.AfterFunc(22*time.Second, func() { _ = os.Rename(file+".away", file) }) // the restart shows a failure
+		b.Run(ctx, callsTo{Member: a}, func() []consensus.ID { return []consensus.ID{a.ID} })
+		if b.Stopped != nil {
+			t.Fatal(b.Stopped)
+		}
+		restart(t, b)
+		expectStopped(t, copied, b)
+	})
+}
+
+// callsTo is a transport on which one member answers.
+type callsTo struct {
+	consensus.Transport
+	*historytest.Member
+}
+
+func (callsTo) Serve(consensus.Handler) func() { return func() {} }
+
+func (c callsTo) Call(context.Context, consensus.ID, []byte) ([]byte, error) {
+	progress, err := c.Report()
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(progress)
+}
+
 func TestADirectoryWithNoHistoryIsRefusedByMembersThatNeverSawItStart(t *testing.T) {
 	old, a, b := historytest.Found(t, 3), historytest.Found(t, 1), historytest.Found(t, 2)
 	meet(t, a, b)
@@ -141,7 +186,7 @@ func TestADirectoryWithNoHistoryIsRefusedByMembersThatNeverSawItStart(t *testing
 
 func TestALoneFounderGivesWayToAClusterThatKnowsOtherDataAtItsAddress(t *testing.T) {
 	knows := func(id consensus.ID, hasLeader bool) history.Summary {
-		return history.Summary{Founders: datadir.History{id: "other"}, HasLeader: hasLeader}
+		return history.Summary{Founders: datadir.History{id: "other"}, HasLeader: hasLeader, Names: map[consensus.ID]string{9: "m1", 8: "stranger"}}
 	}
 	for name, tc := range map[string]struct {
 		lone   bool
@@ -152,6 +197,7 @@ func TestALoneFounderGivesWayToAClusterThatKnowsOtherDataAtItsAddress(t *testing
 		"the cluster was forced":         {true, 1, knows(1, false), true},
 		"the cluster was restored":       {true, 9, knows(9, true), true},
 		"a leftover of a former cluster": {true, 9, knows(9, false), false},
+		"a stranger had its address":     {true, 8, knows(8, true), false},
 		"the caller never met it":        {true, 1, knows(2, true), false},
 		"this member was forced":         {false, 1, knows(1, true), false},
 	} {

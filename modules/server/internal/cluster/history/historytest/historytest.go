@@ -49,6 +49,7 @@ func (m *Member) Restart() (err error) {
 		Started:   func() bool { return !m.Empty },
 		Awaited:   func() []consensus.ID { return m.Awaited },
 		Removed:   func(id consensus.ID) bool { return slices.Contains(m.Removed, id) },
+		Names:     func() map[consensus.ID]string { return map[consensus.ID]string{m.ID: "m" + m.ID.String()} },
 		Lone:      func() bool { return m.Lone },
 		Empty:     func() bool { return m.Empty },
 		HasLeader: func() bool { return m.HasLeader },
