@@ -139,14 +139,7 @@ func (bg *background) startHousekeeping(env *environment, r *replica) {
 
 	bg.checker = &integrity.Checker{
 		Self: r.stamp.MemberID, State: r.state, Machine: r.machine, Transport: r.network.Transport(peer.Hashes),
-		StepDown: func(ctx context.Context) error {
-			successor, err := bg.reports.FurthestVoter(ctx)
-			if err != nil {
-				return err
-			}
-			return r.node.Transfer(ctx, successor)
-		},
-		IsLeader: r.isLeader, Barrier: r.barrier.Wait, Propose: r.proposer.Propose, Logger: env.logger,
+		IsLeader: r.isLeader, Transfer: r.node.Transfer, Barrier: r.barrier.Wait, Propose: r.proposer.Propose, Logger: env.logger,
 		Interval: env.cfg.CorruptionCheck.Interval, CompactionInterval: env.cfg.CorruptionCheck.CompactionInterval,
 	}
 	env.run(bg.checker.Run)

@@ -2,11 +2,13 @@ package integrity
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/state/membership"
 )
 
 func (c *Checker) askDigests(ctx context.Context, timeout time.Duration) answers {
@@ -37,14 +39,14 @@ func (c *Checker) compareDigests(ctx context.Context, scans chan scan) {
 			clear(known)
 			continue
 		}
-		if c.named(c.Self) {
-			c.stepDown(ctx)
-		}
 		var all answers
 		c.judge(ctx, tieRounds, func() votes {
 			all = c.askDigests(ctx, digestInterval)
 			return all.digests()
 		})
+		if c.named(c.Self) {
+			c.stepDown(ctx, all)
+		}
 		for member := range all {
 			if _, missed := c.missed.LoadAndDelete(member); missed {
 				delete(known, member)
@@ -62,11 +64,20 @@ func (c *Checker) compareDigests(ctx context.Context, scans chan scan) {
 	}
 }
 
-// stepDown keeps wrong data out of the snapshots that a leader sends.
-func (c *Checker) stepDown(ctx context.Context) {
+// stepDown keeps wrong data out of the snapshots that a leader sends. Its successor has
+// answered and has no alarm, or two such members would pass the leadership to and fro.
+func (c *Checker) stepDown(ctx context.Context, all answers) {
+	members := c.State.Members.Current().Members
+	successor := slices.IndexFunc(members, func(m membership.Member) bool {
+		_, answered := all[m.ID]
+		return answered && !m.Learner && !c.named(m.ID)
+	})
+	if successor < 0 {
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, 5*digestInterval)
 	defer cancel()
-	if err := c.StepDown(ctx); err != nil {
+	if err := c.Transfer(ctx, members[successor].ID); err != nil {
 		c.Logger.Debug("a member whose data differs could not hand over the leadership", "error", err)
 	}
 }

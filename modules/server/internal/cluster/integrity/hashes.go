@@ -14,6 +14,9 @@ import (
 
 // This file compares hashes of whole stores, which every build can give.
 
+// auditTimeout allows for a large store, whose hash and compaction pause for clients.
+const auditTimeout = 30 * time.Minute
+
 // hash is comparable only with one that covers the same revisions.
 type hash struct {
 	From    int64  `json:"from"`
@@ -59,7 +62,9 @@ func (c *Checker) audit(ctx context.Context, q question) {
 		return
 	}
 	loads := c.State.Keys.Loads()
-	found := suspects(gather(ctx, c, q, c.hashes))
+	asking, cancel := context.WithTimeout(ctx, auditTimeout)
+	defer cancel()
+	found := suspects(gather(asking, c, q, c.hashes))
 	if len(found) > 0 && c.Barrier(ctx) == nil && c.State.Keys.Loads() == loads && !c.State.Alarms.Raised(pb.AlarmType_CORRUPT) {
 		c.raise(ctx, found)
 	}

@@ -42,8 +42,8 @@ type Checker struct {
 	Machine   *machine.Machine
 	Transport consensus.Transport
 	IsLeader  func() bool
-	// StepDown passes the leadership to another member.
-	StepDown func(context.Context) error
+	// Transfer passes the leadership to another member.
+	Transfer func(context.Context, consensus.ID) error
 	Barrier  func(context.Context) error
 	Propose  func(context.Context, *recordpb.Command) (proto.Message, error)
 

@@ -59,7 +59,7 @@ func inCluster(t *testing.T, test func(*testCluster)) {
 			m.Checker = &Checker{
 				Self: id, State: m.Parts, Machine: m.Member.Machine, Transport: c, Logger: slog.New(slog.DiscardHandler),
 				IsLeader: func() bool { return i == 0 }, Propose: c.propose,
-				StepDown: func(context.Context) error { return nil }, Barrier: func(context.Context) error { return nil },
+				Transfer: func(context.Context, consensus.ID) error { return nil }, Barrier: func(context.Context) error { return nil },
 			}
 		}
 		test(c)
@@ -272,6 +272,42 @@ func TestAMemberThatNeverAppliesItsAlarmIsTold(t *testing.T) {
 		c.expectAlarms(2*time.Second, odd.Self)
 		if !odd.Suspect() {
 			t.Error("the member may go on serving")
+		}
+	})
+}
+
+func TestAScanDoesNotGoOnInAHistoryThatHasReplacedItsOwn(t *testing.T) {
+	inCluster(t, func(c *testCluster) {
+		c.fill(12)
+		c.run()
+		c.expectAlarms(time.Second + time.Millisecond)
+		// A move seeds a shorter history, which the members then mirror at their own pace.
+		for i, m := range c.members {
+			statetest.Check(t, m.Member.Machine.UpdateKeys(func(w *mvcc.Writer) error { _, err := w.ClearSome(); return err }))
+			for range 20 + i {
+				m.Apply(statetest.Put("mirrored", "1"))
+			}
+		}
+		c.expectAlarms(500 * time.Millisecond)
+	})
+}
+
+func TestALeaderThatIsNamedHandsOverOnlyToAVoterThatIsNot(t *testing.T) {
+	inCluster(t, func(c *testCluster) {
+		leader, successors := c.members[0], make(chan consensus.ID, 100)
+		leader.Transfer = func(_ context.Context, to consensus.ID) error { successors <- to; return nil }
+		c.apply(leader.Cluster(membership.Promote(2)))
+		c.apply(alarm.Raise(2, pb.AlarmType_CORRUPT))
+		c.apply(alarm.Raise(leader.Self, pb.AlarmType_CORRUPT))
+		c.run()
+		time.Sleep(10*time.Second + time.Millisecond)
+		if len(successors) > 0 {
+			t.Fatalf("it handed over to member %s", <-successors)
+		}
+		c.apply(leader.Cluster(membership.Promote(3)))
+		time.Sleep(time.Second)
+		if len(successors) != 1 || <-successors != 3 {
+			t.Fatal("it did not hand over to the sound voter")
 		}
 	})
 }

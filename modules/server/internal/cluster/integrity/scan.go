@@ -6,6 +6,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
@@ -51,7 +52,7 @@ func (c *Checker) runScans(ctx context.Context, scans chan scan) {
 		case <-ctx.Done():
 			return
 		}
-		run := &scanner{Checker: c, scan: s, later: scans, lacked: map[consensus.ID]bool{}}
+		run := &scanner{Checker: c, scan: s, later: scans, loads: c.State.Keys.Loads(), lacked: map[consensus.ID]bool{}}
 		if run.history(ctx) && run.keys(ctx) {
 			c.Logger.Debug("compared the stored history and keys with the other members'", "bytes", run.bytes, "members-missed", len(run.lacked))
 		}
@@ -66,13 +67,21 @@ type scanner struct {
 	*Checker
 	scan
 	// later holds the next order, which starts again from the newest history.
-	later  chan scan
+	later chan scan
+	// loads names the history whose revisions the scan is going through.
+	loads  uint64
 	lacked map[consensus.ID]bool
 	bytes  int64
 }
 
 func (s *scanner) goesOn(ctx context.Context) bool {
-	return ctx.Err() == nil && s.IsLeader() && len(s.State.Members.Current().Members) > 1 && (s.urgent || len(s.later) == 0)
+	return ctx.Err() == nil && s.IsLeader() && len(s.State.Members.Current().Members) > 1 && !s.outdated() && (s.urgent || len(s.later) == 0)
+}
+
+// outdated reports whether the history has been replaced, or a move is replacing it.
+// Members may then differ in the scan's revisions. The new history gets its own scan.
+func (s *scanner) outdated() bool {
+	return s.State.Keys.Loads() != s.loads || s.State.Move.Current().Phase == move.Seeding
 }
 
 // history reports whether it reached the oldest row.
@@ -83,10 +92,11 @@ func (s *scanner) history(ctx context.Context) bool {
 	}
 	for through > 0 {
 		for from := (mvcc.Place{Revision: max(through-width+1, 0)}); from.Revision <= through; {
-			// Rows that a compaction has yet to remove are slow to pass over.
-			compacted := s.State.Keys.CompactRevision()
-			if !s.goesOn(ctx) || from.Revision < compacted && s.State.Keys.AwaitCompaction(ctx, compacted) != nil {
+			if !s.goesOn(ctx) {
 				return false
+			}
+			if !s.awaitCompaction(ctx, from.Revision) {
+				continue
 			}
 			if own, compared := s.compare(ctx, question{From: from, Through: through}); compared {
 				from = own.Piece.Next
@@ -96,6 +106,18 @@ func (s *scanner) history(ctx context.Context) bool {
 		width = min(width, through/windowGrowth+1) * windowGrowth
 	}
 	return true
+}
+
+// awaitCompaction reports whether the compacted rows from a revision on are gone, as
+// they are slow to pass over. Its wait is bounded: a move may drop the compaction.
+func (s *scanner) awaitCompaction(ctx context.Context, from int64) bool {
+	compacted := s.State.Keys.CompactRevision()
+	if from >= compacted {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, pieceTimeout)
+	defer cancel()
+	return s.State.Keys.AwaitCompaction(ctx, compacted) == nil
 }
 
 // keys reports whether it reached the last key.
@@ -117,6 +139,9 @@ func (s *scanner) keys(ctx context.Context) bool {
 func (s *scanner) compare(ctx context.Context, q question) (own answer, compared bool) {
 	var all answers
 	s.judge(ctx, tieRounds, func() votes {
+		if s.outdated() {
+			return nil
+		}
 		all = s.ask(ctx, q, pieceTimeout)
 		return all.pieces()
 	})
