@@ -62,7 +62,7 @@ func record(t *testing.T, seed uint64, count int) (script []exchange) {
 	t.Helper()
 	etcd := serve(t, rig.Etcd, 1)
 	defer etcd.Kill()
-	g := &generator{random: rand.New(rand.NewPCG(seed, 0)), reference: dial(t, etcd)}
+	g := &generator{random: rand.New(rand.NewPCG(seed, 0)), reference: dial(t, etcd), logins: map[streamID]login{}}
 	g.take = func(next step) answer {
 		got := takeStep(t, g.reference, next)
 		require.True(t, etcd.Running(), "etcd has crashed on %s", next)
@@ -108,13 +108,17 @@ func TestRandomRequests(t *testing.T) {
 
 func summarize(script []exchange) string {
 	var refusals []answer
+	losses := 0
 	for _, e := range script {
-		if e.answer.failed() {
+		if _, lost := e.step.(loseAccess); lost {
+			losses++
+		} else if e.answer.failed() {
 			refusals = append(refusals, e.answer)
 		}
 	}
 	slices.Sort(refusals)
-	return fmt.Sprintf("%d steps, %d refused, with %d different errors", len(script), len(refusals), len(slices.Compact(refusals)))
+	return fmt.Sprintf("%d steps, %d in which watchers lose access, %d refused, with %d different errors",
+		len(script), losses, len(refusals), len(slices.Compact(refusals)))
 }
 
 func TestPlantedDifferencesAreFound(t *testing.T) {

@@ -21,6 +21,7 @@ type generator struct {
 	compacted int64
 	authOn    bool
 	streams   []streamID
+	logins    map[streamID]login
 	opened    streamID
 }
 
@@ -115,7 +116,7 @@ func (g *generator) watch() {
 	if len(g.streams) == maxStreams {
 		g.drain()
 		g.take(closeWatch(g.streams[0]))
-		g.streams = slices.Delete(g.streams, 0, 1)
+		g.forget(g.streams[0])
 	}
 	g.opened++
 	open := openWatch{by: g.caller(), stream: g.opened}
@@ -124,7 +125,15 @@ func (g *generator) watch() {
 	}
 	g.take(open)
 	g.streams = append(g.streams, g.opened)
+	if g.authOn {
+		g.logins[g.opened] = login{user: open.by}
+	}
 	g.drain()
+}
+
+func (g *generator) forget(stream streamID) {
+	g.streams = slices.DeleteFunc(g.streams, func(s streamID) bool { return s == stream })
+	delete(g.logins, stream)
 }
 
 // drain first moves past every start revision, short of which etcd reports no
@@ -171,13 +180,13 @@ func (g *generator) authCall() {
 		options := pick(g, nil, nil, &authpb.UserAddOptions{}, &authpb.UserAddOptions{NoPassword: true})
 		g.call(by, "UserAdd", &pb.AuthUserAddRequest{Name: name, Password: g.password(), Options: options})
 	case 3:
-		g.call(by, "UserDelete", &pb.AuthUserDeleteRequest{Name: victim})
+		g.restrict(by, "UserDelete", &pb.AuthUserDeleteRequest{Name: victim})
 	case 4:
-		g.call(by, "UserChangePassword", &pb.AuthUserChangePasswordRequest{Name: name, Password: g.password()})
+		g.restrict(by, "UserChangePassword", &pb.AuthUserChangePasswordRequest{Name: name, Password: g.password()})
 	case 5, 6, 7:
 		g.call(by, "UserGrantRole", &pb.AuthUserGrantRoleRequest{User: name, Role: role})
 	case 8:
-		g.call(by, "UserRevokeRole", &pb.AuthUserRevokeRoleRequest{Name: victim, Role: role})
+		g.restrict(by, "UserRevokeRole", &pb.AuthUserRevokeRoleRequest{Name: victim, Role: role})
 	case 9:
 		g.call(by, "UserGet", &pb.AuthUserGetRequest{Name: victim})
 	case 10:
@@ -186,16 +195,16 @@ func (g *generator) authCall() {
 		g.call(by, "RoleAdd", &pb.AuthRoleAddRequest{Name: role})
 	case 13:
 		if g.authOn || role != "root" {
-			g.call(by, "RoleDelete", &pb.AuthRoleDeleteRequest{Role: role})
+			g.restrict(by, "RoleDelete", &pb.AuthRoleDeleteRequest{Role: role})
 		}
 	case 14, 15, 16, 17:
 		permission := &authpb.Permission{PermType: authpb.Permission_Type(g.random.IntN(3)), Key: key, RangeEnd: end}
 		if g.oneIn(30) {
 			permission = nil
 		}
-		g.call(by, "RoleGrantPermission", &pb.AuthRoleGrantPermissionRequest{Name: role, Perm: permission})
+		g.restrict(by, "RoleGrantPermission", &pb.AuthRoleGrantPermissionRequest{Name: role, Perm: permission})
 	case 18:
-		g.call(by, "RoleRevokePermission", &pb.AuthRoleRevokePermissionRequest{Role: role, Key: key, RangeEnd: end})
+		g.restrict(by, "RoleRevokePermission", &pb.AuthRoleRevokePermissionRequest{Role: role, Key: key, RangeEnd: end})
 	case 19:
 		g.call(by, "RoleGet", &pb.AuthRoleGetRequest{Role: role})
 	case 20:
@@ -216,10 +225,12 @@ func (g *generator) switchAuth() {
 		g.authOn = g.call(g.caller(), "AuthDisable", &pb.AuthDisableRequest{}).failed()
 		return
 	}
+	g.drain()
 	g.authOn = true
 	if enabled := g.call(anonymous, "AuthEnable", &pb.AuthEnableRequest{}); enabled.failed() {
 		panic(fmt.Sprint("the generator has locked itself out: ", enabled))
 	}
+	g.expectLosses()
 	g.call(anonymous, "Authenticate", &pb.AuthenticateRequest{Name: "root", Password: rootPassword})
 	g.call(anonymous, "Authenticate", &pb.AuthenticateRequest{Name: "alice", Password: "one"})
 	g.call(anonymous, "Authenticate", &pb.AuthenticateRequest{Name: "bob", Password: "one"})

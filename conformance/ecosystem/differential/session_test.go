@@ -21,6 +21,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
+	"github.com/rungkv/rung/conformance/ecosystem/internal/rig"
 	"github.com/rungkv/rung/internal/cluster"
 )
 
@@ -60,6 +61,8 @@ type session struct {
 	streams map[streamID]*watchStream
 	// revision is the highest that any answer has carried.
 	revision int64
+	// etcd is whether the server is etcd.
+	etcd bool
 }
 
 func dial(t *testing.T, m *cluster.Member, options ...grpc.DialOption) *session {
@@ -68,7 +71,7 @@ func dial(t *testing.T, m *cluster.Member, options ...grpc.DialOption) *session 
 	require.NoError(t, err)
 	conn, err := grpc.NewClient(address.Host, append(options, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
 	require.NoError(t, err)
-	s := &session{conn: conn, tokens: map[user]string{forger: "forged.1"}, streams: map[streamID]*watchStream{}, revision: 1}
+	s := &session{conn: conn, etcd: m.Backend == rig.Etcd.Backend, tokens: map[user]string{forger: "forged.1"}, streams: map[streamID]*watchStream{}, revision: 1}
 	t.Cleanup(func() {
 		for _, stream := range s.streams {
 			stream.close()

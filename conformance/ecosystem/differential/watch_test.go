@@ -25,7 +25,9 @@ type watchStream struct {
 	cancel    context.CancelFunc
 	responses chan *pb.WatchResponse // closed after err is set
 	err       error
-	live      map[int64]bool
+	// creating is the request that the next creation answers.
+	creating *pb.WatchCreateRequest
+	live     map[int64]*pb.WatchCreateRequest
 	// seen holds what each watcher has received since the last report.
 	seen map[int64][]string
 }
@@ -40,6 +42,8 @@ func (w *watchStream) receive() {
 		w.responses <- response
 	}
 }
+
+func (w *watchStream) has(id int64) bool { return w.live[id] != nil }
 
 func (w *watchStream) close() {
 	w.cancel()
@@ -61,10 +65,10 @@ func (w *watchStream) note(r *pb.WatchResponse) {
 	switch {
 	case r.Created:
 		if !r.Canceled {
-			w.live[id] = true
+			w.live[id] = w.creating
 		}
 		w.seen[id] = append(w.seen[id], text(normalize(r)))
-	case r.Canceled && w.live[id]:
+	case r.Canceled && w.has(id):
 		delete(w.live, id)
 		w.seen[id] = append(w.seen[id], text(normalize(r)))
 		if r.CompactRevision != 0 {
@@ -129,10 +133,11 @@ func (o openWatch) take(ctx context.Context, s *session) answer {
 		cancel()
 		return failure(err)
 	}
-	w := &watchStream{client: client, cancel: cancel, responses: make(chan *pb.WatchResponse), live: map[int64]bool{}, seen: map[int64][]string{}}
+	w := &watchStream{client: client, cancel: cancel, responses: make(chan *pb.WatchResponse), live: map[int64]*pb.WatchCreateRequest{}, seen: map[int64][]string{}}
 	s.streams[o.stream] = w
 	go w.receive()
 	for _, watcher := range o.watchers {
+		w.creating = watcher
 		w.send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: watcher}})
 		if err := w.await(ctx, func() {}, (*pb.WatchResponse).GetCreated); err != nil {
 			return failure(err)
@@ -176,7 +181,7 @@ func (c closeWatch) take(ctx context.Context, s *session) answer {
 	defer w.close()
 	for _, id := range slices.Sorted(maps.Keys(w.live)) {
 		w.requestCancel(id)
-		if err := w.await(ctx, func() {}, func(*pb.WatchResponse) bool { return !w.live[id] }); err != nil {
+		if err := w.await(ctx, func() {}, func(*pb.WatchResponse) bool { return !w.has(id) }); err != nil {
 			return failure(err)
 		}
 	}

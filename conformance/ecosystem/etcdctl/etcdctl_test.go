@@ -14,6 +14,7 @@ import (
 
 	"github.com/rungkv/rung/conformance/ecosystem/internal/rig"
 	"github.com/rungkv/rung/internal/cluster"
+	"github.com/rungkv/rung/modules/server/admin"
 )
 
 // leftOut are the commands that reach no server, and one that passes or fails
@@ -113,7 +114,8 @@ func (s shell) mirror(subject rig.Subject) {
 
 func (s shell) maintenance() {
 	s.run("endpoint health --cluster", `^(\S+ is healthy: .*\n){3}$`)
-	s.run("endpoint status", `^(\S+, \w+, 3\.7\.100, 3\.7\.100, .*\n){3}$`)
+	newest := regexp.QuoteMeta(admin.Releases().Newest().Version.String())
+	s.run("endpoint status", `^(\S+, \w+, `+newest+`, `+newest+`, .*\n){3}$`)
 	require.NoError(s.t, s.cluster.AwaitReady(s.ctx))
 	hash := s.at(s.cluster.Members()[0]).run("endpoint hashkv --rev=6", `^\S+, (\d+, 6)\n$`)
 	s.run("endpoint hashkv --rev=6", `^(\S+, `+hash+`\n){3}$`)
