@@ -81,7 +81,11 @@ func (n *node) learnCommit(preVote *pb.Message) {
 	if term, err := n.cfg.Log.Term(commit); err != nil || uint64(term) != preVote.GetRejectHint() {
 		return
 	}
-	// Raft takes a commit index only from a leader.
-	n.step(&pb.Message{Type: pb.MsgHeartbeat.Enum(), From: preVote.From, To: preVote.To, Term: new(uint64(n.hard.Term)), Commit: preVote.Commit})
+	// Raft takes a commit index only from a leader. An empty append has it check the
+	// entry's term again, since a write that replaces the entry may still be queued.
+	n.step(&pb.Message{
+		Type: pb.MsgApp.Enum(), From: preVote.From, To: preVote.To, Term: new(uint64(n.hard.Term)),
+		Index: preVote.Commit, LogTerm: preVote.RejectHint, Commit: preVote.Commit,
+	})
 	_ = n.raft.ForgetLeader() // This call cannot fail.
 }
