@@ -75,7 +75,7 @@ func (c *Checker) Run(ctx context.Context) {
 
 // Suspect reports whether this member's data may be wrong: an alarm names it, or
 // says that the members differ with no majority.
-func (c *Checker) Suspect() bool { return c.named(c.Self) || c.named(0) || c.accused.Load() }
+func (c *Checker) Suspect() bool { return c.State.Alarms.Suspects(c.Self) || c.accused.Load() }
 
 func (c *Checker) named(member consensus.ID) bool {
 	return slices.Contains(c.State.Alarms.All(), alarm.Alarm{Member: member, Type: pb.AlarmType_CORRUPT})
@@ -110,7 +110,7 @@ func (c *Checker) judge(ctx context.Context, patience int, poll func() votes) {
 		if c.Barrier(ctx) != nil || c.State.Keys.Loads() != loads {
 			return
 		}
-		if found[0] == 0 && len(cast) < len(c.State.Members.Current().Members) {
+		if found[0] == alarm.Everyone && len(cast) < len(c.State.Members.Current().Members) {
 			if patience == 0 || round < patience && wake.Sleep(ctx, digestInterval) != nil {
 				return
 			}

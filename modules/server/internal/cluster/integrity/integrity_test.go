@@ -239,12 +239,12 @@ func TestTwoThatDifferBothStopUntilTheThirdDecides(t *testing.T) {
 		c.expectAlarms(time.Minute)
 		c.fork(0, statetest.Put("k", "1"), statetest.Put("k", "2"))
 		c.expectAlarms(2 * time.Second)
-		c.expectAlarms(5*time.Second, 0)
+		c.expectAlarms(5*time.Second, alarm.Everyone)
 		if !c.members[0].Suspect() || !c.members[1].Suspect() {
 			t.Error("a member may go on serving")
 		}
 		c.set(func() { c.members[2].down = false })
-		c.expectAlarms(2*time.Second, 0, c.members[0].Self)
+		c.expectAlarms(2*time.Second, c.members[0].Self, alarm.Everyone)
 	})
 }
 
@@ -308,6 +308,17 @@ func TestALeaderThatIsNamedHandsOverOnlyToAVoterThatIsNot(t *testing.T) {
 		time.Sleep(time.Second)
 		if len(successors) != 1 || <-successors != 3 {
 			t.Fatal("it did not hand over to the sound voter")
+		}
+	})
+}
+
+func TestAnAlarmForNoMemberStopsNoReads(t *testing.T) {
+	inCluster(t, func(c *testCluster) {
+		c.run()
+		c.apply(alarm.Raise(0, pb.AlarmType_CORRUPT))
+		c.expectAlarms(time.Minute, 0)
+		if slices.ContainsFunc(c.members, func(m *testMember) bool { return m.Suspect() }) {
+			t.Error("a member refuses reads")
 		}
 	})
 }

@@ -6,11 +6,12 @@ import (
 	"slices"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 )
 
 // suspects judges the newest stretch of history that two members have both
 // hashed. It returns those whom a majority of its witnesses contradicts, or
-// the ID zero, which stands for the cluster, if they differ with no majority.
+// [alarm.Everyone] if they differ with no majority.
 func suspects(answers map[consensus.ID][]hash) []consensus.ID {
 	type stretch struct{ from, through int64 }
 	witnesses := map[stretch]votes{}
@@ -37,7 +38,7 @@ func suspects(answers map[consensus.ID][]hash) []consensus.ID {
 // votes holds what each member has for one part of the data, as comparable values.
 type votes map[consensus.ID]any
 
-// outvoted returns those whom a majority contradicts, or the ID zero if there is none.
+// outvoted returns those whom a majority contradicts, or [alarm.Everyone] if there is none.
 func outvoted(cast votes) []consensus.ID {
 	counts := map[any]int{}
 	for _, vote := range cast {
@@ -47,7 +48,7 @@ func outvoted(cast votes) []consensus.ID {
 		return 2*counts[cast[member]] > len(cast)
 	})
 	if len(counts) > 1 && len(minority) == len(cast) {
-		return []consensus.ID{0}
+		return []consensus.ID{alarm.Everyone}
 	}
 	return minority
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 )
 
 func TestSuspects(t *testing.T) {
@@ -16,7 +17,7 @@ func TestSuspects(t *testing.T) {
 	}{
 		"all agree":                        {answers{1: {good}, 2: {good}, 3: {good}}, nil},
 		"one differs":                      {answers{1: {good}, 2: {bad}, 3: {good}}, []consensus.ID{2}},
-		"no majority":                      {answers{1: {good}, 2: {bad}}, []consensus.ID{0}},
+		"no majority":                      {answers{1: {good}, 2: {bad}}, []consensus.ID{alarm.Everyone}},
 		"nothing comparable":               {answers{1: {good}, 2: {later}, 3: nil}, nil},
 		"only one has hashed the newest":   {answers{1: {good, later}, 2: {good}, 3: {bad}}, []consensus.ID{3}},
 		"the damage was compacted away":    {answers{1: {good, later}, 2: {bad, later}}, nil},

@@ -11,6 +11,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync/atomic"
 
@@ -23,6 +24,10 @@ import (
 )
 
 const keySize = 9
+
+// Everyone is the member of a CORRUPT alarm which says that the members differ with no
+// majority. It is not zero, which is what an operator who only stops the writes sends.
+const Everyone consensus.ID = math.MaxUint64
 
 // Alarm is one member's complaint.
 type Alarm struct {
@@ -76,10 +81,9 @@ func (s *Store) Raised(t pb.AlarmType) bool {
 	return slices.ContainsFunc(s.All(), func(a Alarm) bool { return a.Type == t })
 }
 
-// Suspects reports whether a CORRUPT alarm names a member. One that names none says
-// that the members differ, and so suspects them all.
+// Suspects reports whether a CORRUPT alarm names a member, or [Everyone].
 func (s *Store) Suspects(member consensus.ID) bool {
-	return slices.ContainsFunc(s.All(), func(a Alarm) bool { return a.Type == pb.AlarmType_CORRUPT && (a.Member == member || a.Member == 0) })
+	return slices.ContainsFunc(s.All(), func(a Alarm) bool { return a.Type == pb.AlarmType_CORRUPT && (a.Member == member || a.Member == Everyone) })
 }
 
 // List returns the alarms of one type, or of all for NONE.
