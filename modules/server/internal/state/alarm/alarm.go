@@ -83,7 +83,9 @@ func (s *Store) Raised(t pb.AlarmType) bool {
 
 // Suspects reports whether a CORRUPT alarm names a member, or [Everyone].
 func (s *Store) Suspects(member consensus.ID) bool {
-	return slices.ContainsFunc(s.All(), func(a Alarm) bool { return a.Type == pb.AlarmType_CORRUPT && (a.Member == member || a.Member == Everyone) })
+	return slices.ContainsFunc(s.All(), func(a Alarm) bool {
+		return a.Type == pb.AlarmType_CORRUPT && (a.Member == member || a.Member == Everyone)
+	})
 }
 
 // List returns the alarms of one type, or of all for NONE.
