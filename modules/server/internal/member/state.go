@@ -18,16 +18,20 @@ import (
 // closeGrace is how long a stop waits for the last reader of the state.
 const closeGrace = 10 * time.Second
 
-func (r *replica) openDir(ctx context.Context, env *environment) (err error) {
-	if err := checkDefaultDir(env.cfg); err != nil {
-		return err
-	}
-	r.dir, err = datadir.Open(env.cfg.DataDir, datadir.Wants{
+func (env *environment) wants() datadir.Wants {
+	return datadir.Wants{
 		Range:     env.release.Range(),
 		Backend:   backend.Name(env.cfg.Backend),
 		Consensus: consensus.Name(env.cfg.Consensus),
 		WALDir:    env.cfg.WALDir,
-	})
+	}
+}
+
+func (r *replica) openDir(ctx context.Context, env *environment) (err error) {
+	if err := checkDefaultDir(env.cfg); err != nil {
+		return err
+	}
+	r.dir, err = datadir.Open(env.cfg.DataDir, env.wants())
 	if err != nil {
 		return err
 	}

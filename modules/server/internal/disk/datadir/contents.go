@@ -1,6 +1,7 @@
 package datadir
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +15,9 @@ const replaceAdvice = "remove this member from the cluster and add it again with
 // readRecord reads the stamp, in either layout. It refuses a directory that has none, and
 // yet is no place for a new member.
 func (d *Dir) readRecord() (r record, found bool, err error) {
+	if draft := d.outer(nextMemberName); present(filepath.Join(draft, stampName)) {
+		return record{}, false, fmt.Errorf("data directory %s is %w: %s holds a member's data, and Rung needs that name. Rename it", d.top, ErrMixed, draft)
+	}
 	file, err := os.ReadFile(d.outer(stampName))
 	if isMissing(err) {
 		file, err = os.ReadFile(d.inner(stampName))
@@ -97,7 +101,7 @@ func (d *Dir) checkStamped() error {
 	case present(d.inner(stampName)):
 		if name, err := dataIn(d.top); err != nil {
 			return err
-		} else if name != "" || present(d.outer(stampName)) {
+		} else if (name != "" || present(d.outer(stampName))) && !d.shortcutsWereCopied() {
 			return fmt.Errorf("data directory %[1]s is %[2]w: it holds one member's data in %[3]s, and more beside that. Nothing was changed. "+
 				"Move %[3]s into an empty directory to serve it, or replace it with an empty file to serve the other", d.top, ErrMixed, member)
 		}
@@ -110,8 +114,34 @@ func (d *Dir) checkStamped() error {
 				"To be rid of that data or replace it, move all of %[4]s; to keep serving it, make %[3]s an empty file", d.top, ErrMixed, d.inner(snapName), member)
 		}
 		return nil
-	case nested(d.StorageVersion()) && (!isDir(member) || isEmptyFolder(member) || isFile(d.inner(snapName))):
+	case !nested(d.StorageVersion()):
+		return d.checkMemberFile()
+	case isFile(member), isFile(d.inner(snapName)), present(d.outer(nextMemberName)) && !isDir(d.inner(snapName)):
 		return nil // a change of layout was interrupted
 	}
-	return d.checkMemberFile()
+	return fmt.Errorf("data directory %[1]s is %[2]w: %[3]s has been moved away or replaced, but there is data beside it. Nothing was changed. "+
+		"To be rid of that data, move the whole directory; to serve it, make %[3]s an empty file", d.top, ErrMixed, member)
+}
+
+// shortcutsWereCopied reports whether the data at the top only repeats that in "member", as
+// after a copy that follows links, such as scp's. Each start changes the stamp, so neither has run since.
+func (d *Dir) shortcutsWereCopied() bool {
+	outer, errOuter := os.ReadFile(d.outer(stampName))
+	inner, errInner := os.ReadFile(d.inner(stampName))
+	return errOuter == nil && errInner == nil && present(d.outer(stampName)) && bytes.Equal(outer, inner)
+}
+
+// checkWritable refuses to go on after a failure, or once a script has put other data in the place
+// of this process's: the lock does not stop that, and files are reached by path. The caller holds d.writing.
+func (d *Dir) checkWritable() error {
+	if d.failed != nil {
+		return d.failed
+	}
+	for _, path := range []string{d.outer(stampName), d.inner(stampName)} {
+		file, _ := os.ReadFile(path) // only a sound stamp shows other data
+		if found, err := decodeRecord(file); err == nil && found != d.current() {
+			return fmt.Errorf("data directory %s is %w: %s was put there while this process ran. Start it again", d.top, ErrMixed, path)
+		}
+	}
+	return nil
 }

@@ -121,6 +121,9 @@ func (d *Dir) NextBoot(seen uint64) (uint64, error) {
 func (d *Dir) NewGeneration() (Generation, error) {
 	d.writing.Lock()
 	defer d.writing.Unlock()
+	if err := d.checkWritable(); err != nil {
+		return Generation{}, err
+	}
 	d.lastGeneration++
 	gen := d.generation(d.lastGeneration)
 	if err := d.makeDir(generationName(gen.number)); err != nil {
@@ -179,7 +182,7 @@ func (d *Dir) switchTo(gen Generation, describe func(*record)) (former Generatio
 // one that a restart could find to be live.
 func (d *Dir) Remove(gen Generation) error {
 	d.writing.Lock()
-	failed := d.failed
+	failed := d.checkWritable()
 	d.writing.Unlock()
 	if failed != nil {
 		return failed
@@ -224,8 +227,8 @@ func (d *Dir) update(change func(*record) error) error {
 // While files move, the stamp is at the top and has the higher version, so a release that
 // knows only one layout keeps off.
 func (d *Dir) commit(r record, temporary string) error {
-	if d.failed != nil {
-		return d.failed
+	if err := d.checkWritable(); err != nil {
+		return err
 	}
 	r.MemberFile = !nested(r.Storage)
 	content, err := r.encode()

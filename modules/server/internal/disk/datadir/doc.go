@@ -36,6 +36,8 @@
 //     when the directory is next opened for writing.
 //   - A log that has lost an applied entry, and a state that has lost a
 //     migration, are refused: see [Dir.CheckLog] and [Dir.CheckMigrations].
+//   - Beside a stamp that another process wrote, no stamp is written and no
+//     generation is made or deleted.
 //   - What root writes in another user's directory is given to that user.
 //   - Files with other names are left alone.
 //

@@ -226,7 +226,7 @@ func (d *Dir) makeAbsolute(path string) error {
 // shortcuts. Those at the top may be of another "member" that was here before.
 func (d *Dir) sweep(keep ...string) error {
 	// The stamp that makes these files stale may not be durable yet.
-	if err := d.sync(); err != nil {
+	if err := inOrder(d.checkWritable, d.sync); err != nil {
 		return err
 	}
 	folders, inside := []string{d.top}, present(d.inner(stampName))
@@ -241,11 +241,17 @@ func (d *Dir) sweep(keep ...string) error {
 		for _, e := range entries {
 			path := filepath.Join(folder, e.Name())
 			kept := slices.Contains(keep, e.Name()) && (path == d.entry(e.Name()) && present(path) || inside && isShortcut(path))
-			if owned(e) && !kept && e.Name() != firstStampName {
+			if owned(e) && !kept && e.Name() != firstStampName && e.Name() != stampName {
 				if err := os.RemoveAll(path); err != nil {
 					return err
 				}
 			}
+		}
+	}
+	// A copy of the stamp outlasts the other copies, as it is what shows them to be such.
+	if stamp := d.outer(stampName); inside && present(stamp) || !inside && isShortcut(stamp) {
+		if err := inOrder(d.sync, remove(stamp)); err != nil {
+			return err
 		}
 	}
 	for _, name := range keep {

@@ -237,6 +237,9 @@ func TestAPartlyMovedDirectoryIsRefused(t *testing.T) {
 			if _, err := Open(filepath.Join(path, tc.below), anyRelease); !errors.Is(err, tc.want) {
 				t.Errorf("got %v, want %v", err, tc.want)
 			}
+			if _, err := Preview(filepath.Join(path, tc.below), anyRelease); !errors.Is(err, tc.want) {
+				t.Errorf("the preview gives %v, want %v", err, tc.want)
+			}
 			if !maps.Equal(before, contents(t, path)) {
 				t.Error("the refusal changed the directory")
 			}
@@ -266,4 +269,18 @@ func TestWhatTheReleasesLeaveAsMemberIsAccepted(t *testing.T) {
 	path := stopped(t, 7, v37)
 	check(t, os.Truncate(filepath.Join(path, memberName), 0)) // as the refusal advises
 	expectWhole(t, mustOpen(t, path), 7)
+}
+
+func TestAPreviewNeedsNoLock(t *testing.T) {
+	running := used(t, 7, inside)
+	if empty, err := Preview(running.Path(), anyRelease); empty || err != nil {
+		t.Errorf("a running member's directory: %t, %v", empty, err)
+	}
+	if _, err := Preview(running.Path(), Wants{Range: version.Range{Oldest: v34, Newest: v37}}); !errors.Is(err, ErrTooNew) {
+		t.Errorf("for an older binary: %v", err)
+	}
+	missing := filepath.Join(t.TempDir(), "data")
+	if empty, err := Preview(missing, anyRelease); !empty || err != nil || exists(missing) {
+		t.Errorf("a missing directory: %t, %v", empty, err)
+	}
 }

@@ -49,19 +49,32 @@ type Wants struct {
 // [Dir.Empty], the caller goes on to [Dir.Create].
 func Open(path string, wants Wants) (*Dir, error) {
 	return open(path, true, func(d *Dir) error {
-		if d.Empty() && exists(path, restoringName) {
-			return fmt.Errorf("data directory %s is %w: repeat `rung snapshot restore`, or delete the directory to start without data", path, ErrRestoring)
-		}
-		if !d.Empty() {
-			if err := errors.Join(d.CheckSettled(), d.FindLog(wants.WALDir)); err != nil {
-				return err
-			}
-			if err := d.Check(wants); err != nil {
-				return err
-			}
+		if err := inOrder(func() error { return d.admitServer(wants) }, d.lockFoundLog); err != nil {
+			return err
 		}
 		return d.Tidy()
 	})
+}
+
+// Preview returns the refusal that a server would meet, and else whether path awaits
+// [Dir.Create]. It takes no lock and writes nothing, so it works while a server runs.
+func Preview(path string, wants Wants) (empty bool, err error) {
+	d := &Dir{top: path}
+	err = inOrder(d.checkTop, d.load, func() error { return d.admitServer(wants) }, func() error { return d.CheckWALDir(wants.WALDir) })
+	return d.Empty(), err
+}
+
+func (d *Dir) admitServer(wants Wants) error {
+	switch {
+	case !d.Empty():
+		if err := errors.Join(d.CheckSettled(), d.findLog(wants.WALDir)); err != nil {
+			return err
+		}
+		return d.Check(wants)
+	case exists(d.top, restoringName):
+		return fmt.Errorf("data directory %s is %w: repeat `rung snapshot restore`, or delete the directory to start without data", d.top, ErrRestoring)
+	}
+	return nil
 }
 
 // OpenNew locks path for a restore. It must be missing or empty.
@@ -112,9 +125,9 @@ func noData(path string) error {
 
 func open(path string, create bool, admit func(*Dir) error) (*Dir, error) {
 	d := &Dir{top: path}
-	var err error
-	if isFile(path) && filepath.Base(path) == memberName {
-		return nil, d.notTheTop()
+	err := d.checkTop()
+	if err != nil {
+		return nil, err
 	}
 	if create {
 		if d.made, err = makeAll(path); err != nil {
@@ -126,17 +139,29 @@ func open(path string, create bool, admit func(*Dir) error) (*Dir, error) {
 	}
 	// A mounted volume often belongs to another user, and only its files to the service.
 	d.owner = findOwner(d.entry(stampName), path)
-	if d.record, d.stamped, err = d.readRecord(); err == nil && d.stamped {
-		d.lastGeneration = d.record.Generation
-		err = inOrder(d.checkStamped, d.lockMember, d.lockLog)
-	}
-	if err == nil {
-		err = admit(d)
-	}
-	if err != nil {
+	if err := inOrder(d.load, d.lockMember, d.lockLog, func() error { return admit(d) }); err != nil {
 		return nil, errors.Join(err, d.unlock())
 	}
 	return d, nil
+}
+
+func (d *Dir) checkTop() error {
+	switch {
+	case !isFile(d.top):
+		return nil
+	case filepath.Base(d.top) == memberName:
+		return d.notTheTop()
+	}
+	return fmt.Errorf("%s is %w but a plain file: check --data-dir", d.top, ErrNotTheTop)
+}
+
+// load reads the stamp, and judges what is beside it.
+func (d *Dir) load() (err error) {
+	if d.record, d.stamped, err = d.readRecord(); err != nil || !d.stamped {
+		return err
+	}
+	d.lastGeneration = d.record.Generation
+	return d.checkStamped()
 }
 
 // lockMember keeps off a "member" that was moved here from under a running process.

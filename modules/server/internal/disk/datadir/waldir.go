@@ -60,6 +60,13 @@ func (d *Dir) logIn(walDir string) (string, error) {
 // FindLog looks in walDir, if that is not empty, for a log to which the link does not
 // lead: its disk is mounted elsewhere, or it was moved or copied by hand. It changes nothing.
 func (d *Dir) FindLog(walDir string) error {
+	if err := d.findLog(walDir); err != nil {
+		return err
+	}
+	return d.lockFoundLog()
+}
+
+func (d *Dir) findLog(walDir string) error {
 	if _, linked := d.logLink(); !linked || walDir == "" || d.hasLog() {
 		return nil
 	}
@@ -71,6 +78,13 @@ func (d *Dir) FindLog(walDir string) error {
 		return err
 	}
 	d.foundLog = place
+	return nil
+}
+
+func (d *Dir) lockFoundLog() error {
+	if d.foundLog == "" {
+		return nil
+	}
 	return d.lockLog()
 }
 
@@ -92,7 +106,7 @@ func (d *Dir) copyingTo(place string) bool {
 // lockLog keeps off the log a copy of the data directory that cannot see its original,
 // as in another container.
 func (d *Dir) lockLog() error {
-	if _, linked := d.logLink(); !linked || !d.hasLog() {
+	if _, linked := d.logLink(); d.Empty() || !linked || !d.hasLog() {
 		return nil
 	}
 	held, err := lock(d.LogPath())
