@@ -103,6 +103,7 @@ func (s *suite) walDirSpecs() {
 		must(os.Mkdir(copied, 0o700))
 		must(os.Symlink(filepath.Join(dir, "log"), filepath.Join(copied, "log")))
 		must(os.Link(m.DataFile("stamp"), filepath.Join(copied, "stamp")))
+		must(os.WriteFile(filepath.Join(copied, "member"), nil, 0o600))
 		refuses(f.offline.run(m, "migrate", "--data-dir", copied, "--target-version", string(s.oldest()), "--timeout=0"), "uses it", "is a copy")
 
 		m.Kill()

@@ -51,7 +51,7 @@ func Check(cfg *config.Config, build Build, log *logging.Log) error {
 	if err := errors.Join(err, env.badFollow, env.checkCertificates(), checkDefaultDir(cfg)); err != nil {
 		return err
 	}
-	if _, err := datadir.ReadStamp(cfg.DataDir); !errors.Is(err, datadir.ErrNoData) {
+	if empty, err := datadir.Preview(cfg.DataDir, env.wants()); err != nil || !empty {
 		return err
 	}
 	return errors.Join(cfg.CheckBootstrap(), checkNoDataNearby(cfg))
