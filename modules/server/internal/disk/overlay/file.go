@@ -71,7 +71,7 @@ func (f *file) fill(layers []layer) error {
 		}
 		if len(list) > 0 && (!found || len(list) >= max(minBlockBytes, blockKeys*len(last.Key))) {
 			if err := f.writeBlock(list, last); err != nil {
-				return fmt.Errorf("%w; set TMPDIR to a directory with more room", err)
+				return err
 			}
 			list = list[:0]
 		}

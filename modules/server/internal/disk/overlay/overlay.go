@@ -9,6 +9,7 @@ package overlay
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 
@@ -137,16 +138,18 @@ func (b batch) write(c row.Change) error {
 	if b.recent.memory += c.Memory(); b.recent.memory < b.of.maxMemory {
 		return nil
 	}
-	return b.moveToFile()
+	if b.moveToFile() != nil {
+		b.recent.memory = 0 // the temporary directory may be full or read-only, and memory may still do
+	}
+	return nil
 }
 
-// moveToFile empties recent. It merges files of like size, which keeps their
-// number logarithmic.
+// moveToFile empties recent, or changes nothing. It merges files of like size,
+// which keeps their number logarithmic.
 func (b batch) moveToFile() error {
 	f, err := newFile()
 	if err != nil {
-		b.recent.memory = 0 // with nowhere to write, as in a read-only container, memory may still do
-		return nil
+		return err
 	}
 	layers, kept := []layer{b.recent}, b.files
 	for f.moves = 1; len(kept) > 0 && kept[len(kept)-1].moves <= f.moves; kept = kept[:len(kept)-1] {
@@ -154,7 +157,7 @@ func (b batch) moveToFile() error {
 		layers, f.moves = append(layers, last), f.moves+last.moves
 	}
 	if err := f.fill(layers); err != nil {
-		return err
+		return errors.Join(err, f.file.Close())
 	}
 	b.files, b.recent = append(slices.Clip(kept), f), newRecent()
 	return nil

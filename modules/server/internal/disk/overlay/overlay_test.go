@@ -1,10 +1,12 @@
 package overlay
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/rungkv/rung/modules/core/backend"
@@ -84,6 +86,32 @@ func TestAnOverlayReadsLikeABackendWithTheSameWrites(t *testing.T) {
 			if got, want := read(t, pair[0], seed), read(t, pair[1], seed); !slices.Equal(got, want) {
 				t.Fatalf("seed %d, view %d: got\n%q, want\n%q", seed, i, got, want)
 			}
+		}
+	}
+}
+
+func TestWritesStayInMemoryWhenTheTemporaryDirectoryIsFull(t *testing.T) {
+	const room = 4 << 20
+	var usual syscall.Rlimit
+	err := syscall.Getrlimit(syscall.RLIMIT_FSIZE, &usual)
+	if err := errors.Join(err, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: room, Max: usual.Max})); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = syscall.Setrlimit(syscall.RLIMIT_FSIZE, &usual) }()
+
+	base, _ := backendtest.New().View()
+	overlay := New(base)
+	overlay.maxMemory = room / 2 // the first file fits, and the merged ones do not
+	value := func(key byte) []byte { return bytes.Repeat([]byte{key}, room/2) }
+	for key := range byte(4) {
+		if err := storage.Write(overlay, func(b backend.Batch) error { return b.Put(0, []byte{key}, value(key)) }); err != nil {
+			t.Fatal(err)
+		}
+	}
+	view, _ := overlay.View()
+	for key := range byte(4) {
+		if got, _, err := view.Get(0, []byte{key}); err != nil || !bytes.Equal(got, value(key)) {
+			t.Errorf("row %d has %d bytes: %v", key, len(got), err)
 		}
 	}
 }
