@@ -16,10 +16,10 @@ import (
 // RollBack takes out of an engine the parts of a batch that a crash interrupted,
 // and reports whether there were any. It can itself be interrupted.
 func RollBack(b backend.Backend) (rolledBack bool, err error) {
-	for {
+	for from := listKey(0); ; {
 		var key, list []byte
 		err := storage.Read(b, func(view backend.View) error {
-			lists := view.Cursor(tables.Progress, listKey(0), append(listKey(progressList), 0))
+			lists := view.Cursor(tables.Progress, from, append(listKey(progressList), 0))
 			if lists.Next() {
 				key, list = bytes.Clone(lists.Key()), bytes.Clone(lists.Value())
 			}
@@ -34,7 +34,7 @@ func RollBack(b backend.Backend) (rolledBack bool, err error) {
 		if err != nil {
 			return true, fmt.Errorf("cannot roll back a write that a crash interrupted: %w", err)
 		}
-		rolledBack = true
+		rolledBack, from = true, append(key, 0)
 		failpoint.Reach("rollback-batch")
 	}
 }

@@ -197,3 +197,41 @@ func TestABatchThatEndsBetweenPartsIsNeverSeen(t *testing.T) {
 		check(t, s.Close())
 	}
 }
+
+// countingView counts the steps of its cursors.
+type countingView struct {
+	backend.View
+	steps *int
+}
+
+func (v countingView) Cursor(t backend.Table, lower, upper []byte) backend.Cursor {
+	return countingCursor{v.View.Cursor(t, lower, upper), v.steps}
+}
+
+type countingCursor struct {
+	backend.Cursor
+	steps *int
+}
+
+func (c countingCursor) Next() bool {
+	*c.steps++
+	return c.Cursor.Next()
+}
+
+func TestARollbackPassesEachListOnce(t *testing.T) {
+	const lists = 100
+	engine, steps := backendtest.New(), 0
+	check(t, storage.Write(engine, func(b backend.Batch) (err error) {
+		for number := range uint64(lists) {
+			err = errors.Join(err, b.Put(tables.Progress, listKey(number), nil))
+		}
+		return err
+	}))
+	check(t, storage.Read(engine, func(view backend.View) error {
+		_, err := Before(countingView{view, &steps})
+		return err
+	}))
+	if steps > 2*lists {
+		t.Errorf("%d lists took %d steps", lists, steps)
+	}
+}
