@@ -27,10 +27,17 @@ func (l *Limits) returnsTooMuch(ctx context.Context, c *recordpb.Command) (bool,
 	if del := c.GetDeleteRange(); del.GetPrevKv() {
 		txn = &pb.TxnRequest{Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: del}}}}
 	}
-	if txn == nil {
+	keys := l.cfg.State.Keys
+	if txn == nil || keys.ResponseBound(txn, maxValueBytes) <= l.maxReturned {
 		return false, nil
 	}
-	return l.cfg.State.Keys.ResponseExceeds(ctx, txn, l.maxReturned, maxValueBytes)
+	// Measuring evaluates the compares, so its time and its result would tell a client
+	// about values that it may not read. Apply denies such a client.
+	denied := l.cfg.State.Auth.Authorize(c, keys.LeaseKeys) != nil
+	if denied {
+		return false, nil
+	}
+	return keys.ResponseExceeds(ctx, txn, l.maxReturned)
 }
 
 func (l *Limits) effectsOf(ctx context.Context, c *recordpb.Command) (effects, error) {

@@ -87,10 +87,8 @@ func (l *Limits) Propose(ctx context.Context, c *recordpb.Command) (proto.Messag
 	if size > int64(l.cfg.MaxRequestBytes) {
 		return nil, rpctypes.ErrGRPCRequestTooLarge
 	}
-	if tooMuch, err := l.returnsTooMuch(ctx, c); err != nil {
-		return nil, err
-	} else if tooMuch {
-		return nil, l.unlessDenied(c, errReturnsTooMuch)
+	if tooMuch, err := l.returnsTooMuch(ctx, c); err != nil || tooMuch {
+		return nil, cmp.Or(err, errReturnsTooMuch)
 	}
 	e, err := l.effectsOf(ctx, c)
 	switch {

@@ -231,3 +231,22 @@ func TestAlarmsAreBounded(t *testing.T) {
 		t.Errorf("disarming got %v", err)
 	}
 }
+
+// Whether a request reaches the log shows in the Raft index, and in the time that it takes.
+func TestTheFateOfADeniedWriteTellsNothingOfTheValuesThatItCompares(t *testing.T) {
+	l, m := newLimits(t, testQuota)
+	m.Apply(statetest.Put("secret", "m"), addUser("root"), grantRole("root", "root"),
+		authCommand(&recordpb.AuthCommand{Op: &recordpb.AuthCommand_Enable{Enable: new(pb.AuthEnableRequest)}}))
+	proposed := map[string]bool{}
+	for _, guess := range []string{"a", "z"} {
+		l.maxReturned, l.cfg.Proposer = 1, proposerFunc(func(context.Context, *recordpb.Command) { proposed[guess] = true })
+		c := txnOf(ops{{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte("secret"), PrevKv: true}}}}, nil)
+		c.GetTxn().Compare = []*pb.Compare{{
+			Key: []byte("secret"), Target: pb.Compare_VALUE, Result: pb.Compare_GREATER, TargetUnion: &pb.Compare_Value{Value: []byte(guess)},
+		}}
+		_, _ = l.Propose(t.Context(), c) // this proposer denies nothing
+	}
+	if proposed["a"] != proposed["z"] {
+		t.Errorf("the guesses that reached the log: %v", proposed)
+	}
+}

@@ -38,16 +38,13 @@ func answer[R any](w *Writer, resp *R, err error) (*R, error) {
 
 // ResponseExceeds reports whether the response to req would need more than limit
 // bytes of memory, were req applied to the newest published state. It counts the
-// keys as they are before req. No value is larger than maxValue.
-func (s *Store) ResponseExceeds(ctx context.Context, req *pb.TxnRequest, limit, maxValue int64) (bool, error) {
+// keys as they are before req.
+func (s *Store) ResponseExceeds(ctx context.Context, req *pb.TxnRequest, limit int64) (bool, error) {
 	v, err := s.acquire()
 	if err != nil {
 		return false, err
 	}
 	defer v.release()
-	if v.responseBound(req, maxValue) <= limit {
-		return false, nil
-	}
 	_, steps, err := v.plan(ctx, req, Options{LeaseExists: func(int64) bool { return true }}, nil)
 	if _, refusal := status.FromError(err); err != nil && refusal {
 		return false, nil // the state that the request meets decides
@@ -76,21 +73,23 @@ func readOf(op *pb.RequestOp) *pb.RangeRequest {
 	return nil
 }
 
-// responseBound reads no row, and so spares nearly every request a measurement.
-func (r *reader) responseBound(req *pb.TxnRequest, maxValue int64) (bound int64) {
+// ResponseBound returns the most that [Store.ResponseExceeds] could count, if no value
+// is larger than maxValue. It reads no row, and spares nearly every request that call.
+func (s *Store) ResponseBound(req *pb.TxnRequest, maxValue int64) (bound int64) {
+	stored := s.Summary()
 	for _, branch := range [...][]*pb.RequestOp{req.Success, req.Failure} {
 		var sum int64
 		for _, op := range branch {
 			switch read := readOf(op); {
 			case op.GetRequestTxn() != nil:
-				sum += r.responseBound(op.GetRequestTxn(), maxValue)
+				sum += s.ResponseBound(op.GetRequestTxn(), maxValue)
 			case read == nil:
 			case len(read.RangeEnd) == 0:
-				sum += itemOverhead + min(int64(len(read.Key))+maxValue, r.LogicalBytes)
+				sum += itemOverhead + min(int64(len(read.Key))+maxValue, stored.LogicalBytes)
 			case read.Revision > 0:
-				sum += r.LogicalBytes + itemOverhead*(r.LogicalBytes/rowOverhead)
+				sum += stored.LogicalBytes + itemOverhead*(stored.LogicalBytes/rowOverhead)
 			default:
-				sum += r.LogicalBytes + itemOverhead*r.Keys
+				sum += stored.LogicalBytes + itemOverhead*stored.Keys
 			}
 		}
 		bound = max(bound, sum)

@@ -33,7 +33,7 @@ func TestAWriteWhoseResponseOutgrowsItsRoomIsNotReportedAsRefused(t *testing.T) 
 			f.put(w, "a", strings.Repeat("v", size))
 			f.put(w, "b", strings.Repeat("v", size))
 		})
-		if foreseen, err := f.ResponseExceeds(t.Context(), req, room, size); err != nil || foreseen != (tc.want != nil) {
+		if foreseen, err := f.ResponseExceeds(t.Context(), req, room); err != nil || foreseen != (tc.want != nil) {
 			t.Errorf("request %d: foreseen to be too large: %t, %v", i, foreseen, err)
 		}
 		f.write(func(w *Writer) {
@@ -66,7 +66,7 @@ func TestNoReadTakesMoreThanWasForeseen(t *testing.T) {
 		if _, err := tr.Txn(WithAllowance(t.Context(), &taken), req); err != nil || taken == 0 {
 			continue
 		}
-		if exceeds, err := tr.ResponseExceeds(t.Context(), req, int64(taken-1), 300); err != nil || !exceeds {
+		if exceeds, err := tr.ResponseExceeds(t.Context(), req, int64(taken-1)); err != nil || !exceeds || tr.ResponseBound(req, 300) < int64(taken) {
 			t.Fatalf("%.2000v took %d bytes, which was not foreseen: %v", req, taken, err)
 		}
 	}
