@@ -82,8 +82,9 @@ func (s *scanner) serveEncoded(ctx context.Context, w *watcher) error {
 	for _, other := range s.scans {
 		if other.next == w.next && other.filter == w.filter && other.previous == w.previous &&
 			bytes.Equal(other.span.Start, w.span.Start) && bytes.Equal(other.span.End, w.span.End) {
-			p.serve(other.watcher)
-			p.give(other.watcher, chosen)
+			if p.serve(other.watcher); p.Compacted(w.next) == 0 {
+				p.give(other.watcher, chosen)
+			}
 		}
 	}
 	s.handOut(p)

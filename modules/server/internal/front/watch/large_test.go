@@ -103,3 +103,16 @@ func TestAHugeRevisionTakesLittleMoreMemoryThanItsResponse(t *testing.T) {
 		t.Errorf("each event takes %d bytes", held/manyKeys)
 	}
 }
+
+func TestAWatcherInAGapGetsNothingOfAHugeRevision(t *testing.T) {
+	f := newFixture(t, Config{})
+	deleteMany(f, func() { f.write(func(w *mvcc.Writer) { w.Jump(100_000) }) })
+	c := f.connect()
+	c.create("k", "l", &create{StartRevision: 99_999})
+	c.next()
+	c.expect("#0 @0 canceled compacted at 100000")
+	c.create("other", "", &create{})
+	if resp := c.next(); !resp.Created {
+		t.Errorf("%d events followed the cancellation", len(resp.Events))
+	}
+}
