@@ -170,6 +170,7 @@ func expectRestoreNoticed(m *moving, overtaken bool) {
 		reply, err := m.client().Get(m.ctx(), "only in the copy", clientv3.WithSerializable())
 		return []*clientv3.GetResponse{reply}, err
 	}).Should(gomega.HaveExactElements(gomega.HaveField("Kvs", gomega.HaveLen(1))))
+	m.admin.awaitIdle(m.newest()) // the advice names a member that is still starting first
 	gomega.Expect(succeeds(m.ctl.run("status"))).To(haveLineWith("Next", "move promote", "move reseed"))
 	refuses(m.try(admin.MoveCutover), "not possible", "diverged")
 

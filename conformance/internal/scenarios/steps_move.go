@@ -1,12 +1,14 @@
 package scenarios
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/rungkv/rung/internal/check"
@@ -92,7 +94,7 @@ func (m *moving) awaitFollowing() {
 // await waits until the status of the move satisfies a condition.
 func (m *moving) await(what string, holds func(*admin.MoveStatus) bool) *admin.MoveStatus {
 	ginkgo.GinkgoHelper()
-	// The status needs no login, which is not possible until the users are copied.
+	// A login is neither possible nor needed until the users are copied.
 	config := m.target.ClientConfig()
 	config.Username, config.Password = "", ""
 	client, ctx := admin.NewClient(m.dial(config).ActiveConnection()), m.ctx()
@@ -102,6 +104,9 @@ func (m *moving) await(what string, holds func(*admin.MoveStatus) bool) *admin.M
 			return gomega.StopTrying(err.Error())
 		}
 		status, err := client.Status(ctx)
+		if errors.Is(err, rpctypes.ErrGRPCUserEmpty) {
+			client = admin.NewClient(m.dial(m.target.ClientConfig()).ActiveConnection())
+		}
 		if err != nil {
 			return err
 		}
