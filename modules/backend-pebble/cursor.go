@@ -114,7 +114,7 @@ func (c *cursor) reportDeleted() {
 func (c *cursor) Close() error {
 	if c.it != nil {
 		c.reportDeleted()
-		c.err, c.it = cmp.Or(c.err, c.it.Close()), nil
+		c.err, c.it = explainDamage(cmp.Or(c.err, c.it.Close())), nil
 	}
 	return c.err
 }

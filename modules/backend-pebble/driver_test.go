@@ -124,6 +124,7 @@ func TestDamageIsAnError(t *testing.T) {
 	must(t, err)
 	_, err = readStamp(db, 0)
 	wantMessage(t, err, "checksum")
+	wantMessage(t, err, fmt.Sprint(tables[0], " is corrupt"))
 	wantMessage(t, db.Close(), fmt.Sprint(tables[0], " is corrupt"))
 }
 

@@ -67,6 +67,17 @@ func (h *health) abortIfStalled() {
 	}
 }
 
+// explainDamage names the damaged file, in place of the placeholder that Pebble joins to the error.
+func explainDamage(err error) error {
+	if err == nil {
+		return nil // the search allocates
+	}
+	if info := pebble.ExtractDataCorruptionInfo(err); info != nil {
+		return fmt.Errorf("%s is corrupt: %w", info.Path, info.Details)
+	}
+	return err
+}
+
 func explainFull(err error) error {
 	if errors.Is(err, syscall.ENOSPC) {
 		return fmt.Errorf("the disk is full; free some space and start the member again: %w", err)

@@ -60,7 +60,7 @@ func (s *state) Get(t backend.Table, key []byte) ([]byte, bool, error) {
 	// iterator must visit them all.
 	if s.isLatest() {
 		if value, found, err := get(s.store.db, key); s.isLatest() {
-			return value, found, err
+			return value, found, explainDamage(err)
 		}
 	}
 	it, err := s.iterate(nil)
@@ -68,7 +68,7 @@ func (s *state) Get(t backend.Table, key []byte) ([]byte, bool, error) {
 		return nil, false, err
 	}
 	value, found, err := find(it, key)
-	return value, found, cmp.Or(err, it.Close())
+	return value, found, explainDamage(cmp.Or(err, it.Close()))
 }
 
 func (s *state) Cursor(t backend.Table, lower, upper []byte) backend.Cursor {

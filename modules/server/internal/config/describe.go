@@ -43,6 +43,9 @@ func (l *loader) derivedValues() map[string]string {
 		"advertise-client-urls":       strings.Join(l.AdvertiseClientURLs.Strings(), ","),
 		"initial-advertise-peer-urls": strings.Join(l.AdvertisePeerURLs.Strings(), ","),
 	}
+	if l.PeerTLS.TrustedCAFile != "" {
+		values["peer-client-cert-auth"] = "true"
+	}
 	if l.debug {
 		values["log-level"] = "debug"
 	}

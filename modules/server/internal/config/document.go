@@ -29,6 +29,9 @@ func parseDocument(contents []byte) (*yaml.Node, error) {
 		if errors.Is(err, io.EOF) {
 			return root, nil
 		}
+		if err != nil && strings.Contains(err.Error(), "unknown anchor") { // the library quotes it, and it may be a password
+			return nil, errors.New("a value begins with * and names no anchor; correct the name, or put the value in quotes")
+		}
 		if err != nil {
 			return nil, fmt.Errorf("%w%s", err, syntaxHint(err, contents))
 		}

@@ -98,6 +98,7 @@ func TestBadFiles(t *testing.T) {
 		"name: a\n<<: b":                                        "map merge requires",
 		"a: &a {<<: *a}\n<<: *a":                                "contains itself",
 		"x: [" + strings.Repeat("{a: b},", maxKeys) + "]":       "more than 1000 keys",
+		"discovery-password: *hunter2":                          "in quotes",
 		"proxy: on":                                             "refused",
 		"cors: &a [*a]":                                         "nests too deeply",
 		"cors: " + strings.Repeat("[", 100_000):                 "depth",
@@ -170,6 +171,7 @@ func TestProtectionIsNeverDroppedWithAWarning(t *testing.T) {
 		{"bcrypt-cost: 32", "", "out of range"},
 		{"client-cert-auth: false", "--client-cert-auth", "has another value"},
 		{"tls-min-version: TLS1.2", "ETCD_TLS_MIN_VERSION=TLS1.3", "has another value"},
+		{"name: a", "--force-new-cluster", "move the setting into the file"},
 		{"name: a", "--ca-file=ca.crt", "would protect nothing"},
 		{"name: a", "ETCD_CLIENT_CERT_AUHT=true", "did you mean ETCD_CLIENT_CERT_AUTH?"},
 		{"name: a", "ETCD_DATADIR=hunter2", "did you mean ETCD_DATA_DIR?"},
@@ -239,6 +241,7 @@ func TestTheCheckDescribesTheSettingsInEffect(t *testing.T) {
 	}
 	again, err := loadFile(t, got.Settings, "")
 	expectEqual(t, err, nil)
+	got.Config.PeerTLS.ClientCertAuth = true // the CA file implies it
 	expectEqual(t, again.Config, got.Config)
 
 	described := mustLoad(t, `--check-config --name=#a: --max-learners=5000 --discovery-token=hunter2 --discovery-user=u:hunter2

@@ -106,7 +106,7 @@ func (d *draft) clusterSettings() []setting {
 		{name: "initial-cluster", protective: true, firstStart: true, value: members(&d.InitialCluster), help: "The members at first start, as NAME=URL pairs. Default: this member alone."},
 		{name: "initial-cluster-state", protective: true, firstStart: true, value: choice(&d.InitialClusterState, NewCluster, ExistingCluster), initial: "new", help: "Whether an empty member founds a cluster or joins one."},
 		{name: "initial-cluster-token", value: text(&d.InitialClusterToken), initial: DefaultClusterToken, help: "Tells apart clusters that are founded with the same members."},
-		{name: "force-new-cluster", value: boolean(&d.ForceNewCluster), initial: "false", help: "Make a new cluster of this member alone, with all its data. Ignored if the previous start had it too."},
+		{name: "force-new-cluster", protective: true, value: boolean(&d.ForceNewCluster), initial: "false", help: "Make a new cluster of this member alone, with all its data. Ignored if the previous start had it too."},
 		{name: "version-skew", own: true, value: choice(&d.VersionSkew, SkewWindow, SkewNone), initial: "window", help: "Work with any release whose range overlaps, or only with an equal one."},
 		{name: "strict-reconfig-check", value: boolean(&d.StrictReconfigCheck), initial: "true", help: "Refuse a change of members that would lose the quorum."},
 		{name: "strict-reconfig-interval", own: true, value: duration(&d.StrictReconfigInterval), initial: "0s", help: "How long a member must have been connected to count in that check. etcd has 5s."},

@@ -132,7 +132,7 @@ func (d *Dir) CheckWALDir(walDir string) error {
 		return d.checkLogUser(place)
 	}
 	return fmt.Errorf("--wal-dir %s is %w: it holds a log that data directory %s does not know. If the member's data is elsewhere, correct --data-dir; "+
-		"if that data is gone for good, delete %s", walDir, ErrNotEmpty, d.top, place)
+		"if that data was set aside, move %s aside too; if it is gone for good, delete %[4]s", walDir, ErrNotEmpty, d.top, place)
 }
 
 // MoveLog puts the log, which must be closed, where a --wal-dir says. It is safe to
