@@ -10,6 +10,7 @@ import (
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/rungkv/rung/internal/cluster"
 )
@@ -61,6 +62,61 @@ func (s *suite) revertedSpecs() {
 		expectReverted(got(reverted.StartRefused(f.ctx())))
 		startAll(f, leader)
 		replaceMember(f, reverted)
+	})
+
+	s.spec("stops a majority that is put back and has written since, once the member with the later data starts", nil, func(f *fixture) {
+		f.setup.start(s.newest())
+		members := f.leaderLast()
+		reverted, untouched := members[:2], members[2]
+		// Both images are of one moment, or the later would give the earlier away.
+		reverted[0].Pause()
+		reverted[1].Pause()
+		images := []string{pausedImage(f, reverted[0]), pausedImage(f, reverted[1])}
+		reverted[0].Resume()
+		reverted[1].Resume()
+		for _, m := range members {
+			must(m.AwaitReady(f.ctx()))
+		}
+		f.kv.fill(10)
+		for _, m := range reverted {
+			awaitReported(f, untouched, m)
+		}
+		f.cluster.Kill()
+		for i, m := range reverted {
+			putBack(m, images[i])
+		}
+		startAll(f, reverted...)
+		for range 20 {
+			got(got(reverted[0].Client(f.ctx())).Put(f.ctx(), "written", "by the copies"))
+		}
+		for _, m := range reverted {
+			m.AllowExit()
+		}
+		must(untouched.Start())
+		for _, m := range reverted {
+			exit := got(m.AwaitExit(f.ctx()))
+			expectReverted(exit)
+			refuses(exit, "has the later data", "start "+untouched.Name+" with --force-new-cluster")
+		}
+		f.eventually(untouched.Log).Should(haveLineWith("keep this member's data directory"))
+		untouched.Kill()
+		force(f, untouched)
+		kept := got(got(untouched.Client(f.ctx())).Get(f.ctx(), filledPrefix, clientv3.WithPrefix()))
+		gomega.Expect(kept.Kvs).To(gomega.HaveLen(10))
+	})
+
+	s.spec("refuses another member's data, says whose it is, and leaves both members able to start", nil, func(f *fixture) {
+		f.setup.start(s.newest())
+		members := f.leaderLast()
+		owner, other := members[0], members[1]
+		must(owner.Stop(f.ctx()))
+		must(other.Stop(f.ctx()))
+		own := setAside(other, "own")
+		putBack(other, copyData(f, owner))
+		refuses(got(other.StartRefused(f.ctx())), "holds the data of member "+owner.Name, "stand for member "+other.Name)
+		putBack(other, own)
+		startAll(f, owner, other)
+		f.check.finish()
 	})
 
 	s.spec("stops a member that is put back under a running leader, and admits its present data again", nil, func(f *fixture) {
@@ -147,9 +203,11 @@ func expectReverted(exit cluster.Exit) {
 	refuses(exit, "gone back in time", "member remove", "member add", `"level":"fatal"`)
 }
 
-// awaitReported waits until a witness has stored that a member has applied all that it now has.
+// awaitReported waits until a witness has stored that a member has applied all that is committed.
 func awaitReported(f *fixture, witness, m *cluster.Member) {
 	ginkgo.GinkgoHelper()
+	// Writes need only a quorum. Until a linearizable read, the member may have no more than its image.
+	got(got(m.Client(f.ctx())).Get(f.ctx(), "any"))
 	applied := got(m.Status(f.ctx())).RaftAppliedIndex
 	f.eventually(func() uint64 {
 		line, _, _ := bytes.Cut(got(os.ReadFile(witness.DataFile("progress"))), []byte("\n"))
@@ -170,10 +228,15 @@ func copyData(f *fixture, m *cluster.Member) string {
 }
 
 // imageOf is a disk snapshot of a running member.
-func imageOf(f *fixture, m *cluster.Member) (image string) {
+func imageOf(f *fixture, m *cluster.Member) string {
 	ginkgo.GinkgoHelper()
 	m.Pause()
 	defer m.Resume()
+	return pausedImage(f, m)
+}
+
+func pausedImage(f *fixture, m *cluster.Member) (image string) {
+	ginkgo.GinkgoHelper()
 	// The signal takes effect a moment after it is sent.
 	f.eventually(func() bool {
 		before, err := m.Fingerprint()

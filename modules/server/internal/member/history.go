@@ -19,6 +19,9 @@ import (
 const foundingIndex = 1
 
 func (r *replica) loadHistory(ctx context.Context, env *environment) (err error) {
+	if err := r.checkOwnData(env.cfg); err != nil {
+		return err
+	}
 	if !r.dir.HasHistory() && r.hasStarted() {
 		joiner := join.Joiner{Client: peer.Dialer{TLS: env.peerTLS}.Client()}
 		for _, m := range r.state.Members.Current().Members {
@@ -34,7 +37,7 @@ func (r *replica) loadHistory(ctx context.Context, env *environment) (err error)
 	r.history, err = history.New(history.Config{
 		Self: r.stamp.MemberID, Store: r.dir, Empty: r.hasNoEntries, HasLeader: r.hasLeader, Stop: env.fail, Logger: env.logger,
 		Voters: func() []consensus.ID { return r.machine.Position().Configuration.Voters },
-		Log:    r.log, Applied: func() consensus.Index { return r.machine.Position().Index },
+		Log:    r.log, Position: r.machine.Position,
 		Started: r.hasStarted, Awaited: r.awaitedFounders, Removed: r.departed, Names: r.names,
 		Lone: func() bool { return byFlags && r.machine.Position().Configuration.Index <= foundingIndex },
 	})

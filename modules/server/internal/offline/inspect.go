@@ -29,6 +29,11 @@ type inspection struct {
 	Log         *logSummary     `json:"log,omitempty"`
 	// Checked says that every row and every log entry was read, and is intact.
 	Checked bool `json:"checked"`
+	// Superseded says that a server refuses the directory, for the cluster knows of other data.
+	Superseded bool `json:"superseded,omitempty"`
+
+	// refusal is why a server would not start on the directory's history.
+	refusal error
 }
 
 type stateSummary struct {
@@ -66,6 +71,9 @@ func defineInspect(flags *flag.FlagSet) action {
 		if err = found.lookInside(ctx, env, *path, *walDir, *quick); err != nil {
 			err = fmt.Errorf("the report is incomplete: %w", err)
 		}
+		if found.refusal != nil {
+			err = errors.Join(err, fmt.Errorf("a server refuses this directory: %w", found.refusal))
+		}
 		if *as == jsonFormat {
 			return errors.Join(printJSON(env.Stdout, found), err)
 		}
@@ -80,6 +88,8 @@ func (found *inspection) lookInside(ctx context.Context, env Env, path, walDir s
 	}
 	defer func() { err = errors.Join(err, dir.Close()) }()
 	found.MigratingTo, _ = dir.Migrating()
+	found.refusal = dir.CheckHistory()
+	found.Superseded = errors.Is(found.refusal, datadir.ErrSuperseded)
 	return env.withState(dir, func(s stopped) error {
 		store, err := mvcc.ReadSummary(s.view)
 		if err != nil {
@@ -119,6 +129,9 @@ func (found inspection) print(w io.Writer) error {
 	add("Cluster ID", "%s", found.ClusterID)
 	add("Member ID", "%s", found.MemberID)
 	add("Mark", "%s", found.Mark.Describe())
+	if found.Superseded {
+		add("Superseded", "yes: the cluster knows this member by other data")
+	}
 	if !found.MigratingTo.IsZero() {
 		add("Unfinished migration", "to %s; repeat `rung migrate`", found.MigratingTo)
 	}

@@ -72,7 +72,7 @@ func (c *Checker) Report() (Progress, error) {
 		}
 		own.Term = term
 	}
-	own.Applied = max(own.Applied, c.cfg.Applied())
+	own.Applied = max(own.Applied, c.cfg.Position().Index)
 	c.progress = maps.Clone(c.progress)
 	c.progress[c.cfg.Self] = own
 	return c.progress, nil
@@ -82,7 +82,7 @@ func (c *Checker) Report() (Progress, error) {
 func (c *Checker) Heard(other consensus.ID, theirs Progress) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.reverted(other, theirs); err != nil {
+	if err := c.reverted(other, Summary{Progress: theirs}); err != nil {
 		c.giveUp(err)
 		return err
 	}

@@ -14,7 +14,8 @@
 // Members also tell each other how far each has come: its latest runs, its term
 // and its applied index. They do so when they connect and ten times a second, and
 // store what they hear. A member that hears more of itself than its directory holds
-// stops for good.
+// stops for good. So does one that hears more than it held when it began a later run,
+// or of a committed entry that its own entries of a later term have replaced.
 //
 // Progress is learned only from the answer of a member that was dialled, and that
 // has by then compared itself with all that this one knows. So a copy that is
@@ -29,6 +30,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -42,6 +44,7 @@ type Summary struct {
 	Founders  datadir.History `json:"founders,omitempty"`
 	HasLeader bool            `json:"has_leader,omitempty"`
 	Progress  Progress        `json:"progress,omitempty"`
+	Applied   Entry           `json:"applied,omitzero"`
 	// Returning says that it has run before, and Awaited are the founders that it has
 	// never seen start.
 	Returning bool           `json:"returning,omitempty"`
@@ -54,7 +57,7 @@ type Summary struct {
 type Store interface {
 	LoadHistory() (datadir.History, error)
 	SaveHistory(datadir.History) error
-	MarkSuperseded(datadir.History) error
+	MarkSuperseded(known datadir.History, listedAs consensus.ID) error
 	Superseded() error
 	LoadProgress() (map[consensus.ID]datadir.Progress, error)
 	SaveProgress(map[consensus.ID]datadir.Progress) error
@@ -64,16 +67,17 @@ type Store interface {
 // Log is the part of [consensus.Log] that shows how far a member has come.
 type Log interface {
 	Bounds() consensus.Bounds
+	Term(consensus.Index) (consensus.Term, error)
 	HardState() consensus.HardState
 	Sync() error
 }
 
 // Config is what a [Checker] needs. Every field is required.
 type Config struct {
-	Self    consensus.ID
-	Store   Store
-	Log     Log
-	Applied func() consensus.Index
+	Self     consensus.ID
+	Store    Store
+	Log      Log
+	Position func() consensus.Position
 	// Started reports whether the cluster may have seen this member start.
 	Started func() bool
 	// Awaited returns the founders that this member has never seen start.
@@ -100,6 +104,8 @@ type Checker struct {
 	known atomic.Pointer[datadir.History]
 	// returning is set if the member had started before this run.
 	returning bool
+	// start is this run, without its number.
+	start datadir.Run
 
 	// mu orders the changes of known, and guards the fields below.
 	mu sync.Mutex
@@ -107,6 +113,8 @@ type Checker struct {
 	refusers map[consensus.ID]bool
 	// logged are the members whose conflict has been reported.
 	logged map[consensus.ID]bool
+	// witnessed are those whose going back in time has been.
+	witnessed map[consensus.ID]bool
 	// heard holds the founders whose IDs were received in this run. It is true for
 	// those that another member holds to theirs.
 	heard map[consensus.ID]bool
@@ -132,7 +140,9 @@ func New(cfg Config) (*Checker, error) {
 	c := &Checker{
 		cfg: cfg, returning: cfg.Started(), progress: progress,
 		refusers: map[consensus.ID]bool{}, logged: map[consensus.ID]bool{}, heard: map[consensus.ID]bool{},
+		witnessed: map[consensus.ID]bool{},
 	}
+	c.start = datadir.Run{ID: rand.Uint64(), Last: c.last(), Term: cfg.Log.HardState().Term}
 	c.known.Store(&known)
 	return c, nil
 }
@@ -152,8 +162,9 @@ func (c *Checker) Known() datadir.History {
 func (c *Checker) Summary() Summary {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	at := c.cfg.Position()
 	return Summary{
-		Founders: c.Known(), HasLeader: c.cfg.HasLeader(), Progress: c.progress,
+		Founders: c.Known(), HasLeader: c.cfg.HasLeader(), Progress: c.progress, Applied: Entry{Index: at.Index, Term: at.Term},
 		Returning: c.returning, Awaited: c.cfg.Awaited(), Names: c.cfg.Names(),
 	}
 }
@@ -186,7 +197,7 @@ func (c *Checker) Admit(other consensus.ID, theirs Summary) error {
 	defer c.mu.Unlock()
 	err, outdated := c.conflict(other, theirs), c.supersededIn(theirs)
 	if err == nil {
-		err, outdated = c.reverted(other, theirs.Progress), true
+		err, outdated = c.reverted(other, theirs), true
 	}
 	if err == nil {
 		return c.admit(other, theirs)
@@ -208,7 +219,7 @@ func (c *Checker) AdmittedBy(other consensus.ID, theirs Summary) error {
 	if err := c.conflict(other, theirs); err != nil {
 		return err
 	}
-	if err := c.reverted(other, theirs.Progress); err != nil {
+	if err := c.reverted(other, theirs); err != nil {
 		c.giveUp(err)
 		return err
 	}
@@ -232,7 +243,7 @@ func (c *Checker) CalledByOtherCluster(cluster uint64, other, target consensus.I
 	name := theirs.Names[target]
 	meant := target == c.cfg.Self || theirs.HasLeader && name != "" && name == c.cfg.Names()[c.cfg.Self]
 	if ranHere && meant && c.cfg.Lone() {
-		c.giveUp(fmt.Errorf("member %s of cluster %x expects its member %s at this address", other, cluster, target))
+		c.giveUpAs(target, fmt.Errorf("member %s of cluster %x expects its member %s at this address", other, cluster, target))
 	}
 }
 
@@ -244,10 +255,13 @@ func (c *Checker) GiveUp(reason error) {
 	c.giveUp(reason)
 }
 
-func (c *Checker) giveUp(reason error) {
+func (c *Checker) giveUp(reason error) { c.giveUpAs(c.cfg.Self, reason) }
+
+// giveUpAs takes the ID by which the cluster lists this member. The caller holds mu.
+func (c *Checker) giveUpAs(listed consensus.ID, reason error) {
 	if !c.gaveUp {
 		c.gaveUp = true
-		if err := c.cfg.Store.MarkSuperseded(*c.known.Load()); err != nil {
+		if err := c.cfg.Store.MarkSuperseded(*c.known.Load(), listed); err != nil {
 			c.cfg.Logger.Warn("could not record that the data directory is superseded", "error", err)
 		}
 	}
@@ -287,7 +301,7 @@ func (c *Checker) RefusedBy(other consensus.ID, theirs Summary) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.conflict(other, theirs) == nil {
-		if err := c.reverted(other, theirs.Progress); err != nil {
+		if err := c.reverted(other, theirs); err != nil {
 			c.giveUp(err)
 		}
 		return

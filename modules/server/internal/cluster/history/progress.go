@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 
 	"github.com/rungkv/rung/modules/core/consensus"
@@ -26,36 +25,50 @@ type RevertedError struct {
 	Self, Other consensus.ID
 	// Evidence is what the other member knows, and the directory lacks.
 	Evidence string
+	// OtherName is empty if it is not known.
+	OtherName string
 }
 
 func (e RevertedError) Error() string {
-	return fmt.Sprintf("member %s has gone back in time: member %s knows of %s", e.Self, e.Other, e.Evidence)
+	return fmt.Sprintf("member %[1]s has gone back in time: member %[2]s knows of %[3]s. So member %[2]s has the later data: "+
+		"if the members that have not gone back are no quorum, stop all, and start %[4]s with --force-new-cluster",
+		e.Self, e.Other, e.Evidence, cmp.Or(e.OtherName, e.Other.String()))
 }
+
+func (c *Checker) revertedError(reverted, witness consensus.ID, evidence string) RevertedError {
+	return RevertedError{Self: reverted, Other: witness, Evidence: evidence, OtherName: c.cfg.Names()[witness]}
+}
+
+// last returns the end of the log, or the state's index while a snapshot is being installed.
+func (c *Checker) last() consensus.Index { return max(c.cfg.Position().Index, c.cfg.Log.Bounds().Last) }
 
 // reverted returns a [RevertedError] if another member knows more of this one
 // than its directory holds. A member judges only itself, since whatever it hears
 // of itself was true before it looks. The caller holds mu.
-func (c *Checker) reverted(other consensus.ID, theirs Progress) error {
-	seen, own := theirs[c.cfg.Self], c.progress[c.cfg.Self].Runs
+func (c *Checker) reverted(other consensus.ID, theirs Summary) error {
+	c.witness(other, theirs.Progress)
+	seen, own := theirs.Progress[c.cfg.Self], c.progress[c.cfg.Self].Runs
 	lost := slices.IndexFunc(seen.Runs, func(r datadir.Run) bool {
 		forgotten := len(own) == maxRuns && r.Number < own[0].Number
 		return !forgotten && !slices.Contains(own, r)
 	})
-	// The state is ahead of the log while a snapshot is being installed.
-	last, term := max(c.cfg.Applied(), c.cfg.Log.Bounds().Last), c.cfg.Log.HardState().Term
+	last, term := c.last(), c.cfg.Log.HardState().Term
 
-	err := RevertedError{Self: c.cfg.Self, Other: other}
+	evidence := lostBefore(own, seen)
 	switch {
+	case evidence != "":
 	case seen.Applied > last:
-		err.Evidence = fmt.Sprintf("its entry %d, and its log ends at %d", seen.Applied, last)
+		evidence = fmt.Sprintf("its entry %d, and its log ends at %d", seen.Applied, last)
 	case seen.Term > term:
-		err.Evidence = fmt.Sprintf("its term %d, and its log is in term %d", seen.Term, term)
+		evidence = fmt.Sprintf("its term %d, and its log is in term %d", seen.Term, term)
 	case lost >= 0:
-		err.Evidence = "a later start than the one from which its data directory was copied"
+		evidence = lostRun
+	case c.overwrote(theirs):
+		evidence = fmt.Sprintf("the committed entry %d of term %d, which its log has replaced", theirs.Applied.Index, theirs.Applied.Term)
 	default:
 		return nil
 	}
-	return err
+	return c.revertedError(c.cfg.Self, other, evidence)
 }
 
 // beginRun stores a new run, once in the life of the process. Starts that meet
@@ -67,7 +80,8 @@ func (c *Checker) beginRun() error {
 		// Until it has started, a member may still be given a new directory.
 		return nil
 	}
-	run := datadir.Run{Number: 1, ID: rand.Uint64()}
+	run := c.start
+	run.Number = 1
 	if len(own.Runs) > 0 {
 		run.Number = own.Runs[len(own.Runs)-1].Number + 1
 	}
@@ -90,6 +104,9 @@ func (c *Checker) learn(theirs Progress) error {
 		known, listed := next[id]
 		if id == c.cfg.Self || c.cfg.Removed(id) || !listed && len(next) >= maxMembers {
 			continue
+		}
+		if lostBefore(told.Runs, known) != "" {
+			continue // The evidence against a copy must not pass for progress in the copy's run.
 		}
 		merged := datadir.Progress{Runs: mergeRuns(known.Runs, told.Runs), Term: max(known.Term, told.Term), Applied: max(known.Applied, told.Applied)}
 		newRun = newRun || !slices.Equal(merged.Runs, known.Runs)

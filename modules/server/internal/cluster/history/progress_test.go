@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -206,6 +207,12 @@ func TestALoneFounderGivesWayToAClusterThatKnowsOtherDataAtItsAddress(t *testing
 		m.CalledByOtherCluster(8, 2, tc.target, tc.caller)
 		if again := m.Restart(); (m.Stopped != nil) != tc.stops || (again != nil) != tc.stops {
 			t.Errorf("%s: it stopped with %v, and restarted with %v", name, m.Stopped, again)
+		} else if tc.stops {
+			for _, err := range []error{m.Stopped, again, m.Dir.CheckHistory()} {
+				if err == nil || !strings.Contains(err.Error(), "`etcdctl member remove "+tc.target.String()+"`") {
+					t.Errorf("%s: the listed ID is not in: %v", name, err)
+				}
+			}
 		}
 	}
 

@@ -21,7 +21,7 @@ func TestTheHistoryLastsAsLongAsTheCluster(t *testing.T) {
 		t.Fatalf("%v became %v", first, load(d))
 	}
 
-	check(t, d.MarkSuperseded(first))
+	check(t, d.MarkSuperseded(first, d.Stamp().MemberID))
 	check(t, d.update(func(r *record) error { r.ClusterID++; return nil }))
 	second := load(d)
 	if maps.Equal(first, second) {

@@ -1,6 +1,7 @@
 package datadir
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -28,6 +29,8 @@ type historyRecord struct {
 	ClusterID  uint64  `json:"cluster_id"`
 	Founders   History `json:"founders"`
 	Superseded bool    `json:"superseded,omitempty"`
+	// ListedAs is the ID that the cluster has for a superseded member. A restore changes it.
+	ListedAs consensus.ID `json:"listed_as,omitempty"`
 }
 
 // HasHistory reports whether a binary that keeps a history has served the directory.
@@ -36,41 +39,60 @@ func (d *Dir) HasHistory() bool { return exists(d.entry(historyName)) }
 // LoadHistory returns the stored history. A member that has none, because it is
 // a founder or comes from a release that kept none, names its own directory.
 func (d *Dir) LoadHistory() (History, error) {
-	var stored historyRecord
-	file, err := os.ReadFile(d.entry(historyName))
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	switch stored, err := d.readHistory(); {
 	case err != nil:
 		return nil, err
-	default:
-		if err := decodeChecked(file, &stored); err != nil {
-			return nil, d.damaged("its file %q cannot be read (%v)", historyName, err)
-		}
-	}
-	switch stamp := d.Stamp(); {
-	case stored.ClusterID != stamp.ClusterID || len(stored.Founders) == 0:
-		own := History{stamp.MemberID: ID(rand.Text())}
+	case len(stored.Founders) == 0:
+		own := History{d.Stamp().MemberID: ID(rand.Text())}
 		return own, d.SaveHistory(own)
 	case stored.Superseded:
 		return nil, d.Superseded()
+	default:
+		return stored.Founders, nil
 	}
-	return stored.Founders, nil
+}
+
+// CheckHistory returns the error that [Dir.LoadHistory] would, and writes nothing.
+func (d *Dir) CheckHistory() error {
+	stored, err := d.readHistory()
+	if stored.Superseded {
+		return d.Superseded()
+	}
+	return err
+}
+
+// readHistory returns an empty record if there is none, or a void one.
+func (d *Dir) readHistory() (stored historyRecord, _ error) {
+	file, err := os.ReadFile(d.entry(historyName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return stored, nil
+	} else if err != nil {
+		return stored, err
+	}
+	if err := decodeChecked(file, &stored); err != nil {
+		return historyRecord{}, d.damaged("its file %q cannot be read (%v)", historyName, err)
+	}
+	if stored.ClusterID != d.Stamp().ClusterID {
+		return historyRecord{}, nil
+	}
+	return stored, nil
 }
 
 // SaveHistory replaces the stored history.
 func (d *Dir) SaveHistory(h History) error { return d.writeHistory(historyRecord{Founders: h}) }
 
 // MarkSuperseded makes [Dir.LoadHistory] refuse the directory from now on.
-func (d *Dir) MarkSuperseded(h History) error {
-	return d.writeHistory(historyRecord{Founders: h, Superseded: true})
+func (d *Dir) MarkSuperseded(h History, listedAs consensus.ID) error {
+	return d.writeHistory(historyRecord{Founders: h, Superseded: true, ListedAs: listedAs})
 }
 
 // Superseded returns [ErrSuperseded], with the causes and the ways out.
 func (d *Dir) Superseded() error {
+	stored, _ := d.readHistory() // without it, the stamp has the best guess
 	return fmt.Errorf("%[1]w: member %[2]s has lost its data, or %[3]s is an older copy or from another life of the cluster. "+
 		"Point --data-dir at its present data, or replace it: `etcdctl member remove %[2]s`, delete %[3]s, `etcdctl member add`, and start it "+
 		"with --initial-cluster-state=existing. To keep only this member's data: stop all members, and start it with --force-new-cluster",
-		ErrSuperseded, d.Stamp().MemberID, d.top)
+		ErrSuperseded, cmp.Or(stored.ListedAs, d.Stamp().MemberID), d.top)
 }
 
 func (d *Dir) writeHistory(r historyRecord) error {

@@ -25,6 +25,9 @@ const (
 type Run struct {
 	Number uint64 `json:"n"`
 	ID     uint64 `json:"id"`
+	// Last and Term are where its log stood when the process started.
+	Last consensus.Index `json:"last"`
+	Term consensus.Term  `json:"term"`
 }
 
 // Progress is how far a member is known to have come. All of it was durable in

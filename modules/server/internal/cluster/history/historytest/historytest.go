@@ -3,6 +3,7 @@ package historytest
 
 import (
 	"log/slog"
+	"maps"
 	"os"
 	"slices"
 	"testing"
@@ -24,6 +25,8 @@ type Member struct {
 	// Its log ends at the applied entry.
 	Applied consensus.Index
 	Term    consensus.Term
+	// Terms holds the entries' terms, where they are not zero.
+	Terms map[consensus.Index]consensus.Term
 	// Stopped is the reason that the checker gave for stopping the member.
 	Stopped error
 }
@@ -35,7 +38,7 @@ func Found(t *testing.T, id consensus.ID) *Member {
 	generation, err := dir.NewGeneration()
 	must(t, err)
 	must(t, dir.Create(datadir.Stamp{Storage: version.MustParse("3.4"), Backend: "none", Consensus: "none", ClusterID: 7, MemberID: id}, generation))
-	m := &Member{ID: id, Dir: dir, Voters: []consensus.ID{1, 2, 3}}
+	m := &Member{ID: id, Dir: dir, Voters: []consensus.ID{1, 2, 3}, Terms: map[consensus.Index]consensus.Term{}}
 	must(t, m.Restart())
 	return m
 }
@@ -45,7 +48,7 @@ func (m *Member) Restart() (err error) {
 	m.Checker, err = history.New(history.Config{
 		Self: m.ID, Store: m.Dir, Logger: slog.New(slog.DiscardHandler),
 		Log:       log{m},
-		Applied:   func() consensus.Index { return m.Applied },
+		Position:  func() consensus.Position { return consensus.Position{Index: m.Applied, Term: m.Terms[m.Applied]} },
 		Started:   func() bool { return !m.Empty },
 		Awaited:   func() []consensus.ID { return m.Awaited },
 		Removed:   func(id consensus.ID) bool { return slices.Contains(m.Removed, id) },
@@ -65,7 +68,7 @@ func (m *Member) Copy(t *testing.T) *Member {
 	path := t.TempDir()
 	must(t, os.CopyFS(path, os.DirFS(m.Dir.Path())))
 	copied := *m
-	copied.Dir = open(t, path)
+	copied.Dir, copied.Terms = open(t, path), maps.Clone(m.Terms)
 	must(t, copied.Restart())
 	return &copied
 }
@@ -88,6 +91,7 @@ func must(t *testing.T, err error) {
 
 type log struct{ m *Member }
 
-func (l log) Bounds() consensus.Bounds       { return consensus.Bounds{Last: l.m.Applied} }
-func (l log) HardState() consensus.HardState { return consensus.HardState{Term: l.m.Term} }
-func (log) Sync() error                      { return nil }
+func (l log) Bounds() consensus.Bounds                       { return consensus.Bounds{Last: l.m.Applied} }
+func (l log) HardState() consensus.HardState                 { return consensus.HardState{Term: l.m.Term} }
+func (l log) Term(i consensus.Index) (consensus.Term, error) { return l.m.Terms[i], nil }
+func (log) Sync() error                                      { return nil }
