@@ -153,16 +153,27 @@ func (im image) restore(dir string, keep Keep) (lost int, err error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, nil
 	}
+	former := dir + ".former"
 	if err == nil {
-		err = os.RemoveAll(dir)
+		err = os.Rename(dir, former)
 	}
 	if err != nil {
 		return 0, err
 	}
-	return root.write(dir, keep)
+	lost, err = root.write(dir, former, keep)
+	return lost, errors.Join(err, os.RemoveAll(former))
 }
 
-func (n *node) write(path string, keep Keep) (lost int, err error) {
+// isAt reports whether path names the node's file.
+func (n *node) isAt(path string) bool {
+	own, errOwn := n.file.Stat()
+	found, errFound := os.Lstat(path)
+	return errOwn == nil && errFound == nil && os.SameFile(own, found)
+}
+
+// write puts the node's durable state at path. A file that has lost nothing is moved from
+// former, as a member would take a new one for a sign that its directory was copied.
+func (n *node) write(path, former string, keep Keep) (lost int, err error) {
 	if n.target != "" {
 		return 0, os.Symlink(n.target, path)
 	}
@@ -172,13 +183,16 @@ func (n *node) write(path string, keep Keep) (lost int, err error) {
 			return 0, err
 		}
 		content, lost := survivors(n.content, written, keep)
+		if n.isAt(former) && bytes.Equal(content, written) {
+			return lost, os.Rename(former, path)
+		}
 		return lost, os.WriteFile(path, content, n.mode.Perm())
 	}
 	if err := os.Mkdir(path, n.mode.Perm()); err != nil {
 		return 0, err
 	}
 	for name, entry := range n.entries {
-		count, err := entry.write(filepath.Join(path, name), keep)
+		count, err := entry.write(filepath.Join(path, name), filepath.Join(former, name), keep)
 		if lost += count; err != nil {
 			return lost, err
 		}

@@ -119,8 +119,10 @@ func (b *bitFlips) markerBytes() (positions []position) {
 func (b *bitFlips) try(positions ...position) (stopped bool) {
 	ginkgo.GinkgoHelper()
 	m := b.member
-	must(m.Wipe())
-	must(os.CopyFS(m.DataDir(), os.DirFS(b.intact)))
+	asBlockSnapshot(b.f, m, func() {
+		must(m.Wipe())
+		must(os.CopyFS(m.DataDir(), os.DirFS(b.intact)))
+	})
 	for _, at := range positions {
 		mask := byte(1 + b.random.IntN(255))
 		ginkgo.By(fmt.Sprintf("flipping bits %08b at offset %d of %s", mask, at.offset, at.path))

@@ -69,8 +69,7 @@ func startDiverged(f *fixture, release cluster.Release, flags ...string) *cluste
 	must(voter.Stop(f.ctx()))
 
 	must(os.WriteFile(odd.DataFile("progress"), unaware, 0o600))
-	must(voter.Wipe())
-	must(os.Rename(image, voter.DataDir()))
+	asBlockSnapshot(f, voter, func() { putBack(voter, image) })
 	f.members.restart(voter, witness)
 	got(client.Put(f.ctx(), "forked", "second"))
 	// Entries that change nothing take the second history well past the first.

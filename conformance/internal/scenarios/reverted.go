@@ -151,7 +151,7 @@ func (s *suite) revertedSpecs() {
 			putBack(m, image)
 		}
 		must(c.Start(f.ctx()))
-		f.check.expectContents(want)
+		f.check.expectRecovered(want)
 	})
 
 	s.spec("stops the first member of a forced cluster that has lost its data, once the others reach it", nil, func(f *fixture) {

@@ -70,6 +70,7 @@ func restoreLosingWrites(f *fixture, release cluster.Release, options ...option)
 func (s *suite) revisionSpecs() {
 	s.restoredRevisionSpecs()
 	s.forcedRevisionSpecs()
+	s.putBackSpecs()
 
 	s.spec("refuses a backup from a member that is cut off, and names the offline command", nil, func(f *fixture) {
 		c := f.setup.start(s.newest())

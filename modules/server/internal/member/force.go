@@ -50,6 +50,9 @@ func forceNewCluster(ctx context.Context, env *environment, dir *datadir.Dir) er
 	if err := errors.Join(err, log.Close()); err != nil {
 		return err
 	}
+	if err := dir.MarkOriginal(); err != nil { // a copy needs no second jump
+		return err
+	}
 	env.logger.Warn("forced a new cluster of this member alone; remove --force-new-cluster, and add the other members with empty data directories",
 		"cluster-id", fmt.Sprintf("%x", clusterID), "former-cluster-id", fmt.Sprintf("%x", forced.Former.ClusterID),
 		"former-revision", forced.Revision, "revision", forced.Store.Revision, "compact-revision", forced.Store.CompactRevision,

@@ -39,6 +39,7 @@ func (r *replica) loadHistory(ctx context.Context, env *environment) (err error)
 		Voters: func() []consensus.ID { return r.machine.Position().Configuration.Voters },
 		Log:    r.log, Position: r.machine.Position,
 		Started: r.hasStarted, Awaited: r.awaitedFounders, Removed: r.departed, Names: r.names,
+		Copy: r.putBack.pending.Load, OnAdmitted: r.putBack.admittedBy,
 		Lone: func() bool { return byFlags && r.machine.Position().Configuration.Index <= foundingIndex },
 	})
 	return err

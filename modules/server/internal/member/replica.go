@@ -2,7 +2,6 @@ package member
 
 import (
 	"context"
-	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/cluster/history"
@@ -15,7 +14,6 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/front/clientport"
 	"github.com/rungkv/rung/modules/server/internal/front/watch"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
-	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
 // replica is a member's copy of the state, and what keeps it current.
@@ -28,6 +26,7 @@ type replica struct {
 	headers api.Headers
 	log     *raftlog.Log
 	history *history.Checker
+	putBack putBack
 	network *peer.Network
 
 	node       consensus.Node
@@ -39,7 +38,7 @@ type replica struct {
 
 func startReplica(ctx context.Context, env *environment) (*replica, error) {
 	r := new(replica)
-	for _, step := range []func(context.Context, *environment) error{r.openDir, r.openState, r.loadHistory, r.connect, r.prepareProposing, r.startWatches, r.startNode} {
+	for _, step := range []func(context.Context, *environment) error{r.openDir, r.openState, r.loadHistory, r.noticeCopy, r.connect, r.prepareProposing, r.startWatches, r.startNode} {
 		if err := step(ctx, env); err != nil {
 			return nil, err
 		}
@@ -55,7 +54,7 @@ func (r *replica) prepareProposing(_ context.Context, env *environment) error {
 	}
 	r.proposer = proposer.New(proposer.Config{
 		Self: self, Boot: boot, Leadership: &r.leadership, Transport: r.network.Transport(peer.Proposals),
-		ClusterVersion: r.state.Members.ClusterVersion, JumpTo: r.jumpTo,
+		ClusterVersion: r.state.Members.ClusterVersion, AskForJump: r.askForJump,
 		Inquire: env.cfg.ElectionTimeout, Timeout: env.requestTimeout(),
 		CatchUp:       func(ctx context.Context) error { return r.barrier.Wait(ctx) },
 		ApplyProgress: r.machine.RowsWritten, OnGivenUp: env.metrics.ProposalFailed,
@@ -71,13 +70,6 @@ func (r *replica) prepareProposing(_ context.Context, env *environment) error {
 		Tokens: env.tokens, ClientCertAuth: env.cfg.ClientTLS.ClientCertAuth, Logger: env.logger,
 	})
 	return nil
-}
-
-func (r *replica) jumpTo() int64 {
-	if !r.state.Keys.AwaitsJump() {
-		return 0
-	}
-	return mvcc.JumpTarget(r.state.Keys.Revision(), time.Now().UnixMicro())
 }
 
 // startWatches comes before the node, so that it sees every write.

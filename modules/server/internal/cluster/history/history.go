@@ -51,6 +51,8 @@ type Summary struct {
 	Awaited   []consensus.ID `json:"awaited,omitempty"`
 	// Names are those of its cluster's members.
 	Names map[consensus.ID]string `json:"names,omitempty"`
+	// Copy says that its directory is a copy, whose original may have gone further.
+	Copy bool `json:"copy,omitempty"`
 }
 
 // Store is the part of [datadir.Dir] that holds the history.
@@ -72,7 +74,7 @@ type Log interface {
 	Sync() error
 }
 
-// Config is what a [Checker] needs. Every field is required.
+// Config is what a [Checker] needs.
 type Config struct {
 	Self     consensus.ID
 	Store    Store
@@ -92,6 +94,10 @@ type Config struct {
 	Empty     func() bool
 	HasLeader func() bool
 	Voters    func() []consensus.ID
+	// Copy is for the [Summary], and OnAdmitted is told that of each member that has
+	// admitted this one. Both may be nil.
+	Copy       func() bool
+	OnAdmitted func(consensus.ID, Summary)
 	// Stop is told why this member can never serve its cluster.
 	Stop   func(error)
 	Logger *slog.Logger
@@ -166,6 +172,7 @@ func (c *Checker) Summary() Summary {
 	return Summary{
 		Founders: c.Known(), HasLeader: c.cfg.HasLeader(), Progress: c.progress, Applied: Entry{Index: at.Index, Term: at.Term},
 		Returning: c.returning, Awaited: c.cfg.Awaited(), Names: c.cfg.Names(),
+		Copy: c.cfg.Copy != nil && c.cfg.Copy(),
 	}
 }
 
@@ -225,6 +232,9 @@ func (c *Checker) AdmittedBy(other consensus.ID, theirs Summary) error {
 	}
 	if err := c.admit(other, theirs); err != nil {
 		return err
+	}
+	if c.cfg.OnAdmitted != nil {
+		c.cfg.OnAdmitted(other, theirs)
 	}
 	return c.learn(theirs.Progress)
 }

@@ -26,9 +26,9 @@ type Config struct {
 	// Transport carries entries to the leader. An empty message is its refusal.
 	Transport      consensus.Transport
 	ClusterVersion func() version.Version
-	// JumpTo, if not nil, returns the revision that a restored store is to jump to, or
-	// zero once it has. Every command until then carries it, so none comes before the jump.
-	JumpTo func() int64
+	// AskForJump, if not nil, sets the fields of a command that make the revision jump.
+	// It sees every command, so none comes before the jump.
+	AskForJump func(context.Context, *recordpb.Command) error
 
 	// Inquire is how long an entry may go unanswered before the leader is asked
 	// whether it has it.
@@ -76,8 +76,10 @@ func (p *Proposer) Collectors() []prometheus.Collector {
 // a timeout or a cancellation, c may still take effect. Errors are gRPC
 // statuses.
 func (p *Proposer) Propose(ctx context.Context, c *recordpb.Command) (proto.Message, error) {
-	if p.cfg.JumpTo != nil {
-		c.JumpTo = p.cfg.JumpTo()
+	if p.cfg.AskForJump != nil {
+		if err := p.cfg.AskForJump(ctx, c); err != nil {
+			return nil, err
+		}
 	}
 	cluster := p.cfg.ClusterVersion()
 	if err := command.Restrict(c, cluster); err != nil {

@@ -3,6 +3,7 @@
 //	stamp      versions, engines, identity and the live generation
 //	history    the IDs of the founders' directories: see [History]
 //	progress   how far each member has come: see [Progress]
+//	identity   what tells the directory from its copies: see [Dir.IsCopy]
 //	log/       the Raft log, or with --wal-dir a link to it
 //	state-N/   generation N of the backend
 //	scratch/   temporary files

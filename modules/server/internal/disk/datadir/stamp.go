@@ -42,6 +42,9 @@ type record struct {
 	// MemberFile says that the plain file "member" names this member and start. A
 	// release that does not keep that file up drops this key.
 	MemberFile bool `json:"member_file,omitempty"`
+	// Identified says that the identity file counts. A release that does not keep that
+	// file drops this key.
+	Identified bool `json:"identified,omitempty"`
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

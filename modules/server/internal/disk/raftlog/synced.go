@@ -9,10 +9,10 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
+	"github.com/rungkv/rung/modules/server/internal/disk/copying"
 )
 
 const (
@@ -46,11 +46,11 @@ const anywhere origin = 0
 func originOf(dir string) (origin, error) {
 	var inodes []byte
 	for _, path := range []string{dir, filepath.Join(dir, syncedName)} {
-		info, err := os.Stat(path)
+		identity, err := copying.IdentityOf(path)
 		if err != nil {
 			return 0, err
 		}
-		inodes = order.AppendUint64(inodes, info.Sys().(*syscall.Stat_t).Ino)
+		inodes = order.AppendUint64(inodes, identity.Inode)
 	}
 	return origin(crc32.Checksum(inodes, castagnoli)), nil
 }

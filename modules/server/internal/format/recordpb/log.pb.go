@@ -209,6 +209,9 @@ type Command struct {
 	// The revision that a restored store jumps to, if this is its first command. A
 	// member sets it in every command until it has applied the jump.
 	JumpTo int64 `protobuf:"varint,11,opt,name=jump_to,json=jumpTo,proto3" json:"jump_to,omitempty"`
+	// Any store whose revision is below this one jumps too. A member that was put
+	// back from a copy sets it to a revision that the original cannot have reached.
+	JumpBelow int64 `protobuf:"varint,12,opt,name=jump_below,json=jumpBelow,proto3" json:"jump_below,omitempty"`
 	// Types that are valid to be assigned to Op:
 	//
 	//	*Command_Put
@@ -265,6 +268,13 @@ func (x *Command) GetCaller() *Caller {
 func (x *Command) GetJumpTo() int64 {
 	if x != nil {
 		return x.JumpTo
+	}
+	return 0
+}
+
+func (x *Command) GetJumpBelow() int64 {
+	if x != nil {
+		return x.JumpBelow
 	}
 	return 0
 }
@@ -430,10 +440,12 @@ const file_format_recordpb_log_proto_rawDesc = "" +
 	"\bEnvelope\x12%\n" +
 	"\bsequence\x18\x01 \x01(\x04B\t\xa2\x9f\x19\x053.4.0R\bsequence\x12\x1f\n" +
 	"\x05needs\x18\x02 \x01(\tB\t\xa2\x9f\x19\x053.4.0R\x05needs\x12#\n" +
-	"\acommand\x18\x03 \x01(\fB\t\xa2\x9f\x19\x053.4.0R\acommand\"\xb2\x05\n" +
+	"\acommand\x18\x03 \x01(\fB\t\xa2\x9f\x19\x053.4.0R\acommand\"\xde\x05\n" +
 	"\aCommand\x126\n" +
 	"\x06caller\x18\x01 \x01(\v2\x13.rung.record.CallerB\t\xa2\x9f\x19\x053.4.0R\x06caller\x12$\n" +
-	"\ajump_to\x18\v \x01(\x03B\v\xa2\x9f\x19\a3.7.200R\x06jumpTo\x127\n" +
+	"\ajump_to\x18\v \x01(\x03B\v\xa2\x9f\x19\a3.7.200R\x06jumpTo\x12*\n" +
+	"\n" +
+	"jump_below\x18\f \x01(\x03B\v\xa2\x9f\x19\a3.7.200R\tjumpBelow\x127\n" +
 	"\x03put\x18\x02 \x01(\v2\x18.etcdserverpb.PutRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\x03put\x12P\n" +
 	"\fdelete_range\x18\x03 \x01(\v2 .etcdserverpb.DeleteRangeRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\vdeleteRange\x127\n" +
 	"\x03txn\x18\x04 \x01(\v2\x18.etcdserverpb.TxnRequestB\t\xa2\x9f\x19\x053.4.0H\x00R\x03txn\x12F\n" +

@@ -51,6 +51,13 @@ func (p Parts) LogicalBytes() int64 {
 	return p.Keys.LogicalBytes() + p.Leases.LogicalBytes() + p.Auth.LogicalBytes()
 }
 
+// MayJump reports whether a command can make the revision jump. During a move, the
+// revisions have to match those of the other cluster.
+func (p Parts) MayJump() bool {
+	phase := p.Move.Current().Phase
+	return p.Members.Enabled(release.RevisionGaps) && phase.Owns() && !phase.Replays()
+}
+
 // load is the one way in which stored state reaches memory. The keys come last,
 // so that no reader sees them before the permissions that guard them.
 func (p Parts) load(from backend.Backend, view backend.Reader) error {
@@ -74,7 +81,7 @@ type step struct {
 
 // run hands a command to its owner.
 func (p Parts) run(s step, c *recordpb.Command) (proto.Message, error) {
-	if s.keys.AwaitsJump() {
+	if s.keys.AwaitsJump() || s.keys.Revision() < c.JumpBelow && p.MayJump() {
 		s.keys.Jump(c.JumpTo)
 	}
 	if op := c.GetMove(); op != nil {
