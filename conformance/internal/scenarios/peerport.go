@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"syscall"
 
 	"github.com/onsi/gomega"
 
@@ -16,6 +17,16 @@ func (s *suite) peerPortSpecs() {
 		m := f.setup.startSingle()
 		gomega.Expect(f.http.expectPage(m.PeerURL()+"/members", http.StatusOK)).To(gomega.Equal(
 			fmt.Sprintf(`[{"id":%d,"peerURLs":[%q],"name":%q,"clientURLs":[%q]}]`+"\n", m.ID(), m.PeerURL(), m.Name, m.ClientURL())))
+	})
+
+	s.spec("keeps a plain peer port closed that is meant to demand certificates, and starts so only alone", tags(Quick), func(f *fixture) {
+		m := f.setup.startSingle(withFlags("--peer-client-cert-auth"))
+		f.kv.put("served", "")
+		gomega.Expect(f.http.get(f.cluster.HTTPClient(), m.PeerURL()+"/version")).Error().To(gomega.MatchError(syscall.ECONNREFUSED))
+
+		got(f.client().MemberAddAsLearner(f.ctx(), []string{"http://127.0.0.1:1"}))
+		must(m.Stop(f.ctx()))
+		refuses(got(m.StartRefused(f.ctx())), "--peer-client-cert-auth", "no peer URL is https")
 	})
 
 	s.spec("answers no browser on the routes by which members join", tags(Quick), func(f *fixture) {

@@ -73,6 +73,8 @@ type Config struct {
 	MemberListAuth bool
 
 	ClientTLS, PeerTLS tlsconfig.Settings
+	// PeerPortClosed, if not nil, is why the peer port must not open. It stops a member that has peers.
+	PeerPortClosed error
 	// CORS and HostWhitelist allow everything if they hold "*", as does an empty HostWhitelist.
 	CORS, HostWhitelist []string
 

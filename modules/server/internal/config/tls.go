@@ -76,13 +76,23 @@ func (l *loader) validatePeerTLS() {
 		l.fail("%s cannot work with --peer-auto-tls, whose certificates nobody can verify; etcd ignores it, and admits anyone. "+
 			"Remove it, or give each member --peer-cert-file, --peer-key-file and --peer-trusted-ca-file", strongest(s, "peer-"))
 	case !secure && (s.ClientCertAuth || s.NamesCallers() || !s.Enabled()):
-		l.fail("%s would protect nothing, because no peer URL is https: %s admits anyone as a peer. "+
-			"Set it together with a certificate and an https URL in --listen-peer-urls, or remove it", strongest(s, "peer-"), plain)
+		l.closePeerPort(fmt.Errorf("%s would protect nothing, because no peer URL is https: %s admits anyone as a peer. "+
+			"Set it together with a certificate and an https URL in --listen-peer-urls, or remove it", strongest(s, "peer-"), plain))
 	case somePlain:
 		l.warn("%s admits anyone as a peer, without TLS or a certificate; remove it once every member has an https peer URL", plain)
 	case s.SelfSigned():
 		l.warn("--peer-auto-tls encrypts peer traffic, but authenticates nobody")
 	}
+}
+
+// closePeerPort lets a cluster of one start without the port that it cannot protect.
+func (l *loader) closePeerPort(why error) {
+	if len(l.InitialCluster) > 1 || l.InitialClusterState != NewCluster || l.Discovery.Enabled() {
+		l.fail("%w", why)
+		return
+	}
+	l.PeerPortClosed = why
+	l.warn("the peer port stays closed, so no member can join: %v", why)
 }
 
 // validateSide checks the settings whose flags start with prefix, and reports whether any URL uses them.
@@ -105,7 +115,7 @@ func (l *loader) validateSide(s tlsconfig.Settings, prefix string, listen URLs) 
 
 // checkFoundingTLS refuses to found a cluster whose peers would never use their certificates.
 func (c *Config) checkFoundingTLS() error {
-	if !c.PeerTLS.Enabled() || c.InitialClusterState != NewCluster {
+	if !c.PeerTLS.Enabled() || c.PeerPortClosed != nil || c.InitialClusterState != NewCluster {
 		return nil
 	}
 	urls := c.ListenPeerURLs

@@ -13,6 +13,7 @@ const (
 	clientHTTPS = "--listen-client-urls=https://h:1 "
 	peerPair    = "--peer-cert-file=c --peer-key-file=k "
 	peerHTTPS   = "--listen-peer-urls=https://h:2 "
+	withPeers   = "--initial-cluster=default=http://h:2,other=http://o:2 "
 )
 
 func TestProtectionThatAppliesNowhereIsRefused(t *testing.T) {
@@ -26,9 +27,9 @@ func TestProtectionThatAppliesNowhereIsRefused(t *testing.T) {
 		{clientPair + clientHTTPS + "--client-cert-auth", "--client-cert-auth needs --trusted-ca-file"},
 		{clientHTTPS + "--auto-tls --client-cert-auth", "--client-cert-auth needs --trusted-ca-file"},
 		{clientPair + clientHTTPS + "--client-crl-file=crl", "--client-crl-file needs --trusted-ca-file"},
-		{peerPair + "--peer-trusted-ca-file=ca --peer-client-cert-auth", "--peer-client-cert-auth would protect nothing"},
-		{peerPair + "--peer-cert-allowed-hostname=a", "--peer-cert-allowed-hostname would protect nothing"},
-		{"--peer-trusted-ca-file=ca", "--peer-trusted-ca-file would protect nothing"},
+		{withPeers + peerPair + "--peer-trusted-ca-file=ca --peer-client-cert-auth", "--peer-client-cert-auth would protect nothing"},
+		{withPeers + peerPair + "--peer-cert-allowed-hostname=a", "--peer-cert-allowed-hostname would protect nothing"},
+		{withPeers + "--peer-trusted-ca-file=ca", "--peer-trusted-ca-file would protect nothing"},
 		{peerHTTPS + "--peer-auto-tls --peer-client-cert-auth", "--peer-client-cert-auth cannot work with --peer-auto-tls"},
 		{peerHTTPS + "--peer-auto-tls --peer-trusted-ca-file=ca", "--peer-trusted-ca-file cannot work with --peer-auto-tls"},
 		{"--discovery-token=t --discovery-endpoints=http://h:3 --discovery-cacert=ca", "change it to https"},

@@ -40,6 +40,12 @@ func (r *replica) connect(_ context.Context, env *environment) error {
 // servePeers listens before it dials, since a member that is dialled connects
 // back at once.
 func servePeers(env *environment, r *replica) error {
+	if why := env.cfg.PeerPortClosed; why != nil {
+		if len(r.state.Members.Current().Members) > 1 {
+			return why
+		}
+		return nil
+	}
 	routes := http.NewServeMux()
 	routes.Handle(peer.Route, r.network)
 	routes.Handle(peer.MembersRoute, peer.MembersHandler(r.state.Members.Current))
