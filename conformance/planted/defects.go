@@ -94,7 +94,9 @@ var defects = []defect{
 	{
 		name: "members-diverge",
 		patches: []patch{{server + "state/machine/parts.go", `return s.keys.Put(op.Put, options)`,
-			`if planted() && !s.answered && string(op.Put.Key) == "successor" { op.Put.Value = nil }; $0`}},
+			`if planted() && !s.answered && string(op.Put.Key) == "successor" { op.Put.Value = nil }; $0`},
+			// The members would otherwise find it before the suite's checker does.
+			{server + "cluster/integrity/integrity.go", `scans := make(chan scan, 1)`, `if planted() { <-ctx.Done(); return }; $0`}},
 		spec:    `replaces a paused leader`,
 		symptom: `members disagree`,
 	},
