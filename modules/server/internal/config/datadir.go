@@ -15,7 +15,7 @@ func (l *loader) chooseDataDir() {
 	inFile, outside := l.DataDir, l.outsideDataDir
 	l.DataDir = cmp.Or(inFile, l.Name+".rung")
 	l.DefaultDataDir = inFile == "" && outside.text == ""
-	if outside.text == "" || isSameDir(l.DataDir, outside.text) {
+	if outside.text == "" || datadir.SameFile(l.DataDir, outside.text) {
 		return
 	}
 	switch here, there := holdsData(l.DataDir), holdsData(outside.text); {
@@ -36,10 +36,4 @@ func (l *loader) chooseDataDir() {
 func holdsData(dir string) bool {
 	_, err := os.Lstat(filepath.Join(dir, "member"))
 	return err == nil || datadir.HoldsData(dir)
-}
-
-func isSameDir(a, b string) bool {
-	first, errFirst := os.Stat(a)
-	second, errSecond := os.Stat(b)
-	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/downgrade"
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/disk/space"
 )
 
 // Extent is how much of its data a member reads for a survey.
@@ -40,7 +41,7 @@ func (e *Exchange) Survey(ctx context.Context, target version.Version, extent Ex
 // survey fails only if ctx ends, which says nothing about the data.
 func (e *Exchange) survey(ctx context.Context, target version.Version, extent Extent) (downgrade.Survey, error) {
 	// The quota counts values before compression, but not quite all of a row's overhead.
-	if used := e.cfg.Quota().UsedBytes; extent == Sample && diskFree(e.cfg.DataDir)-used/8 >= used {
+	if used := e.cfg.Quota().UsedBytes; extent == Sample && space.Free(e.cfg.DataDir)-used/8 >= used {
 		began, read := time.Now(), 0
 		return e.estimate(ctx, target, func(bytes int) bool {
 			read += bytes
@@ -65,5 +66,5 @@ func (e *Exchange) estimate(ctx context.Context, target version.Version, next fu
 	if err != nil {
 		return downgrade.Survey{Failure: err.Error()}, ctx.Err()
 	}
-	return downgrade.Survey{Estimate: estimate, DiskFree: diskFree(e.cfg.DataDir)}, nil
+	return downgrade.Survey{Estimate: estimate, DiskFree: space.Free(e.cfg.DataDir)}, nil
 }

@@ -68,11 +68,3 @@ func (r *reports) all(yield func(report) bool) {
 		}
 	}
 }
-
-func freeBytes(dir string) int64 {
-	var stat unix.Statfs_t
-	if unix.Statfs(dir, &stat) != nil {
-		return 0
-	}
-	return int64(stat.Bavail * uint64(stat.Bsize))
-}

@@ -10,5 +10,3 @@ func (*reports) add(string) int        { return 0 }
 func (*reports) remove(int)            {}
 func (*reports) close()                {}
 func (*reports) all(func(report) bool) {}
-
-func freeBytes(string) int64 { return 0 }

@@ -20,6 +20,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/rungkv/rung/modules/server/internal/disk/space"
 )
 
 const (
@@ -250,7 +252,7 @@ func (w *Watcher) isDue(d deletion, waiting int64) bool {
 	if waiting > ampleBytes && f != nil && f.copied[name] {
 		wanted = false
 	}
-	if wanted && waiting <= min(maxWaitingBytes, freeBytes(dir)/freeShare) {
+	if wanted && waiting <= min(maxWaitingBytes, space.Free(dir)/freeShare) {
 		return false
 	}
 	if f != nil {

@@ -41,7 +41,7 @@ func (d *Dir) checkLogUser(log string) error {
 		case name != d.logUserName():
 			return fmt.Errorf("the log in %s is %w: it belongs to member %s, and data directory %s to member %s. Check --wal-dir, and which disk is mounted there",
 				log, ErrOtherLog, strings.TrimPrefix(name, logUserPrefix), d.top, d.Stamp().MemberID)
-		case filepath.IsAbs(home) && !sameFile(home, d.top) && sameFile((&Dir{top: home}).entry(logName), log):
+		case filepath.IsAbs(home) && !SameFile(home, d.top) && SameFile((&Dir{top: home}).entry(logName), log):
 			return fmt.Errorf("the log in %[1]s is %[2]w: %[3]q uses it, and data directory %[4]s is a copy of that. Copy the log too, and name its place "+
 				"with --wal-dir; or, if the copy is to replace it, rename %[3]q", log, ErrOtherLog, home, d.top)
 		}

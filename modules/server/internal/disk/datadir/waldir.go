@@ -50,7 +50,7 @@ func (d *Dir) logIn(walDir string) (string, error) {
 	// Files are compared and not names, as a link or a mount may give one several.
 	_, linked := d.logLink()
 	for dir, below := walDir, ""; dir != filepath.Dir(dir); dir, below = filepath.Dir(dir), filepath.Base(dir) {
-		if sameFile(dir, d.top) && (below == "" || below == memberName || holdsData(below)) || !linked && sameFile(dir, d.entry(logName)) {
+		if SameFile(dir, d.top) && (below == "" || below == memberName || holdsData(below)) || !linked && SameFile(dir, d.entry(logName)) {
 			return "", nil
 		}
 	}
@@ -125,7 +125,7 @@ func (d *Dir) CheckWALDir(walDir string) error {
 		return nil
 	}
 	place, err := d.logIn(walDir)
-	if err != nil || place == "" || !exists(place) || sameFile(place, d.LogPath()) {
+	if err != nil || place == "" || !exists(place) || SameFile(place, d.LogPath()) {
 		return err
 	}
 	if d.copyingTo(place) {
@@ -146,7 +146,7 @@ func (d *Dir) MoveLog(walDir string) (moved bool, err error) {
 	}
 	place, err := d.logIn(walDir)
 	former, linked := d.logLink()
-	if err != nil || place == "" && !linked || place != "" && sameFile(place, d.entry(logName)) {
+	if err != nil || place == "" && !linked || place != "" && SameFile(place, d.entry(logName)) {
 		return false, err
 	}
 	move := d.bringLogHome
@@ -241,12 +241,12 @@ func (d *Dir) settleLog() error {
 
 // isSpareCopy reports whether place holds nothing, or a log that only this directory has used and does not use now.
 func (d *Dir) isSpareCopy(place string) bool {
-	if sameFile(place, d.LogPath()) {
+	if SameFile(place, d.LogPath()) {
 		return false
 	}
 	home, _ := os.ReadFile(filepath.Join(place, d.logUserName()))
 	files, _ := logFiles(os.DirFS(place))
-	return len(files) == 0 || sameFile(string(home), d.top)
+	return len(files) == 0 || SameFile(string(home), d.top)
 }
 
 func inOrder(steps ...func() error) error {
@@ -264,7 +264,8 @@ func rename(from, to string) func() error { return func() error { return os.Rena
 
 func link(target, path string) func() error { return func() error { return os.Symlink(target, path) } }
 
-func sameFile(a, b string) bool {
+// SameFile reports whether two paths lead to one file or directory, which exists.
+func SameFile(a, b string) bool {
 	first, errFirst := os.Stat(a)
 	second, errSecond := os.Stat(b)
 	return errFirst == nil && errSecond == nil && os.SameFile(first, second)

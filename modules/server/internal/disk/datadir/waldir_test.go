@@ -101,7 +101,7 @@ func TestACopyNeedsALogOfItsOwn(t *testing.T) {
 	check(t, start(original, disk))
 	expectLog(t, original, 1)
 	expectLog(t, copied, 1)
-	if sameFile(filepath.Join(original, logName), filepath.Join(copied, logName)) {
+	if SameFile(filepath.Join(original, logName), filepath.Join(copied, logName)) {
 		t.Error("the two directories share a log")
 	}
 }

@@ -1,11 +1,11 @@
 //go:build linux || darwin
 
-package peerstatus
+package space
 
 import "syscall"
 
-// diskFree returns the bytes available under dir, or -1 if that is unknown.
-func diskFree(dir string) int64 {
+// Free returns the bytes available under dir, or -1 if that is unknown.
+func Free(dir string) int64 {
 	var fs syscall.Statfs_t
 	if err := syscall.Statfs(dir, &fs); err != nil {
 		return -1
