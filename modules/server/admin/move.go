@@ -19,11 +19,12 @@ const (
 	MoveCutover MoveStep = "cutover"
 	// MoveBack lets the source decide again.
 	MoveBack MoveStep = "back"
-	// MoveFinalize ends the move, and leaves the source fenced.
+	// MoveFinalize ends the move, and leaves the source closed.
 	MoveFinalize MoveStep = "finalize"
 	// MovePromote takes over from a source that is lost.
 	MovePromote MoveStep = "promote"
-	// MoveReseed discards a copy that has diverged, and copies the source again.
+	// MoveReseed copies the side that decides again. It discards a copy that has
+	// diverged or was abandoned, and prepares a broken trail for a restored source.
 	MoveReseed MoveStep = "reseed"
 )
 
@@ -61,6 +62,11 @@ const (
 	MoveReturning   MovePhase = "returning"
 	MoveDetached    MovePhase = "detached"
 	MoveFinalized   MovePhase = "finalized"
+	// MoveAwaitingRestore decides, and trails again once the source has been restored
+	// from a backup of this cluster.
+	MoveAwaitingRestore MovePhase = "awaiting-restore"
+	// MoveAbandoned serves nothing, because the source has been opened again.
+	MoveAbandoned MovePhase = "abandoned"
 )
 
 // MoveStatus describes a move.
@@ -78,6 +84,9 @@ type MoveStatus struct {
 	// Verified is the last revision at which both sides were found equal.
 	Verified int64 `json:"verified"`
 
+	// Closed says that the source refuses all clients but this cluster.
+	Closed bool `json:"closed,omitempty"`
+
 	// Progress says how far a seeding is, such as "downloading the snapshot, 40%".
 	Progress string `json:"progress,omitempty"`
 	// Problems are the failures that keep the move from going on.
@@ -88,8 +97,15 @@ func (m *MoveStatus) advice() string {
 	switch {
 	case m.Phase == MoveDiverged:
 		return "To keep this copy and serve it, run `rungctl move promote`. To discard it and copy the source again, run `rungctl move reseed`."
+	case m.Phase == MoveAbandoned:
+		return "The source decides, and this cluster serves nothing. `rungctl move missing` prints the writes that the source lacks. " +
+			"To discard them and follow again, run `rungctl move reseed`."
 	case m.Phase == MoveDetached:
-		return "The source trails no longer, so there is no way back. Keep clients away from it, and run `rungctl move finalize`."
+		return "The source trails no longer. To have a way back again, run `rungctl move reseed`. To stay, run `rungctl move finalize`."
+	case m.Phase == MoveAwaitingRestore:
+		return "Save a backup of this cluster, restore it on every member of the source, and start them at the same URLs. The trail then resumes by itself."
+	case m.Phase == MoveFinalized && len(m.Problems) > 0:
+		return "The source is closed as soon as it can be reached. Keep the --follow flags until then, or until it is gone for good."
 	case m.Phase == MoveFinalized:
 		return "The move is over. Remove the --follow flags when the members next restart."
 	case len(m.Problems) > 0 && m.Phase == MoveFollowing:

@@ -30,6 +30,7 @@ func Register(r grpc.ServiceRegistrar, s Service) {
 			method("Downgrade", s.Downgrade),
 			command("CancelDowngrade", s.CancelDowngrade),
 			method("Move", s.Move),
+			method("Missing", s.Missing),
 		},
 	}
 	r.RegisterService(service, s)

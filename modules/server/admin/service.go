@@ -38,6 +38,9 @@ type Service interface {
 	// Move checks a step of a move from another cluster and, if nothing blocks
 	// it, takes it. A step that has been taken is done.
 	Move(ctx context.Context, request MoveRequest) (*MoveReport, error)
+
+	// Missing returns a page of the changes that the source of an abandoned move lacks.
+	Missing(ctx context.Context, from MissingPosition) (*MissingPage, error)
 }
 
 // DowngradeRequest asks for a downgrade.

@@ -83,7 +83,7 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 		pb.RegisterAuthServer(server, users)
 		pb.RegisterClusterServer(server, members)
 		pb.RegisterMaintenanceServer(server, maintenance)
-		admin.Register(server, forward.Admin{Service: versions, Agent: bg.mover, RequireRoot: r.guard.RequireRoot, ConfirmRoot: r.guard.ConfirmRoot})
+		admin.Register(server, forward.Admin{Service: versions, Agent: bg.mover, State: r.state, RequireRoot: r.guard.RequireRoot, ConfirmRoot: r.guard.ConfirmRoot})
 		concurrency.NewService(kv, leases, r.watches.Await, r.guard.WhilePermitted).Register(server)
 		healthpb.RegisterHealthServer(server, grpchealth.NewServer())
 		return server

@@ -19,6 +19,7 @@ const (
 	RevisionGaps     version.Feature = "revision-gaps"
 	MemberDirectory  version.Feature = "member-directory"
 	LargeWrites      version.Feature = "large-writes"
+	ClosedSource     version.Feature = "closed-source"
 )
 
 // These features touch nothing that is replicated, and follow the binary's
@@ -68,7 +69,7 @@ var rows = []version.Release{
 	{
 		Version: version.MustParse("3.7.200"),
 		Reports: version.MustParse("3.7.200"),
-		Adds:    []version.Feature{RevisionGaps, MemberDirectory, LargeWrites, GatewayV3Beta},
+		Adds:    []version.Feature{RevisionGaps, MemberDirectory, LargeWrites, GatewayV3Beta, ClosedSource},
 		Open:    true,
 	},
 }

@@ -108,20 +108,22 @@ func (*MoveRow_Staged) isMoveRow_Row() {}
 
 // Move is the stored state of a move. Package move describes the fields.
 type Move struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Phase         uint32                 `protobuf:"varint,1,opt,name=phase,proto3" json:"phase,omitempty"`
-	Attempt       uint32                 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Began         uint32                 `protobuf:"varint,3,opt,name=began,proto3" json:"began,omitempty"`
-	Source        *MoveSource            `protobuf:"bytes,4,opt,name=source,proto3" json:"source,omitempty"`
-	Promised      []uint64               `protobuf:"fixed64,5,rep,packed,name=promised,proto3" json:"promised,omitempty"`
-	Whole         bool                   `protobuf:"varint,6,opt,name=whole,proto3" json:"whole,omitempty"`
-	Pieces        uint64                 `protobuf:"varint,7,opt,name=pieces,proto3" json:"pieces,omitempty"`
-	Snapshot      int64                  `protobuf:"varint,13,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
-	Final         int64                  `protobuf:"varint,8,opt,name=final,proto3" json:"final,omitempty"`
-	Verified      int64                  `protobuf:"varint,9,opt,name=verified,proto3" json:"verified,omitempty"`
-	Trailed       int64                  `protobuf:"varint,10,opt,name=trailed,proto3" json:"trailed,omitempty"`
-	PauseMicros   int64                  `protobuf:"varint,11,opt,name=pause_micros,json=pauseMicros,proto3" json:"pause_micros,omitempty"`
-	Reason        string                 `protobuf:"bytes,12,opt,name=reason,proto3" json:"reason,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Phase       uint32                 `protobuf:"varint,1,opt,name=phase,proto3" json:"phase,omitempty"`
+	Attempt     uint32                 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Began       uint32                 `protobuf:"varint,3,opt,name=began,proto3" json:"began,omitempty"`
+	Source      *MoveSource            `protobuf:"bytes,4,opt,name=source,proto3" json:"source,omitempty"`
+	Promised    []uint64               `protobuf:"fixed64,5,rep,packed,name=promised,proto3" json:"promised,omitempty"`
+	Whole       bool                   `protobuf:"varint,6,opt,name=whole,proto3" json:"whole,omitempty"`
+	Pieces      uint64                 `protobuf:"varint,7,opt,name=pieces,proto3" json:"pieces,omitempty"`
+	Snapshot    int64                  `protobuf:"varint,13,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Final       int64                  `protobuf:"varint,8,opt,name=final,proto3" json:"final,omitempty"`
+	Verified    int64                  `protobuf:"varint,9,opt,name=verified,proto3" json:"verified,omitempty"`
+	Trailed     int64                  `protobuf:"varint,10,opt,name=trailed,proto3" json:"trailed,omitempty"`
+	PauseMicros int64                  `protobuf:"varint,11,opt,name=pause_micros,json=pauseMicros,proto3" json:"pause_micros,omitempty"`
+	Reason      string                 `protobuf:"bytes,12,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Absent while all its fields are zero.
+	Safeguards    *MoveSafeguards `protobuf:"bytes,14,opt,name=safeguards,proto3" json:"safeguards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -247,6 +249,82 @@ func (x *Move) GetReason() string {
 	return ""
 }
 
+func (x *Move) GetSafeguards() *MoveSafeguards {
+	if x != nil {
+		return x.Safeguards
+	}
+	return nil
+}
+
+// MoveSafeguards is what keeps clients from a closed source and from a stale copy.
+type MoveSafeguards struct {
+	state              protoimpl.MessageState `protogen:"open.v1"`
+	Key                string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Closed             bool                   `protobuf:"varint,2,opt,name=closed,proto3" json:"closed,omitempty"`
+	Discarded          int64                  `protobuf:"varint,3,opt,name=discarded,proto3" json:"discarded,omitempty"`
+	PasswordsUnchecked bool                   `protobuf:"varint,4,opt,name=passwords_unchecked,json=passwordsUnchecked,proto3" json:"passwords_unchecked,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *MoveSafeguards) Reset() {
+	*x = MoveSafeguards{}
+	mi := &file_format_recordpb_move_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveSafeguards) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveSafeguards) ProtoMessage() {}
+
+func (x *MoveSafeguards) ProtoReflect() protoreflect.Message {
+	mi := &file_format_recordpb_move_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveSafeguards.ProtoReflect.Descriptor instead.
+func (*MoveSafeguards) Descriptor() ([]byte, []int) {
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *MoveSafeguards) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *MoveSafeguards) GetClosed() bool {
+	if x != nil {
+		return x.Closed
+	}
+	return false
+}
+
+func (x *MoveSafeguards) GetDiscarded() int64 {
+	if x != nil {
+		return x.Discarded
+	}
+	return 0
+}
+
+func (x *MoveSafeguards) GetPasswordsUnchecked() bool {
+	if x != nil {
+		return x.PasswordsUnchecked
+	}
+	return false
+}
+
 // MoveSource identifies the cluster that is followed.
 type MoveSource struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -259,7 +337,7 @@ type MoveSource struct {
 
 func (x *MoveSource) Reset() {
 	*x = MoveSource{}
-	mi := &file_format_recordpb_move_proto_msgTypes[2]
+	mi := &file_format_recordpb_move_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -271,7 +349,7 @@ func (x *MoveSource) String() string {
 func (*MoveSource) ProtoMessage() {}
 
 func (x *MoveSource) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[2]
+	mi := &file_format_recordpb_move_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -284,7 +362,7 @@ func (x *MoveSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveSource.ProtoReflect.Descriptor instead.
 func (*MoveSource) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{2}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *MoveSource) GetClusterId() uint64 {
@@ -307,6 +385,8 @@ type MoveCommand struct {
 	// The proposer's Move.attempt and Move.began.
 	Attempt uint32 `protobuf:"varint,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	Began   uint32 `protobuf:"varint,2,opt,name=began,proto3" json:"began,omitempty"`
+	// The password on the closed source, for "close", "forget_key" and "promote".
+	Key string `protobuf:"bytes,24,opt,name=key,proto3" json:"key,omitempty"`
 	// Types that are valid to be assigned to Op:
 	//
 	//	*MoveCommand_Seed
@@ -330,6 +410,12 @@ type MoveCommand struct {
 	//	*MoveCommand_HandBack
 	//	*MoveCommand_Finalize
 	//	*MoveCommand_Promote
+	//	*MoveCommand_Close
+	//	*MoveCommand_Closed
+	//	*MoveCommand_ForgetKey
+	//	*MoveCommand_Abandon
+	//	*MoveCommand_AwaitRestore
+	//	*MoveCommand_Resume
 	Op            isMoveCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -337,7 +423,7 @@ type MoveCommand struct {
 
 func (x *MoveCommand) Reset() {
 	*x = MoveCommand{}
-	mi := &file_format_recordpb_move_proto_msgTypes[3]
+	mi := &file_format_recordpb_move_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -349,7 +435,7 @@ func (x *MoveCommand) String() string {
 func (*MoveCommand) ProtoMessage() {}
 
 func (x *MoveCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[3]
+	mi := &file_format_recordpb_move_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -362,7 +448,7 @@ func (x *MoveCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveCommand.ProtoReflect.Descriptor instead.
 func (*MoveCommand) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{3}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *MoveCommand) GetAttempt() uint32 {
@@ -377,6 +463,13 @@ func (x *MoveCommand) GetBegan() uint32 {
 		return x.Began
 	}
 	return 0
+}
+
+func (x *MoveCommand) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
 }
 
 func (x *MoveCommand) GetOp() isMoveCommand_Op {
@@ -575,6 +668,60 @@ func (x *MoveCommand) GetPromote() int64 {
 	return 0
 }
 
+func (x *MoveCommand) GetClose() bool {
+	if x != nil {
+		if x, ok := x.Op.(*MoveCommand_Close); ok {
+			return x.Close
+		}
+	}
+	return false
+}
+
+func (x *MoveCommand) GetClosed() *MoveSource {
+	if x != nil {
+		if x, ok := x.Op.(*MoveCommand_Closed); ok {
+			return x.Closed
+		}
+	}
+	return nil
+}
+
+func (x *MoveCommand) GetForgetKey() bool {
+	if x != nil {
+		if x, ok := x.Op.(*MoveCommand_ForgetKey); ok {
+			return x.ForgetKey
+		}
+	}
+	return false
+}
+
+func (x *MoveCommand) GetAbandon() int64 {
+	if x != nil {
+		if x, ok := x.Op.(*MoveCommand_Abandon); ok {
+			return x.Abandon
+		}
+	}
+	return 0
+}
+
+func (x *MoveCommand) GetAwaitRestore() bool {
+	if x != nil {
+		if x, ok := x.Op.(*MoveCommand_AwaitRestore); ok {
+			return x.AwaitRestore
+		}
+	}
+	return false
+}
+
+func (x *MoveCommand) GetResume() int64 {
+	if x != nil {
+		if x, ok := x.Op.(*MoveCommand_Resume); ok {
+			return x.Resume
+		}
+	}
+	return 0
+}
+
 type isMoveCommand_Op interface {
 	isMoveCommand_Op()
 }
@@ -674,6 +821,35 @@ type MoveCommand_Promote struct {
 	Promote int64 `protobuf:"varint,23,opt,name=promote,proto3,oneof"`
 }
 
+type MoveCommand_Close struct {
+	// Begins to close the source.
+	Close bool `protobuf:"varint,25,opt,name=close,proto3,oneof"`
+}
+
+type MoveCommand_Closed struct {
+	// The source that has been closed.
+	Closed *MoveSource `protobuf:"bytes,26,opt,name=closed,proto3,oneof"`
+}
+
+type MoveCommand_ForgetKey struct {
+	// The source is open again, or is closed for good.
+	ForgetKey bool `protobuf:"varint,27,opt,name=forget_key,json=forgetKey,proto3,oneof"`
+}
+
+type MoveCommand_Abandon struct {
+	// The revision through which an abandoned source has this cluster's history.
+	Abandon int64 `protobuf:"varint,28,opt,name=abandon,proto3,oneof"`
+}
+
+type MoveCommand_AwaitRestore struct {
+	AwaitRestore bool `protobuf:"varint,29,opt,name=await_restore,json=awaitRestore,proto3,oneof"`
+}
+
+type MoveCommand_Resume struct {
+	// The revision at which a restored source is equal to this cluster.
+	Resume int64 `protobuf:"varint,30,opt,name=resume,proto3,oneof"`
+}
+
 func (*MoveCommand_Seed) isMoveCommand_Op() {}
 
 func (*MoveCommand_Clear) isMoveCommand_Op() {}
@@ -716,6 +892,18 @@ func (*MoveCommand_Finalize) isMoveCommand_Op() {}
 
 func (*MoveCommand_Promote) isMoveCommand_Op() {}
 
+func (*MoveCommand_Close) isMoveCommand_Op() {}
+
+func (*MoveCommand_Closed) isMoveCommand_Op() {}
+
+func (*MoveCommand_ForgetKey) isMoveCommand_Op() {}
+
+func (*MoveCommand_Abandon) isMoveCommand_Op() {}
+
+func (*MoveCommand_AwaitRestore) isMoveCommand_Op() {}
+
+func (*MoveCommand_Resume) isMoveCommand_Op() {}
+
 // MoveChange is one put or deletion in the source's history.
 type MoveChange struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -733,7 +921,7 @@ type MoveChange struct {
 
 func (x *MoveChange) Reset() {
 	*x = MoveChange{}
-	mi := &file_format_recordpb_move_proto_msgTypes[4]
+	mi := &file_format_recordpb_move_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +933,7 @@ func (x *MoveChange) String() string {
 func (*MoveChange) ProtoMessage() {}
 
 func (x *MoveChange) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[4]
+	mi := &file_format_recordpb_move_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +946,7 @@ func (x *MoveChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveChange.ProtoReflect.Descriptor instead.
 func (*MoveChange) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{4}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *MoveChange) GetRevision() int64 {
@@ -822,7 +1010,7 @@ type MoveChanges struct {
 
 func (x *MoveChanges) Reset() {
 	*x = MoveChanges{}
-	mi := &file_format_recordpb_move_proto_msgTypes[5]
+	mi := &file_format_recordpb_move_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +1022,7 @@ func (x *MoveChanges) String() string {
 func (*MoveChanges) ProtoMessage() {}
 
 func (x *MoveChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[5]
+	mi := &file_format_recordpb_move_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +1035,7 @@ func (x *MoveChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveChanges.ProtoReflect.Descriptor instead.
 func (*MoveChanges) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{5}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *MoveChanges) GetChanges() []*MoveChange {
@@ -876,7 +1064,7 @@ type MovePiece struct {
 
 func (x *MovePiece) Reset() {
 	*x = MovePiece{}
-	mi := &file_format_recordpb_move_proto_msgTypes[6]
+	mi := &file_format_recordpb_move_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1076,7 @@ func (x *MovePiece) String() string {
 func (*MovePiece) ProtoMessage() {}
 
 func (x *MovePiece) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[6]
+	mi := &file_format_recordpb_move_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1089,7 @@ func (x *MovePiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MovePiece.ProtoReflect.Descriptor instead.
 func (*MovePiece) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{6}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *MovePiece) GetNumber() uint64 {
@@ -931,7 +1119,7 @@ type MoveSeeded struct {
 
 func (x *MoveSeeded) Reset() {
 	*x = MoveSeeded{}
-	mi := &file_format_recordpb_move_proto_msgTypes[7]
+	mi := &file_format_recordpb_move_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -943,7 +1131,7 @@ func (x *MoveSeeded) String() string {
 func (*MoveSeeded) ProtoMessage() {}
 
 func (x *MoveSeeded) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[7]
+	mi := &file_format_recordpb_move_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -956,7 +1144,7 @@ func (x *MoveSeeded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveSeeded.ProtoReflect.Descriptor instead.
 func (*MoveSeeded) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{7}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MoveSeeded) GetPieces() uint64 {
@@ -998,7 +1186,7 @@ type MoveLeases struct {
 
 func (x *MoveLeases) Reset() {
 	*x = MoveLeases{}
-	mi := &file_format_recordpb_move_proto_msgTypes[8]
+	mi := &file_format_recordpb_move_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1010,7 +1198,7 @@ func (x *MoveLeases) String() string {
 func (*MoveLeases) ProtoMessage() {}
 
 func (x *MoveLeases) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[8]
+	mi := &file_format_recordpb_move_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1023,7 +1211,7 @@ func (x *MoveLeases) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveLeases.ProtoReflect.Descriptor instead.
 func (*MoveLeases) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{8}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *MoveLeases) GetSet() []*LeaseGrant {
@@ -1042,18 +1230,20 @@ func (x *MoveLeases) GetDrop() []int64 {
 
 // MoveAuth is all the source's users and roles.
 type MoveAuth struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Enabled       bool                   `protobuf:"varint,1,opt,name=enabled,proto3" json:"enabled,omitempty"`
-	Revision      uint64                 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
-	Users         []*AuthUser            `protobuf:"bytes,3,rep,name=users,proto3" json:"users,omitempty"`
-	Roles         []*MoveRole            `protobuf:"bytes,4,rep,name=roles,proto3" json:"roles,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Enabled  bool                   `protobuf:"varint,1,opt,name=enabled,proto3" json:"enabled,omitempty"`
+	Revision uint64                 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Users    []*AuthUser            `protobuf:"bytes,3,rep,name=users,proto3" json:"users,omitempty"`
+	Roles    []*MoveRole            `protobuf:"bytes,4,rep,name=roles,proto3" json:"roles,omitempty"`
+	// The hashes are from an earlier revision, and no snapshot has confirmed them.
+	PasswordsUnchecked bool `protobuf:"varint,5,opt,name=passwords_unchecked,json=passwordsUnchecked,proto3" json:"passwords_unchecked,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *MoveAuth) Reset() {
 	*x = MoveAuth{}
-	mi := &file_format_recordpb_move_proto_msgTypes[9]
+	mi := &file_format_recordpb_move_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1065,7 +1255,7 @@ func (x *MoveAuth) String() string {
 func (*MoveAuth) ProtoMessage() {}
 
 func (x *MoveAuth) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[9]
+	mi := &file_format_recordpb_move_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1078,7 +1268,7 @@ func (x *MoveAuth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveAuth.ProtoReflect.Descriptor instead.
 func (*MoveAuth) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{9}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MoveAuth) GetEnabled() bool {
@@ -1109,6 +1299,13 @@ func (x *MoveAuth) GetRoles() []*MoveRole {
 	return nil
 }
 
+func (x *MoveAuth) GetPasswordsUnchecked() bool {
+	if x != nil {
+		return x.PasswordsUnchecked
+	}
+	return false
+}
+
 // MoveRole is one role.
 type MoveRole struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1120,7 +1317,7 @@ type MoveRole struct {
 
 func (x *MoveRole) Reset() {
 	*x = MoveRole{}
-	mi := &file_format_recordpb_move_proto_msgTypes[10]
+	mi := &file_format_recordpb_move_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1329,7 @@ func (x *MoveRole) String() string {
 func (*MoveRole) ProtoMessage() {}
 
 func (x *MoveRole) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[10]
+	mi := &file_format_recordpb_move_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1342,7 @@ func (x *MoveRole) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveRole.ProtoReflect.Descriptor instead.
 func (*MoveRole) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{10}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *MoveRole) GetName() []byte {
@@ -1173,7 +1370,7 @@ type MoveVerified struct {
 
 func (x *MoveVerified) Reset() {
 	*x = MoveVerified{}
-	mi := &file_format_recordpb_move_proto_msgTypes[11]
+	mi := &file_format_recordpb_move_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1185,7 +1382,7 @@ func (x *MoveVerified) String() string {
 func (*MoveVerified) ProtoMessage() {}
 
 func (x *MoveVerified) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[11]
+	mi := &file_format_recordpb_move_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1198,7 +1395,7 @@ func (x *MoveVerified) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveVerified.ProtoReflect.Descriptor instead.
 func (*MoveVerified) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{11}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MoveVerified) GetRevision() int64 {
@@ -1224,7 +1421,7 @@ const file_format_recordpb_move_proto_rawDesc = "" +
 	"\aMoveRow\x126\n" +
 	"\x05state\x18\x01 \x01(\v2\x11.rung.record.MoveB\v\xa2\x9f\x19\a3.7.100H\x00R\x05state\x12?\n" +
 	"\x06staged\x18\x02 \x01(\v2\x18.rung.record.MoveChangesB\v\xa2\x9f\x19\a3.7.100H\x00R\x06stagedB\x05\n" +
-	"\x03row\"\x93\x04\n" +
+	"\x03row\"\xdd\x04\n" +
 	"\x04Move\x12!\n" +
 	"\x05phase\x18\x01 \x01(\rB\v\xa2\x9f\x19\a3.7.100R\x05phase\x12%\n" +
 	"\aattempt\x18\x02 \x01(\rB\v\xa2\x9f\x19\a3.7.100R\aattempt\x12!\n" +
@@ -1239,15 +1436,25 @@ const file_format_recordpb_move_proto_rawDesc = "" +
 	"\atrailed\x18\n" +
 	" \x01(\x03B\v\xa2\x9f\x19\a3.7.100R\atrailed\x12.\n" +
 	"\fpause_micros\x18\v \x01(\x03B\v\xa2\x9f\x19\a3.7.100R\vpauseMicros\x12#\n" +
-	"\x06reason\x18\f \x01(\tB\v\xa2\x9f\x19\a3.7.100R\x06reason\"[\n" +
+	"\x06reason\x18\f \x01(\tB\v\xa2\x9f\x19\a3.7.100R\x06reason\x12H\n" +
+	"\n" +
+	"safeguards\x18\x0e \x01(\v2\x1b.rung.record.MoveSafeguardsB\v\xa2\x9f\x19\a3.7.200R\n" +
+	"safeguards\"\xbd\x01\n" +
+	"\x0eMoveSafeguards\x12\x1d\n" +
+	"\x03key\x18\x01 \x01(\tB\v\xa2\x9f\x19\a3.7.200R\x03key\x12#\n" +
+	"\x06closed\x18\x02 \x01(\bB\v\xa2\x9f\x19\a3.7.200R\x06closed\x12)\n" +
+	"\tdiscarded\x18\x03 \x01(\x03B\v\xa2\x9f\x19\a3.7.200R\tdiscarded\x12<\n" +
+	"\x13passwords_unchecked\x18\x04 \x01(\bB\v\xa2\x9f\x19\a3.7.200R\x12passwordsUnchecked\"[\n" +
 	"\n" +
 	"MoveSource\x12*\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\x06B\v\xa2\x9f\x19\a3.7.100R\tclusterId\x12!\n" +
-	"\x05index\x18\x02 \x01(\x04B\v\xa2\x9f\x19\a3.7.100R\x05index\"\xa8\b\n" +
+	"\x05index\x18\x02 \x01(\x04B\v\xa2\x9f\x19\a3.7.100R\x05index\"\xde\n" +
+	"\n" +
 	"\vMoveCommand\x12%\n" +
 	"\aattempt\x18\x01 \x01(\rB\v\xa2\x9f\x19\a3.7.100R\aattempt\x12!\n" +
-	"\x05began\x18\x02 \x01(\rB\v\xa2\x9f\x19\a3.7.100R\x05began\x12!\n" +
+	"\x05began\x18\x02 \x01(\rB\v\xa2\x9f\x19\a3.7.100R\x05began\x12\x1d\n" +
+	"\x03key\x18\x18 \x01(\tB\v\xa2\x9f\x19\a3.7.200R\x03key\x12!\n" +
 	"\x04seed\x18\x03 \x01(\bB\v\xa2\x9f\x19\a3.7.100H\x00R\x04seed\x12#\n" +
 	"\x05clear\x18\x04 \x01(\bB\v\xa2\x9f\x19\a3.7.100H\x00R\x05clear\x12;\n" +
 	"\x05piece\x18\x05 \x01(\v2\x16.rung.record.MovePieceB\v\xa2\x9f\x19\a3.7.100H\x00R\x05piece\x12>\n" +
@@ -1269,7 +1476,14 @@ const file_format_recordpb_move_proto_rawDesc = "" +
 	"\x04back\x18\x14 \x01(\bB\v\xa2\x9f\x19\a3.7.100H\x00R\x04back\x12*\n" +
 	"\thand_back\x18\x15 \x01(\x03B\v\xa2\x9f\x19\a3.7.100H\x00R\bhandBack\x12)\n" +
 	"\bfinalize\x18\x16 \x01(\bB\v\xa2\x9f\x19\a3.7.100H\x00R\bfinalize\x12'\n" +
-	"\apromote\x18\x17 \x01(\x03B\v\xa2\x9f\x19\a3.7.100H\x00R\apromoteB\x04\n" +
+	"\apromote\x18\x17 \x01(\x03B\v\xa2\x9f\x19\a3.7.100H\x00R\apromote\x12#\n" +
+	"\x05close\x18\x19 \x01(\bB\v\xa2\x9f\x19\a3.7.200H\x00R\x05close\x12>\n" +
+	"\x06closed\x18\x1a \x01(\v2\x17.rung.record.MoveSourceB\v\xa2\x9f\x19\a3.7.200H\x00R\x06closed\x12,\n" +
+	"\n" +
+	"forget_key\x18\x1b \x01(\bB\v\xa2\x9f\x19\a3.7.200H\x00R\tforgetKey\x12'\n" +
+	"\aabandon\x18\x1c \x01(\x03B\v\xa2\x9f\x19\a3.7.200H\x00R\aabandon\x122\n" +
+	"\rawait_restore\x18\x1d \x01(\bB\v\xa2\x9f\x19\a3.7.200H\x00R\fawaitRestore\x12%\n" +
+	"\x06resume\x18\x1e \x01(\x03B\v\xa2\x9f\x19\a3.7.200H\x00R\x06resumeB\x04\n" +
 	"\x02op\"\x96\x02\n" +
 	"\n" +
 	"MoveChange\x12'\n" +
@@ -1295,12 +1509,13 @@ const file_format_recordpb_move_proto_rawDesc = "" +
 	"\n" +
 	"MoveLeases\x126\n" +
 	"\x03set\x18\x01 \x03(\v2\x17.rung.record.LeaseGrantB\v\xa2\x9f\x19\a3.7.100R\x03set\x12\x1f\n" +
-	"\x04drop\x18\x02 \x03(\x10B\v\xa2\x9f\x19\a3.7.100R\x04drop\"\xce\x01\n" +
+	"\x04drop\x18\x02 \x03(\x10B\v\xa2\x9f\x19\a3.7.100R\x04drop\"\x8c\x02\n" +
 	"\bMoveAuth\x12%\n" +
 	"\aenabled\x18\x01 \x01(\bB\v\xa2\x9f\x19\a3.7.100R\aenabled\x12'\n" +
 	"\brevision\x18\x02 \x01(\x04B\v\xa2\x9f\x19\a3.7.100R\brevision\x128\n" +
 	"\x05users\x18\x03 \x03(\v2\x15.rung.record.AuthUserB\v\xa2\x9f\x19\a3.7.100R\x05users\x128\n" +
-	"\x05roles\x18\x04 \x03(\v2\x15.rung.record.MoveRoleB\v\xa2\x9f\x19\a3.7.100R\x05roles\"n\n" +
+	"\x05roles\x18\x04 \x03(\v2\x15.rung.record.MoveRoleB\v\xa2\x9f\x19\a3.7.100R\x05roles\x12<\n" +
+	"\x13passwords_unchecked\x18\x05 \x01(\bB\v\xa2\x9f\x19\a3.7.200R\x12passwordsUnchecked\"n\n" +
 	"\bMoveRole\x12\x1f\n" +
 	"\x04name\x18\x01 \x01(\fB\v\xa2\x9f\x19\a3.7.100R\x04name\x12A\n" +
 	"\vpermissions\x18\x02 \x03(\v2\x12.authpb.PermissionB\v\xa2\x9f\x19\a3.7.100R\vpermissions\"g\n" +
@@ -1320,46 +1535,49 @@ func file_format_recordpb_move_proto_rawDescGZIP() []byte {
 	return file_format_recordpb_move_proto_rawDescData
 }
 
-var file_format_recordpb_move_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_format_recordpb_move_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_format_recordpb_move_proto_goTypes = []any{
 	(*MoveRow)(nil),           // 0: rung.record.MoveRow
 	(*Move)(nil),              // 1: rung.record.Move
-	(*MoveSource)(nil),        // 2: rung.record.MoveSource
-	(*MoveCommand)(nil),       // 3: rung.record.MoveCommand
-	(*MoveChange)(nil),        // 4: rung.record.MoveChange
-	(*MoveChanges)(nil),       // 5: rung.record.MoveChanges
-	(*MovePiece)(nil),         // 6: rung.record.MovePiece
-	(*MoveSeeded)(nil),        // 7: rung.record.MoveSeeded
-	(*MoveLeases)(nil),        // 8: rung.record.MoveLeases
-	(*MoveAuth)(nil),          // 9: rung.record.MoveAuth
-	(*MoveRole)(nil),          // 10: rung.record.MoveRole
-	(*MoveVerified)(nil),      // 11: rung.record.MoveVerified
-	(*LeaseGrant)(nil),        // 12: rung.record.LeaseGrant
-	(*AuthUser)(nil),          // 13: rung.record.AuthUser
-	(*authpb.Permission)(nil), // 14: authpb.Permission
+	(*MoveSafeguards)(nil),    // 2: rung.record.MoveSafeguards
+	(*MoveSource)(nil),        // 3: rung.record.MoveSource
+	(*MoveCommand)(nil),       // 4: rung.record.MoveCommand
+	(*MoveChange)(nil),        // 5: rung.record.MoveChange
+	(*MoveChanges)(nil),       // 6: rung.record.MoveChanges
+	(*MovePiece)(nil),         // 7: rung.record.MovePiece
+	(*MoveSeeded)(nil),        // 8: rung.record.MoveSeeded
+	(*MoveLeases)(nil),        // 9: rung.record.MoveLeases
+	(*MoveAuth)(nil),          // 10: rung.record.MoveAuth
+	(*MoveRole)(nil),          // 11: rung.record.MoveRole
+	(*MoveVerified)(nil),      // 12: rung.record.MoveVerified
+	(*LeaseGrant)(nil),        // 13: rung.record.LeaseGrant
+	(*AuthUser)(nil),          // 14: rung.record.AuthUser
+	(*authpb.Permission)(nil), // 15: authpb.Permission
 }
 var file_format_recordpb_move_proto_depIdxs = []int32{
 	1,  // 0: rung.record.MoveRow.state:type_name -> rung.record.Move
-	5,  // 1: rung.record.MoveRow.staged:type_name -> rung.record.MoveChanges
-	2,  // 2: rung.record.Move.source:type_name -> rung.record.MoveSource
-	6,  // 3: rung.record.MoveCommand.piece:type_name -> rung.record.MovePiece
-	7,  // 4: rung.record.MoveCommand.seeded:type_name -> rung.record.MoveSeeded
-	5,  // 5: rung.record.MoveCommand.mirror:type_name -> rung.record.MoveChanges
-	8,  // 6: rung.record.MoveCommand.leases:type_name -> rung.record.MoveLeases
-	9,  // 7: rung.record.MoveCommand.auth:type_name -> rung.record.MoveAuth
-	11, // 8: rung.record.MoveCommand.verified:type_name -> rung.record.MoveVerified
-	4,  // 9: rung.record.MoveChanges.changes:type_name -> rung.record.MoveChange
-	4,  // 10: rung.record.MovePiece.changes:type_name -> rung.record.MoveChange
-	2,  // 11: rung.record.MoveSeeded.source:type_name -> rung.record.MoveSource
-	12, // 12: rung.record.MoveLeases.set:type_name -> rung.record.LeaseGrant
-	13, // 13: rung.record.MoveAuth.users:type_name -> rung.record.AuthUser
-	10, // 14: rung.record.MoveAuth.roles:type_name -> rung.record.MoveRole
-	14, // 15: rung.record.MoveRole.permissions:type_name -> authpb.Permission
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	6,  // 1: rung.record.MoveRow.staged:type_name -> rung.record.MoveChanges
+	3,  // 2: rung.record.Move.source:type_name -> rung.record.MoveSource
+	2,  // 3: rung.record.Move.safeguards:type_name -> rung.record.MoveSafeguards
+	7,  // 4: rung.record.MoveCommand.piece:type_name -> rung.record.MovePiece
+	8,  // 5: rung.record.MoveCommand.seeded:type_name -> rung.record.MoveSeeded
+	6,  // 6: rung.record.MoveCommand.mirror:type_name -> rung.record.MoveChanges
+	9,  // 7: rung.record.MoveCommand.leases:type_name -> rung.record.MoveLeases
+	10, // 8: rung.record.MoveCommand.auth:type_name -> rung.record.MoveAuth
+	12, // 9: rung.record.MoveCommand.verified:type_name -> rung.record.MoveVerified
+	3,  // 10: rung.record.MoveCommand.closed:type_name -> rung.record.MoveSource
+	5,  // 11: rung.record.MoveChanges.changes:type_name -> rung.record.MoveChange
+	5,  // 12: rung.record.MovePiece.changes:type_name -> rung.record.MoveChange
+	3,  // 13: rung.record.MoveSeeded.source:type_name -> rung.record.MoveSource
+	13, // 14: rung.record.MoveLeases.set:type_name -> rung.record.LeaseGrant
+	14, // 15: rung.record.MoveAuth.users:type_name -> rung.record.AuthUser
+	11, // 16: rung.record.MoveAuth.roles:type_name -> rung.record.MoveRole
+	15, // 17: rung.record.MoveRole.permissions:type_name -> authpb.Permission
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_format_recordpb_move_proto_init() }
@@ -1374,7 +1592,7 @@ func file_format_recordpb_move_proto_init() {
 		(*MoveRow_State)(nil),
 		(*MoveRow_Staged)(nil),
 	}
-	file_format_recordpb_move_proto_msgTypes[3].OneofWrappers = []any{
+	file_format_recordpb_move_proto_msgTypes[4].OneofWrappers = []any{
 		(*MoveCommand_Seed)(nil),
 		(*MoveCommand_Clear)(nil),
 		(*MoveCommand_Piece)(nil),
@@ -1396,6 +1614,12 @@ func file_format_recordpb_move_proto_init() {
 		(*MoveCommand_HandBack)(nil),
 		(*MoveCommand_Finalize)(nil),
 		(*MoveCommand_Promote)(nil),
+		(*MoveCommand_Close)(nil),
+		(*MoveCommand_Closed)(nil),
+		(*MoveCommand_ForgetKey)(nil),
+		(*MoveCommand_Abandon)(nil),
+		(*MoveCommand_AwaitRestore)(nil),
+		(*MoveCommand_Resume)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1403,7 +1627,7 @@ func file_format_recordpb_move_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_format_recordpb_move_proto_rawDesc), len(file_format_recordpb_move_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -11,6 +11,7 @@ import (
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover"
 	"github.com/rungkv/rung/modules/server/internal/front/control"
+	"github.com/rungkv/rung/modules/server/internal/state/machine"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
@@ -19,6 +20,7 @@ type Admin struct {
 	*control.Service
 	// Agent is nil on a member without --follow.
 	Agent *mover.Agent
+	State machine.Parts
 	// RequireRoot refuses a caller without the root role while auth is on.
 	// ConfirmRoot does so by a state that is up to date, which needs a quorum.
 	RequireRoot, ConfirmRoot func(context.Context) error

@@ -54,8 +54,9 @@ func (p Parts) LogicalBytes() int64 {
 // MayJump reports whether a command can make the revision jump. During a move, the
 // revisions have to match those of the other cluster.
 func (p Parts) MayJump() bool {
-	phase := p.Move.Current().Phase
-	return p.Members.Enabled(release.RevisionGaps) && phase.Owns() && !phase.Replays()
+	moving := p.Move.Current()
+	_, held := moving.Holds()
+	return p.Members.Enabled(release.RevisionGaps) && moving.Phase.Owns() && !held
 }
 
 // load is the one way in which stored state reaches memory. The keys come last,
@@ -88,12 +89,13 @@ func (p Parts) run(s step, c *recordpb.Command) (proto.Message, error) {
 		return p.Move.Apply(move.Data{
 			Batch: s.batch, Keys: s.keys, Leases: p.Leases, Auth: p.Auth, Members: p.Members.Current(),
 			Compress: p.Members.Enabled(release.CompressedValues), Gaps: p.Members.Enabled(release.RevisionGaps),
+			Closes: p.Members.Enabled(release.ClosedSource),
 		}, op)
 	}
 	if err := p.Auth.Authorize(c, s.keys.LeaseKeys); err != nil {
 		return nil, err
 	}
-	if err := p.Move.Admit(c, s.keys.Revision()); err != nil {
+	if err := p.Move.Current().Admit(c, s.keys.Revision(), p.Members.Enabled(release.ClosedSource)); err != nil {
 		return nil, err
 	}
 	if p.Alarms.Raised(pb.AlarmType_CORRUPT) && command.TouchesKeys(c) {
@@ -160,6 +162,9 @@ func (p Parts) changeCluster(s step, c *recordpb.ClusterCommand) (proto.Message,
 	}
 	if !p.Members.Enabled(release.RevisionGaps) {
 		s.keys.DropGaps()
+	}
+	if err == nil && !p.Members.Enabled(release.ClosedSource) {
+		err = p.Move.ForgetSafeguards(s.batch)
 	}
 	if err == nil && !p.Members.Enabled(release.Moves) {
 		err = p.Move.Forget(s.batch)

@@ -21,6 +21,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/lease"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
@@ -103,7 +104,7 @@ func declareTables() []schema.Table {
 		{
 			ID: tables.Move, Name: "move", Since: since(release.Moves),
 			Holds:  "The state of a move from another cluster, and a large revision that is still arriving",
-			Fields: protoFields(new(recordpb.MoveRow), nil),
+			Fields: protoFields(new(recordpb.MoveRow), drops{"state.safeguards": ofValue(move.DropSafeguards)}),
 		},
 	}
 }
@@ -127,7 +128,7 @@ func plainFields(since version.Version, names ...string) []schema.Field {
 type drops map[string]schema.Rewrite
 
 // protoFields lists a message's fields, and those of Rung's own messages
-// within it under dotted names.
+// within it under dotted names. A message that is dropped as a whole is one field.
 func protoFields(row proto.Message, down drops) []schema.Field {
 	var fields []schema.Field
 	var walk func(m protoreflect.MessageDescriptor, prefix string)
@@ -136,7 +137,7 @@ func protoFields(row proto.Message, down drops) []schema.Field {
 			f := m.Fields().Get(i)
 			name := prefix + string(f.Name())
 			fields = append(fields, schema.Field{Name: name, Since: command.Since(f), Down: down[name], Lossy: down[name] != nil})
-			if inner := f.Message(); inner != nil && inner.ParentFile().Package() == m.ParentFile().Package() {
+			if inner := f.Message(); inner != nil && down[name] == nil && inner.ParentFile().Package() == m.ParentFile().Package() {
 				walk(inner, name+".")
 			}
 		}

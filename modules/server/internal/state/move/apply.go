@@ -36,6 +36,8 @@ type Data struct {
 	Compress bool
 	// Gaps allows a gap in the revisions to be stored.
 	Gaps bool
+	// Closes says that the source has to be closed before a cut-over.
+	Closes bool
 }
 
 // IsEmpty reports whether a cluster has never been written to.
@@ -66,7 +68,7 @@ func (s *Store) Apply(d Data, c *recordpb.MoveCommand) (proto.Message, error) {
 	case *recordpb.MoveCommand_Leases:
 		return nil, unless(state.Reconcile(at), func() error { return d.reconcileLeases(op.Leases) })
 	case *recordpb.MoveCommand_Auth:
-		return nil, unless(state.Reconcile(at), func() error { return d.Auth.Replace(d.Batch, authOf(op.Auth)) })
+		return nil, unless(state.Reconcile(at), func() error { return s.replaceAuth(d, state, op.Auth) })
 	case *recordpb.MoveCommand_Clear:
 		next, err := state.Clear(at)
 		if err != nil {
@@ -81,6 +83,14 @@ func (s *Store) Apply(d Data, c *recordpb.MoveCommand) (proto.Message, error) {
 		return nil, err
 	}
 	return nil, s.enter(d, next, c)
+}
+
+func (s *Store) replaceAuth(d Data, state State, users *recordpb.MoveAuth) error {
+	if err := d.Auth.Replace(d.Batch, authOf(users)); err != nil || state.PasswordsUnchecked == users.GetPasswordsUnchecked() {
+		return err
+	}
+	state.PasswordsUnchecked = users.GetPasswordsUnchecked()
+	return s.save(d.Batch, state)
 }
 
 func unless(refusal error, do func() error) error {
@@ -98,6 +108,9 @@ func (s State) next(d Data, at Stamp, c *recordpb.MoveCommand) (State, error) {
 		if s.Phase == None && !IsEmpty(revision, d.Leases, d.Auth) {
 			return s, ErrNotEmpty
 		}
+		if op.Seed && d.Closes {
+			s.Discarded = max(s.Discarded, revision)
+		}
 		return s.Seed(at, op.Seed)
 	case *recordpb.MoveCommand_Piece:
 		if !wellFormed(op.Piece.GetChanges()) {
@@ -111,6 +124,9 @@ func (s State) next(d Data, at Stamp, c *recordpb.MoveCommand) (State, error) {
 	case *recordpb.MoveCommand_Diverge:
 		return s.Diverge(at, op.Diverge)
 	case *recordpb.MoveCommand_CutOver:
+		if d.Closes && !s.Closed {
+			return s, ErrOvertaken
+		}
 		return s.CutOver(at)
 	case *recordpb.MoveCommand_Promise:
 		return s.Promise(at, consensus.ID(op.Promise))
@@ -131,7 +147,19 @@ func (s State) next(d Data, at Stamp, c *recordpb.MoveCommand) (State, error) {
 	case *recordpb.MoveCommand_Finalize:
 		return s.Finalize(at)
 	case *recordpb.MoveCommand_Promote:
-		return s.Promote(at, revision)
+		return s.Promote(at, revision, Key(c.Key))
+	case *recordpb.MoveCommand_Close:
+		return s.Close(at, Key(c.Key))
+	case *recordpb.MoveCommand_Closed:
+		return s.FinishClosing(at, sourceOf(op.Closed))
+	case *recordpb.MoveCommand_ForgetKey:
+		return s.ForgetKey(at, Key(c.Key))
+	case *recordpb.MoveCommand_Abandon:
+		return s.Abandon(at, op.Abandon)
+	case *recordpb.MoveCommand_AwaitRestore:
+		return s.AwaitRestore(at, revision)
+	case *recordpb.MoveCommand_Resume:
+		return s.Resume(at, op.Resume, d.Keys.CompactRevision)
 	}
 	return s, errMalformed
 }

@@ -202,11 +202,10 @@ func TestALeaseLastsAsLongAsItsKeys(t *testing.T) {
 
 func TestOnlyOneSideTakesWrites(t *testing.T) {
 	put := &recordpb.Command{Op: &recordpb.Command_Put{Put: &pb.PutRequest{Key: []byte("a")}}}
-	for phase := range Finalized + 1 {
-		s := NewStore()
-		s.publish(State{Phase: phase})
-		own, sources := s.Admit(put, 1) == nil, s.Current().Mirror(Stamp{}) == nil
-		if want := slices.Contains([]Phase{None, Trailing, Detached, Finalized}, phase); own != want || own && sources {
+	for phase := range Abandoned + 1 {
+		s := State{Phase: phase}
+		own, sources := s.Admit(put, 1, true) == nil, s.Mirror(Stamp{}) == nil
+		if want := slices.Contains([]Phase{None, Trailing, Detached, AwaitingRestore, Finalized}, phase); own != want || own && sources {
 			t.Errorf("in the phase %s it takes its own writes: %t, and the source's: %t", phase, own, sources)
 		}
 	}

@@ -98,7 +98,7 @@ func (m model) events() []event {
 		}},
 		{"the source's next revision is compared", m.confirm},
 		{"the cluster is promoted", func(w *world) bool {
-			if !spend(&w.left.promotions) || !w.log.commit(w.log.state().Promote(w.log.state().Stamp, w.log.revision())) {
+			if !spend(&w.left.promotions) || !w.log.commit(w.log.state().Promote(w.log.state().Stamp, w.log.revision(), "")) {
 				return false
 			}
 			w.log.history += "###"

@@ -25,13 +25,21 @@ const (
 	Trailing
 	// Returning holds writes until the source has them all.
 	Returning
-	// Detached decides, and keeps the source fenced.
+	// Detached decides, and keeps the source closed and fenced.
 	Detached
-	// Finalized has no more to do with the source.
+	// Finalized is the end of the move.
 	Finalized
+	// AwaitingRestore decides, and keeps its history until the source has been
+	// restored from a backup of this cluster.
+	AwaitingRestore
+	// Abandoned serves nothing, because the operator has gone back to the source.
+	Abandoned
 )
 
-var phaseNames = [...]string{"none", "seeding", "following", "diverged", "cutting-over", "trailing", "returning", "detached", "finalized"}
+var phaseNames = [...]string{
+	"none", "seeding", "following", "diverged", "cutting-over", "trailing", "returning", "detached", "finalized",
+	"awaiting-restore", "abandoned",
+}
 
 func (p Phase) String() string { return phaseNames[p] }
 
@@ -39,7 +47,10 @@ func (p Phase) String() string { return phaseNames[p] }
 func (p Phase) Active() bool { return p != None && p != Finalized }
 
 // Owns reports whether the cluster takes writes of its own.
-func (p Phase) Owns() bool { return !p.Active() || p == Trailing || p == Detached }
+func (p Phase) Owns() bool { return !p.Active() || p.TakenOver() && p != Returning }
+
+// TakenOver reports whether the cluster has cut over, and the source may yet decide again.
+func (p Phase) TakenOver() bool { return p.Replays() || p == Detached || p == AwaitingRestore }
 
 // Mirrors reports whether the source decides, and the copy keeps up with it.
 func (p Phase) Mirrors() bool { return p == Following || p == CuttingOver }
@@ -47,15 +58,15 @@ func (p Phase) Mirrors() bool { return p == Following || p == CuttingOver }
 // Replays reports whether the source is being kept up with this cluster.
 func (p Phase) Replays() bool { return p == Trailing || p == Returning }
 
-// Attempt numbers the seedings, cut-overs and returns of one cluster.
+// Attempt numbers the seedings, closings, cut-overs and returns of one cluster.
 type Attempt uint32
 
 // Stamp tells the states of a move apart.
 type Stamp struct {
 	// Attempt is the latest that has begun.
 	Attempt Attempt
-	// Began is the attempt with which the cluster last began to follow: a
-	// seeding, or a return.
+	// Began is the attempt with which one side last began to copy the other: a
+	// seeding, a return, or a trail that was resumed.
 	Began Attempt
 }
 
@@ -95,7 +106,46 @@ type State struct {
 	PauseMicros int64
 	// Reason says why the phase is Diverged or Detached.
 	Reason string
+
+	Safeguards
 }
+
+// Safeguards keep clients from a closed source and from a stale copy.
+type Safeguards struct {
+	// Key is this cluster's password on the closed source. It is set before a closing
+	// begins, and stays until the source is open again or closed for good.
+	Key Key
+	// Closed says that the closing was complete, so a source without it was opened
+	// by someone else.
+	Closed bool
+	// Discarded is the last revision of a copy that the operator has replaced.
+	Discarded int64
+	// PasswordsUnchecked says that the users and roles are the source's, but that no
+	// snapshot has confirmed their hashes.
+	PasswordsUnchecked bool
+}
+
+// Key is a random password.
+type Key string
+
+// Holds returns the revision past which the history is kept for the source, if it is.
+func (s State) Holds() (revision int64, held bool) {
+	return s.Trailed, s.Phase == Trailing || s.Phase == AwaitingRestore
+}
+
+// OwesOpening reports whether the source decides, and may still be closed.
+func (s State) OwesOpening() bool {
+	return s.Key != "" && (s.Phase == Seeding || s.Phase == Following || s.Phase == Diverged)
+}
+
+// OwesClosing reports whether the move has ended while the source was out of reach.
+func (s State) OwesClosing() bool { return s.Key != "" && s.Phase == Finalized }
+
+// Over reports whether the cluster has no more to do with the source.
+func (s State) Over() bool { return !s.Phase.Active() && !s.OwesClosing() }
+
+// KeepsTrail reports whether the trail that ran in s still runs in a later state.
+func (s State) KeepsTrail(later State) bool { return later.Phase.Replays() && later.Began == s.Began }
 
 // Continues reports whether a later state is in the same phase of the same attempt.
 func (s State) Continues(later State) bool { return later.Phase == s.Phase && later.Stamp == s.Stamp }

@@ -1,6 +1,7 @@
 package move
 
 import (
+	"cmp"
 	"slices"
 
 	"google.golang.org/grpc/codes"
@@ -20,19 +21,20 @@ func (s State) within(at Stamp, phases ...Phase) error {
 	return nil
 }
 
-// across is within for work that goes on while attempts begin and are aborted.
+// across allows a command of any attempt since the copying began, in one of the
+// phases. The mirror and the trail go on while attempts begin and are aborted.
 func (s State) across(at Stamp, phases ...Phase) error {
 	return s.within(Stamp{Attempt: s.Attempt, Began: at.Began}, phases...)
 }
 
 // The transitions follow. After an error their State is not to be used.
 
-// Seed begins a seeding. Only an operator makes a cluster give up a copy that
-// has diverged, and any source will then do.
+// Seed begins a seeding. Only an operator makes a cluster give up a copy that has
+// diverged or was abandoned, and any source will then do.
 func (s State) Seed(at Stamp, anySource bool) (State, error) {
 	err := s.within(at, None, Seeding, Following)
 	if anySource {
-		s.Source, err = Source{}, s.within(at, Diverged)
+		s.Source, err = Source{}, s.within(at, Diverged, Abandoned)
 	}
 	s.Attempt++
 	s.Phase, s.Began, s.Pieces, s.Verified, s.Reason = Seeding, s.Attempt, 0, 0, ""
@@ -83,8 +85,36 @@ func (s State) Verify(at Stamp, revision int64, sourceIndex uint64) (State, erro
 // Diverge stops following a source that does not continue the copy.
 func (s State) Diverge(at Stamp, reason string) (State, error) {
 	err := s.across(at, Seeding, Following, CuttingOver)
-	s.Phase, s.Promised, s.Reason = Diverged, nil, reason
+	s.Phase, s.Promised, s.Closed, s.Reason = Diverged, nil, false, reason
 	return s, err
+}
+
+// Close begins to close the source. A closing that has begun keeps its key.
+func (s State) Close(at Stamp, key Key) (State, error) {
+	if key == "" || s.Key != "" && (s.Key != key || s.Phase == Following) {
+		return s, ErrOvertaken
+	}
+	err := s.within(at, Following, Trailing, Detached, AwaitingRestore)
+	s.Key, s.Closed, s.Attempt = key, false, s.Attempt+1
+	return s, err
+}
+
+// FinishClosing records the source that has been closed.
+func (s State) FinishClosing(at Stamp, source Source) (State, error) {
+	if s.Key == "" {
+		return s, ErrOvertaken
+	}
+	s.Closed, s.Source = true, source
+	return s, s.within(at, Following, Trailing, Detached, AwaitingRestore)
+}
+
+// ForgetKey records that the source is open again, or closed for good.
+func (s State) ForgetKey(at Stamp, key Key) (State, error) {
+	if key != s.Key {
+		return s, ErrOvertaken
+	}
+	s.Key, s.Closed = "", false
+	return s, s.within(at, Seeding, Following, Diverged, Finalized)
 }
 
 // CutOver begins a cut-over.
@@ -118,11 +148,17 @@ func (s State) Own(at Stamp, members []consensus.ID, final, revision int64) (Sta
 	return s, err
 }
 
-// Abort ends a cut-over or a return, and leaves the deciding where it was.
+// Abort ends a closing, a cut-over or a return, and leaves the deciding where it was.
 func (s State) Abort(at Stamp) (State, error) {
+	if s.Phase == Following && s.Key != "" {
+		// A leader that is still closing must not go on to cut over.
+		err := s.within(at, Following)
+		s.Closed, s.Attempt = false, s.Attempt+1
+		return s, err
+	}
 	err := s.within(at, CuttingOver, Returning)
 	if s.Promised = nil; s.Phase == CuttingOver {
-		s.Phase = Following
+		s.Phase, s.Closed = Following, false
 	} else {
 		s.Phase = Trailing
 	}
@@ -141,10 +177,37 @@ func (s State) Slow(at Stamp, micros int64) (State, error) {
 	return s, s.within(at, Trailing)
 }
 
-// Detach gives up the trail, and with it the way back.
+// Detach gives up the trail, or the wait for a restored source.
 func (s State) Detach(at Stamp, reason string) (State, error) {
-	err := s.across(at, Trailing, Returning)
+	err := s.across(at, Trailing, Returning, AwaitingRestore)
 	s.Phase, s.PauseMicros, s.Reason = Detached, 0, reason
+	return s, err
+}
+
+// AwaitRestore keeps the history after the store's revision, for a source that is to
+// be restored from a later backup.
+func (s State) AwaitRestore(at Stamp, revision int64) (State, error) {
+	err := s.within(at, Detached)
+	s.Phase, s.Trailed, s.Reason = AwaitingRestore, revision, ""
+	return s, err
+}
+
+// Resume trails a closed source that is equal to the store at a revision.
+func (s State) Resume(at Stamp, revision, compacted int64) (State, error) {
+	if !s.Closed || revision < compacted {
+		return s, ErrOvertaken
+	}
+	err := s.within(at, Detached, AwaitingRestore)
+	s.Attempt++
+	s.Phase, s.Began, s.Trailed, s.Reason = Trailing, s.Attempt, revision, ""
+	return s, err
+}
+
+// Abandon stands down for a source that has been opened, and that has this cluster's
+// history through a revision.
+func (s State) Abandon(at Stamp, revision int64) (State, error) {
+	err := s.within(at, Trailing, Returning, Detached, AwaitingRestore)
+	s.Phase, s.Closed, s.Trailed, s.PauseMicros, s.Reason = Abandoned, false, revision, 0, ""
 	return s, err
 }
 
@@ -162,7 +225,7 @@ func (s State) HandBack(at Stamp, final, revision int64) (State, error) {
 		return s, ErrOvertaken
 	}
 	err := s.within(at, Returning)
-	s.Phase, s.Began, s.Final = Following, s.Attempt, final
+	s.Phase, s.Began, s.Final, s.Closed = Following, s.Attempt, final, false
 	return s, err
 }
 
@@ -173,12 +236,13 @@ func (s State) Finalize(at Stamp) (State, error) {
 	return s, err
 }
 
-// Promote takes over at the store's revision, without the source.
-func (s State) Promote(at Stamp, revision int64) (State, error) {
+// Promote takes over at the store's revision, without the source. With a key, the
+// cluster owes the source a closing.
+func (s State) Promote(at Stamp, revision int64, key Key) (State, error) {
 	if !s.Whole {
 		return s, ErrOvertaken
 	}
 	err := s.within(at, Seeding, Following, Diverged)
-	s.Phase, s.Final, s.Reason = Finalized, revision, ""
+	s.Phase, s.Final, s.Key, s.Closed, s.Reason = Finalized, revision, cmp.Or(s.Key, key), false, ""
 	return s, err
 }

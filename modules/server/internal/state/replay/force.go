@@ -13,6 +13,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
@@ -115,7 +116,7 @@ func (s state) jump(unixMicros int64) error {
 	if !moving.Phase.Owns() && !moving.Phase.Replays() {
 		return nil
 	}
-	if moving.Phase.Replays() {
+	if moving.Phase.Replays() || moving.Phase == move.AwaitingRestore {
 		err := s.machine.Update(func(b backend.Batch) error {
 			return s.Move.Detach(b, "--force-new-cluster has skipped revisions, which the source cannot follow")
 		})

@@ -1,0 +1,47 @@
+package move
+
+import (
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/rungkv/rung/modules/server/internal/format/command"
+	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+)
+
+// The refusals of clients' commands during a move.
+var (
+	ErrNotOwner  = status.Error(codes.Unavailable, "rung: the cluster that this one follows decides; see `rungctl status`")
+	ErrUntrailed = status.Error(codes.FailedPrecondition, "rung: cannot compact revisions that the trailing source still lacks; see `rungctl status`")
+	ErrDowngrade = status.Error(codes.FailedPrecondition, "rung: cannot downgrade during a move; end it with `rungctl move finalize` or `rungctl move promote`")
+
+	errAuthChange = status.Error(codes.FailedPrecondition,
+		"rung: during a move, users and roles can be changed here only at cluster version 3.7.200 or later; upgrade every member")
+)
+
+// Admit refuses a command, other than a move's own, that the phase does not allow in
+// a store at the given revision. A cluster that closes its source can give that its
+// changes to users and roles.
+func (s State) Admit(c *recordpb.Command, revision int64, closes bool) error {
+	if !s.Phase.Active() {
+		return nil
+	}
+	compaction := c.GetCompact().GetRevision()
+	switch through, held := s.Holds(); {
+	case c.GetCluster().GetDowngrade() != "":
+		return ErrDowngrade
+	case ChangesUsers(c) && !closes:
+		return errAuthChange
+	case !s.Phase.Owns() && (command.TouchesKeys(c) || ChangesUsers(c)):
+		return ErrNotOwner
+	case held && through < compaction && compaction <= revision:
+		return ErrUntrailed
+	}
+	return nil
+}
+
+// ChangesUsers reports whether a command changes users, roles or whether auth is on.
+// Tokens are each side's own.
+func ChangesUsers(c *recordpb.Command) bool {
+	users := c.GetAuth()
+	return users != nil && users.GetExtendTokens() == nil && users.GetOfferSecret() == nil
+}
