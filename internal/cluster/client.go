@@ -71,14 +71,22 @@ func (c *Cluster) clientTLS() *tls.Config {
 	return c.authority.ClientTLS(c.clientKeys)
 }
 
-// Client returns a client of all members. The cluster closes it.
+// Client returns a client of all members. The cluster closes it. After
+// [Cluster.FollowFlags] it gets in even while a move has closed the cluster, which
+// one that is made from [Cluster.ClientConfig] does not.
 func (c *Cluster) Client(ctx context.Context) (*clientv3.Client, error) {
+	if c.followed.Load() {
+		return c.sourceClient.get(ctx, withSourceLogin(c.ClientConfig()))
+	}
 	return c.client.get(ctx, c.ClientConfig())
 }
 
 // Client returns a client of this member alone, which follows it through
 // restarts. The cluster closes it.
 func (m *Member) Client(ctx context.Context) (*clientv3.Client, error) {
+	if m.cluster.followed.Load() {
+		return m.sourceClient.get(ctx, withSourceLogin(m.ClientConfig()))
+	}
 	return m.client.get(ctx, m.ClientConfig())
 }
 

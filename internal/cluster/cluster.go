@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 // Cluster is a set of members, running or not.
@@ -23,6 +24,9 @@ type Cluster struct {
 	http       *http.Client
 	network    *network
 	client     sharedClient
+	// sourceClient replaces client once another cluster may follow this one.
+	sourceClient sharedClient
+	followed     atomic.Bool
 
 	mu      sync.Mutex
 	members []*Member // the current membership
@@ -131,7 +135,8 @@ func (c *Cluster) Start(ctx context.Context) error {
 	if err := c.AwaitReady(ctx); err != nil {
 		return err
 	}
-	if c.config.Auth {
+	// The users of a cluster that is followed are no longer the harness's to set.
+	if c.config.Auth && !c.followed.Load() {
 		return c.enableAuth(ctx)
 	}
 	return nil
@@ -223,11 +228,13 @@ func (c *Cluster) Err() error {
 // and an error for each log that holds a panic or a data race.
 func (c *Cluster) Close() error {
 	c.client.close()
+	c.sourceClient.close()
 	for _, tool := range c.tools {
 		tool.Kill()
 	}
 	for _, m := range c.created {
 		m.client.close()
+		m.sourceClient.close()
 		m.Kill()
 		for _, socket := range m.sockets {
 			_ = socket.Close()

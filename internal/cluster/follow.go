@@ -25,6 +25,7 @@ const (
 
 // FollowFlags returns the flags with which a new Rung cluster follows this one.
 func (c *Cluster) FollowFlags() ([]string, error) {
+	c.followed.Store(true)
 	flags := []string{"--follow=" + strings.Join(c.Endpoints(), ",")}
 	if c.config.TLS {
 		flags = append(flags, "--follow-cacert="+c.authority.CertFile, "--follow-cert="+c.clientKeys.CertFile, "--follow-key="+c.clientKeys.KeyFile)

@@ -20,7 +20,7 @@ type Member struct {
 	label                           string // names its files, whatever Name holds
 	clientPort, peerPort, proxyPort port
 	initialCluster, initialState    string
-	client                          sharedClient
+	client, sourceClient            sharedClient
 
 	mu      sync.Mutex
 	process *Process // the latest, or nil

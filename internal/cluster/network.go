@@ -88,7 +88,12 @@ func (n *network) isolates(m *Member) bool {
 }
 
 func (n *network) serve(m *Member) error {
-	listener, err := net.Listen("tcp4", m.proxyPort.address())
+	return n.accept(m.proxyPort.address(), func(conn net.Conn) { n.relay(conn, m) })
+}
+
+// accept hands each connection at an address to relay, until the network is closed.
+func (n *network) accept(address string, relay func(net.Conn)) error {
+	listener, err := net.Listen("tcp4", address)
 	if err != nil {
 		return err
 	}
@@ -99,7 +104,7 @@ func (n *network) serve(m *Member) error {
 			if err != nil {
 				return
 			}
-			n.relays.Go(func() { n.relay(conn, m) })
+			n.relays.Go(func() { relay(conn) })
 		}
 	})
 	return nil

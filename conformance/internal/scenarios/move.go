@@ -21,7 +21,7 @@ import (
 
 // moveSpecs move a live cluster to Rung, and back.
 func (s *suite) moveSpecs() {
-	if s.Control || s.Rungctl == "" || s.newest().Compare(v37100) < 0 {
+	if s.Control || s.Rungctl == "" || s.newest().Compare(v37200) < 0 {
 		return
 	}
 	s.moveSpec(fromRung, "goes over and back with no failed request", tags(Quick), func(m *moving) { overAndBack(m, 1, 0) }, withSize(1))
@@ -37,7 +37,13 @@ func (s *suite) moveSpecs() {
 		s.moveSpec(from, "hands back a lease whose ID was used again with its new time", nil, expectReusedLeaseCarried, withSize(1))
 		s.moveSpec(from, "lets no user revoke a lease to which the source has just attached another's key", nil, expectLeaseKeysGuarded, withSize(1), withAuth)
 		s.moveSpec(from, "lets no kind of write through the fence, and lifts it after a crash", nil, expectFenceHolds, withSize(1))
+		s.moveFollowingSpecs(from)
+		s.moveRightsSpecs(from)
+		s.moveClosingSpecs(from)
+		s.moveAbandonSpecs(from)
+		s.moveTrailSpecs(from)
 	}
+	s.moveVersionSpecs()
 	// What goes wrong is tried on Rung and on the newest etcd.
 	for _, from := range slices.Compact([]origin{origins[0], origins[len(origins)-1]}) {
 		s.moveRefusalSpecs(from)
@@ -45,6 +51,7 @@ func (s *suite) moveSpecs() {
 	}
 	s.moveSpec(origins[len(origins)-1], "fails no request when members are restarted, added and removed on either side of the cut-over", nil, expectMembersReplaced, withSize(1))
 	s.moveKillSpecs(origins[len(origins)-1])
+	s.moveOutageSpecs(origins)
 	s.movePlanSpecs(origins)
 }
 
@@ -115,13 +122,13 @@ func expectWholeCopy(m *moving) {
 	gomega.Expect(got(m.onSource().Get(m.ctx(), "/app/forwarded")).Kvs[0].ModRevision).To(gomega.Equal(put.Header.Revision))
 	gomega.Expect(errorOf(alice.Put(m.ctx(), "/secret", ""))).To(denied)
 	gomega.Expect(errorOf(alice.Revoke(m.ctx(), leased))).To(denied)
-	gomega.Expect(errorOf(m.client().UserAdd(m.ctx(), "bob", "builder"))).To(gomega.MatchError(gomega.ContainSubstring("change them on the source")))
+	gomega.Expect(errorOf(alice.UserAdd(m.ctx(), "bob", "builder"))).To(denied)
 	asAlice := slices.Concat([]string{"move", "cutover"}, m.target.ClientFlags(), []string{"--user=alice:" + alicePassword, "--dial-timeout=1m"})
 	refuses(got(m.target.RunTool(m.ctx(), cluster.Command{Path: m.Rungctl, Args: asAlice})), "permission denied")
 
 	ginkgo.By("following the source's permissions and compaction")
 	got(m.onSource().RoleGrantPermission(m.ctx(), "app", "/secret", "", clientv3.PermissionType(clientv3.PermReadWrite)))
-	m.eventually(func() error { return errorOf(alice.Put(m.ctx(), "/secret", "")) }).Should(gomega.Succeed())
+	got(alice.Put(m.ctx(), "/secret", ""))
 	got(m.onSource().Compact(m.ctx(), old+1))
 	m.eventually(func() error { return errorOf(alice.Get(m.ctx(), "/secret", clientv3.WithRev(old))) }).Should(gomega.MatchError(rpctypes.ErrCompacted))
 	expectCompactsBoth(m)

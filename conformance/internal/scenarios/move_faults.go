@@ -127,16 +127,18 @@ func (s *suite) moveSourceFaultSpecs(from origin) {
 }
 
 // restoreSource replaces the data of a source of one member, which keeps its IDs if
-// it is etcd.
-func restoreSource(m *moving, backup string) {
+// it is etcd. The flags are for Rung.
+func restoreSource(m *moving, backup string, flags ...string) {
 	ginkgo.GinkgoHelper()
 	m.source.Kill()
 	member := m.source.Members()[0]
 	must(member.Wipe())
 	if m.etcd == "" {
-		succeeds(m.backups.tryRestore(member, backup))
+		succeeds(m.backups.tryRestore(member, backup, flags...))
 	} else {
-		etcdutl := filepath.Join(filepath.Dir(got(filepath.EvalSymlinks(string(member.Binary)))), "etcdutl")
+		// Only the newest etcd is built with its tools.
+		newest := got(m.EtcdBinaries.Release(slices.MaxFunc(m.EtcdBinaries.Releases(), cluster.Release.Compare)))
+		etcdutl := filepath.Join(filepath.Dir(got(filepath.EvalSymlinks(string(newest)))), "etcdutl")
 		succeeds(got(member.Offline(m.ctx(), cluster.Binary(etcdutl), slices.Concat([]string{"snapshot", "restore", backup}, member.IdentityFlags())...)))
 	}
 	must(m.source.Start(m.ctx()))
@@ -165,11 +167,7 @@ func expectRestoreNoticed(m *moving, overtaken bool) {
 		cause = []string{"another cluster"}
 	}
 	gomega.Expect(m.awaitPhase(admin.MoveDiverged).Problems).To(gomega.ContainElement(haveLineWith(cause...)))
-	gomega.Expect(rawPut(m, m.target)).To(gomega.MatchError(gomega.ContainSubstring("stopped following")))
-	m.eventually(func() ([]*clientv3.GetResponse, error) {
-		reply, err := m.client().Get(m.ctx(), "only in the copy", clientv3.WithSerializable())
-		return []*clientv3.GetResponse{reply}, err
-	}).Should(gomega.HaveExactElements(gomega.HaveField("Kvs", gomega.HaveLen(1))))
+	m.expectStoodDown(1)
 	m.admin.awaitIdle(m.newest()) // the advice names a member that is still starting first
 	gomega.Expect(succeeds(m.ctl.run("status"))).To(haveLineWith("Next", "move promote", "move reseed"))
 	refuses(m.try(admin.MoveCutover), "not possible", "diverged")
@@ -267,10 +265,10 @@ func (s *suite) moveKillSpecs(from origin) {
 }
 
 // insist repeats a step until it is taken, as an operator does after a fault.
-func (m *moving) insist(step admin.MoveStep) {
+func (m *moving) insist(step admin.MoveStep, flags ...string) {
 	ginkgo.GinkgoHelper()
 	m.eventually(func() cluster.Exit {
-		exit := m.try(step)
+		exit := m.try(step, flags...)
 		ginkgo.GinkgoWriter.Print(exit.Output)
 		return exit
 	}).Should(gomega.HaveField("Code", 0))

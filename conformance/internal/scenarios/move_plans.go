@@ -15,15 +15,21 @@ import (
 // moveSeeds run in the long matrix, beside those of [Subject.Seeds].
 var moveSeeds = []uint64{1, 2, 3, 4}
 
-// movePlanSpecs put a random fault into every phase and every step of a move.
+// movePlanSpecs put a random fault into every phase and every step of a move, and end with
+// the loss of all of Rung.
 func (s *suite) movePlanSpecs(origins []origin) {
 	register := func(seed uint64, remark string, labels ginkgo.Labels) {
 		// The matrix gives a combination every fourth seed.
 		from := origins[(seed+seed/4)%uint64(len(origins))]
+		random := rand.New(rand.NewPCG(seed, 0))
+		options := []option{withProxies}
+		if seed%3 == 0 {
+			options = append(options, withAuth)
+		}
 		s.moveSpec(from, fmt.Sprintf("survives the move plan of seed %d%s", seed, remark), labels, func(m *moving) {
 			m.seed = seed
-			(&movePlan{moving: m, random: rand.New(rand.NewPCG(seed, 0))}).run()
-		}, withProxies)
+			(&movePlan{watchedMove: watchMove(m), random: random}).run(options)
+		}, options...)
 	}
 	for _, seed := range moveSeeds {
 		register(seed, "", nil)
@@ -34,14 +40,14 @@ func (s *suite) movePlanSpecs(origins []origin) {
 }
 
 type movePlan struct {
-	*moving
+	*watchedMove
 	random *rand.Rand
 }
 
-func (p *movePlan) run() {
+func (p *movePlan) run(options []option) {
 	p.kv.putMany("seeded/", 2000, incompressible(2<<10))
 	p.startLoad(p.source)
-	p.startTarget(withProxies)
+	p.startTarget(options...)
 	p.strike(nil)
 	p.awaitFollowing()
 	p.moveClients(p.source, p.target)
@@ -49,21 +55,20 @@ func (p *movePlan) run() {
 	p.moveClients(p.target)
 
 	for _, step := range []admin.MoveStep{admin.MoveCutover, admin.MoveBack, admin.MoveCutover, admin.MoveBack} {
-		running := p.ctl.start("move", string(step))
+		running := p.begin(step)
 		p.awaitCriticalPart(step, running)
 		p.strike(running)
 		ginkgo.GinkgoWriter.Println(got(running.Wait(p.ctx())))
 		if p.lostTrail() {
 			return
 		}
-		p.insist(step)
+		p.complete(step)
 		p.strike(nil)
 		if p.lostTrail() {
 			return
 		}
 	}
-	p.check.finish()
-	p.expectEqual()
+	p.loseRung(outages[p.random.IntN(len(outages))], p.random.IntN(2) == 0)
 }
 
 // awaitCriticalPart returns once the leader has finished the checks, so that the
@@ -118,7 +123,7 @@ func (p *movePlan) strike(rungctl *cluster.Process) {
 		victim.Kill()
 		last("killing")
 	}
-	must(side.Start(p.ctx()))
+	p.revive(side)
 	p.load.awaitTraffic()
 }
 
@@ -133,7 +138,7 @@ func (p *movePlan) lostTrail() bool {
 		return false
 	}
 	ginkgo.AddReportEntry("Lost the trail", status.Problems)
-	p.insist(admin.MoveFinalize)
-	p.check.finish()
+	p.complete(admin.MoveFinalize)
+	p.finish()
 	return true
 }

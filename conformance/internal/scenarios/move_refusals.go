@@ -76,16 +76,40 @@ func (s *suite) moveRefusalSpecs(from origin) {
 		m.check.expectState(before)
 	}, withSize(1))
 
+	s.moveSpec(from, "does not cut over while --follow leaves out a member of the source", nil, func(m *moving) {
+		m.follow(withSize(1), withFlags("--follow="+strings.Join(m.source.Endpoints()[:2], ",")))
+		refuses(m.try(admin.MoveCutover), m.source.Members()[2].Name, "--follow", "--force")
+		m.step(admin.MoveCutover, "--force")
+	})
+
+	s.moveSpec(from, "does not cut over while the source's metrics cannot be read", nil, func(m *moving) {
+		m.follow(withSize(1))
+		member := m.source.Members()[0]
+		must(member.Stop(m.ctx()))
+		member.Flags = []string{"--listen-client-http-urls=http://" + got(m.source.SpareAddress())}
+		must(member.Start())
+		m.eventually(func() cluster.Exit { return m.try(admin.MoveCutover) }).Should(exitWith(1, "metrics", "--force"))
+		m.step(admin.MoveCutover, "--force")
+	}, withSize(1))
+
+	s.moveSpec(from, "does not cut over while it follows with a certificate named root, which cannot be shut out", nil, func(m *moving) {
+		root := got(m.source.Authority().Issue(cluster.RootUser))
+		m.follow(withSize(1), withAuth, withFlags("--follow-user=", "--follow-password-file=", "--follow-cert="+root.CertFile, "--follow-key="+root.KeyFile))
+		refuses(m.try(admin.MoveCutover), "certificate", "root", "--force")
+		m.step(admin.MoveCutover, "--force")
+		m.step(admin.MoveBack)
+	}, withSize(1), withTLS, withAuth)
+
 	s.moveSpec(from, "does not cut over while a client is on the source, or in a dry run", nil, expectClientsFound, withSize(1))
 
-	s.moveSpec(from, "fences the source and says so when a client writes to it after the cut-over", nil, func(m *moving) {
+	s.moveSpec(from, "fences the source and says so when an operator gets in and writes to it after the cut-over", nil, func(m *moving) {
 		m.follow()
 		m.startLoad(m.target)
 		m.step(admin.MoveCutover)
 		got(m.onSource().Put(m.ctx(), "stray", ""))
-		gomega.Expect(m.awaitProblem(`"stray"`, "still on the source").Phase).To(gomega.Equal(admin.MoveDetached))
+		gomega.Expect(m.awaitProblem(`"stray"`).Phase).To(gomega.Equal(admin.MoveDetached))
 		m.eventually(func() error { return errorOf(m.onSource().Put(m.ctx(), "stray", "")) }).Should(gomega.MatchError(rpctypes.ErrCorrupt))
-		gomega.Expect(succeeds(m.ctl.run("status"))).To(gomega.And(haveLineWith("Problem", `"stray"`), haveLineWith("Next", "move finalize")))
+		gomega.Expect(succeeds(m.ctl.run("status"))).To(gomega.And(haveLineWith("Problem", `"stray"`), haveLineWith("Next", "move reseed", "move finalize")))
 		refuses(m.try(admin.MoveBack), "not possible", "detached")
 		m.step(admin.MoveFinalize)
 		m.check.finishPlanned()

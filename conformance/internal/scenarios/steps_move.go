@@ -67,8 +67,16 @@ func (s *suite) moveSpec(from origin, text string, labels ginkgo.Labels, body fu
 func (m *moving) startTarget(options ...option) {
 	ginkgo.GinkgoHelper()
 	m.createTarget(options...)
-	for _, member := range m.target.Members() {
-		must(member.Start())
+	launch(m.target)
+}
+
+// launch starts the members that are down, and waits for nothing.
+func launch(c *cluster.Cluster) {
+	ginkgo.GinkgoHelper()
+	for _, member := range c.Members() {
+		if !member.Running() {
+			must(member.Start())
+		}
 	}
 }
 
@@ -118,6 +126,11 @@ func (m *moving) await(what string, holds func(*admin.MoveStatus) bool) *admin.M
 	return move
 }
 
+func (m *moving) status() *admin.MoveStatus {
+	ginkgo.GinkgoHelper()
+	return m.await("the status", func(*admin.MoveStatus) bool { return true })
+}
+
 func (m *moving) awaitPhase(phase admin.MovePhase) *admin.MoveStatus {
 	ginkgo.GinkgoHelper()
 	return m.await("the phase "+string(phase), func(s *admin.MoveStatus) bool { return s.Phase == phase })
@@ -145,6 +158,21 @@ func (m *moving) try(step admin.MoveStep, flags ...string) cluster.Exit {
 	return m.ctl.run(append([]string{"move", string(step)}, flags...)...)
 }
 
+// abandon runs `rungctl move abandon` with the flags that reach the source.
+func (m *moving) abandon(source []string, flags ...string) cluster.Exit {
+	ginkgo.GinkgoHelper()
+	ginkgo.By("running rungctl move abandon " + strings.Join(flags, " "))
+	args := slices.Concat([]string{"move", "abandon", "--command-timeout=30s", "--dial-timeout=30s"}, source, flags)
+	exit := got(m.source.RunTool(m.ctx(), cluster.Command{Path: m.Rungctl, Args: args}))
+	ginkgo.GinkgoWriter.Print(exit.Output)
+	return exit
+}
+
+// viaRoute makes a target follow through a route, which the spec can cut.
+func viaRoute(route *cluster.Route) option {
+	return withFlags("--follow=" + strings.Join(route.Endpoints(), ","))
+}
+
 // startLoad starts a load on a cluster, which moveClients can take elsewhere.
 func (m *moving) startLoad(on *cluster.Cluster) {
 	ginkgo.GinkgoHelper()
@@ -166,7 +194,7 @@ func (m *moving) moveClients(to ...*cluster.Cluster) {
 	must(m.load.AwaitWrites(m.ctx(), 4*writesPerStep))
 }
 
-// onSource returns a client of the source.
+// onSource returns a client of the source, which gets in even while that is closed.
 func (m *moving) onSource() *clientv3.Client {
 	ginkgo.GinkgoHelper()
 	return got(m.source.Client(m.ctx()))
