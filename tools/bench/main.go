@@ -57,6 +57,7 @@ var trials = []trial{
 	{name: "rollout", members: 3, release: "3.7.0", rungOnly: true, run: longestWait("rungctl rollout --pause=0s", rollOutWithoutPause)},
 	{name: "move-10MB", members: 3, rungOnly: true, fromEtcd: true, run: overAndBack("10 MB", 10)},
 	{name: "move-1GB", members: 3, rungOnly: true, fromEtcd: true, run: overAndBack("1 GB", 1000)},
+	{name: "move-delete", members: 3, rungOnly: true, fromEtcd: true, run: deleteWhileFollowing},
 	{name: "tenth-size", members: 3, rungOnly: true, flags: []string{noQuotaFlag}, run: atSize(0.1)},
 	{name: "full-size", members: 3, rungOnly: true, flags: []string{noQuotaFlag}, run: atSize(1)},
 }
@@ -76,6 +77,7 @@ type options struct {
 	controlRounds int
 	length        time.Duration
 	gib           float64
+	deletedKeys   int
 	profiles      string
 	rungctl       string
 	etcd          cluster.Binaries
@@ -123,6 +125,7 @@ func parseOptions() (options, error) {
 	flag.IntVar(&opts.controlRounds, "etcd-rounds", math.MaxInt, "leave etcd out after this many rounds")
 	flag.DurationVar(&opts.length, "length", 4*time.Second, "the length of a timed phase")
 	flag.Float64Var(&opts.gib, "gib", 12, "the data of the trial full-size, which needs four times that much disk")
+	flag.IntVar(&opts.deletedKeys, "deleted-keys", 1_000_000, "the keys that the trial move-delete deletes with one request")
 	flag.StringVar(&opts.profiles, "profiles", "", "a directory for CPU profiles of the timed phases, which slow them")
 	overloadNames := flag.String("overloads", "", `the overloads to run in place of the trials, or "all"`)
 	sizes := flag.String("sizes", "1,10", "what multiplies an overload's watchers, leases or keys")
@@ -152,8 +155,8 @@ func parseOptions() (options, error) {
 			return opts, fmt.Errorf("there is no system %q", name)
 		}
 	}
-	if opts.rounds < 1 || opts.length < time.Second || !(opts.gib > 0) {
-		return opts, errors.New("-rounds must be at least 1, -length at least 1s, and -gib above 0")
+	if opts.rounds < 1 || opts.deletedKeys < 1 || opts.length < time.Second || !(opts.gib > 0) {
+		return opts, errors.New("-rounds and -deleted-keys must be at least 1, -length at least 1s, and -gib above 0")
 	}
 	return opts, nil
 }

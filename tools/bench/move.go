@@ -25,19 +25,7 @@ func overAndBack(size string, megabytes int) func(context.Context, *rig) error {
 		if err := r.fill(ctx, megabytes*1_000_000/movedValueSize, func(int) string { return randomValue(movedValueSize) }); err != nil {
 			return err
 		}
-		binary, err := r.system.binaries.Release("3.7")
-		if err != nil {
-			return err
-		}
-		flags, err := r.FollowFlags()
-		if err != nil {
-			return err
-		}
-		m.target, err = cluster.New(cluster.Config{
-			Dir: filepath.Join(r.Dir(), "target"), Flags: append(flags, quotaFlag),
-			Members: slices.Repeat([]cluster.Settings{{Binary: binary, Backend: r.system.backend, Consensus: r.system.consensus}}, r.trial.members),
-		})
-		if err != nil {
+		if m.target, err = r.newFollower(); err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, m.target.Close()) }()
@@ -47,6 +35,23 @@ func overAndBack(size string, megabytes int) func(context.Context, *rig) error {
 		defer m.load.Close()
 		return m.run(ctx)
 	}
+}
+
+// newFollower prepares a cluster of the system that will follow the rig's etcd.
+// The caller starts and closes it.
+func (r *rig) newFollower() (*cluster.Cluster, error) {
+	binary, err := r.system.binaries.Release("3.7")
+	if err != nil {
+		return nil, err
+	}
+	flags, err := r.FollowFlags()
+	if err != nil {
+		return nil, err
+	}
+	return cluster.New(cluster.Config{
+		Dir: filepath.Join(r.Dir(), "target"), Flags: append(flags, quotaFlag),
+		Members: slices.Repeat([]cluster.Settings{{Binary: binary, Backend: r.system.backend, Consensus: r.system.consensus}}, r.trial.members),
+	})
 }
 
 type moveTrial struct {
