@@ -132,8 +132,8 @@ bench-more: releases control ## Measure watchers, leases, chores, disk use and a
 bench-roll: rungctl releases control ## Measure 20 round trips from 3.6 to 3.7 and back beside etcd, and rolls with no pause
 	go run ./tools/bench -trials=roll,secure-roll,no-pause,sockets,rollout -rounds=20 $(BENCH)
 
-bench-move: releases control ## Measure what clients see of a move from etcd to Rung and back, at 10 MB and 1 GB
-	go run ./tools/bench -trials=move-10MB,move-1GB $(BENCH)
+bench-move: releases control ## Measure what clients see of a move from etcd to Rung and back, at 10 MB and 1 GB, and of a large delete on the source
+	go run ./tools/bench -trials=move-10MB,move-1GB,move-delete $(BENCH)
 
 bench-large: releases ## Take three members with GIB= (12) of data, and with a tenth, through a round trip, a restore and a replacement
 	go run ./tools/bench -trials=tenth-size,full-size -gib=$(or $(GIB),12) -rounds=1 -systems=$(or $(BACKEND),pebble)+$(or $(CONSENSUS),etcdraft) $(BENCH)

@@ -26,3 +26,4 @@ jobs:
       - run: make test-ecosystem
         env:
           KUBE_APISERVER: ${{ runner.temp }}/kubernetes/bin/kube-apiserver
+          KUBEADM: ${{ runner.temp }}/kubernetes/bin/kubeadm

@@ -16,5 +16,5 @@ bin/control/%/etcd: tools/etcd/v%/go.mod
 test-compatibility: test-binaries etcd control ## Compare Rung with etcd, and run Kubernetes' storage tests
 	$(ECOSYSTEM_TEST) $(COMPATIBILITY)
 
-test-ecosystem: test-compatibility ## Also run kube-apiserver and Patroni through an upgrade, a downgrade and a move
-	$(ECOSYSTEM_TEST) -p=1 ./kubeapiserver ./patroni
+test-ecosystem: test-compatibility ## Also run kube-apiserver and Patroni through an upgrade, a downgrade and a move, and kubeadm through a move
+	$(ECOSYSTEM_TEST) -p=1 ./kubeapiserver ./kubeadm ./patroni

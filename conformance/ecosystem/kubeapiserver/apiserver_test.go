@@ -76,12 +76,16 @@ func startAPIServer(ctx context.Context, t *testing.T, program string, c *cluste
 
 	require.NoError(t, c.Await(ctx, "kube-apiserver to be ready", func(ctx context.Context) error {
 		require.False(t, process.Exited(), "kube-apiserver has exited")
-		if err := s.call(ctx, http.MethodGet, "/readyz", nil, nil); err != nil {
+		if err := s.ready(ctx); err != nil {
 			return err
 		}
 		return s.call(ctx, http.MethodGet, "/api/v1/namespaces/default", nil, nil)
 	}))
 	return s
+}
+
+func (s *apiServer) ready(ctx context.Context) error {
+	return s.call(ctx, http.MethodGet, "/readyz", nil, nil)
 }
 
 // open makes a request once, and returns the body of a success.

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -66,7 +67,7 @@ func (w *workload) check(ctx context.Context, t *testing.T, c *cluster.Cluster, 
 	require.NoError(t, err, "after %s", after)
 	want := slices.Concat(w.earlier, created)
 	require.Equal(t, want, listed[:min(len(listed), len(want))], "the list after %s", after)
-	require.NoError(t, server.call(ctx, http.MethodGet, "/readyz", nil, nil), "after %s", after)
+	require.NoError(t, server.ready(ctx), "after %s", after)
 }
 
 // workload creates ConfigMaps one after another, and watches them, until the
@@ -74,6 +75,9 @@ func (w *workload) check(ctx context.Context, t *testing.T, c *cluster.Cluster, 
 type workload struct {
 	// earlier are the objects that were there at the start.
 	earlier []metadata
+	// creating runs until enough is set.
+	creating sync.WaitGroup
+	enough   atomic.Bool
 
 	mu               sync.Mutex
 	created, watched []metadata
@@ -84,15 +88,22 @@ func startWorkload(ctx context.Context, t *testing.T, server *apiServer) *worklo
 	earlier, version, err := server.list(ctx)
 	require.NoError(t, err)
 	w := &workload{earlier: earlier}
-	var running sync.WaitGroup
-	running.Go(func() { w.fail(w.create(ctx, server)) })
-	running.Go(func() { w.fail(w.watch(ctx, server, version)) })
-	t.Cleanup(running.Wait)
+	var watching sync.WaitGroup
+	w.creating.Go(func() { w.fail(w.create(ctx, server)) })
+	watching.Go(func() { w.fail(w.watch(ctx, server, version)) })
+	t.Cleanup(w.creating.Wait)
+	t.Cleanup(watching.Wait)
 	return w
 }
 
+// stopCreating waits for the last answer, so that no object appears afterwards.
+func (w *workload) stopCreating() {
+	w.enough.Store(true)
+	w.creating.Wait()
+}
+
 func (w *workload) create(ctx context.Context, server *apiServer) error {
-	for n := len(w.earlier); ; n++ {
+	for n := len(w.earlier); !w.enough.Load(); n++ {
 		var stored object
 		if err := server.call(ctx, http.MethodPost, configMaps, &object{Metadata: metadata{Name: fmt.Sprintf("map-%06d", n)}}, &stored); err != nil {
 			return err
@@ -100,6 +111,7 @@ func (w *workload) create(ctx context.Context, server *apiServer) error {
 		w.note(&w.created, stored.Metadata)
 		time.Sleep(createInterval)
 	}
+	return nil
 }
 
 func (w *workload) watch(ctx context.Context, server *apiServer, from string) error {

@@ -15,10 +15,9 @@ import (
 
 func TestMoveFromEtcdAndBack(t *testing.T) {
 	programs := findInstallation(t)
-	rig.EachRung(t, func(t *testing.T, subject rig.Subject) {
+	eachMove(t, func(t *testing.T, subject rig.Subject, auth bool) {
 		ctx := rig.Context(t)
-		// With auth on, etcd lists its members only after a login, and Patroni 3.0 asks before.
-		etcd := rig.Start(t, cluster.Config{Members: rig.Etcd.Members(t, 3, rig.Newest)})
+		etcd := startSource(ctx, t, auth)
 		primary, replica, lock := programs.startPair(ctx, t, etcd)
 		stopInserts := startInserts(ctx, t, primary)
 		check := func(c *cluster.Cluster, after string) {
@@ -27,7 +26,7 @@ func TestMoveFromEtcdAndBack(t *testing.T) {
 			require.Equal(t, lock.CreateRevision, leaderLock(ctx, t, c).CreateRevision, "the lock has been lost")
 		}
 
-		rung := subject.Follow(t, etcd, cluster.Config{})
+		rung := subject.Follow(t, etcd, cluster.Config{Auth: auth})
 		repoint(ctx, t, rung, replica, primary)
 		check(rung, "moving Patroni to Rung")
 		for _, step := range []string{"cutover", "back"} {
@@ -38,6 +37,27 @@ func TestMoveFromEtcdAndBack(t *testing.T) {
 		check(etcd, "moving Patroni back")
 		requireEveryRow(ctx, t, etcd, primary, replica, stopInserts)
 	})
+}
+
+// eachMove runs a test on each combination, with auth off and on. Those two run
+// side by side, since they mostly wait for Patroni.
+func eachMove(t *testing.T, test func(t *testing.T, subject rig.Subject, auth bool)) {
+	rig.EachRung(t, func(t *testing.T, subject rig.Subject) {
+		for name, auth := range map[string]bool{"auth-off": false, "auth-on": true} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				test(t, subject, auth)
+			})
+		}
+	})
+}
+
+func startSource(ctx context.Context, t *testing.T, auth bool) *cluster.Cluster {
+	etcd := rig.Start(t, cluster.Config{Members: rig.Etcd.Members(t, 3, rig.Newest), Auth: auth})
+	if auth {
+		addUser(ctx, t, etcd)
+	}
+	return etcd
 }
 
 // repoint restarts each Patroni with another store. While the cluster is paused,
@@ -73,10 +93,5 @@ func repoint(ctx context.Context, t *testing.T, to *cluster.Cluster, nodes ...*n
 // setPaused does what "patronictl pause" and "patronictl resume" do.
 func (n *node) setPaused(ctx context.Context, t *testing.T, paused bool) {
 	t.Helper()
-	request, err := http.NewRequestWithContext(ctx, http.MethodPatch, "http://"+n.api.String()+"/config", strings.NewReader(fmt.Sprintf(`{"pause": %t}`, paused)))
-	require.NoError(t, err)
-	response, err := http.DefaultClient.Do(request)
-	require.NoError(t, err)
-	require.NoError(t, response.Body.Close())
-	require.Equal(t, http.StatusOK, response.StatusCode)
+	require.NoError(t, n.ask(ctx, http.MethodPatch, "/config", fmt.Sprintf(`{"pause": %t}`, paused)))
 }

@@ -3,7 +3,9 @@ package patroni
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"os/user"
@@ -44,6 +46,7 @@ postgresql:
   data_dir: "{dir}/data"
   bin_dir: "{bin}"
   pgpass: "{dir}/pgpass"
+  use_pg_rewind: true
   basebackup: [{checkpoint: fast}, no-sync]
   parameters: {unix_socket_directories: "{dir}", shared_buffers: 16MB, fsync: "off"}
   authentication:
@@ -157,6 +160,17 @@ func (n *node) stopPatroni() {
 // stop ends Patroni, and then PostgreSQL if Patroni has not.
 func (n *node) stop() {
 	n.stopPatroni()
+	n.killPostgres()
+}
+
+// kill ends both programs as the loss of their machine would. The node's lock stays.
+func (n *node) kill() {
+	_ = n.process.Kill()
+	<-n.exited
+	n.killPostgres()
+}
+
+func (n *node) killPostgres() {
 	// PostgreSQL removes this file as it exits.
 	lock, _ := os.ReadFile(filepath.Join(n.dir, "data", "postmaster.pid"))
 	first, _, _ := strings.Cut(string(lock), "\n")
@@ -197,4 +211,21 @@ func (n *node) query(ctx context.Context, sql string) (string, error) {
 		return "", fmt.Errorf("%s: %w: %s", sql, err, output)
 	}
 	return strings.TrimSpace(string(output)), nil
+}
+
+// ask makes a request of Patroni's REST API, as patronictl does.
+func (n *node) ask(ctx context.Context, method, path, body string) error {
+	request, err := http.NewRequestWithContext(ctx, method, "http://"+n.api.String()+path, strings.NewReader(body))
+	if err != nil {
+		return err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if answer, _ := io.ReadAll(response.Body); response.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s %s on %s: %s: %s", method, path, n.name, response.Status, answer)
+	}
+	return nil
 }

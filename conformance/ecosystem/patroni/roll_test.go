@@ -80,10 +80,15 @@ func TestPlantedDemotionIsFound(t *testing.T) {
 	require.NoError(t, c.Start(ctx))
 }
 
-// startStore starts three members, with a user who may do what Patroni needs and
-// no more.
+// startStore starts three members with auth on.
 func startStore(ctx context.Context, t *testing.T, subject rig.Subject) *cluster.Cluster {
 	c := rig.Start(t, cluster.Config{Members: subject.Members(t, 3, subject.Origin()), Auth: true})
+	addUser(ctx, t, c)
+	return c
+}
+
+// addUser adds a user who may do what Patroni needs and no more.
+func addUser(ctx context.Context, t *testing.T, c *cluster.Cluster) {
 	root, err := c.Client(ctx)
 	require.NoError(t, err)
 	_, userErr := root.UserAdd(ctx, etcdUser, etcdPassword)
@@ -91,7 +96,6 @@ func startStore(ctx context.Context, t *testing.T, subject rig.Subject) *cluster
 	_, permitErr := root.RoleGrantPermission(ctx, etcdUser, "/service/", "/service0", clientv3.PermissionType(clientv3.PermReadWrite))
 	_, grantErr := root.UserGrantRole(ctx, etcdUser, etcdUser)
 	require.NoError(t, errors.Join(userErr, roleErr, permitErr, grantErr))
-	return c
 }
 
 // awaitCycles waits until each node has been through a whole cycle that began

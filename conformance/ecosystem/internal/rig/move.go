@@ -2,6 +2,7 @@ package rig
 
 import (
 	"context"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -28,11 +29,15 @@ func (s Subject) Follow(t *testing.T, source *cluster.Cluster, config cluster.Co
 	return c
 }
 
-// Move runs "rungctl move STEP", which nothing may block.
-func Move(ctx context.Context, t *testing.T, c *cluster.Cluster, step string) {
+// Rungctl returns a command of rungctl.
+func Rungctl(t *testing.T, args ...string) cluster.Command {
+	return cluster.Command{Path: built(t, "RUNG_CTL", "bin/rungctl"), Args: append(args, "--dial-timeout=30s", "--command-timeout=30s")}
+}
+
+// Move runs "rungctl move STEP" against a cluster. Nothing may block it.
+func Move(ctx context.Context, t *testing.T, c *cluster.Cluster, step string, flags ...string) {
 	t.Helper()
-	args := append([]string{"move", step, "--dial-timeout=30s", "--command-timeout=30s"}, c.ClientFlags()...)
-	exit, err := c.RunTool(ctx, cluster.Command{Path: built(t, "RUNG_CTL", "bin/rungctl"), Args: args})
+	exit, err := c.RunTool(ctx, Rungctl(t, slices.Concat([]string{"move", step}, flags, c.ClientFlags())...))
 	require.NoError(t, err)
 	require.Zero(t, exit.Code, "%s", exit)
 	t.Log(exit.Output)
