@@ -1,0 +1,147 @@
+package closing
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/rungkv/rung/modules/server/internal/state/auth"
+)
+
+// ErrNoWayIn says that the credentials are not an admin's.
+var ErrNoWayIn = errors.New("the source does not accept these credentials for the root role; " +
+	"give --user, or --cert and --key, of a user that has the root role on Rung, with the password that it has there")
+
+// refusals are the answers to a request that did not run for want of the right login.
+var refusals = []error{
+	rpctypes.ErrGRPCInvalidAuthToken, rpctypes.ErrGRPCAuthOldRevision, rpctypes.ErrGRPCUserEmpty, rpctypes.ErrGRPCUserNotFound,
+	rpctypes.ErrGRPCPermissionDenied, rpctypes.ErrGRPCAuthFailed, rpctypes.ErrGRPCAuthNotEnabled, auth.ErrNoPassword,
+}
+
+func refused(err error) bool {
+	return slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(err, refusal) })
+}
+
+// Login is the user and password that an operator has on the source when it is open.
+// It is empty for one who has a certificate, or needs neither.
+type Login struct{ User, Password string }
+
+// entry is a connection that finds its way in to a source, closed or open, and finds
+// another when that way is taken down.
+type entry struct {
+	conn    grpc.ClientConnInterface
+	login   Login
+	timeout time.Duration
+
+	mu    sync.Mutex
+	token string
+	// logins counts the tokens, so that requests that are refused together share one.
+	logins int
+	// secrets are the passwords that the rescue role has shown.
+	secrets []string
+}
+
+// Enter returns a connection that has the root role on the source behind conn, if login
+// or conn's certificate has it on Rung. conn itself must not log in. Each request may
+// take the timeout.
+func Enter(conn grpc.ClientConnInterface, login Login, timeout time.Duration) grpc.ClientConnInterface {
+	return &entry{conn: conn, login: login, timeout: timeout}
+}
+
+func (e *entry) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
+	for try := 1; ; try++ {
+		token, logins := e.present()
+		err := e.invoke(ctx, token, method, request, reply, options...)
+		if !refused(err) || try == maxTries {
+			return err
+		}
+		if err := e.enter(ctx, logins); err != nil {
+			return err
+		}
+	}
+}
+
+// NewStream uses the login of the last request.
+func (e *entry) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	token, _ := e.present()
+	return e.conn.NewStream(withToken(ctx, token), desc, method, options...)
+}
+
+func (e *entry) present() (token string, logins int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.token, e.logins
+}
+
+func withToken(ctx context.Context, token string) context.Context {
+	if token == "" {
+		return ctx
+	}
+	return metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, token)
+}
+
+func (e *entry) invoke(ctx context.Context, token, method string, request, reply any, options ...grpc.CallOption) error {
+	ctx, cancel := context.WithTimeout(ctx, e.timeout)
+	defer cancel()
+	return e.conn.Invoke(withToken(ctx, token), method, request, reply, options...)
+}
+
+// enter replaces the token that was refused. It prefers the rescue user, whom Open
+// deletes last.
+func (e *entry) enter(ctx context.Context, logins int) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.logins != logins {
+		return nil
+	}
+	ways := []Login{{}, {rescue, RescuePassword}}
+	if e.login.User != "" {
+		ways = slices.Insert(ways, 0, Login{standInPrefix + e.login.User, e.login.Password}, e.login)
+	}
+	for tried := map[Login]bool{}; ; {
+		for _, secret := range e.secrets {
+			ways = slices.Insert(ways, 0, Login{rescue, secret})
+		}
+		ways = slices.DeleteFunc(ways, func(way Login) bool { return tried[way] })
+		if len(ways) == 0 {
+			return ErrNoWayIn
+		}
+		tried[ways[0]] = true
+		if err := e.try(ctx, ways[0]); !refused(err) {
+			return err
+		}
+	}
+}
+
+// try takes a way in if it has the root role, and learns the secret if it shows that.
+func (e *entry) try(ctx context.Context, way Login) error {
+	var login pb.AuthenticateResponse
+	if way.User != "" {
+		if err := e.invoke(ctx, "", pb.Auth_Authenticate_FullMethodName, &pb.AuthenticateRequest{Name: way.User, Password: way.Password}, &login); err != nil {
+			return err
+		}
+	}
+	var role pb.AuthRoleGetResponse
+	err := e.invoke(ctx, login.Token, pb.Auth_RoleGet_FullMethodName, &pb.AuthRoleGetRequest{Role: rescue}, &role)
+	if err != nil && !errors.Is(err, rpctypes.ErrGRPCRoleNotFound) {
+		return err
+	}
+	for _, p := range role.Perm {
+		if secret, is := bytes.CutPrefix(p.Key, []byte(secretKey)); is && !slices.Contains(e.secrets, string(secret)) {
+			e.secrets = append(e.secrets, string(secret))
+		}
+	}
+	if err := e.invoke(ctx, login.Token, pb.Auth_RoleList_FullMethodName, new(pb.AuthRoleListRequest), new(pb.AuthRoleListResponse)); err != nil {
+		return err
+	}
+	e.token, e.logins = login.Token, e.logins+1
+	return nil
+}
