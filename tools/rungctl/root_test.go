@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"io"
 	"net"
+	"os"
 	"reflect"
 	"strings"
 	"sync"
@@ -86,12 +88,20 @@ func (s *script) Downgrade(_ context.Context, r admin.DowngradeRequest) (*downgr
 // run returns the output, followed by the error as main would print it.
 func run(t *testing.T, s *script, args string) (out string, failed bool) {
 	t.Helper()
+	return runWith(t, s, strings.NewReader(""), args)
+}
+
+func runWith(t *testing.T, s admin.Service, stdin io.Reader, args string) (out string, failed bool) {
+	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	server := grpc.NewServer()
 	admin.Register(server, s)
+	if more, ok := s.(interface{ register(*grpc.Server) }); ok {
+		more.register(server)
+	}
 	var wg sync.WaitGroup
 	wg.Go(func() { _ = server.Serve(listener) })
 	defer wg.Wait()
@@ -102,9 +112,10 @@ func run(t *testing.T, s *script, args string) (out string, failed bool) {
 	t.Setenv("ETCDCTL_COMMAND_TIMEOUT", "30s")
 	var text strings.Builder
 	root := newRoot()
+	root.SetIn(stdin)
 	root.SetOut(&text)
 	root.SetErr(&text)
-	root.SetArgs(strings.Fields(args))
+	root.SetArgs(strings.Fields(os.ExpandEnv(args)))
 	if err := root.ExecuteContext(t.Context()); err != nil {
 		return text.String() + explain(err), true
 	}

@@ -160,7 +160,7 @@ func (f *Flags) DialForStatus(ctx context.Context) (*Session, error) {
 		return nil, err
 	}
 	session, err := dial(ctx, cfg)
-	if cfg.Username == "" || !unanswered(err) {
+	if cfg.Username == "" || !Unanswered(err) {
 		return session, err
 	}
 	user, password := cfg.Username, cfg.Password
@@ -172,9 +172,15 @@ func (f *Flags) DialForStatus(ctx context.Context) (*Session, error) {
 	return dial(ctx, cfg)
 }
 
-// unanswered reports whether a login failed for lack of an answer, in any of the
+// DialWithoutLogin connects to one of cfg's endpoints, and leaves logging in to the caller.
+func DialWithoutLogin(ctx context.Context, cfg clientv3.Config, endpoint string) (*Session, error) {
+	cfg.Endpoints, cfg.Username, cfg.Password, cfg.Token = []string{endpoint}, "", "", ""
+	return dial(ctx, cfg)
+}
+
+// Unanswered reports whether a call failed for lack of an answer, in any of the
 // forms that etcd's client gives to that.
-func unanswered(err error) bool {
+func Unanswered(err error) bool {
 	code := status.Code(err)
 	if known, ok := errors.AsType[rpctypes.EtcdError](err); ok {
 		code = known.Code()

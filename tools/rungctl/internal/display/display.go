@@ -9,6 +9,7 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/rungkv/rung/modules/core/downgrade"
 	"github.com/rungkv/rung/modules/core/schema"
@@ -24,7 +25,7 @@ func Release(v version.Version) string { return admin.Releases().Name(v) }
 // Printable quotes text from the cluster, such as a name, if a terminal would not
 // show it as it is.
 func Printable(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		return strconv.Quote(text)
 	}
 	return text

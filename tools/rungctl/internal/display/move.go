@@ -21,10 +21,15 @@ func Move(m *admin.MoveStatus) string {
 			fmt.Fprintf(&b, " (%s)", Printable(m.Progress))
 		}
 	case admin.MoveFinalized:
-	case admin.MoveDiverged, admin.MoveDetached:
+	case admin.MoveAbandoned:
+		fmt.Fprintf(&b, ", stopped at revision %d", m.Revision)
+	case admin.MoveDiverged, admin.MoveDetached, admin.MoveAwaitingRestore:
 		fmt.Fprintf(&b, ", revision %d, %s", m.Revision, verified(m))
 	default:
 		fmt.Fprintf(&b, ", revision %d, lag %d, %s", m.Revision, m.Lag, verified(m))
+	}
+	if m.Closed {
+		b.WriteString(", source closed")
 	}
 	b.WriteString("\n")
 	for _, problem := range m.Problems {
@@ -56,4 +61,17 @@ func MoveReport(request admin.MoveRequest, r *admin.MoveReport) string {
 		fmt.Fprintf(&b, "Nothing blocks `rungctl move %s`. Nothing was changed.\n", request.Step)
 	}
 	return b.String()
+}
+
+// MissingChange gives one line. The key and the value are always quoted, since they may
+// hold any bytes.
+func MissingChange(c admin.MissingChange) string {
+	switch {
+	case c.Deleted:
+		return fmt.Sprintf("%d delete %q\n", c.Revision, c.Key)
+	case c.Lease != 0:
+		return fmt.Sprintf("%d put %q %q lease %016x\n", c.Revision, c.Key, c.Value, c.Lease)
+	default:
+		return fmt.Sprintf("%d put %q %q\n", c.Revision, c.Key, c.Value)
+	}
 }

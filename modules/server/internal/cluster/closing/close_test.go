@@ -54,7 +54,7 @@ func (o operator) rung(f *fake) *follower {
 }
 
 func (o operator) abandon(t *testing.T, f *fake, force bool) (Abandoned, error) {
-	return Abandon(t.Context(), Enter(link{f, o.certificate}, o.Login, time.Second), force)
+	return Abandon(t.Context(), Enter(link{f, o.certificate}, Credentials{Login: o.Login}, time.Second), force)
 }
 
 func (o operator) admitted(f *fake) bool {

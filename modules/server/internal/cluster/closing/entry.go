@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -30,15 +31,22 @@ func refused(err error) bool {
 	return slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(err, refusal) })
 }
 
-// Login is the user and password that an operator has on the source when it is open.
-// It is empty for one who has a certificate, or needs neither.
+// Login is a user and its password.
 type Login struct{ User, Password string }
+
+// Credentials are what an operator shows to the source when it is open. They are empty
+// for one who has a certificate, or needs none.
+type Credentials struct {
+	Login
+	// JWT is a token that was signed outside the source.
+	JWT string
+}
 
 // entry is a connection that finds its way in to a source, closed or open, and finds
 // another when that way is taken down.
 type entry struct {
-	conn    grpc.ClientConnInterface
-	login   Login
+	conn grpc.ClientConnInterface
+	Credentials
 	timeout time.Duration
 
 	mu    sync.Mutex
@@ -49,11 +57,11 @@ type entry struct {
 	secrets []string
 }
 
-// Enter returns a connection that has the root role on the source behind conn, if login
-// or conn's certificate has it on Rung. conn itself must not log in. Each request may
-// take the timeout.
-func Enter(conn grpc.ClientConnInterface, login Login, timeout time.Duration) grpc.ClientConnInterface {
-	return &entry{conn: conn, login: login, timeout: timeout}
+// Enter returns a connection that has the root role on the source behind conn, if the
+// credentials or conn's certificate have it on Rung. conn itself must not log in. Each
+// request may take the timeout.
+func Enter(conn grpc.ClientConnInterface, credentials Credentials, timeout time.Duration) grpc.ClientConnInterface {
+	return &entry{conn: conn, Credentials: credentials, timeout: timeout}
 }
 
 func (e *entry) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
@@ -91,7 +99,7 @@ func withToken(ctx context.Context, token string) context.Context {
 func (e *entry) invoke(ctx context.Context, token, method string, request, reply any, options ...grpc.CallOption) error {
 	ctx, cancel := context.WithTimeout(ctx, e.timeout)
 	defer cancel()
-	return e.conn.Invoke(withToken(ctx, token), method, request, reply, options...)
+	return e.conn.Invoke(withToken(ctx, token), method, request, reply, append(options, grpc.MaxCallRecvMsgSize(math.MaxInt32))...)
 }
 
 // enter replaces the token that was refused. It prefers the rescue user, whom Open
@@ -102,9 +110,9 @@ func (e *entry) enter(ctx context.Context, logins int) error {
 	if e.logins != logins {
 		return nil
 	}
-	ways := []Login{{}, {rescue, RescuePassword}}
-	if e.login.User != "" {
-		ways = slices.Insert(ways, 0, Login{standInPrefix + e.login.User, e.login.Password}, e.login)
+	ways := []Login{{}, {rescue, RescuePassword}} // the first is the certificate or the token
+	if e.User != "" {
+		ways = slices.Insert(ways, 0, Login{standInPrefix + e.User, e.Password}, e.Login)
 	}
 	for tried := map[Login]bool{}; ; {
 		for _, secret := range e.secrets {
@@ -123,7 +131,7 @@ func (e *entry) enter(ctx context.Context, logins int) error {
 
 // try takes a way in if it has the root role, and learns the secret if it shows that.
 func (e *entry) try(ctx context.Context, way Login) error {
-	var login pb.AuthenticateResponse
+	login := pb.AuthenticateResponse{Token: e.JWT}
 	if way.User != "" {
 		if err := e.invoke(ctx, "", pb.Auth_Authenticate_FullMethodName, &pb.AuthenticateRequest{Name: way.User, Password: way.Password}, &login); err != nil {
 			return err

@@ -72,7 +72,7 @@ func (r *record) inLine() bool { return !r.Behind || r.seal != 0 }
 func (r *record) closed() directory {
 	d, root := r.Rung.clone(), []string{auth.Root}
 	d.Enabled = true
-	d.Users[auth.Root] = d.Users[auth.Root]
+	d.Users[auth.Root] = account{} // auth cannot be on without it
 	for _, name := range names(d.Users) {
 		a := r.Rung.Users[name]
 		locked := account{Hash: lockedHash, NoPassword: a.NoPassword}
