@@ -15,19 +15,19 @@ import (
 
 // The ways into a source that a move has closed, as docs/moving.md gives them.
 const (
-	// StandInPrefix, before the name of a user that had the root role, names a user
+	// standInPrefix, before the name of a user that had the root role, names a user
 	// with the same password.
-	StandInPrefix = "rung-move:"
-	// OpenerUser and OpenerPassword work where auth was off before the closing.
-	OpenerUser     = "rung-move-open"
-	OpenerPassword = "rung-move-open"
+	standInPrefix = "rung-move:"
+	// rescueUser and rescuePassword work while Rung has auth off.
+	rescueUser     = "rung-move-rescue"
+	rescuePassword = "abandon-the-move"
 )
 
 // sourceLogins are tried in turn. One of them works on a source that is open, closed,
 // or on its way between the two.
 var sourceLogins = []*pb.AuthenticateRequest{
-	{Name: StandInPrefix + RootUser, Password: RootPassword},
-	{Name: OpenerUser, Password: OpenerPassword},
+	{Name: standInPrefix + RootUser, Password: RootPassword},
+	{Name: rescueUser, Password: rescuePassword},
 	{Name: RootUser, Password: RootPassword},
 }
 
