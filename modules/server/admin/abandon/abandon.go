@@ -109,7 +109,7 @@ func findings(t closing.Traces) *Report {
 	r := &Report{Revision: t.Revision, TrailBroken: t.Broken}
 	switch {
 	case t.ClusterID != 0:
-		r.note("The Rung cluster %x had closed the source.", t.ClusterID)
+		r.note("The Rung cluster %x closed the source.", t.ClusterID)
 	case t.Begun:
 		r.note("The source held the remains of a closing.")
 	case len(t.Fences) > 0:
@@ -132,6 +132,7 @@ func plan(t closing.Traces, force bool) *Report {
 	r := findings(t)
 	switch {
 	case !t.Final || force:
+		r.note("It would be open, with auth %s. Fences to lift: %d.", onOff(t.AuthOn), len(t.Fences))
 	case t.ClusterID != 0:
 		r.Blockers = []string{"the move was finalized, so Rung has the only current data and will not stand down; stop it for good, and give --force"}
 	default:
@@ -143,11 +144,7 @@ func plan(t closing.Traces, force bool) *Report {
 func result(done closing.Abandoned) *Report {
 	r := findings(done.Traces)
 	r.Done = true
-	auth := "off"
-	if done.AuthOn {
-		auth = "on"
-	}
-	r.note("The source is open, with auth %s. Fences lifted: %d. Leases renewed: %d.", auth, len(done.Fences), done.Renewed)
+	r.note("The source is open, with auth %s. Fences lifted: %d. Leases renewed: %d.", onOff(done.AuthOn), len(done.Fences), done.Renewed)
 	if done.Marked {
 		r.note("The lease %x has no keys, and for 30 days keeps a Rung that was promoted from closing the source.", closing.MarkID)
 	}
@@ -163,4 +160,11 @@ func result(done closing.Abandoned) *Report {
 		r.Failures = append(r.Failures, err.Error())
 	}
 	return r
+}
+
+func onOff(on bool) string {
+	if on {
+		return "on"
+	}
+	return "off"
 }

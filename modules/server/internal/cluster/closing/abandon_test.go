@@ -118,6 +118,32 @@ func TestAbandonNeedsForceAfterFinalize(t *testing.T) {
 	}
 }
 
+func TestAbandonTakesATokenThatWasSignedElsewhere(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := setups["an admin's certificate"]
+		f := s.closed(t)
+		_, err := Abandon(t.Context(), Enter(link{fake: f}, Credentials{JWT: "1000000 kube"}, time.Second), false)
+		must(t, err)
+		f.expect(t, s.users)
+	})
+}
+
+func TestAbandonOutlastsAClosingThatIsUnderWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := setups["no users"]
+		f := newFake(t, s.users)
+		f.do(t, userAdd(rescue, account{}))
+		closed := make(chan error)
+		time.AfterFunc(Notice/2, func() { closed <- Close(t.Context(), s.rung(f), closingOf(s.users), false) })
+		done, err := s.abandon(t, f, false)
+		must(t, <-closed)
+		if must(t, err); !done.Closed {
+			t.Errorf("Abandon = %+v", done)
+		}
+		f.expect(t, s.users)
+	})
+}
+
 func TestAbandonIsForAdmins(t *testing.T) {
 	f := setups["root's password"].closed(t)
 	before := f.state(t)

@@ -3,7 +3,6 @@ package closing
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -76,7 +75,7 @@ func (s *source) close(ctx context.Context, c Closing, careful bool) error {
 	if !careful {
 		r.Stage = lockedAll
 	}
-	key, err := r.encode()
+	encoded, err := r.encode()
 	if err != nil {
 		return err
 	}
@@ -96,7 +95,7 @@ func (s *source) close(ctx context.Context, c Closing, careful bool) error {
 			return err
 		}
 	}
-	if err := s.write(ctx, r, key); err != nil {
+	if err := s.write(ctx, r, encoded); err != nil {
 		return err
 	}
 	if err := s.makeWaysIn(ctx, want); err != nil {
@@ -176,7 +175,7 @@ func (s *source) nextRecord(c Closing) (r *record, err error) {
 	if r.Rung.Enabled {
 		// Whoever has lost the root role, or had a password that was changed, may know the secret.
 		if r.Secret = old.Secret; !old.Rung.Enabled || !maps.Equal(adminHashes(old.Rung), adminHashes(r.Rung)) {
-			r.Secret = rand.Text()
+			r.Secret = newSecret()
 		}
 	}
 	if r.KeyHash, err = hashOf(c.Key, old.KeyHash); err != nil {

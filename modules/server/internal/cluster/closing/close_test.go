@@ -2,6 +2,7 @@ package closing
 
 import (
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,6 +13,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
 )
@@ -232,7 +235,7 @@ func TestCloseMakesFewRequestsForSmallChanges(t *testing.T) {
 	for _, c := range []struct {
 		users auth.State
 		most  int
-	}{{s.users, 4}, {users(true, append(lines, "new n app")...), 11}} {
+	}{{s.users, 4}, {users(true, append(lines, "new n app")...), 13}} {
 		f.requests = 0
 		if must(t, Close(t.Context(), conn, closingOf(c.users), true)); f.requests > c.most {
 			t.Errorf("Close made %d requests, want at most %d", f.requests, c.most)
@@ -271,7 +274,7 @@ func TestCloseTakesANewKey(t *testing.T) {
 func TestAFormerAdminLosesTheSecret(t *testing.T) {
 	s := setups["an admin's certificate"]
 	f := s.closed(t)
-	known := Login{rescue, strings.TrimPrefix(string(f.store.View().Role(rescue).KeyPermission[0].Key), secretKey)}
+	known := Login{rescue, reveal(permissionsOf(f.store.View().Role(rescue).KeyPermission))[0]}
 	if !f.admits(known) {
 		t.Fatal("the rescue role does not hold the password")
 	}
@@ -281,6 +284,33 @@ func TestAFormerAdminLosesTheSecret(t *testing.T) {
 	}
 	_, err := s.abandon(t, f, false)
 	wantErr(t, err, ErrNoWayIn)
+}
+
+// etcd logs each key that is granted as JSON, which has no way to write invalid UTF-8.
+func TestTheSourceLogsNoSecret(t *testing.T) {
+	s := setups["root's password"]
+	f, logged := newFake(t, s.users), []permission(nil)
+	f.before = func(request any) {
+		if grant, is := request.(*pb.AuthRoleGrantPermissionRequest); is {
+			line, err := zapcore.NewJSONEncoder(zapcore.EncoderConfig{}).EncodeEntry(zapcore.Entry{}, []zap.Field{zap.ByteString("key", grant.Perm.Key)})
+			must(t, err)
+			var entry struct{ Key string }
+			must(t, json.Unmarshal(line.Bytes(), &entry))
+			logged = append(logged, permission{Key: []byte(entry.Key)})
+		}
+	}
+	must(t, Close(t.Context(), s.rung(f), closingOf(s.users), true))
+	halves := 0
+	for _, p := range logged {
+		for _, prefix := range halfKeys {
+			if rest, is := strings.CutPrefix(string(p.Key), prefix); is && strings.Trim(rest, "\ufffd") == "" {
+				halves++
+			}
+		}
+	}
+	if _, err := parseRecord(logged); halves != 4 || err == nil {
+		t.Errorf("%d of 4 halves are unreadable in the log, and its record gives the error %v", halves, err)
+	}
 }
 
 // An admin changes a password just before each request of Close, for as long as it can.

@@ -1,7 +1,6 @@
 package closing
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"math"
@@ -53,7 +52,7 @@ type entry struct {
 	token string
 	// logins counts the tokens, so that requests that are refused together share one.
 	logins int
-	// secrets are the passwords that the rescue role has shown.
+	// secrets are the passwords that the rescue role showed last.
 	secrets []string
 }
 
@@ -142,10 +141,8 @@ func (e *entry) try(ctx context.Context, way Login) error {
 	if err != nil && !errors.Is(err, rpctypes.ErrGRPCRoleNotFound) {
 		return err
 	}
-	for _, p := range role.Perm {
-		if secret, is := bytes.CutPrefix(p.Key, []byte(secretKey)); is && !slices.Contains(e.secrets, string(secret)) {
-			e.secrets = append(e.secrets, string(secret))
-		}
+	if secrets := reveal(permissionsOf(role.Perm)); len(secrets) > 0 {
+		e.secrets = secrets
 	}
 	if err := e.invoke(ctx, login.Token, pb.Auth_RoleList_FullMethodName, new(pb.AuthRoleListRequest), new(pb.AuthRoleListResponse)); err != nil {
 		return err

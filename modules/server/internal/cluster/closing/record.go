@@ -3,10 +3,12 @@ package closing
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
@@ -15,15 +17,14 @@ import (
 // A role holds a record as the keys of its permissions, which begin with these. The
 // marks are added as a closing gets on.
 const (
-	recordKey = "rung-move/record/1/"
-	stageMark = "rung-move/stage/"
-	sealMark  = "rung-move/seal/"
-	// secretKey and the rescue user's password make the key in the rescue role.
-	secretKey = "rung-move/password/"
+	anyRecordKey = "rung-move/record/"
+	recordKey    = anyRecordKey + "1/"
+	stageMark    = "rung-move/stage/"
+	sealMark     = "rung-move/seal/"
 )
 
 const (
-	// maxRecordBytes keeps a record within etcd's default limit on a request.
+	// maxRecordBytes keeps a record, in base64, within etcd's default limit on a request.
 	maxRecordBytes = 1 << 20
 	maxPlainBytes  = 64 << 20
 )
@@ -90,45 +91,76 @@ func (r *record) closed() directory {
 	d.Users[User] = account{Hash: r.KeyHash, Roles: root}
 	d.Users[rescue] = account{Hash: r.RescueHash, Roles: root}
 	if r.Rung.Enabled {
-		d.Roles[rescue] = []permission{{Key: []byte(secretKey + r.Secret)}}
+		d.Roles[rescue] = hide(r.Secret)
 	}
 	return d
 }
 
-func (r *record) encode() ([]byte, error) {
-	key := bytes.NewBufferString(recordKey)
-	zip := gzip.NewWriter(key)
+// encode returns the permissions that hold the record. It is whole with the last.
+func (r *record) encode() ([]permission, error) {
 	plain, err := json.Marshal(r)
 	if err != nil {
 		return nil, err
 	}
+	var zipped bytes.Buffer
+	zip := gzip.NewWriter(&zipped)
 	if _, err := zip.Write(plain); err != nil {
 		return nil, err
 	}
 	if err := zip.Close(); err != nil {
 		return nil, err
 	}
-	if key.Len() > maxRecordBytes || len(plain) > maxPlainBytes {
+	if zipped.Len() > maxRecordBytes || len(plain) > maxPlainBytes {
 		return nil, fmt.Errorf("%w: %d users and %d roles take %d bytes compressed, and the limit is %d; delete those that are not in use",
-			ErrTooLarge, len(r.Rung.Users), len(r.Rung.Roles), key.Len(), maxRecordBytes)
+			ErrTooLarge, len(r.Rung.Users), len(r.Rung.Roles), zipped.Len(), maxRecordBytes)
 	}
-	return key.Bytes(), nil
+	return encrypt(zipped.Bytes())
 }
 
-// parseRecord returns nil for a role that was added but never filled.
+func encrypt(zipped []byte) ([]permission, error) {
+	secret := newSecret()
+	aead, err := cipherOf(secret)
+	if err != nil {
+		return nil, err
+	}
+	return append(hide(secret), permission{Key: base64.StdEncoding.AppendEncode([]byte(recordKey), aead.Seal(nil, nil, zipped, nil))}), nil
+}
+
+func decrypt(key []byte, secrets []string) ([]byte, error) {
+	text, known := bytes.CutPrefix(key, []byte(recordKey))
+	if !known {
+		return nil, errors.New("its format is unknown; use the release that closed the source")
+	}
+	if len(secrets) != 1 {
+		return nil, fmt.Errorf("it has %d secrets instead of one", len(secrets))
+	}
+	encrypted, err := base64.StdEncoding.AppendDecode(nil, text)
+	if err != nil {
+		return nil, err
+	}
+	aead, err := cipherOf(secrets[0])
+	if err != nil {
+		return nil, err
+	}
+	return aead.Open(nil, nil, encrypted, nil)
+}
+
+// parseRecord returns nil for a role whose record never arrived.
 func parseRecord(perms []permission) (*record, error) {
-	if len(perms) == 0 {
+	i := slices.IndexFunc(perms, func(p permission) bool { return bytes.HasPrefix(p.Key, []byte(anyRecordKey)) })
+	if i < 0 {
 		return nil, nil
 	}
-	var r *record
+	zipped, err := decrypt(perms[i].Key, reveal(perms))
+	if err != nil {
+		return nil, err
+	}
+	r, err := decodeRecord(zipped)
+	if err != nil {
+		return nil, err
+	}
 	marks := map[string]uint64{}
 	for _, p := range perms {
-		if zipped, is := bytes.CutPrefix(p.Key, []byte(recordKey)); is {
-			var err error
-			if r, err = decodeRecord(zipped); err != nil {
-				return nil, err
-			}
-		}
 		for _, mark := range []string{stageMark, sealMark} {
 			if digits, is := bytes.CutPrefix(p.Key, []byte(mark)); is {
 				n, err := strconv.ParseUint(string(digits), 10, 64)
@@ -138,9 +170,6 @@ func parseRecord(perms []permission) (*record, error) {
 				marks[mark] = max(marks[mark], n)
 			}
 		}
-	}
-	if r == nil {
-		return nil, errors.New("its format is unknown; use the release that closed the source")
 	}
 	r.Stage, r.seal = max(r.Stage, stage(marks[stageMark])), marks[sealMark]
 	if r.Stage > lockedAll {

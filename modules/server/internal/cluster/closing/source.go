@@ -197,14 +197,19 @@ func (s *source) undisturbed(ctx context.Context) error {
 	return err
 }
 
-// write replaces the record by one that is encoded as key.
-func (s *source) write(ctx context.Context, r *record, key []byte) error {
+// write replaces the record by one that is encoded as perms.
+func (s *source) write(ctx context.Context, r *record, perms []permission) error {
 	serial := uint64(1)
 	if len(s.serials) > 0 {
 		serial += slices.Max(s.serials)
 	}
-	if err := s.send(ctx, roleAdd(recordRole(serial)), grantPermission(recordRole(serial), permission{Key: key})); err != nil {
+	if err := s.send(ctx, roleAdd(recordRole(serial))); err != nil {
 		return err
+	}
+	for _, p := range perms {
+		if err := s.send(ctx, grantPermission(recordRole(serial), p)); err != nil {
+			return err
+		}
 	}
 	if err := s.dropRecords(ctx); err != nil {
 		return err
@@ -218,8 +223,7 @@ func (s *source) mark(ctx context.Context, prefix string, n uint64) error {
 	return s.send(ctx, grantPermission(recordRole(s.serials[0]), permission{Key: strconv.AppendUint([]byte(prefix), n, 10)}))
 }
 
-// dropRecords deletes the oldest first, so that none comes back into force. It does not
-// revoke a permission, whose key etcd would log.
+// dropRecords deletes the oldest first, so that none comes back into force.
 func (s *source) dropRecords(ctx context.Context) error {
 	for _, serial := range s.serials {
 		if err := s.send(ctx, roleDelete(recordRole(serial))); err != nil {
