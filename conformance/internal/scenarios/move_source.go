@@ -53,6 +53,7 @@ func (s *suite) sourceSpecs() {
 			_, err := f.client().Put(f.ctx(), "key", "")
 			gomega.Expect(err == nil).To(gomega.Equal(s.Control && release == v35), "the put gave %v", err)
 		})
+		s.closedSourceSpecs(spec)
 	}
 }
 
