@@ -29,10 +29,11 @@ import (
 
 // background is the tasks that run beside the replica, and that the front uses.
 type background struct {
-	agent   *upgrade.Agent
-	reports *peerstatus.Exchange
-	leases  *leasekeeper.Keeper
-	checker *integrity.Checker
+	agent     *upgrade.Agent
+	reports   *peerstatus.Exchange
+	leases    *leasekeeper.Keeper
+	compactor *autocompact.Compactor
+	checker   *integrity.Checker
 	// mover is nil without --follow.
 	mover *mover.Agent
 	path  requestPath
@@ -45,7 +46,7 @@ func startBackground(env *environment, r *replica) (*background, error) {
 
 	bg.leases = leasekeeper.New(leasekeeper.Config{
 		ID: r.stamp.MemberID, Table: r.state.Leases, Proposer: r.proposer, Barrier: r.barrier,
-		Status: r.leaseStatus, Transport: r.network.Transport(peer.Leases),
+		Status: r.node.Status, Transport: r.network.Transport(peer.Leases),
 		Election: env.cfg.ElectionTimeout, RequestTimeout: env.requestTimeout(),
 		Checkpoints: func() bool {
 			return env.cfg.LeaseCheckpointInterval > 0 && r.state.Members.Enabled(release.LeaseCheckpoints)
@@ -53,6 +54,7 @@ func startBackground(env *environment, r *replica) (*background, error) {
 		CheckpointInterval: env.cfg.LeaseCheckpointInterval, Logger: env.logger,
 	})
 	env.metrics.Registerer().MustRegister(bg.leases.Collectors()...)
+	followActive(env, r.state.Move, bg.leases.SetActive, bg.compactor.SetActive)
 	env.run(bg.leases.Run)
 	if err := bg.startMove(env, r); err != nil {
 		return nil, err
@@ -127,15 +129,16 @@ func (bg *background) startHousekeeping(env *environment, r *replica) {
 			env.fail(err)
 		}
 	})
-	env.run(autocompact.Compactor{
+	bg.compactor = &autocompact.Compactor{
 		Period: env.cfg.AutoCompaction.Period, Revisions: env.cfg.AutoCompaction.Revisions,
 		Current: keys.Revision, Compacted: keys.CompactRevision, Before: keys.RevisionBefore, Logger: env.logger,
-		IsLeader: func() bool { return r.isLeader() && r.decides() },
+		Limit: r.state.Holds.Limit, IsLeader: r.isLeader,
 		Compact: func(ctx context.Context, revision int64) error {
 			_, err := r.proposer.Propose(ctx, &recordpb.Command{Op: &recordpb.Command_Compact{Compact: &pb.CompactionRequest{Revision: revision}}})
 			return err
 		},
-	}.Run)
+	}
+	env.run(bg.compactor.Run)
 
 	bg.checker = &integrity.Checker{
 		Self: r.stamp.MemberID, State: r.state, Machine: r.machine, Transport: r.network.Transport(peer.Hashes),

@@ -93,8 +93,8 @@ func checkDestination(path string, dir *datadir.Dir) error {
 }
 
 func (f saveFlags) save(ctx context.Context, env Env, dir *datadir.Dir, view backend.Reader, path string) error {
-	var alarms alarm.Store
-	if err := alarms.Load(view); err != nil {
+	alarms, err := alarm.Read(view)
+	if err != nil {
 		return err
 	}
 	if alarms.Suspects(dir.Stamp().MemberID) && !f.ignoreAlarm {

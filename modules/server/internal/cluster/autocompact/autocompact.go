@@ -2,12 +2,13 @@
 // --auto-compaction-mode and --auto-compaction-retention ask.
 //
 // Every member follows the schedule, so that a new leader knows the past; only
-// the leader proposes.
+// the leader of an active cluster proposes.
 package autocompact
 
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
 )
 
@@ -32,15 +33,22 @@ type Compactor struct {
 	Current, Compacted func() int64
 	// Before returns the revision that lies n before the current one. After a restore
 	// that is not their difference.
-	Before   func(n int64) int64
+	Before func(n int64) int64
+	// Limit lowers a revision to the highest that may be compacted at present.
+	Limit    func(revision int64) int64
 	IsLeader func() bool
 	Compact  func(ctx context.Context, revision int64) error
 
 	Logger *slog.Logger
+
+	active atomic.Bool
 }
 
+// SetActive says whether this cluster decides on its compactions. At first it does not.
+func (c *Compactor) SetActive(active bool) { c.active.Store(active) }
+
 // Run follows the schedule until ctx ends, or returns at once if there is none.
-func (c Compactor) Run(ctx context.Context) {
+func (c *Compactor) Run(ctx context.Context) {
 	switch {
 	case c.Period > 0:
 		c.byPeriod(ctx)
@@ -49,7 +57,7 @@ func (c Compactor) Run(ctx context.Context) {
 	}
 }
 
-func (c Compactor) byPeriod(ctx context.Context) {
+func (c *Compactor) byPeriod(ctx context.Context) {
 	type sample struct {
 		at       time.Time
 		revision int64
@@ -69,12 +77,13 @@ func (c Compactor) byPeriod(ctx context.Context) {
 	})
 }
 
-func (c Compactor) byRevision(ctx context.Context) {
+func (c *Compactor) byRevision(ctx context.Context) {
 	every(ctx, revisionPause, func(time.Time) { c.compact(ctx, c.Before(c.Revisions)) })
 }
 
-func (c Compactor) compact(ctx context.Context, revision int64) (done bool) {
-	if revision <= max(c.Compacted(), 1) || !c.IsLeader() {
+func (c *Compactor) compact(ctx context.Context, revision int64) (done bool) {
+	revision = c.Limit(revision)
+	if revision <= max(c.Compacted(), 1) || !c.active.Load() || !c.IsLeader() {
 		return false
 	}
 	if err := c.Compact(ctx, revision); err != nil {

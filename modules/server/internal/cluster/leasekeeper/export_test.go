@@ -11,6 +11,7 @@ const (
 
 var (
 	ErrNotLeading = errNotLeading
+	ErrInactive   = errInactive
 	ErrMalformed  = errMalformed
 )
 

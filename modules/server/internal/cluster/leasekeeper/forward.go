@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
@@ -29,6 +31,8 @@ const retryPause = 20 * time.Millisecond
 const maxCalls = 2048
 
 var errMalformed = errors.New("lease: malformed message from another member")
+
+var errInactive = status.Error(codes.Unavailable, "rung: this cluster does not time its leases at present; see `rungctl status`")
 
 // Renew gives each lease its full time again, and returns one TTL for each ID.
 func (k *Keeper) Renew(ctx context.Context, ids []int64) ([]TTL, error) {
@@ -70,6 +74,8 @@ func (k *Keeper) ask(ctx context.Context, q question, ids []int64) ([]TTL, error
 	switch {
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
+	case !k.active.Load():
+		return nil, errInactive
 	case k.cfg.Status().Leader == 0:
 		return nil, rpctypes.ErrGRPCNoLeader
 	default:
@@ -87,10 +93,12 @@ func (k *Keeper) askOnce(ctx context.Context, q question, ids []int64) ([]TTL, b
 		ttls []TTL
 		err  error
 	)
-	switch leader := k.cfg.Status().Leader; leader {
-	case 0:
+	switch leader := k.cfg.Status().Leader; {
+	case !k.active.Load():
+		err = errInactive
+	case leader == 0:
 		err = errNotLeading
-	case k.cfg.ID:
+	case leader == k.cfg.ID:
 		ttls, err = k.answer(ctx, q, ids)
 	default:
 		ttls, err = k.call(ctx, leader, q, ids)

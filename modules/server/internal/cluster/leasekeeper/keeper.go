@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -69,17 +70,17 @@ type Config struct {
 // Keeper runs the leases' timers while this member leads, and reaches the
 // leader's keeper while it does not.
 type Keeper struct {
-	cfg  Config
-	wake wake.Signal
+	cfg    Config
+	wake   wake.Signal
+	active atomic.Bool
 
 	mu sync.Mutex
-	// leadership ends at the next change of leader or term.
+	// leadership ends at the next change of leader or term, or of active.
 	leadership    context.Context
 	endLeadership context.CancelFunc
 
-	// timersMu is taken after the table's lock, and never before it.
-	timersMu sync.Mutex
-	// timers is nil unless this member leads.
+	// timers is nil unless this member leads. The table's lock guards it, so that the
+	// timers show a batch exactly when the rest of the state does.
 	timers *timers
 
 	// promptCalls and slowCalls hold a token for each call to the leader.
@@ -88,7 +89,7 @@ type Keeper struct {
 	renewals prometheus.Counter
 }
 
-// New returns a keeper, which does nothing until it is run.
+// New returns a keeper, which does nothing until it is run and made active.
 func New(cfg Config) *Keeper {
 	k := &Keeper{cfg: cfg, wake: wake.NewSignal(), promptCalls: make(chan struct{}, maxCalls), slowCalls: make(chan struct{}, maxCalls)}
 	k.leadership, k.endLeadership = context.WithCancel(context.Background())
@@ -101,7 +102,25 @@ func New(cfg Config) *Keeper {
 func (k *Keeper) Collectors() []prometheus.Collector { return []prometheus.Collector{k.renewals} }
 
 // OnLeader tells the keeper that the status has changed. It does not block.
-func (k *Keeper) OnLeader(consensus.ID, consensus.Term) {
+func (k *Keeper) OnLeader(consensus.ID, consensus.Term) { k.interrupt() }
+
+// SetActive says whether this cluster times its leases. While it does not, no lease
+// expires, and questions wait. It does not block.
+//
+// The keeper sees no renewal meanwhile, so the cluster has to restart every lease as it
+// becomes active.
+func (k *Keeper) SetActive(active bool) {
+	k.active.Store(active)
+	k.interrupt()
+}
+
+// leads reports whether this member is the one to run the timers.
+func (k *Keeper) leads(status consensus.Status) bool {
+	return status.Leader == k.cfg.ID && k.active.Load()
+}
+
+// interrupt makes the work in progress look again at who runs the timers.
+func (k *Keeper) interrupt() {
 	k.mu.Lock()
 	k.endLeadership()
 	k.leadership, k.endLeadership = context.WithCancel(context.Background())
@@ -141,7 +160,7 @@ func (k *Keeper) round(ctx context.Context) (next time.Time, proposed bool) {
 	defer release()
 
 	status := k.cfg.Status()
-	if status.Leader != k.cfg.ID {
+	if !k.leads(status) {
 		k.dropTimers(status.Term)
 		return time.Time{}, false
 	}
@@ -229,13 +248,13 @@ func (k *Keeper) confirmLeadership(ctx context.Context) (consensus.Term, error) 
 // barrier. A deposed leader's barrier succeeds too, by asking its successor.
 func (k *Keeper) leadDuring(barrier func(consensus.Term) error) (consensus.Term, error) {
 	before := k.cfg.Status()
-	if before.Leader != k.cfg.ID {
+	if !k.leads(before) {
 		return 0, errNotLeading
 	}
 	if err := barrier(before.Term); err != nil {
 		return 0, err
 	}
-	if after := k.cfg.Status(); after.Leader != before.Leader || after.Term != before.Term {
+	if after := k.cfg.Status(); !k.leads(after) || after.Term != before.Term {
 		return 0, errNotLeading
 	}
 	return before.Term, nil

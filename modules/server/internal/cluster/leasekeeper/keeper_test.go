@@ -186,7 +186,7 @@ func TestDowngradeDropsCheckpoints(t *testing.T) {
 		c.Grant(1, 10)
 		time.Sleep(9 * time.Second)
 		leasetest.Set(c, &c.Checkpoints, false)
-		c.Write(func(m *leasetest.Member, b backend.Batch) { c.Must(m.Table.DropCheckpoints(b)) })
+		c.Write(func(m *leasetest.Member, b backend.Batch) { c.Must(m.Table.Writer().DropCheckpoints(b)) })
 		leasetest.Set(c, &c.Applied, nil)
 		c.Restart(2)
 		c.WantEndAfter(1, 10*time.Second+leasetest.Election)

@@ -15,23 +15,15 @@ import (
 // observer keeps the timers in step with the table.
 type observer struct{ *Keeper }
 
-func (o observer) Loaded() {
-	o.timersMu.Lock()
-	defer o.timersMu.Unlock()
-	o.timers = nil
-}
+func (o observer) Loaded() { o.timers = nil }
 
 func (o observer) Started(id int64, l lease.Lease) {
-	o.timersMu.Lock()
-	defer o.timersMu.Unlock()
 	if o.timers != nil {
 		o.timers.start(id, l, time.Now(), 0)
 	}
 }
 
 func (o observer) Ended(id int64) {
-	o.timersMu.Lock()
-	defer o.timersMu.Unlock()
 	if o.timers != nil {
 		o.timers.stop(id)
 	}
@@ -40,8 +32,6 @@ func (o observer) Ended(id int64) {
 // startTimers gives every lease a timer for the term, unless that is done.
 func (k *Keeper) startTimers(term consensus.Term) {
 	k.cfg.Table.Read(func(leases iter.Seq2[int64, lease.Lease]) {
-		k.timersMu.Lock()
-		defer k.timersMu.Unlock()
 		if k.timers != nil && k.timers.term >= term {
 			return
 		}
@@ -56,22 +46,23 @@ func (k *Keeper) startTimers(term consensus.Term) {
 // dropTimers frees the timers of terms before the given one. Those of the
 // present term stay, since their decisions could still apply.
 func (k *Keeper) dropTimers(before consensus.Term) {
-	k.timersMu.Lock()
-	defer k.timersMu.Unlock()
-	if k.timers != nil && k.timers.term < before {
-		k.timers = nil
-	}
+	k.cfg.Table.Read(func(iter.Seq2[int64, lease.Lease]) {
+		if k.timers != nil && k.timers.term < before {
+			k.timers = nil
+		}
+	})
 }
 
-// withTimers calls use under the timers' lock, if they are that term's.
+// withTimers calls use under the table's lock, if the timers are that term's.
 func (k *Keeper) withTimers(term consensus.Term, use func(*timers)) error {
-	k.timersMu.Lock()
-	defer k.timersMu.Unlock()
-	if k.timers == nil || k.timers.term != term {
-		return errNotLeading
-	}
-	use(k.timers)
-	return nil
+	err := errNotLeading
+	k.cfg.Table.Read(func(iter.Seq2[int64, lease.Lease]) {
+		if k.timers != nil && k.timers.term == term {
+			use(k.timers)
+			err = nil
+		}
+	})
+	return err
 }
 
 // List returns the IDs of all leases, after a read barrier: by deadline on the
@@ -82,8 +73,6 @@ func (k *Keeper) List(ctx context.Context) ([]int64, error) {
 	}
 	deadlines := map[int64]time.Time{}
 	k.cfg.Table.Read(func(leases iter.Seq2[int64, lease.Lease]) {
-		k.timersMu.Lock()
-		defer k.timersMu.Unlock()
 		for id := range leases {
 			deadlines[id] = time.Time{}
 			if k.timers != nil {

@@ -139,7 +139,7 @@ func TestUpAndDown(t *testing.T) {
 
 	c.Must(membership.Downgrade(version.MustParse("3.5")))
 	c.Await("the downgrade", settled(c, a, "a", "3.5"))
-	if got, want := diskA.history(), "stamp 3.7, sync, migrate 3.7 to 3.5, cut, stamp 3.5"; got != want {
+	if got, want := diskA.history(), "stamp 3.7, migrate 3.7 to 3.5, cut, stamp 3.5"; got != want {
 		t.Errorf("the disk saw %q, want %q", got, want)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
-	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
@@ -15,11 +14,6 @@ import (
 type downgrader struct{ *Agent }
 
 func (d downgrader) Migrate(ctx context.Context, target version.Version, entry consensus.Index) error {
-	// The agent can see the downgrade before its batch is committed, and that
-	// batch may hold the last rows of the newer form.
-	if err := d.syncThrough(ctx, entry); err != nil {
-		return err
-	}
 	from, began := d.cfg.Storage.StorageVersion(), time.Now()
 	d.cfg.Logger.Info("migrating the data down", "from", from, "to", target)
 	if err := d.cfg.Migrator.Run(ctx, from, target, uint64(entry)); err != nil {
@@ -28,18 +22,6 @@ func (d downgrader) Migrate(ctx context.Context, target version.Version, entry c
 	d.cfg.Logger.Info("migrated the data down", "from", from, "to", target, "took", time.Since(began))
 	failpoint.Reach("downgrade-migrated")
 	return nil
-}
-
-func (d downgrader) syncThrough(ctx context.Context, entry consensus.Index) error {
-	for {
-		durable, err := d.cfg.Sync()
-		if err != nil || durable.Index >= entry {
-			return err
-		}
-		if err := wake.Sleep(ctx, time.Millisecond); err != nil {
-			return err
-		}
-	}
 }
 
 func (d downgrader) CutLog(ctx context.Context, through consensus.Index) error {

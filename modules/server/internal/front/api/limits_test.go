@@ -20,6 +20,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 	"github.com/rungkv/rung/modules/server/internal/state/statetest"
 )
 
@@ -90,8 +91,10 @@ func TestEverythingStoredCountsTowardsTheQuota(t *testing.T) {
 			t.Errorf("%s: got %v with %d bytes in use", kind, err, used)
 		}
 
-		reloaded := auth.NewStore()
-		m.Read(func(view backend.View) { statetest.Check(t, reloaded.Load(view)) })
+		state := published.New()
+		reloaded := auth.NewStore(state)
+		m.Read(func(view backend.View) { statetest.Check(t, reloaded.Writer().Load(view)) })
+		state.Publish()
 		if reloaded.LogicalBytes() != m.Auth.LogicalBytes() {
 			t.Errorf("%s: auth counts %d bytes, and %d after a restart", kind, m.Auth.LogicalBytes(), reloaded.LogicalBytes())
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 const tokenTTL = time.Minute
@@ -37,6 +38,7 @@ type member struct {
 	*Service
 	cluster *cluster
 	backend *backendtest.Backend
+	state   *published.State
 	store   *auth.Store
 	stop    func()
 
@@ -64,8 +66,9 @@ func (c *cluster) join() *member {
 func (m *member) restart() {
 	t := m.cluster.t
 	m.stop()
-	m.store = auth.NewStore()
-	m.write(func(b backend.Batch) { must(t, m.store.Load(b)) })
+	m.state = published.New()
+	m.store = auth.NewStore(m.state)
+	m.write(func(b backend.Batch) { must(t, m.store.Writer().Load(b)) })
 	tokens, err := ParseTokens(m.cluster.spec, tokenTTL)
 	must(t, err)
 	guard := NewGuard(GuardConfig{Store: m.store, Proposer: m, Barrier: m, Tokens: tokens, ClientCertAuth: true, Logger: slog.New(slog.DiscardHandler)})
@@ -85,12 +88,13 @@ func (m *member) write(change func(backend.Batch)) {
 	must(m.cluster.t, err)
 	change(b)
 	must(m.cluster.t, b.Commit())
+	m.state.Publish()
 }
 
 // catchUp returns the result of the last entry.
 func (m *member) catchUp() (err error) {
 	for _, cmd := range m.cluster.log[m.applied:] {
-		m.write(func(b backend.Batch) { err = m.store.Apply(b, cmd.GetAuth(), cmd.Caller) })
+		m.write(func(b backend.Batch) { err = m.store.Writer().Apply(b, cmd.GetAuth(), cmd.Caller) })
 		m.applied++
 	}
 	return err

@@ -17,6 +17,7 @@ import (
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 func TestEnableNeedsRoot(t *testing.T) {
@@ -147,7 +148,7 @@ func TestRestoreKeepsUsersButNoTokens(t *testing.T) {
 
 	restored.write(func(b backend.Batch) {
 		must(t, b.Put(tables.Auth, []byte("x"), []byte{0xff}))
-		if auth.NewStore().Load(b) == nil {
+		if auth.NewStore(published.New()).Writer().Load(b) == nil {
 			t.Error("loaded a damaged row")
 		}
 	})

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 // grantedLease is the ID of any lease that the store grants. Every positive ID exists.
@@ -28,7 +29,7 @@ type store struct {
 }
 
 func newService(t *testing.T) (*Service, *store) {
-	s := &store{Store: mvcc.New(), backend: backendtest.New(), changed: make(chan struct{})}
+	s := &store{Store: mvcc.New(published.New()), backend: backendtest.New(), changed: make(chan struct{})}
 	must(t, s.Load(s.backend))
 	t.Cleanup(s.Close)
 	return NewService(s, s, s.await, alwaysPermitted), s

@@ -24,9 +24,9 @@ type access struct {
 	unsubscribe func() bool
 }
 
-// checkAccess ends the watchers that the client may no longer have. A change to
-// auth is published before any later revision, so a check between the collection
-// of events and their sending lets none of those through.
+// checkAccess ends the watchers that the client may no longer have. It runs between
+// the collection of events and their sending, so it finds permissions that are at
+// least as new as any of them.
 func (s *stream) checkAccess() error {
 	view := s.service.cfg.Auth.View()
 	if view == s.access.checked {

@@ -23,6 +23,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/front/api"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 // patience only turns a hang into a failure.
@@ -90,7 +91,7 @@ func (c countingCursor) Value() []byte {
 }
 
 func newData(t *testing.T) *data {
-	d := &data{t: t, store: mvcc.New()}
+	d := &data{t: t, store: mvcc.New(published.New())}
 	d.backend = countingBackend{backendtest.New(), d}
 	check(t, d.store.Load(d.backend))
 	t.Cleanup(d.store.Close)
@@ -171,7 +172,7 @@ func newLimitedFixture(t *testing.T, cfg Config, bounds limits) *fixture {
 		}
 		return &recordpb.Caller{User: "alice"}, nil
 	}
-	cfg.Auth = auth.NewStore()
+	cfg.Auth = auth.NewStore(published.New())
 	cfg.Disconnect = func(context.Context) { _ = f.apart.Close() }
 	f.service = newService(cfg, bounds)
 	t.Cleanup(func() {

@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -21,6 +20,7 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 const keySize = 9
@@ -47,46 +47,49 @@ func compare(a, b Alarm) int {
 	return cmp.Or(cmp.Compare(a.Member, b.Member), cmp.Compare(a.Type, b.Type))
 }
 
-// Store is the set of alarms. The zero value is empty, and it may be read from
-// any goroutine.
-type Store struct {
-	raised atomic.Pointer[[]Alarm]
-}
+// Set is alarms in order. It is not modified.
+type Set []Alarm
 
-// Load replaces the set with the stored one.
-func (s *Store) Load(r backend.Reader) error {
-	var raised []Alarm
+// Read returns the stored alarms.
+func Read(r backend.Reader) (Set, error) {
+	var raised Set
 	rows := r.Cursor(tables.Alarms, nil, nil)
 	for rows.Next() {
 		key := rows.Key()
 		if len(key) != keySize {
-			return errors.Join(fmt.Errorf("alarm row %x is damaged", key), rows.Close())
+			return nil, errors.Join(fmt.Errorf("alarm row %x is damaged", key), rows.Close())
 		}
 		raised = append(raised, Alarm{consensus.ID(binary.BigEndian.Uint64(key)), pb.AlarmType(key[keySize-1])})
 	}
-	s.raised.Store(&raised)
-	return rows.Close()
-}
-
-// All returns the alarms in order. The slice must not be modified.
-func (s *Store) All() []Alarm {
-	if raised := s.raised.Load(); raised != nil {
-		return *raised
-	}
-	return nil
+	return raised, rows.Close()
 }
 
 // Raised reports whether any member has raised an alarm of the given type.
-func (s *Store) Raised(t pb.AlarmType) bool {
-	return slices.ContainsFunc(s.All(), func(a Alarm) bool { return a.Type == t })
+func (s Set) Raised(t pb.AlarmType) bool {
+	return slices.ContainsFunc(s, func(a Alarm) bool { return a.Type == t })
 }
 
 // Suspects reports whether a CORRUPT alarm names a member, or [Everyone].
-func (s *Store) Suspects(member consensus.ID) bool {
-	return slices.ContainsFunc(s.All(), func(a Alarm) bool {
+func (s Set) Suspects(member consensus.ID) bool {
+	return slices.ContainsFunc(s, func(a Alarm) bool {
 		return a.Type == pb.AlarmType_CORRUPT && (a.Member == member || a.Member == Everyone)
 	})
 }
+
+// Store holds the published [Set]. It may be read from any goroutine.
+type Store struct{ raised published.Part[Set] }
+
+// NewStore adds a store without alarms to a state.
+func NewStore(in *published.State) *Store { return &Store{published.Add(in, new(Set), nil)} }
+
+// All returns the present alarms.
+func (s *Store) All() Set { return *s.raised.Get() }
+
+// Raised is [Set.Raised] of the present alarms.
+func (s *Store) Raised(t pb.AlarmType) bool { return s.All().Raised(t) }
+
+// Suspects is [Set.Suspects] of the present alarms.
+func (s *Store) Suspects(member consensus.ID) bool { return s.All().Suspects(member) }
 
 // List returns the alarms of one type, or of all for NONE.
 func (s *Store) List(t pb.AlarmType) *pb.AlarmResponse {
@@ -99,14 +102,32 @@ func (s *Store) List(t pb.AlarmType) *pb.AlarmResponse {
 	return response
 }
 
+// Writer reads and changes the pending alarms.
+type Writer Store
+
+// Writer is for the one goroutine that applies.
+func (s *Store) Writer() *Writer { return (*Writer)(s) }
+
+// All returns the alarms that the commands so far have left.
+func (w *Writer) All() Set { return *w.raised.Pending() }
+
+// Load replaces the set with the stored one.
+func (w *Writer) Load(r backend.Reader) error {
+	raised, err := Read(r)
+	if err == nil {
+		w.raised.Set(&raised)
+	}
+	return err
+}
+
 // Apply raises or disarms an alarm. The response lists it, unless there was
 // nothing to disarm.
-func (s *Store) Apply(b backend.Batch, r *pb.AlarmRequest) (*pb.AlarmResponse, error) {
+func (w *Writer) Apply(b backend.Batch, r *pb.AlarmRequest) (*pb.AlarmResponse, error) {
 	a := Alarm{consensus.ID(r.MemberID), r.Alarm}
 	if a.Type != pb.AlarmType_NOSPACE && a.Type != pb.AlarmType_CORRUPT {
 		return new(pb.AlarmResponse), nil
 	}
-	raised := slices.Clone(s.All())
+	raised := slices.Clone(w.All())
 	i, found := slices.BinarySearchFunc(raised, a, compare)
 
 	var err error
@@ -119,7 +140,7 @@ func (s *Store) Apply(b backend.Batch, r *pb.AlarmRequest) (*pb.AlarmResponse, e
 	default:
 		return new(pb.AlarmResponse), nil
 	}
-	s.raised.Store(&raised)
+	w.raised.Set(&raised)
 	return &pb.AlarmResponse{Alarms: []*pb.AlarmMember{a.message()}}, err
 }
 

@@ -15,18 +15,22 @@ type LeaseKeys = func(id int64, visit func(key []byte) bool) error
 
 // Authorize decides whether a command's caller may put, delete, run its
 // transaction or revoke its lease. The state machine calls it before each
-// command, with keys reading the open batch. Other commands pass: [Store.Apply]
+// command, with keys reading the open batch. Other commands pass: [Writer.Apply]
 // checks its own, and those that the server also issues itself, such as a
 // compaction, are checked for the root role before they are proposed.
+func (w *Writer) Authorize(cmd *recordpb.Command, keys LeaseKeys) error {
+	return w.View().authorize(cmd, keys)
+}
+
+// Authorize is [Writer.Authorize] for a command that has yet to be proposed.
 func (s *Store) Authorize(cmd *recordpb.Command, keys LeaseKeys) error {
-	st := s.view.Load()
-	if !st.enabled {
-		return nil
-	}
-	return st.authorize(cmd, keys)
+	return s.View().authorize(cmd, keys)
 }
 
 func (st *View) authorize(cmd *recordpb.Command, keys LeaseKeys) error {
+	if !st.enabled {
+		return nil
+	}
 	switch op := cmd.GetOp().(type) {
 	case *recordpb.Command_Put:
 		return st.accessOf(cmd.Caller).put(op.Put, keys)
@@ -44,28 +48,28 @@ func (st *View) authorize(cmd *recordpb.Command, keys LeaseKeys) error {
 
 // CheckRange decides whether a caller may read a range, written as in a request.
 func (s *Store) CheckRange(caller *recordpb.Caller, key, rangeEnd []byte) error {
-	return s.view.Load().accessOf(caller).read(key, rangeEnd)
+	return s.View().accessOf(caller).read(key, rangeEnd)
 }
 
 // CheckTxn decides whether a caller may run every branch of a transaction. It is
-// for those that only read, and so never reach [Store.Authorize].
+// for those that only read, and so never reach [Writer.Authorize].
 func (s *Store) CheckTxn(caller *recordpb.Caller, txn *etcdserverpb.TxnRequest, keys LeaseKeys) error {
-	return s.view.Load().accessOf(caller).txn(txn, keys)
+	return s.View().accessOf(caller).txn(txn, keys)
 }
 
 // CheckLeaseRead decides whether a caller may read every key of a lease.
 func (s *Store) CheckLeaseRead(caller *recordpb.Caller, id int64, keys LeaseKeys) error {
-	return s.view.Load().accessOf(caller).leaseKeys(id, keys, access.read)
+	return s.View().accessOf(caller).leaseKeys(id, keys, access.read)
 }
 
 // CheckLeaseWrite decides whether a caller may write every key of a lease.
 func (s *Store) CheckLeaseWrite(caller *recordpb.Caller, id int64, keys LeaseKeys) error {
-	return s.view.Load().accessOf(caller).leaseKeys(id, keys, access.write)
+	return s.View().accessOf(caller).leaseKeys(id, keys, access.write)
 }
 
 // CheckRoot decides whether a caller has the root role.
 func (s *Store) CheckRoot(caller *recordpb.Caller) error {
-	return s.view.Load().CheckRoot(caller)
+	return s.View().CheckRoot(caller)
 }
 
 // CheckRoot decides whether a caller has the root role in this view.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 func TestKeySetAgreesWithListingTheKeys(t *testing.T) {
@@ -72,8 +73,10 @@ func populate(t *testing.T, perms ...*authpb.Permission) *Store {
 		Users: []*authpb.User{{Name: []byte(Root), Roles: []string{Root}}, {Name: []byte("alice"), Roles: []string{"app"}}},
 		Roles: []*authpb.Role{{Name: []byte("app"), KeyPermission: perms}},
 	}))
-	store := NewStore()
-	must(t, store.Load(b))
+	state := published.New()
+	store := NewStore(state)
+	must(t, store.Writer().Load(b))
+	state.Publish()
 	return store
 }
 
@@ -134,7 +137,7 @@ func TestAuthorize(t *testing.T) {
 			if got := store.Authorize(cmd, keys); !errors.Is(got, want) {
 				t.Errorf("%v: got %v, want %v", cmd, got, want)
 			}
-			must(t, NewStore().Authorize(cmd, nil))
+			must(t, NewStore(published.New()).Authorize(cmd, nil))
 		}
 	}
 

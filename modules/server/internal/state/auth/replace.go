@@ -9,8 +9,8 @@ import (
 
 // Replace makes the users and roles those of another cluster. A user whose
 // password is unchanged keeps its logins.
-func (s *Store) Replace(b backend.Batch, with State) error {
-	old := s.View()
+func (w *Writer) Replace(b backend.Batch, with State) error {
+	old := w.View()
 	for _, name := range old.UserNames() {
 		if err := b.Delete(tables.Auth, nameKey(userKind, name)); err != nil {
 			return err
@@ -46,5 +46,5 @@ func (s *Store) Replace(b backend.Batch, with State) error {
 			return err
 		}
 	}
-	return s.Load(b)
+	return w.Load(b)
 }

@@ -1,10 +1,8 @@
 package auth
 
 import (
-	"context"
 	"maps"
 	"slices"
-	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -12,6 +10,7 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 var errEmptyCommand = status.Error(codes.InvalidArgument, "rung: the auth command is empty")
@@ -26,57 +25,58 @@ type UnixMilli int64
 // the time written in them. A published map is not modified.
 type Extensions map[TokenID]UnixMilli
 
-// Store is the replicated users, roles and permissions. Its readers may run
-// beside Load and Apply, which the caller runs one at a time.
+// Store is the published users, roles and permissions. It may be read from any goroutine.
 type Store struct {
-	view     atomic.Pointer[View]
-	extended atomic.Pointer[Extensions]
+	view     published.Part[View]
+	extended published.Part[Extensions]
 }
 
-// NewStore returns a store with auth off and no users.
-func NewStore() *Store {
-	s := &Store{}
-	s.publish(emptyView())
-	s.extended.Store(&Extensions{})
-	return s
-}
-
-// Load replaces the state with the stored one.
-func (s *Store) Load(r backend.Reader) error {
-	st, extended, err := readRows(r)
-	if err != nil {
-		return err
-	}
-	s.extended.Store(&extended)
-	s.publish(st)
-	return nil
-}
-
-func (s *Store) publish(st *View) {
-	st.current, st.retire = context.WithCancel(context.Background())
-	if old := s.view.Swap(st); old != nil {
-		old.retire()
+// NewStore adds a store with auth off and no users to a state.
+func NewStore(in *published.State) *Store {
+	return &Store{
+		view:     published.Add(in, emptyView().sealed(), func(former *View) { former.retire() }),
+		extended: published.Add(in, &Extensions{}, nil),
 	}
 }
 
 // View returns the present users and roles.
-func (s *Store) View() *View { return s.view.Load() }
+func (s *Store) View() *View { return s.view.Get() }
 
 // Extensions returns the present extensions of simple tokens.
-func (s *Store) Extensions() Extensions { return *s.extended.Load() }
+func (s *Store) Extensions() Extensions { return *s.extended.Get() }
 
 // Enabled reports whether clients must authenticate.
-func (s *Store) Enabled() bool { return s.view.Load().enabled }
+func (s *Store) Enabled() bool { return s.View().enabled }
+
+// Writer reads and changes the pending users, roles and permissions.
+type Writer Store
+
+// Writer is for the one goroutine that applies.
+func (s *Store) Writer() *Writer { return (*Writer)(s) }
+
+// View returns the users and roles that the commands so far have left.
+func (w *Writer) View() *View { return w.view.Pending() }
+
+// Load replaces the state with the stored one.
+func (w *Writer) Load(r backend.Reader) error {
+	st, extended, err := readRows(r)
+	if err != nil {
+		return err
+	}
+	w.extended.Set(&extended)
+	w.view.Set(st.sealed())
+	return nil
+}
 
 // Apply runs a command, after checking that the caller may.
-func (s *Store) Apply(b backend.Batch, cmd *recordpb.AuthCommand, caller *recordpb.Caller) error {
-	old := s.view.Load()
+func (w *Writer) Apply(b backend.Batch, cmd *recordpb.AuthCommand, caller *recordpb.Caller) error {
+	old := w.View()
 	c := &change{View: *old, batch: b}
 
 	var err error
 	switch op := cmd.GetOp().(type) {
 	case *recordpb.AuthCommand_ExtendTokens:
-		return s.extendTokens(b, op.ExtendTokens)
+		return w.extendTokens(b, op.ExtendTokens)
 	case *recordpb.AuthCommand_OfferSecret:
 		if c.enabled && len(c.secret) == 0 {
 			c.secret = op.OfferSecret
@@ -93,13 +93,12 @@ func (s *Store) Apply(b backend.Batch, cmd *recordpb.AuthCommand, caller *record
 	if err := putSettings(b, &c.View); err != nil {
 		return err
 	}
-	published := c.View
-	s.publish(&published)
+	w.view.Set(c.sealed())
 	return nil
 }
 
-func (s *Store) extendTokens(b backend.Batch, cmd *recordpb.ExtendTokens) error {
-	extended := maps.Clone(*s.extended.Load())
+func (w *Writer) extendTokens(b backend.Batch, cmd *recordpb.ExtendTokens) error {
+	extended := maps.Clone(*w.extended.Pending())
 	for _, token := range cmd.GetTokens() {
 		id, until := TokenID(token.Id), UnixMilli(token.Until)
 		if until <= extended[id] {
@@ -124,6 +123,6 @@ func (s *Store) extendTokens(b backend.Batch, cmd *recordpb.ExtendTokens) error 
 			return err
 		}
 	}
-	s.extended.Store(&extended)
+	w.extended.Set(&extended)
 	return nil
 }

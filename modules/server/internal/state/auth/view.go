@@ -36,6 +36,13 @@ func emptyView() *View {
 	return &View{revision: firstRevision, users: map[string]*user{}, roles: map[string]*authpb.Role{}}
 }
 
+// sealed returns a copy that is ready to be published.
+func (st *View) sealed() *View {
+	next := *st
+	next.current, next.retire = context.WithCancel(context.Background())
+	return &next
+}
+
 // user is a stored user with the sum of its roles.
 type user struct {
 	*recordpb.AuthUser

@@ -1,11 +1,6 @@
 package lease
 
-import (
-	"maps"
-	"slices"
-
-	"github.com/rungkv/rung/modules/core/backend"
-)
+import "github.com/rungkv/rung/modules/core/backend"
 
 // This file keeps the table as a copy of another cluster's.
 
@@ -27,20 +22,20 @@ func (t *Table) TTLs() map[int64]int64 {
 }
 
 // Set creates a lease, or changes its granted time.
-func (t *Table) Set(b backend.Batch, lease Record) error {
-	old, _ := t.lookup(lease.ID)
-	return t.store(b, lease.ID, Lease{TTL: lease.TTL, Serial: old.Serial + 1})
+func (w *Writer) Set(b backend.Batch, lease Record) error {
+	old, _ := w.lookup(lease.ID)
+	return w.store(b, lease.ID, Lease{TTL: lease.TTL, Serial: old.Serial + 1})
 }
 
 // Drop removes a lease that has no keys, if it exists.
-func (t *Table) Drop(b backend.Batch, id int64) error {
-	if !t.Exists(id) {
+func (w *Writer) Drop(b backend.Batch, id int64) error {
+	if !w.Exists(id) {
 		return nil
 	}
-	return t.remove(b, id, func(int64) error { return nil })
+	return w.remove(b, id, func(int64) error { return nil })
 }
 
 // RestartAll gives every lease its full time again.
-func (t *Table) RestartAll(b backend.Batch) error {
-	return t.restart(b, slices.Sorted(maps.Keys(t.TTLs())))
+func (w *Writer) RestartAll(b backend.Batch) error {
+	return w.restart(b, w.ids(func(Lease) bool { return true }))
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 func must(t *testing.T, err error) {
@@ -50,7 +51,7 @@ func TestBackupAndRewrite(t *testing.T) {
 	}
 
 	must(t, b.Put(tables.Leases, rowKey(1), []byte{0xff}))
-	if NewTable().Load(b) == nil {
+	if NewTable(published.New()).Writer().Load(b) == nil {
 		t.Error("loaded a damaged row")
 	}
 }

@@ -4,7 +4,7 @@ import "math/bits"
 
 // Sum is a checksum of the leases' IDs and granted times, kept up with each change.
 // It leaves out the time left, which an offline migration may drop.
-func (t *Table) Sum() uint64 { return t.sum.Load() }
+func (w *Writer) Sum() uint64 { return w.sum }
 
 // sum is zero for the zero Lease, which stands for none.
 func (l Lease) sum(id int64) uint64 {

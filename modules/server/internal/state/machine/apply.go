@@ -36,7 +36,7 @@ func (m *Machine) applySome(entries []consensus.Entry) (rest []consensus.Entry, 
 			return nil, err
 		}
 		if len(entries) > 0 && m.interrupted.Load() {
-			m.halted = errClosed
+			m.stop(errClosed)
 			return nil, errClosed
 		}
 	}
@@ -48,7 +48,8 @@ func (m *Machine) applySome(entries []consensus.Entry) (rest []consensus.Entry, 
 // before that entry. Applying it again, now or after a crash, skips the commands
 // that the sessions have recorded.
 func (m *Machine) applyBatch(entries []consensus.Entry) (rest []consensus.Entry, midway bool, err error) {
-	at := m.cursor.get()
+	before := m.Position()
+	at := before
 	m.outcomes = m.outcomes[:0]
 	defer func() { clear(m.outcomes) }()
 
@@ -65,20 +66,21 @@ func (m *Machine) applyBatch(entries []consensus.Entry) (rest []consensus.Entry,
 				break
 			}
 			at.Index, at.Term = e.Index, e.Term
-			m.digests.record(e.Index, m.cfg.Parts, keys)
+			m.digests.record(e.Index, m.pending, keys)
 			if e.Configuration != nil {
 				at.Configuration = *e.Configuration
 			}
 		}
 		m.sessions = slices.DeleteFunc(m.sessions, func(s *recordpb.Session) bool {
-			return m.cfg.Parts.Members.IsRemoved(consensus.ID(s.Member))
+			return m.pending.Members.Current().IsRemoved(consensus.ID(s.Member))
 		})
+		m.cfg.Parts.state.SetPosition(at)
 		return writeProgress(batch, at, m.sessions)
 	})
 	if err != nil {
 		return nil, false, err
 	}
-	m.moveTo(at)
+	m.announce(before)
 	if len(m.outcomes) > 0 {
 		m.local.Resolve(m.outcomes)
 	}
@@ -95,9 +97,9 @@ func (m *Machine) applyEntry(s step, entry []byte) (midway bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	cluster := m.cfg.Parts.Members.Current()
+	cluster := m.pending.Members.Current()
 	for _, p := range proposals {
-		if m.cfg.Parts.Members.IsRemoved(consensus.ID(p.Member)) {
+		if m.pending.Members.Current().IsRemoved(consensus.ID(p.Member)) {
 			continue
 		}
 		session := m.sessions.open(p)
@@ -106,7 +108,7 @@ func (m *Machine) applyEntry(s step, entry []byte) (midway bool, err error) {
 		}
 		s.answered = consensus.ID(p.Member) == m.local.Member && p.Boot == m.local.Boot
 		for _, envelope := range p.Envelopes {
-			if m.meter.full() && m.cfg.Parts.Members.Current() == cluster {
+			if m.meter.full() && m.pending.Members.Current() == cluster {
 				return true, nil
 			}
 			// A command that this member applied itself was answered before its
@@ -128,7 +130,7 @@ func (m *Machine) applyEntry(s step, entry []byte) (midway bool, err error) {
 }
 
 func (m *Machine) applyCommand(s step, envelope *recordpb.Envelope) (proto.Message, error) {
-	if err := command.Gate(envelope, m.cfg.Parts.Members.ClusterVersion()); err != nil {
+	if err := command.Gate(envelope, m.pending.Members.ClusterVersion()); err != nil {
 		return nil, err
 	}
 	c, err := command.Open(envelope, m.cfg.Release.Version())
@@ -136,10 +138,10 @@ func (m *Machine) applyCommand(s step, envelope *recordpb.Envelope) (proto.Messa
 		return nil, err
 	}
 	if m.cfg.Observer == nil {
-		return m.cfg.Parts.run(s, c)
+		return m.pending.run(s, c)
 	}
 	m.cfg.Observer.Applying()
-	result, err := m.cfg.Parts.run(s, c)
+	result, err := m.pending.run(s, c)
 	m.cfg.Observer.Applied(c, err)
 	return result, err
 }

@@ -7,21 +7,16 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 )
 
-// cursor publishes the machine's position, and lets others wait for it.
+// cursor lets others wait for an index. It moves once the batch is published and the
+// parts have told their observers.
 type cursor struct {
 	mu sync.Mutex
-	at consensus.Position
+	at consensus.Index
 	// moved is made by the first waiter, and closed by the next move.
 	moved chan struct{}
 }
 
-func (c *cursor) get() consensus.Position {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.at
-}
-
-func (c *cursor) set(at consensus.Position) {
+func (c *cursor) set(at consensus.Index) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.at = at
@@ -34,7 +29,7 @@ func (c *cursor) set(at consensus.Position) {
 func (c *cursor) wait(ctx context.Context, index consensus.Index) error {
 	for {
 		c.mu.Lock()
-		if c.at.Index >= index {
+		if c.at >= index {
 			c.mu.Unlock()
 			return nil
 		}

@@ -36,7 +36,7 @@ type digests struct {
 	authSince consensus.Index
 }
 
-func (d *digests) record(index consensus.Index, p Parts, keys *mvcc.Writer) {
+func (d *digests) record(index consensus.Index, p writers, keys *mvcc.Writer) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	slot := &d.recent[index%keptDigests]
@@ -54,7 +54,7 @@ func (m *Machine) Digest(index consensus.Index) (digest Digest, changeSum uint64
 	d.mu.Lock()
 	slot, authSum, authSince := d.recent[index%keptDigests], d.authSum, d.authSince
 	d.mu.Unlock()
-	if slot.index != index || index < authSince || authSum == nil {
+	if slot.index != index || index > m.Position().Index || index < authSince || authSum == nil {
 		return Digest{}, 0, false
 	}
 	slot.digest.Auth = authSum()

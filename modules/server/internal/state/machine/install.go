@@ -83,8 +83,8 @@ func (s staged) Install() error {
 	defer m.metrics.installing.Dec()
 	m.writing.Lock()
 	defer m.writing.Unlock()
-	if m.halted != nil {
-		return errors.Join(m.halted, s.Backend.Close())
+	if err := m.halted(); err != nil {
+		return errors.Join(err, s.Backend.Close())
 	}
 	former, err := m.cfg.Dir.SwitchToSnapshot(s.Generation, s.Position().Index, s.Version)
 	if err != nil {

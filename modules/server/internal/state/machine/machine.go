@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,20 +59,23 @@ type Machine struct {
 	reconfigured wake.Signal
 	interrupted  atomic.Bool
 	digests      digests
+	// stopped is why nothing more may be written.
+	stopped atomic.Pointer[error]
+	// publishing is held while the backend is ahead of the published state.
+	publishing sync.Mutex
 
 	// writing orders every write, and guards the fields below.
 	writing  sync.Mutex
+	pending  writers
 	local    Local
 	sessions sessions
 	outcomes []command.Outcome
 	meter    meter
-	// halted is why nothing more may be written.
-	halted error
 }
 
 // Open loads the directory's live state into the parts.
 func Open(cfg Config) (*Machine, error) {
-	m := &Machine{cfg: cfg, metrics: newMachineMetrics(), reconfigured: wake.NewSignal()}
+	m := &Machine{cfg: cfg, pending: cfg.Parts.writers(), metrics: newMachineMetrics(), reconfigured: wake.NewSignal()}
 	m.cfg.Driver = m.Pacer(pace.Awaited).Driver(cfg.Driver)
 	opened, err := m.cfg.Driver.Open(cfg.Dir.Live().Path(), backend.Options{Logger: cfg.Logger})
 	if err != nil {
@@ -92,6 +94,8 @@ func Open(cfg Config) (*Machine, error) {
 
 // load makes s the machine's backend, even if it then fails.
 func (m *Machine) load(s *sharedBackend) error {
+	m.publishing.Lock()
+	defer m.publishing.Unlock()
 	m.backend.Store(s)
 	view, err := s.View()
 	if err != nil {
@@ -99,19 +103,25 @@ func (m *Machine) load(s *sharedBackend) error {
 	}
 	at, sessions, err := readProgress(view)
 	if err == nil {
-		err = m.cfg.Parts.load(s, view)
+		err = m.pending.load(view)
 	}
 	if err := errors.Join(err, view.Close()); err != nil {
 		return err
 	}
+	before := m.Position()
 	m.sessions = sessions
-	m.moveTo(at)
+	m.cfg.Parts.state.SetPosition(at)
+	if err := m.cfg.Parts.Keys.Load(s); err != nil {
+		return err
+	}
+	m.announce(before)
 	return nil
 }
 
-func (m *Machine) moveTo(at consensus.Position) {
-	before := m.cursor.get()
-	m.cursor.set(at)
+// announce wakes those who wait for the position to move on.
+func (m *Machine) announce(before consensus.Position) {
+	at := m.Position()
+	m.cursor.set(at.Index)
 	if at.Configuration.Index != before.Configuration.Index {
 		m.reconfigured.Raise()
 	}
@@ -137,7 +147,7 @@ func (m *Machine) Answer(local Local) {
 }
 
 // Position implements consensus.StateMachine.
-func (m *Machine) Position() consensus.Position { return m.cursor.get() }
+func (m *Machine) Position() consensus.Position { return m.cfg.Parts.state.Position() }
 
 // WaitApplied returns once readers see the effects of an index.
 func (m *Machine) WaitApplied(ctx context.Context, index consensus.Index) error {
@@ -164,14 +174,14 @@ func (m *Machine) UpdateKeys(change func(*mvcc.Writer) error) error {
 
 // write commits and publishes one batch. The caller holds the write lock.
 func (m *Machine) write(fill func(backend.Batch, *mvcc.Writer) error) error {
-	if m.halted != nil {
-		return m.halted
+	if err := m.halted(); err != nil {
+		return err
 	}
 	batch, err := m.backend.Load().Batch()
 	if err != nil {
 		return m.halt(err)
 	}
-	batch = migration.Schema().Guard(batch, m.cfg.Parts.Members.ClusterVersion)
+	batch = migration.Schema().Guard(batch, m.pending.Members.ClusterVersion)
 	keys := m.cfg.Parts.Keys.Writer(&m.meter)
 	m.meter.begin(batch, keys)
 	defer m.meter.end()
@@ -182,6 +192,8 @@ func (m *Machine) write(fill func(backend.Batch, *mvcc.Writer) error) error {
 		batch.Discard()
 		return m.halt(err)
 	}
+	m.publishing.Lock()
+	defer m.publishing.Unlock()
 	began := timing.Now()
 	if err := batch.Commit(); err != nil {
 		return m.halt(err)
@@ -190,13 +202,23 @@ func (m *Machine) write(fill func(backend.Batch, *mvcc.Writer) error) error {
 	return m.halt(keys.Publish())
 }
 
-// halt stops all writing if err is not nil. The caller holds the write lock.
+// halt stops all writing if err is not nil, and reports the first such failure.
 func (m *Machine) halt(err error) error {
-	if err != nil && m.halted == nil {
-		m.halted = err
+	if err != nil && m.stop(err) {
 		m.cfg.OnFailure(err)
 	}
 	return err
+}
+
+// stop lets no further batch begin, and reports whether this is the first reason.
+func (m *Machine) stop(reason error) bool { return m.stopped.CompareAndSwap(nil, &reason) }
+
+// halted returns why nothing more may be written, or nil.
+func (m *Machine) halted() error {
+	if reason := m.stopped.Load(); reason != nil {
+		return *reason
+	}
+	return nil
 }
 
 // use runs f on the live backend, which stays open meanwhile.
@@ -213,8 +235,16 @@ func (m *Machine) use(f func(*sharedBackend) error) error {
 	}
 }
 
-// View returns the committed rows.
-func (m *Machine) View() (view backend.View, err error) {
+// View returns the committed rows, once the parts show all that they hold.
+func (m *Machine) View() (backend.View, error) {
+	view, err := m.view()
+	m.publishing.Lock()
+	defer m.publishing.Unlock()
+	return view, err
+}
+
+// view never waits for a commit.
+func (m *Machine) view() (view backend.View, err error) {
 	err = m.use(func(s *sharedBackend) error {
 		view, err = s.View()
 		return err
@@ -228,20 +258,11 @@ func (m *Machine) Pacer(rate pace.Rate) *pace.Pacer { return pace.New(rate, m.cf
 // Sync makes durable all that the parts have shown so far, and returns a
 // durable position.
 func (m *Machine) Sync() (consensus.Position, error) {
-	// Parts publish while their batch is open, so wait for it to commit.
-	m.writing.Lock()
-	at, halted := m.cursor.get(), m.halted
-	m.writing.Unlock()
-	if halted != nil {
-		return at, halted
+	at := m.Position()
+	if err := m.halted(); err != nil {
+		return at, err
 	}
-	err := m.use(func(s *sharedBackend) error { return s.Sync() })
-	if err != nil {
-		m.writing.Lock()
-		defer m.writing.Unlock()
-		return at, m.halt(err)
-	}
-	return at, nil
+	return at, m.halt(m.use(func(s *sharedBackend) error { return s.Sync() }))
 }
 
 // Size reports the backend's footprint.
@@ -266,7 +287,7 @@ func (m *Machine) Defragment(ctx context.Context) error {
 // leaves before ctx ends.
 func (m *Machine) Close(ctx context.Context) error {
 	m.writing.Lock()
-	m.halted = cmp.Or(m.halted, errClosed)
+	m.stop(errClosed)
 	m.writing.Unlock()
 	m.cfg.Parts.Keys.Close()
 	err := m.backend.Load().retire(ctx)

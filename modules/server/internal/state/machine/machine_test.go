@@ -213,9 +213,10 @@ func TestAlarmsRefuseCommands(t *testing.T) {
 		if err := r.apply(uint64(i+1), step.command); !errors.Is(err, step.want) {
 			t.Fatalf("step %d: got %v, want %v", i, err, step.want)
 		}
-		view, reloaded := must(r.View()), new(alarm.Store)
-		if err := errors.Join(reloaded.Load(view), view.Close()); err != nil || len(reloaded.All()) != len(r.parts.Alarms.All()) {
-			t.Fatalf("step %d: stored %v, in memory %v, %v", i, reloaded.All(), r.parts.Alarms.All(), err)
+		view := must(r.View())
+		stored, err := alarm.Read(view)
+		if err := errors.Join(err, view.Close()); err != nil || len(stored) != len(r.parts.Alarms.All()) {
+			t.Fatalf("step %d: stored %v, in memory %v, %v", i, stored, r.parts.Alarms.All(), err)
 		}
 	}
 }

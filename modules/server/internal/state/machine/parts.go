@@ -15,14 +15,17 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
+	"github.com/rungkv/rung/modules/server/internal/state/hold"
 	"github.com/rungkv/rung/modules/server/internal/state/lease"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 // Parts are the owners of the replicated facts. Anyone may read them; only the
-// machine changes them.
+// machine changes them. They show the last batch that has committed, and all of them
+// go on to the next in one step: see package published.
 type Parts struct {
 	Members *membership.Store
 	Alarms  *alarm.Store
@@ -30,19 +33,27 @@ type Parts struct {
 	Leases  *lease.Table
 	Keys    *mvcc.Store
 	Move    *move.Store
+	Holds   *hold.Set
+
+	state *published.State
 }
 
 // NewParts returns empty parts, whose first cluster version is stamped on
 // storage.
 func NewParts(binary release.Binary, storage membership.Storage) Parts {
-	return Parts{
-		Members: membership.New(binary.Catalogue(), storage),
-		Alarms:  new(alarm.Store),
-		Auth:    auth.NewStore(),
-		Leases:  lease.NewTable(),
-		Keys:    mvcc.New(),
-		Move:    move.NewStore(),
+	state := published.New()
+	p := Parts{
+		Members: membership.New(state, binary.Catalogue(), storage),
+		Alarms:  alarm.NewStore(state),
+		Auth:    auth.NewStore(state),
+		Leases:  lease.NewTable(state),
+		Keys:    mvcc.New(state),
+		Move:    move.NewStore(state),
+		Holds:   new(hold.Set),
+		state:   state,
 	}
+	p.Holds.Add(p.Move, p.Move.Writer(), move.ErrUntrailed)
+	return p
 }
 
 // LogicalBytes returns the size that counts towards the quota: the history of the
@@ -54,20 +65,34 @@ func (p Parts) LogicalBytes() int64 {
 // MayJump reports whether a command can make the revision jump. During a move, the
 // revisions have to match those of the other cluster.
 func (p Parts) MayJump() bool {
-	moving := p.Move.Current()
-	_, held := moving.Holds()
-	return p.Members.Enabled(release.RevisionGaps) && moving.Phase.Owns() && !held
+	return mayJump(p.Members.Enabled(release.RevisionGaps), p.Move.Current().Phase)
 }
 
-// load is the one way in which stored state reaches memory. The keys come last,
-// so that no reader sees them before the permissions that guard them.
-func (p Parts) load(from backend.Backend, view backend.Reader) error {
+func mayJump(gaps bool, phase move.Phase) bool { return gaps && phase.Owns() && !phase.Replays() }
+
+// writers are the parts as the open batch has left them. A command sees only these, and
+// the [mvcc.Writer] of its batch.
+type writers struct {
+	Members *membership.Writer
+	Alarms  *alarm.Writer
+	Auth    *auth.Writer
+	Leases  *lease.Writer
+	Move    *move.Writer
+	Holds   *hold.Set
+}
+
+func (p Parts) writers() writers {
+	return writers{p.Members.Writer(), p.Alarms.Writer(), p.Auth.Writer(), p.Leases.Writer(), p.Move.Writer(), p.Holds}
+}
+
+// load is the one way in which stored state reaches memory.
+func (p writers) load(view backend.Reader) error {
 	for _, load := range []func(backend.Reader) error{p.Members.Load, p.Alarms.Load, p.Auth.Load, p.Leases.Load, p.Move.Load} {
 		if err := load(view); err != nil {
 			return err
 		}
 	}
-	return p.Keys.Load(from)
+	return nil
 }
 
 // step is the context of one command.
@@ -81,8 +106,8 @@ type step struct {
 }
 
 // run hands a command to its owner.
-func (p Parts) run(s step, c *recordpb.Command) (proto.Message, error) {
-	if s.keys.AwaitsJump() || s.keys.Revision() < c.JumpBelow && p.MayJump() {
+func (p writers) run(s step, c *recordpb.Command) (proto.Message, error) {
+	if s.keys.AwaitsJump() || s.keys.Revision() < c.JumpBelow && mayJump(p.Members.Enabled(release.RevisionGaps), p.Move.Current().Phase) {
 		s.keys.Jump(c.JumpTo)
 	}
 	if op := c.GetMove(); op != nil {
@@ -95,13 +120,18 @@ func (p Parts) run(s step, c *recordpb.Command) (proto.Message, error) {
 	if err := p.Auth.Authorize(c, s.keys.LeaseKeys); err != nil {
 		return nil, err
 	}
-	if err := p.Move.Current().Admit(c, s.keys.Revision(), p.Members.Enabled(release.ClosedSource)); err != nil {
+	if err := p.Move.Current().Admit(c, p.Members.Enabled(release.ClosedSource)); err != nil {
 		return nil, err
 	}
-	if p.Alarms.Raised(pb.AlarmType_CORRUPT) && command.TouchesKeys(c) {
+	if compaction := c.GetCompact(); compaction != nil {
+		if err := p.Holds.Admit(compaction.Revision, s.keys.Revision()); err != nil {
+			return nil, err
+		}
+	}
+	if p.Alarms.All().Raised(pb.AlarmType_CORRUPT) && command.TouchesKeys(c) {
 		return nil, rpctypes.ErrGRPCCorrupt
 	}
-	if p.Alarms.Raised(pb.AlarmType_NOSPACE) && command.Grows(c) {
+	if p.Alarms.All().Raised(pb.AlarmType_NOSPACE) && command.Grows(c) {
 		return nil, rpctypes.ErrGRPCNoSpace
 	}
 
@@ -152,7 +182,7 @@ func (s step) withRevision(result proto.Message, err error) (proto.Message, erro
 	return result, nil
 }
 
-func (p Parts) changeCluster(s step, c *recordpb.ClusterCommand) (proto.Message, error) {
+func (p writers) changeCluster(s step, c *recordpb.ClusterCommand) (proto.Message, error) {
 	hadCheckpoints := p.Members.Enabled(release.LeaseCheckpoints)
 	response, err := p.Members.Apply(s.batch, c, s.index)
 	if err == nil && hadCheckpoints && !p.Members.Enabled(release.LeaseCheckpoints) {

@@ -25,7 +25,7 @@ type capture struct {
 
 // Snapshot implements consensus.StateMachine.
 func (m *Machine) Snapshot() (consensus.Snapshot, error) {
-	view, err := m.View()
+	view, err := m.view()
 	if err != nil {
 		return nil, err
 	}

@@ -23,7 +23,7 @@ var (
 	errStale     = status.Error(codes.Aborted, "rung: the command predates an offline migration")
 )
 
-// apply changes a copy of the published state. Every error is a refusal.
+// apply changes a copy of the state. Every error is a refusal.
 func (s *State) apply(c *recordpb.ClusterCommand, at consensus.Index) error {
 	id := consensus.ID(c.GetMember())
 	switch op := c.GetOp().(type) {

@@ -148,7 +148,7 @@ func TestTheFirstVersionIsStampedOrHaltsTheMember(t *testing.T) {
 			t.Fatal(err)
 		}
 		c, disk := membershiptest.Found(t, "a"), &stamp{v("3.4")}
-		c.Store = membership.New(catalogue, disk)
+		c.Store = membership.New(c.Published, catalogue, disk)
 		err = c.Do(membership.Initialize(v("3.6")))
 		if _, refusal := status.FromError(err); refusal == halts || (disk.v == v("3.6")) == halts || c.Enabled(release.CompactionHashes) == halts {
 			t.Errorf("binary %s: got %v and storage version %s", binary, err, disk.v)
@@ -162,7 +162,7 @@ func TestMembersThatStoppedApartAgreeAfterAReset(t *testing.T) {
 		for _, target := range targets {
 			err = errors.Join(err, membership.ResetVersion(b, v(target), 1))
 		}
-		if err := errors.Join(err, c.Load(b), b.Commit()); err != nil {
+		if err := errors.Join(err, c.Writer().Load(b), c.Commit(b)); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -1,64 +1,61 @@
 package move
 
 import (
-	"sync/atomic"
-
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
-// Store holds the current [State]. Load, Apply and Forget run one at a time; the
-// rest is safe to call from anywhere, and takes no lock.
-type Store struct{ current atomic.Pointer[published] }
+// Store holds the published [State]. It is safe to call from anywhere, and takes no lock.
+type Store struct{ state published.Watched[State] }
 
-type published struct {
-	State
-	superseded chan struct{}
-}
-
-// NewStore returns a store in the phase None.
-func NewStore() *Store {
-	s := new(Store)
-	s.current.Store(&published{superseded: make(chan struct{})})
-	return s
-}
+// NewStore adds a store in the phase None to a state.
+func NewStore(in *published.State) *Store { return &Store{published.AddWatched(in, State{})} }
 
 // Current returns the present state.
-func (s *Store) Current() State { return s.current.Load().State }
+func (s *Store) Current() State { return s.state.Get() }
 
 // Watch returns the present state, and a channel that is closed when there is a
-// later one. A state is published while its batch is still open.
-func (s *Store) Watch() (State, <-chan struct{}) {
-	p := s.current.Load()
-	return p.State, p.superseded
-}
+// later one.
+func (s *Store) Watch() (State, <-chan struct{}) { return s.state.Watch() }
 
-func (s *Store) publish(state State) {
-	close(s.current.Swap(&published{state, make(chan struct{})}).superseded)
-}
+// Holds is [State.Holds] of the present state.
+func (s *Store) Holds() (revision int64, held bool) { return s.Current().Holds() }
+
+// Writer reads and changes the pending state.
+type Writer Store
+
+// Writer is for the one goroutine that applies.
+func (s *Store) Writer() *Writer { return (*Writer)(s) }
+
+// Current returns the state that the commands so far have reached.
+func (s *Writer) Current() State { return s.state.Pending() }
+
+// Holds is [State.Holds] of that state.
+func (s *Writer) Holds() (revision int64, held bool) { return s.Current().Holds() }
 
 // Load replaces the state with the stored one.
-func (s *Store) Load(r backend.Reader) error {
+func (s *Writer) Load(r backend.Reader) error {
 	state, err := Read(r)
 	if err == nil {
-		s.publish(state)
+		s.state.Set(state)
 	}
 	return err
 }
 
 // Forget removes a finalized move. The state machine calls it in the entry of a
 // downgrade, so that members agree before and after their migrations.
-func (s *Store) Forget(b backend.Batch) error {
-	if s.current.Load().Phase == None {
+func (s *Writer) Forget(b backend.Batch) error {
+	if s.Current().Phase == None {
 		return nil
 	}
-	s.publish(State{})
+	s.state.Set(State{})
 	return b.Delete(tables.Move, stateKey)
 }
 
 // ForgetSafeguards removes what a release that does not close its source cannot read.
 // The state machine calls it in the entry of a downgrade.
-func (s *Store) ForgetSafeguards(b backend.Batch) error {
+func (s *Writer) ForgetSafeguards(b backend.Batch) error {
 	state := s.Current()
 	if state.Safeguards == (Safeguards{}) {
 		return nil
@@ -68,7 +65,7 @@ func (s *Store) ForgetSafeguards(b backend.Batch) error {
 }
 
 // Detach gives up the trail of a stopped member that is to be a cluster of its own.
-func (s *Store) Detach(b backend.Batch, reason string) error {
+func (s *Writer) Detach(b backend.Batch, reason string) error {
 	next, err := s.Current().Detach(s.Current().Stamp, reason)
 	if err != nil {
 		return err
@@ -76,11 +73,11 @@ func (s *Store) Detach(b backend.Batch, reason string) error {
 	return s.save(b, next)
 }
 
-// save stores and publishes a state.
-func (s *Store) save(b backend.Batch, state State) error {
+// save writes a state, in the batch and in memory.
+func (s *Writer) save(b backend.Batch, state State) error {
 	if err := write(b, state); err != nil {
 		return err
 	}
-	s.publish(state)
+	s.state.Set(state)
 	return nil
 }

@@ -34,7 +34,7 @@ type UpdateFunc func(write func(*Writer) error) error
 func (s *Store) RunCompaction(ctx context.Context, update UpdateFunc, hashing func() bool) error {
 	for ctx.Err() == nil {
 		signal := s.compactionSignal()
-		if v := s.current.Load(); v.open != nil && v.completed < v.CompactRevision {
+		if v := s.current.Get(); v.open != nil && v.completed < v.CompactRevision {
 			c := compactor{store: s, update: update, from: v.from, target: v.CompactRevision, next: link{revision: v.resumeAt}}
 			if err := c.run(ctx, hashing); err != nil && ctx.Err() == nil && !errors.Is(err, errReloaded) {
 				return err
@@ -53,7 +53,7 @@ func (s *Store) RunCompaction(ctx context.Context, update UpdateFunc, hashing fu
 func (s *Store) AwaitCompaction(ctx context.Context, revision int64) error {
 	for {
 		signal := s.compactionSignal()
-		switch v := s.current.Load(); {
+		switch v := s.current.Get(); {
 		case v.completed >= revision:
 			return nil
 		case v.open == nil:

@@ -42,7 +42,7 @@ func (w *Writer) addToChangeSum(it *item) {
 func (w *Writer) ChangeSum() uint64 { return w.store.changeSum }
 
 // Loads counts the times that the store's content has been replaced.
-func (s *Store) Loads() uint64 { return s.loads.Load() }
+func (s *Store) Loads() uint64 { return s.current.Get().from.loads }
 
 // Place names a change in the history.
 type Place struct {

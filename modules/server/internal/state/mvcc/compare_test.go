@@ -7,6 +7,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 // pieces hashes the whole history.
@@ -60,7 +61,7 @@ func BenchmarkChangeSum(b *testing.B) {
 
 // BenchmarkHashPiece measures a scan's work for each MiB, without an engine's.
 func BenchmarkHashPiece(b *testing.B) {
-	s, db := New(), backendtest.New()
+	s, db := New(published.New()), backendtest.New()
 	batch, err := db.Batch()
 	if err != nil || s.Load(db) != nil {
 		b.Fatal("cannot open the store")

@@ -60,7 +60,7 @@ func TestKeysThatOutgrowEveryListAreDeletedInOrderInOneRevision(t *testing.T) {
 			t.Fatalf("%s: %d updates, at revision %d with %d keys", name, len(told), f.Revision(), f.KeyCount())
 		}
 		deleted := 0
-		check(t, scanHistory(t.Context(), f.current.Load().src, link{revision: revision}, revision, func(r *row) (bool, error) {
+		check(t, scanHistory(t.Context(), f.current.Get().src, link{revision: revision}, revision, func(r *row) (bool, error) {
 			if string(r.key) != key(deleted) || r.live() || r.at.sub != uint32(deleted) {
 				t.Errorf("%s: change %v is not the deletion of key %d", name, r.at, deleted)
 			}

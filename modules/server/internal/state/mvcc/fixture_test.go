@@ -11,6 +11,7 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 // fixture is a store on a backend that counts the rows read from it.
@@ -23,7 +24,7 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture { return openFixture(t, backendtest.New()) }
 
 func openFixture(t *testing.T, b backend.Backend) *fixture {
-	f := &fixture{Store: New(), t: t, backend: &countingBackend{Backend: b}}
+	f := &fixture{Store: New(published.New()), t: t, backend: &countingBackend{Backend: b}}
 	check(t, f.Load(f.backend))
 	t.Cleanup(f.Close)
 	return f
@@ -86,7 +87,7 @@ func (f *fixture) runCompaction(batches int) {
 	f.t.Helper()
 	ctx, stop := context.WithCancel(f.t.Context())
 	defer stop()
-	done := func() bool { v := f.current.Load(); return v.completed == v.CompactRevision }
+	done := func() bool { v := f.current.Get(); return v.completed == v.CompactRevision }
 	if done() {
 		return
 	}
@@ -111,7 +112,7 @@ func (f *fixture) hash(revision int64) uint32 {
 type rawRow struct{ key, value []byte }
 
 func (f *fixture) rows(table backend.Table) (rows []rawRow) {
-	c := f.current.Load().src.Cursor(table, nil, nil)
+	c := f.current.Get().src.Cursor(table, nil, nil)
 	for c.Next() {
 		rows = append(rows, rawRow{append([]byte(nil), c.Key()...), append([]byte(nil), c.Value()...)})
 	}

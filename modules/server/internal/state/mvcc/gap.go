@@ -99,7 +99,7 @@ func ReadGaps(r backend.Reader) ([]Gap, error) {
 func (s *state) AwaitsJump() bool { return s.gaps != nil && s.gaps.End == 0 }
 
 // AwaitsJump reports whether the store was restored, and has yet to jump.
-func (s *Store) AwaitsJump() bool { return s.current.Load().AwaitsJump() }
+func (s *Store) AwaitsJump() bool { return s.current.Get().AwaitsJump() }
 
 // Jump raises the revision to target, or by [FixedJump] if that is no higher, and
 // leaves a gap. Watchers go on from history, or find that they are in the gap.
@@ -142,7 +142,7 @@ func DropGaps(row []byte) (rewritten []byte, changed bool, err error) {
 
 // SummaryWithoutGaps describes the store as [Writer.DropGaps] would leave it.
 func (s *Store) SummaryWithoutGaps() Summary {
-	without := s.current.Load().state
+	without := s.current.Get().state
 	without.dropGaps()
 	return without.Summary
 }
@@ -150,7 +150,7 @@ func (s *Store) SummaryWithoutGaps() Summary {
 // RevisionBefore returns the revision that lies n before the newest. Those in gaps do
 // not count.
 func (s *Store) RevisionBefore(n int64) int64 {
-	v := s.current.Load()
+	v := s.current.Get()
 	revision := v.Revision - n
 	for g := v.gaps; g != nil; g = g.earlier {
 		if g.End != 0 && revision < g.End {
@@ -162,7 +162,7 @@ func (s *Store) RevisionBefore(n int64) int64 {
 
 // Compacted returns zero if a watcher can go on from a revision, and otherwise the
 // revision from which it has to start afresh.
-func (s *Store) Compacted(from int64) int64 { return s.current.Load().compacted(from) }
+func (s *Store) Compacted(from int64) int64 { return s.current.Get().compacted(from) }
 
 func (s *state) compacted(from int64) int64 {
 	switch g := s.gaps.around(max(from, s.CompactRevision)); {
@@ -183,7 +183,7 @@ func (s *state) compacted(from int64) int64 {
 // PastAJump reports whether only a jump that the store has not made leads to a revision.
 // [Store.Compacted] takes that for a lost history's, so the store must be up to date
 // before it is asked about such a revision.
-func (s *Store) PastAJump(revision int64) bool { return s.current.Load().pastAJump(revision) }
+func (s *Store) PastAJump(revision int64) bool { return s.current.Get().pastAJump(revision) }
 
 func (s *state) pastAJump(revision int64) bool {
 	return revision > max(s.Revision+farAhead, FixedJump) && revision < maxPrintedRevision

@@ -80,11 +80,11 @@ func TestAJumpThatIsAwaitedDoesNotCount(t *testing.T) {
 
 func TestDroppedGapsAreCompacted(t *testing.T) {
 	f := withGaps(t)
-	row, changed, err := DropGaps(f.current.Load().append(nil))
+	row, changed, err := DropGaps(f.current.Get().append(nil))
 	check(t, err)
 	f.write((*Writer).DropGaps)
-	if !changed || !slices.Equal(row, f.current.Load().append(nil)) {
-		t.Errorf("a stopped store gets the row %x, and a running one %+v", row, f.current.Load().state)
+	if !changed || !slices.Equal(row, f.current.Get().append(nil)) {
+		t.Errorf("a stopped store gets the row %x, and a running one %+v", row, f.current.Get().state)
 	}
 	f.expectReads(map[int64]string{3: "compacted", 101: "compacted", 200: "101", 201: "201"})
 	if _, changed, err := DropGaps(row); changed || err != nil {

@@ -276,7 +276,7 @@ func (tr *trial) readEvents(req *pb.WatchCreateRequest) {
 func (tr *trial) finish() {
 	restored := backendtest.New()
 	importer, exported := NewImporter(restored), new(pb.RangeResponse)
-	check(tr.t, Export(tr.t.Context(), tr.twin.current.Load().src, func(c Change) error {
+	check(tr.t, Export(tr.t.Context(), tr.twin.current.Get().src, func(c Change) error {
 		kv := proto.CloneOf(c.KV)
 		kv.ModRevision = c.Revision
 		exported.Kvs = append(exported.Kvs, kv)

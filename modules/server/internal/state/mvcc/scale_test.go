@@ -170,7 +170,7 @@ func TestCacheServesHotKeysWithinItsBound(t *testing.T) {
 	f.write(func(w *Writer) { f.put(w, "hot", "v") })
 	hot := &pb.RangeRequest{Key: []byte("hot")}
 	f.rangeKeys(hot)
-	c := f.current.Load().cache
+	c := f.current.Get().cache
 	for i := range 3 * cacheBytes / len(big) {
 		c.update(map[string]*head{numbered(i): {item: item{meta: meta{size: len(big)}, value: big}, depth: 2}})
 		if n := f.reads(func() { f.rangeKeys(hot) }); n != 0 {

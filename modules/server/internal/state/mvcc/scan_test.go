@@ -179,7 +179,7 @@ func TestListsOfManyKeysAgreeWithModel(t *testing.T) {
 			tr.expect(req, got, err, want, wantErr)
 		}
 	}
-	if n := len(tr.current.Load().cache.stems.entries); n != 2 {
+	if n := len(tr.current.Get().cache.stems.entries); n != 2 {
 		t.Errorf("%d stems were cached", n)
 	}
 }

@@ -9,12 +9,14 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/base/limit"
 	"github.com/rungkv/rung/modules/server/internal/base/pace"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 // Store is the multi-version key-value store. Reads are safe for concurrent
 // use. The caller serializes Load, Close and the life of each [Writer].
 type Store struct {
-	current  atomic.Pointer[view]
+	in       *published.State
+	current  published.Part[view]
 	observer atomic.Pointer[func(Update)]
 
 	// writes notes each change of a key.
@@ -24,9 +26,8 @@ type Store struct {
 
 	// spare is the last Writer's working memory.
 	spare scratch
-	// changeSum and loads are for [Writer.ChangeSum] and [Store.Loads].
+	// changeSum is for [Writer.ChangeSum].
 	changeSum uint64
-	loads     atomic.Uint64
 
 	mu sync.Mutex
 	// compaction is closed and replaced when a compaction is ordered or
@@ -37,6 +38,8 @@ type Store struct {
 // attachment is the store's use of one backend.
 type attachment struct {
 	backend backend.Backend
+	// loads is for [Store.Loads].
+	loads uint64
 	// holds counts open views. The newest view is open until it is replaced.
 	holds    atomic.Int64
 	released chan struct{}
@@ -53,12 +56,19 @@ type view struct {
 	holds atomic.Int64
 }
 
-// New returns a store that refuses reads until [Store.Load] is called.
-func New() *Store {
-	s := &Store{compaction: make(chan struct{}), hashing: limit.NewQueue("hashes", 1, maxWaitingHashes), metrics: newStoreMetrics()}
+// New adds a store to a state. It refuses reads until [Store.Load] is called.
+//
+// Every batch renews the store's view, so [Store.Load] and [Writer.Publish] are what
+// publishes the state, with all that is pending in its other parts.
+func New(in *published.State) *Store {
+	s := &Store{in: in, compaction: make(chan struct{}), hashing: limit.NewQueue("hashes", 1, maxWaitingHashes), metrics: newStoreMetrics()}
 	unloaded := &view{reader: reader{state: emptyState}, from: &attachment{released: make(chan struct{})}}
 	close(unloaded.from.released)
-	s.current.Store(unloaded)
+	s.current = published.Add(in, unloaded, func(former *view) {
+		if former.open != nil {
+			former.release()
+		}
+	})
 	return s
 }
 
@@ -75,8 +85,7 @@ func (s *Store) Load(b backend.Backend) error {
 		return err
 	}
 	s.spare = scratch{}
-	s.loads.Add(1)
-	from := &attachment{backend: b, released: make(chan struct{})}
+	from := &attachment{backend: b, loads: s.Loads() + 1, released: make(chan struct{})}
 	s.publish(from, open, reader{state: loaded, cache: newCache(), counts: new(countMemo)})
 	s.signalCompaction()
 	s.notify(Update{Revision: loaded.Revision, Reloaded: true})
@@ -86,26 +95,26 @@ func (s *Store) Load(b backend.Backend) error {
 // Close refuses further reads, and waits for those of the loaded backend to
 // end. It does not close the backend.
 func (s *Store) Close() {
-	last := s.current.Load()
-	s.replace(&view{reader: reader{state: last.state}, from: last.from})
+	last := s.current.Get()
+	s.current.PublishAlone(&view{reader: reader{state: last.state}, from: last.from})
 	s.signalCompaction()
 	<-last.from.released
 }
 
 // Summary describes the newest published state.
-func (s *Store) Summary() Summary { return s.current.Load().Summary }
+func (s *Store) Summary() Summary { return s.current.Get().Summary }
 
 // Revision returns the newest published revision.
-func (s *Store) Revision() int64 { return s.current.Load().Revision }
+func (s *Store) Revision() int64 { return s.current.Get().Revision }
 
 // CompactRevision returns the oldest readable revision, or [NeverCompacted].
-func (s *Store) CompactRevision() int64 { return s.current.Load().CompactRevision }
+func (s *Store) CompactRevision() int64 { return s.current.Get().CompactRevision }
 
 // LogicalBytes returns the size that counts towards the quota.
-func (s *Store) LogicalBytes() int64 { return s.current.Load().LogicalBytes }
+func (s *Store) LogicalBytes() int64 { return s.current.Get().LogicalBytes }
 
 // KeyCount returns the number of keys that exist.
-func (s *Store) KeyCount() int64 { return s.current.Load().Keys }
+func (s *Store) KeyCount() int64 { return s.current.Get().Keys }
 
 // Busy reports whether keys are being written, so that background work should
 // give way.
@@ -116,19 +125,14 @@ func (s *Store) publish(from *attachment, open backend.View, r reader) {
 	v := &view{reader: r, from: from, open: open}
 	v.holds.Store(1)
 	from.holds.Add(1)
-	s.replace(v)
-}
-
-func (s *Store) replace(v *view) {
-	if old := s.current.Swap(v); old.open != nil {
-		old.release()
-	}
+	s.current.Set(v)
+	s.in.Publish()
 }
 
 // acquire returns the newest view, which the caller must release.
 func (s *Store) acquire() (*view, error) {
 	for {
-		v := s.current.Load()
+		v := s.current.Get()
 		if v.open == nil {
 			return nil, rpctypes.ErrGRPCStopped
 		}

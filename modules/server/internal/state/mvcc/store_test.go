@@ -194,7 +194,7 @@ func TestBackendIsReleasedAfterItsLastRead(t *testing.T) {
 	reading, err := f.acquire()
 	check(t, err)
 	f.load(1)
-	released := f.current.Load().from.released
+	released := f.current.Get().from.released
 	check(t, f.Load(backendtest.New()))
 	select {
 	case <-released:

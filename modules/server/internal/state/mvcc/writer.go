@@ -74,7 +74,7 @@ const maxSpareHeads = 4096
 
 // Writer starts writing to b, a new batch of the loaded backend.
 func (s *Store) Writer(b backend.Batch) *Writer {
-	base := s.current.Load()
+	base := s.current.Get()
 	w := newWriter(b, base.state, base.cache, s.spare)
 	w.store, w.base, s.spare = s, base, scratch{}
 	return w

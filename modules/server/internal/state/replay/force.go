@@ -105,7 +105,7 @@ func (s state) allowGaps(binary release.Binary, dir *datadir.Dir, self consensus
 		if err := membership.ResetVersion(b, target, cluster.Generation); err != nil {
 			return err
 		}
-		return s.Members.Load(b)
+		return s.Members.Writer().Load(b)
 	})
 }
 
@@ -118,7 +118,7 @@ func (s state) jump(unixMicros int64) error {
 	}
 	if moving.Phase.Replays() || moving.Phase == move.AwaitingRestore {
 		err := s.machine.Update(func(b backend.Batch) error {
-			return s.Move.Detach(b, "--force-new-cluster has skipped revisions, which the source cannot follow")
+			return s.Move.Writer().Detach(b, "--force-new-cluster has skipped revisions, which the source cannot follow")
 		})
 		if err != nil {
 			return err
@@ -141,7 +141,7 @@ func (s state) disarmOthers(b backend.Batch, self consensus.ID) error {
 		if a.Member == self || a.Member == 0 {
 			continue
 		}
-		if _, err := s.Alarms.Apply(b, &pb.AlarmRequest{Action: pb.AlarmRequest_DEACTIVATE, MemberID: uint64(a.Member), Alarm: a.Type}); err != nil {
+		if _, err := s.Alarms.Writer().Apply(b, &pb.AlarmRequest{Action: pb.AlarmRequest_DEACTIVATE, MemberID: uint64(a.Member), Alarm: a.Type}); err != nil {
 			return err
 		}
 	}

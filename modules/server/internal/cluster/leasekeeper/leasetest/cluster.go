@@ -20,6 +20,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/state/lease"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 // Election is the keepers' election timeout.
@@ -58,6 +59,7 @@ type Member struct {
 	id      consensus.ID
 	cluster *Cluster
 	backend *backendtest.Backend
+	state   *published.State
 	handler consensus.Handler
 }
 
@@ -75,7 +77,8 @@ func newCluster(t *testing.T, interval time.Duration) *Cluster {
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	for id := range consensus.ID(3) {
-		m := &Member{id: id + 1, cluster: c, backend: backendtest.New(), Table: lease.NewTable()}
+		m := &Member{id: id + 1, cluster: c, backend: backendtest.New(), state: published.New()}
+		m.Table = lease.NewTable(m.state)
 		m.Keeper = leasekeeper.New(leasekeeper.Config{
 			ID: m.id, Table: m.Table, Proposer: c, Barrier: c, Transport: m,
 			Status:      func() consensus.Status { return Get(c, &c.Status) },
@@ -83,6 +86,7 @@ func newCluster(t *testing.T, interval time.Duration) *Cluster {
 			Election:    Election, RequestTimeout: requestTimeout, CheckpointInterval: interval,
 			Logger: slog.New(slog.DiscardHandler),
 		})
+		m.Keeper.SetActive(true)
 		c.Members = append(c.Members, m)
 		running.Go(func() { m.Keeper.Run(t.Context()) })
 	}
@@ -123,7 +127,7 @@ func (c *Cluster) Elect(leader consensus.ID) {
 
 // Restart reloads every member from its rows, then elects a leader.
 func (c *Cluster) Restart(leader consensus.ID) {
-	c.Write(func(m *Member, b backend.Batch) { c.Must(m.Table.Load(b)) })
+	c.Write(func(m *Member, b backend.Batch) { c.Must(m.Table.Writer().Load(b)) })
 	c.Elect(leader)
 }
 
@@ -136,13 +140,14 @@ func (c *Cluster) Write(change func(*Member, backend.Batch)) {
 		c.Must(err)
 		change(m, b)
 		c.Must(b.Commit())
+		m.state.Publish()
 	}
 }
 
 // Apply runs a command on every member, in the present term.
 func (c *Cluster) Apply(cmd *recordpb.LeaseCommand) (resp proto.Message, err error) {
 	c.Write(func(m *Member, b backend.Batch) {
-		resp, err = m.Table.Apply(b, cmd, c.Status.Term, func(int64) error { return nil })
+		resp, err = m.Table.Writer().Apply(b, cmd, c.Status.Term, func(int64) error { return nil })
 		if m == c.Members[0] {
 			c.Applied = append(c.Applied, cmd)
 		}
@@ -236,7 +241,7 @@ func (c *Cluster) RevokeOn(only *Member, id int64) {
 	revoke := &recordpb.LeaseCommand{Op: &recordpb.LeaseCommand_Revoke{Revoke: &recordpb.LeaseRevoke{Id: id}}}
 	c.Write(func(m *Member, b backend.Batch) {
 		if m == only {
-			_, err := m.Table.Apply(b, revoke, c.Status.Term, func(int64) error { return nil })
+			_, err := m.Table.Writer().Apply(b, revoke, c.Status.Term, func(int64) error { return nil })
 			c.Must(err)
 		}
 	})

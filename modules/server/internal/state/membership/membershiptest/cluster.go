@@ -11,18 +11,21 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 // Cluster applies each proposal at once, to one store that all members share.
 type Cluster struct {
 	*membership.Store
-	Backend *backendtest.Backend
+	Backend   *backendtest.Backend
+	Published *published.State
 
 	t     testing.TB
 	mu    sync.Mutex
@@ -40,7 +43,8 @@ func Range(oldest, newest string) version.Range {
 // Found returns a cluster whose founders have not started.
 func Found(t testing.TB, names ...string) *Cluster {
 	t.Helper()
-	c := &Cluster{Store: membership.New(release.All(), nil), Backend: backendtest.New(), t: t, index: 1}
+	state := published.New()
+	c := &Cluster{Store: membership.New(state, release.All(), nil), Published: state, Backend: backendtest.New(), t: t, index: 1}
 	var founders []membership.Founder
 	for _, name := range names {
 		founders = append(founders, membership.Founder{Name: name, PeerURLs: []string{URL(name)}})
@@ -49,8 +53,8 @@ func Found(t testing.TB, names ...string) *Cluster {
 	c.must(err)
 	_, err = membership.Found(b, "token", founders)
 	c.must(err)
-	c.must(c.Load(b))
-	c.must(b.Commit())
+	c.must(c.Writer().Load(b))
+	c.must(c.Commit(b))
 	return c
 }
 
@@ -106,11 +110,20 @@ func (c *Cluster) Propose(_ context.Context, command *recordpb.Command) (proto.M
 		return nil, err
 	}
 	c.index++
-	result, refusal := c.Apply(b, command.GetCluster(), c.index)
-	if err := b.Commit(); err != nil {
+	result, refusal := c.Writer().Apply(b, command.GetCluster(), c.index)
+	if err := c.Commit(b); err != nil {
 		return nil, err
 	}
 	return result, refusal
+}
+
+// Commit commits a batch, and publishes what it has changed.
+func (c *Cluster) Commit(b backend.Batch) error {
+	err := b.Commit()
+	if err == nil {
+		c.Published.Publish()
+	}
+	return err
 }
 
 // Do applies a command.
