@@ -53,6 +53,7 @@ func (s *suite) moveSpecs() {
 	s.moveKillSpecs(origins[len(origins)-1])
 	s.moveOutageSpecs(origins)
 	s.movePlanSpecs(origins)
+	s.downgradeFlagSpecs()
 }
 
 func overAndBack(m *moving, rounds, renewals int) {

@@ -34,6 +34,7 @@ func TestJudge(t *testing.T) {
 		"narrow and down":    {newer, downgrade.Finding{}, downgrade.OutOfWindow},
 		"short of disk":      {older, downgrade.Finding{Reachable: true, Survey: needs(9)}, downgrade.DiskFull},
 		"damaged":            {older, downgrade.Finding{Reachable: true, Survey: downgrade.Survey{Failure: "bad row"}}, downgrade.Unreadable},
+		"with a newer flag":  {older, downgrade.Finding{Reachable: true, Survey: downgrade.Survey{RefusedFlag: "--new"}}, downgrade.RefusedFlag},
 	} {
 		s := version.State{Cluster: newer, Members: []version.Member{{Range: version.Range{Oldest: tc.oldest, Newest: newer}}}}
 		v := downgrade.Judge(c, s, older, []downgrade.Finding{tc.finding})

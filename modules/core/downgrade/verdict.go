@@ -16,6 +16,8 @@ type Survey struct {
 	DiskFree int64 `json:"disk_free"`
 	// Failure says why its data could not be surveyed.
 	Failure string `json:"failure,omitempty"`
+	// RefusedFlag is a flag that it runs with, and with which the target would not start.
+	RefusedFlag string `json:"refused_flag,omitempty"`
 }
 
 // Finding is the preflight's result for one member.
@@ -42,6 +44,8 @@ const (
 	Unreadable Cause = "unreadable"
 	// DiskFull members lack the room for their rewritten rows.
 	DiskFull Cause = "disk-full"
+	// RefusedFlag members could not start on the target with their settings.
+	RefusedFlag Cause = "refused-flag"
 )
 
 // Blocker is a reason not to go ahead.
@@ -84,6 +88,8 @@ func Judge(c version.Catalogue, s version.State, target version.Version, finding
 			block(OutOfWindow, fmt.Sprintf("runs a binary that serves %s: first give it one that also serves %s", m.Range, c.Name(target)))
 		case !f.Reachable:
 			block(Unreachable, fmt.Sprintf("is unreachable: start it, or remove it with `etcdctl member remove %s`", f.ID))
+		case f.RefusedFlag != "":
+			block(RefusedFlag, fmt.Sprintf("runs with %s, which release %s refuses: first restart it without that setting", f.RefusedFlag, c.Name(target)))
 		case f.Failure != "":
 			block(Unreadable, fmt.Sprintf("cannot migrate its data (%s): replace that member", f.Failure))
 		case f.DiskFree >= 0 && f.DiskFree < f.DiskNeeded:

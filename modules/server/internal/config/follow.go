@@ -49,7 +49,7 @@ func (l *loader) validateFollow() {
 	}
 	if !l.has(release.Moves) {
 		needed, _ := release.All().Since(release.Moves)
-		l.fail("--follow needs release %s or later", needed)
+		l.fail("--follow needs release %s or later; once a move has ended, start without it", needed)
 	}
 	if socket, found := f.URLs.find(isSocket); found {
 		l.fail("--follow takes http and https URLs, and not %s", socket)

@@ -99,6 +99,7 @@ func (bg *background) startVersioning(env *environment, r *replica) {
 	bg.reports = peerstatus.New(peerstatus.Config{
 		Self: self, Members: r.state.Members, Transport: r.network.Transport(peer.Reports),
 		Upgrade: bg.agent.Status, Status: r.node.Status, Position: r.machine.Position, DataDir: r.dir.Path(),
+		RefusedFlag: env.refusedFlag, ProbeRefusedFlag: r.probeRefusedFlag,
 		Quota: func() peerstatus.Quota {
 			if env.cfg.QuotaBytes == math.MaxInt64 {
 				return peerstatus.Quota{UsedBytes: r.machine.QuotaUsed()}

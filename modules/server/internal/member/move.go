@@ -6,7 +6,6 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/cluster/source"
@@ -53,7 +52,7 @@ func (bg *background) startMove(env *environment, r *replica) error {
 		Transport: r.network.Transport(peer.Moves), Scratch: r.dir.ScratchPath(),
 		MaxRequestBytes: env.cfg.MaxRequestBytes, MaxTxnOps: env.cfg.MaxTxnOps, QuotaBytes: env.cfg.QuotaBytes,
 		Election: env.cfg.ElectionTimeout, RequestTimeout: env.requestTimeout(),
-		OnPhase: func() { bg.wakeLeases(r) },
+		OnPhase: func() {},
 		Fail:    env.fail, Logger: env.logger,
 	})
 	if err := bg.mover.CheckEmpty(); err != nil {
@@ -91,30 +90,9 @@ func (bg *background) stopInMove(ctx context.Context, env *environment, r *repli
 		case <-ctx.Done():
 			return
 		}
-		var now move.State
-		if now, changed = r.state.Move.Watch(); now.Phase == move.Finalized {
-			bg.wakeLeases(r)
-		}
+		_, changed = r.state.Move.Watch()
 		if err := bg.checkFollow(r); err != nil {
 			env.fail(err)
 		}
 	}
-}
-
-// wakeLeases makes the lease keeper look at [replica.leaseStatus] again.
-func (bg *background) wakeLeases(r *replica) {
-	now := r.leadership.Current()
-	bg.leases.OnLeader(now.Leader, now.Term)
-}
-
-// decides reports whether the cluster takes writes of its own.
-func (r *replica) decides() bool { return r.state.Move.Current().Phase.Owns() }
-
-// leaseStatus hides the leader from the lease keeper while a source runs the timers.
-func (r *replica) leaseStatus() consensus.Status {
-	status := r.node.Status()
-	if !r.decides() {
-		status.Leader = 0
-	}
-	return status
 }

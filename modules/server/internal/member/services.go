@@ -56,8 +56,8 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 	})
 	env.metrics.Registerer().MustRegister(members.Collectors()...)
 	versions := control.New(control.Config{
-		Self: self, Catalogue: env.release.Catalogue(), Members: r.state.Members, Alarms: r.state.Alarms, Proposer: r.proposer, Reports: bg.reports,
-		Position: r.machine.Position, Barrier: r.barrier.Wait, RequireRoot: r.guard.ConfirmRoot, Header: r.headers.Now,
+		Self: self, Catalogue: env.release.Catalogue(), Members: r.state.Members, Alarms: r.state.Alarms, Move: r.state.Move,
+		Proposer: r.proposer, Reports: bg.reports, Position: r.machine.Position, Barrier: r.barrier.Wait, RequireRoot: r.guard.ConfirmRoot, Header: r.headers.Now,
 		AdmitToStatus: users.AdmitToStatus, AuthEnabled: r.state.Auth.Enabled,
 	})
 	env.metrics.Registerer().MustRegister(versions)

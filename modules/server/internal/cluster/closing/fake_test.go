@@ -25,6 +25,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 const (
@@ -38,7 +39,7 @@ var errLost = errors.New("the link is down")
 // what etcd's API does otherwise than Rung's.
 type fake struct {
 	mu    sync.Mutex
-	store *auth.Store
+	store *auth.Writer
 	batch backend.Batch
 	// jwt makes every change of users outdate all tokens.
 	jwt bool
@@ -59,7 +60,7 @@ func newFake(t testing.TB, state auth.State) *fake {
 	t.Helper()
 	batch, err := backendtest.New().Batch()
 	must(t, err)
-	f := &fake{store: auth.NewStore(), batch: batch, leases: map[int64]int64{}}
+	f := &fake{store: auth.NewStore(published.New()).Writer(), batch: batch, leases: map[int64]int64{}}
 	must(t, auth.Import(batch, state))
 	must(t, f.store.Load(batch))
 	return f

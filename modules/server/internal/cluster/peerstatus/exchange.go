@@ -54,6 +54,8 @@ type request struct {
 	Survey version.Version `json:"survey,omitzero"`
 	// Extent is ignored by the first release, which reads everything.
 	Extent Extent `json:"extent,omitempty"`
+	// Flags says that the sender knows a survey's RefusedFlag.
+	Flags bool `json:"flags,omitempty"`
 }
 
 // Config is what an [Exchange] needs. Every field is required.
@@ -68,6 +70,10 @@ type Config struct {
 	// Estimate tries a migration of the present data, and writes nothing. It tells next
 	// the size of each row, and passes over the rest of a table if that returns false.
 	Estimate func(ctx context.Context, from, to version.Version, next func(bytes int) bool) (schema.Estimate, error)
+	// RefusedFlag returns a flag of this member with which a release would not start, or "".
+	RefusedFlag func(target version.Version) string
+	// ProbeRefusedFlag finds that out about another member, whose build does not say.
+	ProbeRefusedFlag func(ctx context.Context, id consensus.ID, binary, target version.Version) string
 	// DataDir is where free space is measured.
 	DataDir string
 }
@@ -98,7 +104,7 @@ func (e *Exchange) answer(ctx context.Context, _ consensus.ID, message []byte) (
 		if err != nil {
 			return nil, err
 		}
-		return json.Marshal(survey)
+		return json.Marshal(e.withFlags(survey, r))
 	}
 	status, quota := e.cfg.Status(), e.cfg.Quota()
 	return json.Marshal(Report{

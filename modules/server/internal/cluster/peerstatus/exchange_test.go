@@ -51,8 +51,9 @@ func exchanges(t *testing.T) (*membershiptest.Cluster, wires, *peerstatus.Exchan
 			Upgrade: func() upgrade.Status {
 				return upgrade.Status{Progress: version.Progress{Storage: c.ClusterVersion()}}
 			},
-			Quota:  func() peerstatus.Quota { return peerstatus.Quota{} },
-			Status: func() consensus.Status { return consensus.Status{Leader: c.ID("a")} },
+			RefusedFlag: func(version.Version) string { return "" },
+			Quota:       func() peerstatus.Quota { return peerstatus.Quota{} },
+			Status:      func() consensus.Status { return consensus.Status{Leader: c.ID("a")} },
 			Position: func() consensus.Position {
 				if name == "c" {
 					return consensus.Position{Index: 1}
@@ -94,9 +95,10 @@ func newReader(t *testing.T, used int64, rowBytes int, perRow time.Duration) rea
 	c := membershiptest.Running(t, "3.7", "a")
 	return reader{id: c.ID("a"), Exchange: peerstatus.New(peerstatus.Config{
 		Self: membership.Identity{ID: c.ID("a")}, Members: c.Store, DataDir: t.TempDir(), Position: c.Position,
-		Upgrade: func() upgrade.Status { return upgrade.Status{} },
-		Status:  func() consensus.Status { return consensus.Status{} },
-		Quota:   func() peerstatus.Quota { return peerstatus.Quota{UsedBytes: used} },
+		Upgrade:     func() upgrade.Status { return upgrade.Status{} },
+		Status:      func() consensus.Status { return consensus.Status{} },
+		RefusedFlag: func(version.Version) string { return "" },
+		Quota:       func() peerstatus.Quota { return peerstatus.Quota{UsedBytes: used} },
 		Estimate: func(ctx context.Context, _, _ version.Version, next func(int) bool) (found schema.Estimate, _ error) {
 			for ; found.Rewritten.Rows < 100 && ctx.Err() == nil && next(rowBytes); found.Rewritten.Rows++ {
 				time.Sleep(perRow)

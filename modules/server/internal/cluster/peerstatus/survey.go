@@ -31,11 +31,32 @@ const (
 // Survey has every reachable member try a downgrade without writing.
 func (e *Exchange) Survey(ctx context.Context, target version.Version, extent Extent) map[consensus.ID]downgrade.Survey {
 	return askAll(e, func(id consensus.ID) (downgrade.Survey, error) {
-		if _, err := e.Ask(ctx, id); err != nil {
+		report, err := e.Ask(ctx, id)
+		if err != nil {
 			return downgrade.Survey{}, err
 		}
-		return ask[downgrade.Survey](ctx, e, id, request{Survey: target, Extent: extent})
+		reply, err := ask[surveyReply](ctx, e, id, request{Survey: target, Extent: extent, Flags: true})
+		if err == nil && !reply.Flags {
+			reply.RefusedFlag = e.cfg.ProbeRefusedFlag(ctx, id, report.Range.Newest, target)
+		}
+		return reply.Survey, err
 	})
+}
+
+type surveyReply struct {
+	downgrade.Survey
+	// Flags says that the member has checked its flags.
+	Flags bool `json:"flags,omitempty"`
+}
+
+// withFlags adds what this member's flags have against a downgrade. A build that knows
+// nothing of that is stopped only by a failure.
+func (e *Exchange) withFlags(survey downgrade.Survey, r request) surveyReply {
+	survey.RefusedFlag = e.cfg.RefusedFlag(r.Survey)
+	if survey.RefusedFlag != "" && !r.Flags && survey.Failure == "" {
+		survey.Failure = "only because it runs with " + survey.RefusedFlag + "; a restart without that setting is enough"
+	}
+	return surveyReply{Survey: survey, Flags: true}
 }
 
 // survey fails only if ctx ends, which says nothing about the data.

@@ -24,6 +24,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
 // freshenFor is how long Status tries for a state that is up to date.
@@ -41,6 +42,7 @@ type Config struct {
 	Catalogue version.Catalogue
 	Members   *membership.Store
 	Alarms    *alarm.Store
+	Move      *move.Store
 	Proposer  membership.Proposer
 	Reports   Reports
 	Position  func() consensus.Position
@@ -146,6 +148,9 @@ func (s *Service) preflight(ctx context.Context, state *membership.State, target
 	// can name it.
 	if err := (version.State{Cluster: v.Cluster, Downgrading: v.Downgrading}).CheckDowngrade(target); err != nil {
 		return nil, membership.Refusal(err)
+	}
+	if s.cfg.Move.Current().Phase.Active() {
+		return nil, move.ErrDowngrade
 	}
 	surveys := s.cfg.Reports.Survey(ctx, target, extent)
 	if err := ctx.Err(); err != nil {

@@ -25,6 +25,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 	"github.com/rungkv/rung/modules/server/internal/state/membership/membershiptest"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
 	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
@@ -50,7 +51,8 @@ func (f *fixture) Propose(ctx context.Context, c *recordpb.Command) (proto.Messa
 func setUp(t *testing.T, binary string) *fixture {
 	f := &fixture{Cluster: membershiptest.Running(t, binary, "a", "b", "c")}
 	f.service = control.New(control.Config{
-		Self: f.ID("a"), Catalogue: release.All(), Members: f.Store, Alarms: alarm.NewStore(published.New()), Proposer: f, Reports: f, Position: f.Position,
+		Self: f.ID("a"), Catalogue: release.All(), Members: f.Store, Alarms: alarm.NewStore(published.New()), Move: move.NewStore(published.New()),
+		Proposer: f, Reports: f, Position: f.Position,
 		Barrier:       func(context.Context) error { return nil },
 		RequireRoot:   func(context.Context) error { return f.denied },
 		AdmitToStatus: func(context.Context) error { return nil },

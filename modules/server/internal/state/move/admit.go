@@ -18,23 +18,19 @@ var (
 		"rung: during a move, users and roles can be changed here only at cluster version 3.7.200 or later; upgrade every member")
 )
 
-// Admit refuses a command, other than a move's own, that the phase does not allow in
-// a store at the given revision. A cluster that closes its source can give that its
-// changes to users and roles.
-func (s State) Admit(c *recordpb.Command, revision int64, closes bool) error {
+// Admit refuses a command, other than a move's own, that the phase does not allow.
+// A cluster that closes its source can give that its changes to users and roles.
+func (s State) Admit(c *recordpb.Command, closes bool) error {
 	if !s.Phase.Active() {
 		return nil
 	}
-	compaction := c.GetCompact().GetRevision()
-	switch through, held := s.Holds(); {
+	switch {
 	case c.GetCluster().GetDowngrade() != "":
 		return ErrDowngrade
 	case ChangesUsers(c) && !closes:
 		return errAuthChange
 	case !s.Phase.Owns() && (command.TouchesKeys(c) || ChangesUsers(c)):
 		return ErrNotOwner
-	case held && through < compaction && compaction <= revision:
-		return ErrUntrailed
 	}
 	return nil
 }

@@ -20,7 +20,8 @@ import (
 var (
 	// ErrNotEmpty refuses to begin a move that would destroy data.
 	ErrNotEmpty = status.Error(codes.FailedPrecondition,
-		"rung: --follow needs an empty cluster, and this one holds data of its own; remove the flag, or start with empty data directories")
+		"rung: --follow needs an empty cluster, and this one holds data of its own; start without --follow to keep that data, as after a move that has ended. "+
+			"To copy the source, found another cluster in new data directories")
 
 	errMalformed = status.Error(codes.InvalidArgument, "rung: malformed move command")
 )
@@ -29,8 +30,8 @@ var (
 type Data struct {
 	Batch   backend.Batch
 	Keys    *mvcc.Writer
-	Leases  *lease.Table
-	Auth    *auth.Store
+	Leases  *lease.Writer
+	Auth    *auth.Writer
 	Members *membership.State
 	// Compress allows new values to be stored compressed.
 	Compress bool
@@ -41,7 +42,7 @@ type Data struct {
 }
 
 // IsEmpty reports whether a cluster has never been written to.
-func IsEmpty(revision int64, leases *lease.Table, users *auth.Store) bool {
+func IsEmpty(revision int64, leases interface{ Len() int }, users interface{ View() *auth.View }) bool {
 	return revision == 1 && leases.Len() == 0 && len(users.View().UserNames()) == 0
 }
 
@@ -58,7 +59,7 @@ func Forwarders(cluster *membership.State) (ids []consensus.ID) {
 
 // Apply runs a command. A gRPC status error is a refusal, which wrote nothing.
 // Only "clear" has a response: whether this member has rows left.
-func (s *Store) Apply(d Data, c *recordpb.MoveCommand) (proto.Message, error) {
+func (s *Writer) Apply(d Data, c *recordpb.MoveCommand) (proto.Message, error) {
 	state, at := s.Current(), Stamp{Attempt(c.GetAttempt()), Attempt(c.GetBegan())}
 	switch op := c.GetOp().(type) {
 	case *recordpb.MoveCommand_Mirror:
@@ -85,7 +86,7 @@ func (s *Store) Apply(d Data, c *recordpb.MoveCommand) (proto.Message, error) {
 	return nil, s.enter(d, next, c)
 }
 
-func (s *Store) replaceAuth(d Data, state State, users *recordpb.MoveAuth) error {
+func (s *Writer) replaceAuth(d Data, state State, users *recordpb.MoveAuth) error {
 	if err := d.Auth.Replace(d.Batch, authOf(users)); err != nil || state.PasswordsUnchecked == users.GetPasswordsUnchecked() {
 		return err
 	}
@@ -165,7 +166,7 @@ func (s State) next(d Data, at Stamp, c *recordpb.MoveCommand) (State, error) {
 }
 
 // enter changes the data as a transition requires, and then the state.
-func (s *Store) enter(d Data, next State, c *recordpb.MoveCommand) (err error) {
+func (s *Writer) enter(d Data, next State, c *recordpb.MoveCommand) (err error) {
 	switch op := c.GetOp().(type) {
 	case *recordpb.MoveCommand_Piece:
 		err = d.storePiece(op.Piece)

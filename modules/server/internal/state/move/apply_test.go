@@ -19,6 +19,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/lease"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 type (
@@ -44,7 +45,8 @@ func (f *follower) must(err error) {
 }
 
 func newFollower(t *testing.T) *follower {
-	f := &follower{Store: NewStore(), t: t, keys: mvcc.New(), leases: lease.NewTable(), users: auth.NewStore()}
+	state := published.New()
+	f := &follower{Store: NewStore(state), t: t, keys: mvcc.New(state), leases: lease.NewTable(state), users: auth.NewStore(state)}
 	var err error
 	f.backend, err = backendtest.Driver{}.Open(t.TempDir(), backend.Options{})
 	f.must(err)
@@ -61,7 +63,7 @@ func (f *follower) apply(commands ...*cmd) (refusals error) {
 	f.must(storage.Write(f.backend, func(b backend.Batch) error {
 		keys = f.keys.Writer(b)
 		for _, c := range commands {
-			_, err := f.Apply(Data{Batch: b, Keys: keys, Leases: f.leases, Auth: f.users, Members: new(membership.State)}, f.Current().Command(c).GetMove())
+			_, err := f.Writer().Apply(Data{Batch: b, Keys: keys, Leases: f.leases.Writer(), Auth: f.users.Writer(), Members: new(membership.State)}, f.Writer().Current().Command(c).GetMove())
 			if _, refusal := status.FromError(err); !refusal {
 				return err
 			}
@@ -204,7 +206,7 @@ func TestOnlyOneSideTakesWrites(t *testing.T) {
 	put := &recordpb.Command{Op: &recordpb.Command_Put{Put: &pb.PutRequest{Key: []byte("a")}}}
 	for phase := range Abandoned + 1 {
 		s := State{Phase: phase}
-		own, sources := s.Admit(put, 1, true) == nil, s.Mirror(Stamp{}) == nil
+		own, sources := s.Admit(put, true) == nil, s.Mirror(Stamp{}) == nil
 		if want := slices.Contains([]Phase{None, Trailing, Detached, AwaitingRestore, Finalized}, phase); own != want || own && sources {
 			t.Errorf("in the phase %s it takes its own writes: %t, and the source's: %t", phase, own, sources)
 		}
@@ -213,7 +215,7 @@ func TestOnlyOneSideTakesWrites(t *testing.T) {
 
 func TestAClusterWithDataIsNotSeeded(t *testing.T) {
 	f := following(t)
-	f.must(storage.Write(f.backend, f.Forget))
+	f.must(storage.Write(f.backend, f.Writer().Forget))
 	if err := f.apply(seeding(2)[0]); !errors.Is(err, ErrNotEmpty) {
 		t.Fatal(err)
 	}

@@ -66,7 +66,7 @@ func (d Data) storePiece(piece *recordpb.MovePiece) (err error) {
 
 // mirror applies the revisions that follow the store's. It ignores older ones,
 // refuses a gap, and diverges at one that cannot have followed the copy.
-func (s *Store) mirror(d Data, at Stamp, m *recordpb.MoveChanges) error {
+func (s *Writer) mirror(d Data, at Stamp, m *recordpb.MoveChanges) error {
 	changes, next := m.GetChanges(), d.Keys.Revision()+1
 	if !wellFormed(changes) {
 		return errMalformed
