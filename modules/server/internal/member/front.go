@@ -101,8 +101,8 @@ func (f *front) monitoringRoutes(env *environment, r *replica, bg *background) *
 // quorumCheck is the probes' linearizable read. With --follow it has to be the one
 // that clients make, which may depend on the source.
 func quorumCheck(r *replica, bg *background) func(context.Context) error {
-	if bg.mover != nil {
-		return bg.path.barrier.Wait
+	if bg.path.ready != nil {
+		return bg.path.ready
 	}
 	quorum := &health.Quorum{
 		Confirm: r.barrier.Confirm, Applied: r.machine.WaitApplied, ApplyProgress: r.machine.RowsWritten,

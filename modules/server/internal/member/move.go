@@ -7,6 +7,8 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/follow"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 	"github.com/rungkv/rung/modules/server/internal/front/api"
@@ -23,6 +25,8 @@ type requestPath struct {
 	proposer api.Proposer
 	barrier  leaseservice.Barrier
 	keeper   leaseservice.Keeper
+	// ready, if not nil, is a client's linearizable read with all its checks.
+	ready func(context.Context) error
 	// options add to those of the gRPC server.
 	options []grpc.ServerOption
 }
@@ -30,30 +34,35 @@ type requestPath struct {
 // startMove sets the request path, and with --follow starts the move's agent.
 func (bg *background) startMove(env *environment, r *replica) error {
 	bg.path = requestPath{proposer: r.proposer, barrier: r.barrier, keeper: bg.leases}
-	follow := env.cfg.Follow
+	flags := env.cfg.Follow
 	if env.badFollow != nil {
 		if r.state.Move.Current().Phase != move.Finalized {
 			return env.badFollow
 		}
 		env.logger.Warn("the move is finalized, so --follow is ignored and should be removed", "error", env.badFollow)
-		follow.URLs = nil
+		flags.URLs = nil
 	}
-	if len(follow.URLs) == 0 {
+	if len(flags.URLs) == 0 {
+		if r.state.Move.Current().OwesClosing() {
+			env.logger.Warn("the source of the move has not been closed, and without --follow this member will not close it if it returns")
+		}
 		env.run(func(ctx context.Context) { bg.stopInMove(ctx, env, r) })
 		return nil
 	}
-	client, err := source.New(source.Config{URLs: follow.URLs, TLS: env.followTLS, User: follow.User, Password: follow.Password})
+	own := &local.Cluster{
+		ID: r.stamp.ClusterID, Self: r.stamp.MemberID, Parts: r.state, Machine: r.machine, Proposer: r.proposer, Barrier: r.barrier.Wait,
+		MaxRequestBytes: env.cfg.MaxRequestBytes, MaxTxnOps: env.cfg.MaxTxnOps, QuotaBytes: env.cfg.QuotaBytes,
+		Election: env.cfg.ElectionTimeout, RequestTimeout: env.requestTimeout(), Logger: env.logger,
+	}
+	src, err := source.New(source.Config{
+		URLs: flags.URLs, TLS: env.followTLS, User: flags.User, Password: flags.Password, Key: own.Key, Timeout: env.requestTimeout(),
+	})
 	if err != nil {
 		return err
 	}
 	bg.mover = mover.New(mover.Config{
-		Self: r.stamp.MemberID, ClusterID: r.stamp.ClusterID, Source: client,
-		State: r.state, Machine: r.machine, Proposer: r.proposer, Leadership: &r.leadership, Barrier: r.barrier.Wait,
-		Transport: r.network.Transport(peer.Moves), Scratch: r.dir.ScratchPath(),
-		MaxRequestBytes: env.cfg.MaxRequestBytes, MaxTxnOps: env.cfg.MaxTxnOps, QuotaBytes: env.cfg.QuotaBytes,
-		Election: env.cfg.ElectionTimeout, RequestTimeout: env.requestTimeout(),
-		OnPhase: func() {},
-		Fail:    env.fail, Logger: env.logger,
+		Local: own, Source: src, Leadership: &r.leadership, Transport: r.network.Transport(peer.Moves),
+		Scratch: follow.Scratch(r.dir.ScratchPath()), Fail: env.fail,
 	})
 	if err := bg.mover.CheckEmpty(); err != nil {
 		return err
@@ -61,12 +70,10 @@ func (bg *background) startMove(env *environment, r *replica) error {
 	env.metrics.Registerer().MustRegister(bg.mover)
 	env.run(bg.mover.Run)
 
-	front := forward.New(forward.Config{
-		Agent: bg.mover, State: r.state, Proposer: r.proposer, Barrier: r.barrier.Wait, Keeper: bg.leases, Timeout: env.requestTimeout(),
-	})
+	front := forward.New(own, src, bg.mover, bg.leases)
 	env.run(front.Run)
 	bg.path = requestPath{
-		proposer: front, barrier: front, keeper: front,
+		proposer: front, barrier: front, keeper: front, ready: front.Ready,
 		options: []grpc.ServerOption{grpc.ChainUnaryInterceptor(front.Unary), grpc.ChainStreamInterceptor(front.Stream)},
 	}
 	return nil

@@ -2,14 +2,18 @@
 // nothing that package move could get wrong: every step is a command, which apply
 // may refuse.
 //
-// Every member forwards its clients' requests while the source decides, and
-// promises to stop when a cut-over begins (forward.go). The leader does the rest.
-// Its background tasks (leader.go) each belong to some phases:
+// This package only wires the parts together. The [Agent] is one member's share. The
+// leader also runs the tasks of each phase, and takes an operator's steps one at a time.
 //
-//	seeding     seed.go, spool.go
-//	following   mirror.go for keys; reconcile.go for what a watch does not show; verify.go
-//	trailing    trail.go, replay.go, sourceleases.go
+//	local      this cluster, as the other parts see it
+//	gate       whether this member may serve
+//	follow     copies the source's keys, leases and compactions
+//	users      copies users and roles, either way
+//	trail      replays this cluster's revisions into the source
+//	verify     compares the two sides
+//	preflight  looks for reasons not to take a step
+//	handover   the order of requests in a cut-over and in a return
 //
-// It also takes an operator's steps, one at a time (steps.go, cutover.go, back.go).
-// A step that is found half done is aborted, and never resumed.
+// The parts that copy, replay and compare each name the few calls that they need of
+// the source.
 package mover

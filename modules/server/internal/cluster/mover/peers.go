@@ -4,109 +4,231 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/gate"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/users"
+	"github.com/rungkv/rung/modules/server/internal/cluster/proposer"
+	"github.com/rungkv/rung/modules/server/internal/cluster/source"
+	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
-// request is a question to another member's agent, in JSON. With no field set it
-// asks the leader for the status.
+// stepPause is the wait before a step is asked of the next leader.
+const stepPause = 20 * time.Millisecond
+
+// request is a question to another member's agent, in JSON. With no field set, or none
+// that its release knows, it asks the leader for the status.
 type request struct {
-	// Step is for the leader.
-	Step *admin.MoveRequest `json:"step,omitempty"`
 	// MadeAfter asks for the later revisions that the member's forwarded requests made.
 	MadeAfter *int64 `json:"made_after,omitempty"`
+	InService bool   `json:"in_service,omitempty"`
+
+	// The others are for the leader.
+	Step      *admin.MoveRequest `json:"step,omitempty"`
+	Copying   bool               `json:"copying,omitempty"`
+	CopyUsers bool               `json:"copy_users,omitempty"`
+	// Change is a recordpb.Command that changes users or roles.
+	Change []byte `json:"change,omitempty"`
+	// Proxy asks for a user of the source with these roles.
+	Proxy *[]string `json:"proxy,omitempty"`
 }
 
 type reply struct {
-	Report *admin.MoveReport `json:"report,omitempty"`
-	Status *admin.MoveStatus `json:"status,omitempty"`
-	Made   []int64           `json:"made,omitempty"`
+	Made      []int64            `json:"made,omitempty"`
+	InService bool               `json:"in_service,omitempty"`
+	Report    *admin.MoveReport  `json:"report,omitempty"`
+	Status    *admin.MoveStatus  `json:"status,omitempty"`
+	Copying   *gate.Copying      `json:"copying,omitempty"`
+	Proxy     *users.Credentials `json:"proxy,omitempty"`
+
+	// Later says that nothing was done. Code and Message are an error for the client.
+	Later   bool       `json:"later,omitempty"`
+	Code    codes.Code `json:"code,omitempty"`
+	Message string     `json:"message,omitempty"`
 }
 
-var errNotLeading = errors.New("the member does not lead")
-
-func (a *Agent) answer(ctx context.Context, r request) (_ reply, err error) {
-	switch l := a.leading.Load(); {
-	case r.MadeAfter != nil:
-		return reply{Made: a.forwarded.after(*r.MadeAfter)}, nil
-	case l == nil:
-		return reply{}, errNotLeading
-	case r.Step != nil:
-		report, err := l.takeStep(ctx, *r.Step)
-		return reply{Report: report}, err
-	default:
-		return reply{Status: l.status()}, nil
+func replyOf(err error) reply {
+	if err == nil || errors.Is(err, users.ErrLater) {
+		return reply{Later: err != nil}
 	}
+	return reply{Code: status.Code(err), Message: source.Explain(err)}
 }
 
-func (a *Agent) serve(ctx context.Context, _ consensus.ID, encoded []byte) ([]byte, error) {
+var errUsersBusy = gate.NotYet("this cluster is busy with the users and roles of the one that it follows")
+
+// Peers calls the agents of this cluster's members.
+type Peers struct {
+	local      *local.Cluster
+	leadership *proposer.Leadership
+	transport  consensus.Transport
+	answer     func(context.Context, request) (reply, error)
+}
+
+func (p *Peers) serve(ctx context.Context, _ consensus.ID, encoded []byte) ([]byte, error) {
 	var r request
 	if err := json.Unmarshal(encoded, &r); err != nil {
 		return nil, err
 	}
-	answer, err := a.answer(ctx, r)
+	answer, err := p.answer(ctx, r)
 	if err != nil {
 		return nil, err
 	}
 	return json.Marshal(answer)
 }
 
-func (a *Agent) call(ctx context.Context, to consensus.ID, r request) (answer reply, err error) {
-	if r.Step == nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, a.holdLimit())
-		defer cancel()
-	}
-	if to == a.cfg.Self {
-		return a.answer(ctx, r)
+func (p *Peers) call(ctx context.Context, to consensus.ID, r request) (answer reply, err error) {
+	if to == p.local.Self {
+		return p.answer(ctx, r)
 	}
 	encoded, err := json.Marshal(r)
 	if err != nil {
 		return reply{}, err
 	}
-	if encoded, err = a.cfg.Transport.Call(ctx, to, encoded); err != nil {
+	if encoded, err = p.transport.Call(ctx, to, encoded); err != nil {
 		return reply{}, err
 	}
 	return answer, json.Unmarshal(encoded, &answer)
 }
 
+var errNoLeader = errors.New("this cluster has no leader")
+
 // callLeader asks the present leader, for as long as it leads.
-func (a *Agent) callLeader(ctx context.Context, r request) (reply, error) {
-	now := a.cfg.Leadership.Current()
+func (p *Peers) callLeader(ctx context.Context, r request) (reply, error) {
+	now := p.leadership.Current()
 	if now.Leader == 0 {
-		return reply{}, errors.New("this cluster has no leader")
+		return reply{}, errNoLeader
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(now.Context, cancel)()
-	return a.call(ctx, now.Leader, r)
+	return p.call(ctx, now.Leader, r)
+}
+
+// briefly bounds a question that a member answers from memory.
+func (p *Peers) briefly(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, holdLimit(p.local))
+}
+
+// HasLeader implements [gate.Peers].
+func (p *Peers) HasLeader() bool { return p.leadership.Current().Leader != 0 }
+
+// Copying implements [gate.Peers].
+func (p *Peers) Copying(ctx context.Context) gate.Copying {
+	ctx, cancel := p.briefly(ctx)
+	defer cancel()
+	switch answer, err := p.callLeader(ctx, request{Copying: true}); {
+	case err != nil:
+		return gate.Copying{}
+	case answer.Copying == nil:
+		// A leader of 3.7.100 may know only the status.
+		works := answer.Status != nil && len(answer.Status.Problems) == 0
+		return gate.Copying{SameHistory: works, Mirroring: works}
+	default:
+		return *answer.Copying
+	}
+}
+
+// CopyUsers implements [gate.Peers].
+func (p *Peers) CopyUsers(ctx context.Context) error {
+	_, err := p.callLeader(ctx, request{CopyUsers: true})
+	return err
+}
+
+// AnyInService implements [gate.Peers].
+func (p *Peers) AnyInService(ctx context.Context) bool {
+	var asking sync.WaitGroup
+	ctx, cancel := p.briefly(ctx)
+	defer func() { cancel(); asking.Wait() }()
+	members := move.Forwarders(p.local.Parts.Members.Current())
+	answers := make(chan bool, len(members))
+	for _, id := range members {
+		asking.Go(func() {
+			answer, _ := p.call(ctx, id, request{InService: true}) // no answer vouches for nothing
+			answers <- answer.InService
+		})
+	}
+	for range members {
+		if <-answers {
+			return true
+		}
+	}
+	return false
+}
+
+// ChangeUsers has the leader make a client's change on the source. Its error is for the
+// client, and is a [gate.NotYet] if nothing was done.
+func (p *Peers) ChangeUsers(ctx context.Context, c *recordpb.Command) error {
+	encoded, err := proto.Marshal(c)
+	if err != nil {
+		return err
+	}
+	switch answer, err := p.callLeader(ctx, request{Change: encoded}); {
+	case errors.Is(err, errNoLeader) || answer.Later:
+		return errUsersBusy
+	case err != nil:
+		return status.Errorf(codes.Unavailable, "rung: the leader has not answered, and may have made the change (%v)", err)
+	default:
+		return status.Error(answer.Code, answer.Message)
+	}
+}
+
+// Proxy returns a user of the source that has the given roles, or a [gate.NotYet].
+func (p *Peers) Proxy(ctx context.Context, roles []string) (users.Credentials, error) {
+	answer, err := p.callLeader(ctx, request{Proxy: new(append([]string{}, roles...))})
+	if err != nil || answer.Later || answer.Proxy == nil {
+		return users.Credentials{}, errUsersBusy
+	}
+	return *answer.Proxy, nil
+}
+
+// forwarded implements [preflight.Forwarded].
+func (p *Peers) forwarded(ctx context.Context, after int64) (map[int64]bool, error) {
+	ctx, cancel := p.briefly(ctx)
+	defer cancel()
+	made, cluster := map[int64]bool{}, p.local.Parts.Members.Current()
+	for _, id := range move.Forwarders(cluster) {
+		answer, err := p.call(ctx, id, request{MadeAfter: &after})
+		if err != nil {
+			member, _ := cluster.Member(id)
+			return nil, fmt.Errorf("member %s does not answer, and every member has to promise; start it, or remove it", member)
+		}
+		for _, revision := range answer.Made {
+			made[revision] = true
+		}
+	}
+	return made, nil
 }
 
 // Step has the leader take a step. Every step can be repeated, so it asks again when
 // the leader changes. Errors are gRPC statuses.
-func (a *Agent) Step(ctx context.Context, r admin.MoveRequest) (*admin.MoveReport, error) {
+func (p *Peers) Step(ctx context.Context, r admin.MoveRequest) (*admin.MoveReport, error) {
 	var failing time.Time
 	for {
 		// No agent leads a move that was over when its member started.
-		if s := a.State(); !s.Phase.Active() {
+		if s := p.local.State(); !s.Phase.Active() {
 			return concluded(r, s.Phase), nil
 		}
 		began := time.Now()
-		answer, err := a.callLeader(ctx, request{Step: &r})
+		answer, err := p.callLeader(ctx, request{Step: &r})
 		if err == nil && answer.Report != nil {
 			return answer.Report, nil
 		}
 		// Only the time without a leader at work counts.
-		if failing.IsZero() || time.Since(began) > a.cfg.Election {
+		if failing.IsZero() || time.Since(began) > p.local.Election {
 			failing = time.Now()
 		}
-		if time.Since(failing) > a.cfg.RequestTimeout || wake.Sleep(ctx, firstPause) != nil {
+		if time.Since(failing) > p.local.RequestTimeout || wake.Sleep(ctx, stepPause) != nil {
 			return nil, status.Errorf(codes.Unavailable, "rung: no leader of this cluster has finished the step (%v); run it again", err)
 		}
 	}

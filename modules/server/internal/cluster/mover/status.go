@@ -2,18 +2,23 @@ package mover
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rungkv/rung/modules/server/admin"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/gate"
+	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
 // Status describes the move as the leader sees it, or else as this member does.
 func (a *Agent) Status(ctx context.Context) *admin.MoveStatus {
-	if a.State().Phase.Active() {
-		if answer, err := a.callLeader(ctx, request{}); err == nil && answer.Status != nil {
+	if !a.cfg.Local.State().Over() {
+		ctx, cancel := a.Peers.briefly(ctx)
+		defer cancel()
+		if answer, err := a.Peers.callLeader(ctx, request{}); err == nil && answer.Status != nil {
 			return answer.Status
 		}
 	}
@@ -21,10 +26,10 @@ func (a *Agent) Status(ctx context.Context) *admin.MoveStatus {
 }
 
 func (a *Agent) localStatus() *admin.MoveStatus {
-	s := a.State()
+	s := a.cfg.Local.State()
 	out := &admin.MoveStatus{
 		Phase: admin.MovePhase(s.Phase.String()), SourceID: admin.ID(s.Source.ClusterID),
-		Revision: a.revision(), Verified: max(s.Verified, s.Trailed),
+		Revision: a.cfg.Local.Revision(), Verified: max(s.Verified, s.Trailed), Closed: s.Closed,
 	}
 	if s.Phase == move.None {
 		out.Phase = admin.MoveFinalized // a downgrade has forgotten it
@@ -32,39 +37,47 @@ func (a *Agent) localStatus() *admin.MoveStatus {
 	for _, p := range a.cfg.Source.Probes() {
 		out.Source = append(out.Source, p.URL)
 	}
-	out.SourceRevision, _ = a.lastSeen(s)
+	out.SourceRevision, _ = lastSeen(a.cfg.Source, s)
 	switch {
 	case s.Phase.Mirrors():
 		out.SourceRevision = max(out.SourceRevision, out.Revision)
 		out.Lag = out.SourceRevision - out.Revision
 	case s.Phase.Replays():
 		out.SourceRevision, out.Lag = s.Trailed, max(out.Revision-s.Trailed, 0)
+	case s.Phase == move.Abandoned:
+		out.Verified, out.Lag = s.Trailed, max(out.Revision-s.Trailed, 0)
 	case s.Phase == move.Seeding:
 		out.Verified = 0
+	case s.Phase == move.AwaitingRestore:
+		out.Verified = s.Final
 	}
 	if s.Reason != "" {
-		out.Problems = []string{s.Reason}
+		out.Problems = append(out.Problems, s.Reason)
+	}
+	if blocked, is := errors.AsType[gate.NotYet](a.Gate.Blocked()); is {
+		out.Problems = append(out.Problems, blocked.Error())
+	}
+	if s.OwesClosing() {
+		out.Problems = append(out.Problems, "the source has not been closed for good")
 	}
 	return out
 }
 
-func (l *leader) status() *admin.MoveStatus {
-	out := l.localStatus()
-	if t := l.trail.Load(); t != nil {
-		confirmed := t.confirmed.Load()
+// status adds what only the leader knows.
+func (l *leader) status(out *admin.MoveStatus) *admin.MoveStatus {
+	if t := l.trailing.replaying.Load(); t != nil {
+		confirmed := t.Confirmed()
 		out.SourceRevision, out.Verified, out.Lag = confirmed, confirmed, max(out.Revision-confirmed, 0)
 	}
-	if progress := l.progress.Load(); progress != nil {
-		out.Progress = *progress
-	}
-	out.Problems = append(out.Problems, l.listProblems()...)
+	out.Progress = l.following.seeder.Progress()
+	out.Problems = append(out.Problems, l.runner.Problems()...)
 	return out
 }
 
 // lastSeen returns the source's revision in its latest answer to a probe, and the
 // time of that, which is zero if there has been none.
-func (a *Agent) lastSeen(s move.State) (revision int64, when time.Time) {
-	for _, p := range a.cfg.Source.Probes() {
+func lastSeen(src *source.Cluster, s move.State) (revision int64, when time.Time) {
+	for _, p := range src.Probes() {
 		if header := p.Status.GetHeader(); header != nil && (s.Source.ClusterID == 0 || header.ClusterId == s.Source.ClusterID) && p.At.After(when) {
 			revision, when = header.Revision, p.At
 		}

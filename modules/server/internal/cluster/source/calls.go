@@ -14,101 +14,133 @@ import (
 // anyKey is for requests that are sent for their header or their error.
 var anyKey = []byte{0}
 
+// Range reads keys.
+func (m *Member) Range(ctx context.Context, r *pb.RangeRequest) (*pb.RangeResponse, error) {
+	return pb.NewKVClient(m).Range(ctx, r)
+}
+
+// Txn runs a transaction.
+func (m *Member) Txn(ctx context.Context, r *pb.TxnRequest) (*pb.TxnResponse, error) {
+	return pb.NewKVClient(m).Txn(ctx, r)
+}
+
+// Compact compacts the history, unless that has been done.
+func (m *Member) Compact(ctx context.Context, revision int64) error {
+	_, err := pb.NewKVClient(m).Compact(ctx, &pb.CompactionRequest{Revision: revision})
+	if errors.Is(err, rpctypes.ErrGRPCCompacted) {
+		return nil
+	}
+	return err
+}
+
 // Header returns the source's present revision, and leaves the member up to date.
 func (m *Member) Header(ctx context.Context) (*pb.ResponseHeader, error) {
-	reply, err := m.KV.Range(ctx, &pb.RangeRequest{Key: anyKey, CountOnly: true})
+	reply, err := m.Range(ctx, &pb.RangeRequest{Key: anyKey, CountOnly: true})
 	return reply.GetHeader(), err
 }
 
-// Leases lists the leases that the member knows. etcd does not bring the member up
-// to date first.
-func (m *Member) Leases(ctx context.Context) ([]int64, error) {
-	reply, err := m.Lease.LeaseLeases(ctx, new(pb.LeaseLeasesRequest))
-	ids := make([]int64, len(reply.GetLeases()))
-	for i, l := range reply.GetLeases() {
-		ids[i] = l.ID
-	}
-	return ids, err
+// Status describes the member.
+func (m *Member) Status(ctx context.Context) (*pb.StatusResponse, error) {
+	return pb.NewMaintenanceClient(m).Status(ctx, new(pb.StatusRequest))
 }
 
-// Renew renews leases, and returns their granted times in seconds: zero for one
-// that does not exist. etcd answers for a lease that has run out only once it has
-// revoked it, which under a fence is never.
-func (m *Member) Renew(ctx context.Context, ids []int64) (ttls []int64, err error) {
-	if len(ids) == 0 {
-		return nil, nil
+// Position is how far a cluster has come.
+type Position struct {
+	ClusterID uint64
+	Revision  int64
+	// Index is that of its Raft log, which a restore begins anew.
+	Index uint64
+}
+
+// Position returns how far the source has come, and leaves the member up to date.
+func (m *Member) Position(ctx context.Context) (Position, error) {
+	header, err := m.Header(ctx)
+	if err != nil {
+		return Position{}, err
 	}
-	err = m.loggedIn(ctx, func() error {
-		ctx, cancel := context.WithCancel(ctx)
-		stream, err := m.Lease.LeaseKeepAlive(ctx)
-		if err != nil {
-			cancel()
-			return err
-		}
-		sent := make(chan struct{})
-		defer func() { cancel(); <-sent }()
-		go func() {
-			defer close(sent)
-			for _, id := range ids {
-				if stream.Send(&pb.LeaseKeepAliveRequest{ID: id}) != nil {
-					return // Recv gives the reason
-				}
-			}
-		}()
-		ttls = make([]int64, len(ids))
-		for i := range ids {
-			reply, err := stream.Recv()
-			if err != nil {
-				return err
-			}
-			ttls[i] = max(reply.TTL, 0)
-		}
-		return nil
-	})
-	return ttls, err
+	reply, err := m.Status(ctx)
+	return Position{header.GetClusterId(), header.GetRevision(), reply.GetRaftIndex()}, err
+}
+
+// Members lists the source's members.
+func (m *Member) Members(ctx context.Context) (*pb.MemberListResponse, error) {
+	return pb.NewClusterClient(m).MemberList(ctx, new(pb.MemberListRequest))
+}
+
+// ClusterID needs no login. Every release answers one of its two calls without.
+func (m *Member) ClusterID(ctx context.Context) (uint64, error) {
+	m = m.only(newLogin("", nil))
+	members, err := m.Members(ctx)
+	if !Refused(err) {
+		return members.GetHeader().GetClusterId(), err
+	}
+	reply, err := m.AuthStatus(ctx)
+	return reply.GetHeader().GetClusterId(), err
+}
+
+// AuthStatus goes through the source's log, and crashes a member of etcd 3.4.
+func (m *Member) AuthStatus(ctx context.Context) (*pb.AuthStatusResponse, error) {
+	return pb.NewAuthClient(m).AuthStatus(ctx, new(pb.AuthStatusRequest))
+}
+
+// Roles returns the roles of a user.
+func (m *Member) Roles(ctx context.Context, user string) ([]string, error) {
+	reply, err := pb.NewAuthClient(m).UserGet(ctx, &pb.AuthUserGetRequest{Name: user})
+	return reply.GetRoles(), err
+}
+
+// CheckRoot fails unless the login has the root role, or auth is off.
+func (m *Member) CheckRoot(ctx context.Context) error {
+	_, err := pb.NewAuthClient(m).UserList(ctx, new(pb.AuthUserListRequest))
+	return err
 }
 
 // Alarms lists the raised alarms.
 func (m *Member) Alarms(ctx context.Context) ([]*pb.AlarmMember, error) {
-	reply, err := m.Maintenance.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
+	reply, err := pb.NewMaintenanceClient(m).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
 	return reply.GetAlarms(), err
 }
 
 // Fence raises a CORRUPT alarm under a member ID. From its entry in the source's
 // log on, no key or lease changes.
 func (m *Member) Fence(ctx context.Context, id uint64) error {
-	_, err := m.Maintenance.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_CORRUPT, MemberID: id})
+	_, err := pb.NewMaintenanceClient(m).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_CORRUPT, MemberID: id})
 	return err
 }
 
 // Lift disarms what Fence raised.
 func (m *Member) Lift(ctx context.Context, id uint64) error {
-	_, err := m.Maintenance.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_DEACTIVATE, Alarm: pb.AlarmType_CORRUPT, MemberID: id})
+	_, err := pb.NewMaintenanceClient(m).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_DEACTIVATE, Alarm: pb.AlarmType_CORRUPT, MemberID: id})
 	return err
 }
 
-// Download writes the member's snapshot to w.
+// Download writes the member's snapshot to w. It has no timeout.
 func (m *Member) Download(ctx context.Context, w io.Writer, progress func(done, total int64)) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := m.Maintenance.Snapshot(ctx, new(pb.SnapshotRequest))
-	if err != nil {
-		return err
-	}
-	for done := int64(0); ; {
-		reply, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
+	// A login is refused before the first byte.
+	return m.loggedIn(ctx, pb.Maintenance_Snapshot_FullMethodName, func(ctx context.Context) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := pb.NewMaintenanceClient(m.conn).Snapshot(ctx, new(pb.SnapshotRequest))
 		if err != nil {
 			return err
 		}
-		if _, err := w.Write(reply.Blob); err != nil {
-			return err
+		for done := int64(0); ; {
+			reply, err := stream.Recv()
+			switch {
+			case errors.Is(err, io.EOF):
+				return nil
+			case done > 0 && refusesLogin(err):
+				return errors.New("the login ended during the download: " + Explain(err))
+			case err != nil:
+				return err
+			}
+			if _, err := w.Write(reply.Blob); err != nil {
+				return err
+			}
+			done += int64(len(reply.Blob))
+			progress(done, done+int64(reply.RemainingBytes))
 		}
-		done += int64(len(reply.Blob))
-		progress(done, done+int64(reply.RemainingBytes))
-	}
+	})
 }
 
 // AcceptsOps reports whether the source takes a transaction of n operations. The
@@ -118,7 +150,7 @@ func (m *Member) AcceptsOps(ctx context.Context, n int) (bool, error) {
 	for range n {
 		txn.Compare = append(txn.Compare, &pb.Compare{Key: anyKey})
 	}
-	_, err := m.KV.Txn(ctx, txn)
+	_, err := m.Txn(ctx, txn)
 	if errors.Is(err, rpctypes.ErrGRPCTooManyOps) {
 		return false, nil
 	}
@@ -132,14 +164,14 @@ func (m *Member) AcceptsBytes(ctx context.Context, n int) (bool, error) {
 	const overhead = 512 << 10
 	// A value is the one field that etcd leaves out when it logs a slow request.
 	padded := &pb.Compare{Key: anyKey, Target: pb.Compare_VALUE, TargetUnion: &pb.Compare_Value{Value: make([]byte, n+overhead)}}
-	_, err := m.KV.Txn(ctx, &pb.TxnRequest{Compare: []*pb.Compare{padded}})
+	_, err := m.Txn(ctx, &pb.TxnRequest{Compare: []*pb.Compare{padded}})
 	if TooLarge(err) {
 		return false, nil
 	}
 	return err == nil, err
 }
 
-// TooLarge reports whether the source, or gRPC before it, refused a request for its size.
+// TooLarge reports whether the source, or gRPC before it, refused a message for its size.
 func TooLarge(err error) bool {
 	return errors.Is(err, rpctypes.ErrGRPCRequestTooLarge) ||
 		status.Code(err) == codes.ResourceExhausted && !errors.Is(err, rpctypes.ErrGRPCNoSpace) && !errors.Is(err, rpctypes.ErrGRPCRequestTooManyRequests)

@@ -15,17 +15,11 @@ import (
 	"sync"
 	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc/connectivity"
-	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
-)
-
-const (
-	probeInterval = 250 * time.Millisecond
-	probeTimeout  = 2 * time.Second
+	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
 // ErrOtherCluster says that the URLs lead to a cluster other than the one asked for.
@@ -39,37 +33,33 @@ type Config struct {
 	User string
 	// Password is called at each login.
 	Password func() (string, error)
+	// Key returns the password on the closed source, or nothing while that is open.
+	Key func() move.Key
+	// Timeout bounds each request, and the wait for a usable member.
+	Timeout time.Duration
 }
 
 // Cluster is the connections to the source's members.
 type Cluster struct {
-	members []*Member
+	cfg Config
 
 	mu     sync.Mutex
-	probes map[*Member]Probe
+	probes []Probe
 	// probed is closed and replaced after each probe.
 	probed chan struct{}
-}
-
-// Probe is the latest look at one member.
-type Probe struct {
-	*Member
-	// Status is the last answer, and At its time.
-	Status *pb.StatusResponse
-	At     time.Time
-	// Err says why the member is of no use now.
-	Err error
+	// contact is the latest that has begun.
+	contact Contact
 }
 
 // New returns a client, which connects once it is run.
 func New(cfg Config) (*Cluster, error) {
-	c := &Cluster{probes: map[*Member]Probe{}, probed: make(chan struct{})}
+	c := &Cluster{cfg: cfg, probed: make(chan struct{})}
 	for _, u := range cfg.URLs {
 		m, err := newMember(u, cfg)
 		if err != nil {
 			return nil, fmt.Errorf("--follow: %s: %w", u.String(), err)
 		}
-		c.members, c.probes[m] = append(c.members, m), Probe{Member: m, Err: errors.New("it has not answered yet")}
+		c.probes = append(c.probes, Probe{Member: m, Err: errNotProbed})
 	}
 	return c, nil
 }
@@ -77,11 +67,11 @@ func New(cfg Config) (*Cluster, error) {
 // Run keeps track of the members' health until ctx ends, and then disconnects.
 func (c *Cluster) Run(ctx context.Context) {
 	var probing sync.WaitGroup
-	for _, m := range c.members {
+	for i, p := range c.Probes() {
 		probing.Go(func() {
-			defer m.close()
+			defer func() { _ = p.conn.Close() }() // only fails if it is closed
 			for ctx.Err() == nil {
-				c.probe(ctx, m)
+				p = c.record(i, p.next(ctx))
 				_ = wake.Sleep(ctx, probeInterval) // the loop looks at ctx
 			}
 		})
@@ -89,52 +79,40 @@ func (c *Cluster) Run(ctx context.Context) {
 	probing.Wait()
 }
 
-func (c *Cluster) probe(ctx context.Context, m *Member) {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	reply, err := m.Maintenance.Status(ctx, new(pb.StatusRequest))
-	switch {
-	case err != nil:
-		err = errors.New(status.Convert(err).Message())
-	case reply.Leader == 0:
-		err = errors.New("it has no leader")
-	case reply.IsLearner:
-		err = errors.New("it is a learner")
+// Credentials returns the user that the operator's flags name on the source, and its
+// password unless it comes by certificate.
+func (c *Cluster) Credentials() (user, password string, err error) {
+	if c.cfg.User == "" {
+		return c.CertificateName(), "", nil
 	}
-
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p := c.probes[m]
-	if p.Err = err; err == nil {
-		p.Status, p.At = reply, time.Now()
-	}
-	c.probes[m] = p
-	close(c.probed)
-	c.probed = make(chan struct{})
+	password, err = c.cfg.Password()
+	return c.cfg.User, password, err
 }
 
-// Probes returns the latest look at each member, in the order of the URLs.
-func (c *Cluster) Probes() []Probe {
-	probes, _ := c.watch()
-	return probes
-}
-
-func (c *Cluster) watch() (probes []Probe, changed <-chan struct{}) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, m := range c.members {
-		probes = append(probes, c.probes[m])
+// CertificateName returns the common name in --follow-cert, if there is one.
+func (c *Cluster) CertificateName() string {
+	if c.cfg.TLS == nil {
+		return ""
 	}
-	return probes, c.probed
+	pair, _ := c.cfg.TLS.Client("").GetClientCertificate(nil) // it returns what has been loaded
+	if pair.Leaf == nil {
+		return ""
+	}
+	return pair.Leaf.Subject.CommonName
 }
 
 // Pick waits for a member that works, and prefers the leader. A clusterID of zero
 // accepts any cluster.
 func (c *Cluster) Pick(ctx context.Context, clusterID uint64) (*Member, error) {
+	if m := c.Usable(clusterID); m != nil {
+		return m, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.cfg.Timeout)
+	defer cancel()
 	for {
 		probes, changed := c.watch()
 		m, err := choose(probes, clusterID)
-		if m != nil || errors.Is(err, ErrOtherCluster) {
+		if _, old := errors.AsType[TooOld](err); m != nil || old || errors.Is(err, ErrOtherCluster) {
 			return m, err
 		}
 		select {
@@ -151,25 +129,35 @@ func (c *Cluster) Usable(clusterID uint64) *Member {
 	return m
 }
 
+// Unusable says why Usable has found no member.
+func (c *Cluster) Unusable(clusterID uint64) error {
+	_, err := choose(c.Probes(), clusterID)
+	return cmp.Or(err, errors.New("the connection to the source has only just come back"))
+}
+
 func choose(probes []Probe, clusterID uint64) (chosen *Member, err error) {
 	var failures []string
+	var leader *Member
 	others := 0
 	for _, p := range probes {
 		switch header := p.Status.GetHeader(); {
+		case p.tooOld != nil:
+			// Requests to the other members would reach this one through the log.
+			return nil, p.tooOld
 		case p.Err != nil:
 			failures = append(failures, fmt.Sprintf("%s: %v", p.URL, p.Err))
-		case p.Conn.GetState() != connectivity.Ready:
+		case p.conn.GetState() != connectivity.Ready:
 			failures = append(failures, p.URL+": the connection broke")
 		case clusterID != 0 && header.GetClusterId() != clusterID:
 			failures = append(failures, fmt.Sprintf("%s: it belongs to cluster %x, and not to %x", p.URL, header.GetClusterId(), clusterID))
 			others++
 		case p.Status.Leader == header.GetMemberId():
-			return p.Member, nil
+			leader = cmp.Or(leader, p.Member)
 		default:
 			chosen = cmp.Or(chosen, p.Member)
 		}
 	}
-	switch {
+	switch chosen = cmp.Or(leader, chosen); {
 	case chosen != nil:
 		return chosen, nil
 	case 2*others > len(probes):
@@ -179,19 +167,23 @@ func choose(probes []Probe, clusterID uint64) (chosen *Member, err error) {
 	}
 }
 
-// WhileUsable returns a context that ends when a probe of m fails. A stream from
-// a member that hangs, or is cut off, would otherwise only fall silent.
+// WhileUsable returns a context that ends when a probe of m fails, or the contact
+// with the source breaks. A stream from a member that hangs, or is cut off, would
+// otherwise only fall silent.
 func (c *Cluster) WhileUsable(ctx context.Context, m *Member) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	done := make(chan struct{})
+	contact, done := c.Contact(), make(chan struct{})
 	go func() {
 		defer close(done)
 		for ctx.Err() == nil {
-			c.mu.Lock()
-			err, changed := c.probes[m].Err, c.probed
-			c.mu.Unlock()
-			if err != nil {
-				cancel(fmt.Errorf("%s: %w", m.URL, err))
+			probes, changed := c.watch()
+			for _, p := range probes {
+				if p.link == m.link && p.Err != nil {
+					cancel(fmt.Errorf("%s: %w", m.URL, p.Err))
+				}
+			}
+			if c.Contact() != contact {
+				cancel(errors.New("every connection to the source was lost"))
 			}
 			select {
 			case <-changed:

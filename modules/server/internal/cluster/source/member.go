@@ -4,50 +4,64 @@ import (
 	"context"
 	"errors"
 	"math"
+	"net"
 	"net/http"
 	"net/url"
-	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 )
 
-// Member is the connection to one of the source's URLs. Its calls carry the login.
+// Member makes calls to one of the source's URLs, each of them within the
+// configured timeout. It logs in by itself. The methods that return another Member
+// share its connection.
 type Member struct {
-	URL  string
-	Conn *grpc.ClientConn
+	*link
+	// logins returns those to try, in order.
+	logins func() []*login
+	// guard, if not nil, has to pass before each request.
+	guard func(context.Context) error
+}
 
-	KV          pb.KVClient
-	Lease       pb.LeaseClient
-	Maintenance pb.MaintenanceClient
-	Auth        pb.AuthClient
+// link is the connection to one URL.
+type link struct {
+	URL string
 
-	cfg   Config
-	http  *http.Client
-	token atomic.Pointer[string]
-	// loggingIn is held during a login, so that many refused calls share one.
-	loggingIn chan struct{}
+	cfg  Config
+	conn *grpc.ClientConn
+	http *http.Client
+	// dials tells one TCP connection from the next.
+	dials atomic.Uint64
+	// fragments says that a watch response has been too large for one message.
+	fragments atomic.Bool
+
+	operator *login
+	worked   atomic.Pointer[login]
+	mu       sync.Mutex
+	byUser   map[string]*login
 }
 
 func newMember(u url.URL, cfg Config) (_ *Member, err error) {
-	m := &Member{URL: u.String(), cfg: cfg, loggingIn: make(chan struct{}, 1)}
+	l := &link{URL: u.String(), cfg: cfg, operator: newLogin(cfg.User, cfg.Password), byUser: map[string]*login{}}
 	security, web := insecure.NewCredentials(), &http.Transport{DisableKeepAlives: true}
 	if u.Scheme == "https" {
 		security, web.TLSClientConfig = credentials.NewTLS(cfg.TLS.Client(u.Hostname())), cfg.TLS.Client(u.Hostname())
 	}
-	m.Conn, err = grpc.NewClient("passthrough:///"+u.Host,
+	l.http = &http.Client{Transport: web, Timeout: cfg.Timeout}
+	l.conn, err = grpc.NewClient("passthrough:///"+u.Host,
 		grpc.WithTransportCredentials(security),
-		grpc.WithUnaryInterceptor(m.unary), grpc.WithStreamInterceptor(m.stream),
+		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+			l.dials.Add(1)
+			return new(net.Dialer).DialContext(ctx, "tcp", address)
+		}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		// etcd drops a client that pings more often than every five seconds.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 10 * time.Second}),
@@ -55,81 +69,34 @@ func newMember(u url.URL, cfg Config) (_ *Member, err error) {
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 			MinConnectTimeout: 10 * time.Second,
 		}))
-	m.http = &http.Client{Transport: web}
-	m.KV, m.Lease, m.Maintenance, m.Auth = pb.NewKVClient(m.Conn), pb.NewLeaseClient(m.Conn), pb.NewMaintenanceClient(m.Conn), pb.NewAuthClient(m.Conn)
-	return m, err
+	return &Member{link: l, logins: l.rootLogins}, err
 }
 
-func (m *Member) close() { _ = m.Conn.Close() } // only fails if it is closed
-
-func (m *Member) withToken(ctx context.Context) context.Context {
-	if token := m.token.Load(); token != nil && *token != "" {
-		return metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, *token)
-	}
-	return ctx
+// Guarded returns a member that sends a request only if guard has just passed.
+func (m *Member) Guarded(guard func(context.Context) error) *Member {
+	return &Member{link: m.link, logins: m.logins, guard: guard}
 }
 
-func (m *Member) unary(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-	if method == pb.Auth_Authenticate_FullMethodName {
-		return invoke(ctx, method, request, reply, conn, options...)
-	}
-	return m.loggedIn(ctx, func() error { return invoke(m.withToken(ctx), method, request, reply, conn, options...) })
+// Invoke implements [grpc.ClientConnInterface].
+func (m *Member) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
+	ctx, cancel := context.WithTimeout(ctx, m.cfg.Timeout)
+	defer cancel()
+	return m.loggedIn(ctx, method, func(ctx context.Context) error { return m.conn.Invoke(ctx, method, request, reply, options...) })
 }
 
-func (m *Member) stream(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	return open(m.withToken(ctx), desc, conn, method, options...)
+// NewStream implements [grpc.ClientConnInterface]. It always fails, because a stream
+// learns too late that its login was refused. Each kind has a method of its own.
+func (m *Member) NewStream(context.Context, *grpc.StreamDesc, string, ...grpc.CallOption) (grpc.ClientStream, error) {
+	return nil, errors.ErrUnsupported
 }
 
-// loginRefusals are the answers to a request that was not run for want of a login.
-// Without a token the source goes by the certificate, which may name no user.
-var loginRefusals = []error{
-	rpctypes.ErrGRPCInvalidAuthToken, rpctypes.ErrGRPCAuthOldRevision, rpctypes.ErrGRPCUserEmpty,
-	rpctypes.ErrGRPCUserNotFound, rpctypes.ErrGRPCPermissionDenied,
-}
-
-func refusesLogin(err error) bool {
-	return err != nil && slices.ContainsFunc(loginRefusals, func(refusal error) bool { return errors.Is(err, refusal) })
-}
-
-// loggedIn makes a call, and makes it again after a login if that was missing. It
-// rewords a refusal, which a client of this member would take for its own.
-func (m *Member) loggedIn(ctx context.Context, call func() error) error {
-	used := m.token.Load()
-	err := call()
-	if refusesLogin(err) && m.cfg.User != "" {
-		if err := m.login(ctx, used); err != nil {
-			return err
-		}
-		err = call()
+// Explain words an error of the source's, or of this cluster's, without gRPC's framing.
+func Explain(err error) string {
+	if errors.Is(err, context.DeadlineExceeded) || status.Code(err) == codes.DeadlineExceeded {
+		return "a request to the source, or to this cluster's log, got no answer in time"
 	}
-	if refusesLogin(err) {
-		return status.Errorf(codes.FailedPrecondition, "rung: the source refuses this member (%s); give --follow-user or --follow-cert a user with the root role",
-			status.Convert(err).Message())
+	if s, is := err.(interface{ GRPCStatus() *status.Status }); is {
+		return s.GRPCStatus().Message()
 	}
-	return err
-}
-
-func (m *Member) login(ctx context.Context, refused *string) error {
-	select {
-	case m.loggingIn <- struct{}{}:
-		defer func() { <-m.loggingIn }()
-	case <-ctx.Done():
-		return status.FromContextError(ctx.Err()).Err()
-	}
-	if m.token.Load() != refused {
-		return nil
-	}
-	password, err := m.cfg.Password()
-	if err != nil {
-		return status.Errorf(codes.FailedPrecondition, "rung: %v", err)
-	}
-	reply, err := m.Auth.Authenticate(ctx, &pb.AuthenticateRequest{Name: m.cfg.User, Password: password})
-	switch {
-	case errors.Is(err, rpctypes.ErrGRPCAuthFailed):
-		return status.Errorf(codes.FailedPrecondition, "rung: the source refuses the login of %q; correct --follow-user or the file in --follow-password-file", m.cfg.User)
-	case err != nil && !errors.Is(err, rpctypes.ErrGRPCAuthNotEnabled):
-		return err
-	}
-	m.token.Store(new(reply.GetToken()))
-	return nil
+	return err.Error()
 }

@@ -7,31 +7,41 @@ import (
 	"io"
 	"net/http"
 
+	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 )
 
-const maxMetricsBytes = 16 << 20
+const maxPageBytes = 16 << 20
 
 // Streams counts the streams that clients have open to a member.
 type Streams struct{ Watches, KeepAlives int }
 
-// Streams reads the member's metrics.
-func (m *Member) Streams(ctx context.Context) (Streams, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.URL+"/metrics", nil)
+// get reads one of the member's HTTP routes.
+func (m *Member) get(ctx context.Context, route string, read func(io.Reader) error) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.URL+route, nil)
 	if err != nil {
-		return Streams{}, err
+		return err
 	}
 	response, err := m.http.Do(request)
 	if err != nil {
-		return Streams{}, err
+		return err
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
-		return Streams{}, fmt.Errorf("/metrics answers %s", response.Status)
+		return fmt.Errorf("%s answers %s", route, response.Status)
 	}
-	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(io.LimitReader(response.Body, maxMetricsBytes))
+	return read(io.LimitReader(response.Body, maxPageBytes))
+}
+
+// Streams reads the member's metrics.
+func (m *Member) Streams(ctx context.Context) (Streams, error) {
+	var families map[string]*dto.MetricFamily
+	err := m.get(ctx, "/metrics", func(body io.Reader) (err error) {
+		parser := expfmt.NewTextParser(model.UTF8Validation)
+		families, err = parser.TextToMetricFamilies(body)
+		return err
+	})
 	if err != nil {
 		return Streams{}, err
 	}

@@ -18,40 +18,56 @@ func (c Compacted) Error() string {
 	return fmt.Sprintf("the source has compacted its history up to revision %d", int64(c))
 }
 
-// Watch is a watch of all the source's keys.
-type Watch struct {
+// NextEvents returns the events of one or more whole revisions.
+type NextEvents func() ([]*mvccpb.Event, error)
+
+type watch struct {
+	link   *link
 	stream pb.Watch_WatchClient
 	// unfinished holds the events of a revision that a fragment may have cut.
 	unfinished []*mvccpb.Event
 }
 
-// Watch opens a watch from a revision on, which lasts until ctx ends.
-func (m *Member) Watch(ctx context.Context, from int64) (*Watch, error) {
+// Watch opens a watch of all keys from a revision on, which lasts until ctx ends.
+//
+// etcd cuts a response into fragments in a time that grows with the square of its
+// events, so they are asked for only after a response was too large without.
+func (m *Member) Watch(ctx context.Context, from int64) (NextEvents, error) {
 	ctx = metadata.AppendToOutgoingContext(ctx, rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataHasLeader)
-	stream, err := pb.NewWatchClient(m.Conn).Watch(ctx)
-	if err != nil {
-		return nil, err
-	}
-	// If this fails, Recv gives the reason.
-	_ = stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{
-		CreateRequest: &pb.WatchCreateRequest{Key: anyKey, RangeEnd: anyKey, StartRevision: from, Fragment: true},
-	}})
-	w := &Watch{stream: stream}
-	_, err = w.receive()
-	return w, err
+	w, fragments := &watch{link: m.link}, m.fragments.Swap(false)
+	err := m.loggedIn(ctx, pb.Watch_Watch_FullMethodName, func(ctx context.Context) (err error) {
+		if w.stream, err = pb.NewWatchClient(m.conn).Watch(ctx); err != nil {
+			return err
+		}
+		// If this fails, Recv gives the reason.
+		_ = w.stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{
+			CreateRequest: &pb.WatchCreateRequest{Key: anyKey, RangeEnd: anyKey, StartRevision: from, Fragment: fragments},
+		}})
+		_, err = w.receive()
+		return err
+	})
+	return w.next, err
 }
 
-// Next returns the events of one or more whole revisions.
-func (w *Watch) Next() ([]*mvccpb.Event, error) {
+func (w *watch) next() ([]*mvccpb.Event, error) {
 	for {
 		reply, err := w.receive()
 		if err != nil {
 			return nil, err
 		}
-		events := append(w.unfinished, reply.Events...)
+		events := reply.Events
+		if len(w.unfinished) > 0 {
+			events = append(w.unfinished, events...)
+		}
 		whole := len(events)
-		for reply.Fragment && whole > 0 && events[whole-1].Kv.GetModRevision() == events[len(events)-1].Kv.GetModRevision() {
-			whole--
+		if reply.Fragment && whole > 0 {
+			last := events[whole-1].Kv.GetModRevision()
+			if events[0].Kv.GetModRevision() == last {
+				whole = 0
+			}
+			for whole > 0 && events[whole-1].Kv.GetModRevision() == last {
+				whole--
+			}
 		}
 		if w.unfinished = events[whole:]; whole > 0 {
 			return events[:whole:whole], nil
@@ -59,10 +75,11 @@ func (w *Watch) Next() ([]*mvccpb.Event, error) {
 	}
 }
 
-func (w *Watch) receive() (*pb.WatchResponse, error) {
+func (w *watch) receive() (*pb.WatchResponse, error) {
 	reply, err := w.stream.Recv()
 	switch {
 	case err != nil:
+		w.link.fragments.CompareAndSwap(false, TooLarge(err))
 		return nil, err
 	case reply.CompactRevision != 0:
 		return nil, Compacted(reply.CompactRevision)
@@ -75,16 +92,16 @@ func (w *Watch) receive() (*pb.WatchResponse, error) {
 // Compaction returns the source's compaction revision if that is above a
 // revision which it has reached, and otherwise zero.
 func (m *Member) Compaction(ctx context.Context, above int64) (int64, error) {
-	_, err := m.KV.Range(ctx, &pb.RangeRequest{Key: anyKey, CountOnly: true, Revision: above, Serializable: true})
+	_, err := m.Range(ctx, &pb.RangeRequest{Key: anyKey, CountOnly: true, Revision: above, Serializable: true})
 	if !errors.Is(err, rpctypes.ErrGRPCCompacted) {
 		return 0, err
 	}
 	// Only the end of a watch names the revision.
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithTimeout(ctx, m.cfg.Timeout)
 	defer cancel()
-	w, err := m.Watch(ctx, above)
+	next, err := m.Watch(ctx, above)
 	if err == nil {
-		_, err = w.Next()
+		_, err = next()
 	}
 	if compacted, is := errors.AsType[Compacted](err); is {
 		return int64(compacted), nil

@@ -101,7 +101,7 @@ func (a *Admission) Stream(service any, stream grpc.ServerStream, info *grpc.Str
 	defer func() { end(nil); <-watched }()
 	go func() {
 		defer close(watched)
-		if requiresLeader(ctx) && a.awaitLoss(ctx) {
+		if RequiresLeader(ctx) && a.awaitLoss(ctx) {
 			end(rpctypes.ErrGRPCNoLeader)
 		}
 	}()
@@ -113,14 +113,15 @@ func learnerAnswers(method string, request any) bool {
 	return read.GetSerializable() || learnerMethods[method] || strings.HasPrefix(method, "/"+admin.ServiceName+"/")
 }
 
-func requiresLeader(ctx context.Context) bool {
+// RequiresLeader reports whether a call is to fail, and not wait, without a leader.
+func RequiresLeader(ctx context.Context) bool {
 	return slices.Contains(metadata.ValueFromIncomingContext(ctx, rpctypes.MetadataRequireLeaderKey), rpctypes.MetadataHasLeader)
 }
 
 // awaitLeader refuses a call that requires a leader when there is none. The gap
 // in a handover is far shorter than an election timeout, and is waited out.
 func (a *Admission) awaitLeader(ctx context.Context) error {
-	for state := a.Leadership.Current(); state.Leader == 0 && requiresLeader(ctx); state = a.Leadership.Current() {
+	for state := a.Leadership.Current(); state.Leader == 0 && RequiresLeader(ctx); state = a.Leadership.Current() {
 		select {
 		case <-state.Context.Done():
 		case <-time.After(time.Until(state.UnknownSince.Add(a.Election))):

@@ -50,7 +50,7 @@ func (a Admin) isRoot(ctx context.Context) bool {
 // Preflight implements [admin.Service]. Apply refuses the downgrade itself.
 func (a Admin) Preflight(ctx context.Context, target string) (*downgrade.Verdict, error) {
 	verdict, err := a.Service.Preflight(ctx, target)
-	if err == nil && verdict.From != verdict.Target && a.Agent != nil && a.Agent.State().Phase.Active() {
+	if err == nil && verdict.From != verdict.Target && a.State.Move.Current().Phase.Active() {
 		return nil, move.ErrDowngrade
 	}
 	return verdict, err
@@ -65,5 +65,5 @@ func (a Admin) Move(ctx context.Context, request admin.MoveRequest) (*admin.Move
 		return nil, status.Error(codes.FailedPrecondition,
 			"rung: this member follows no cluster; give --endpoints the cluster that was started with --follow, and not its source")
 	}
-	return a.Agent.Step(ctx, request)
+	return a.Agent.Peers.Step(ctx, request)
 }

@@ -7,64 +7,61 @@
 //	the two hand over       is held                  is answered
 //	this cluster decides    goes to the log          is as in any cluster
 //
-// Watches are always local, so they outlive a hand-over. A member without --follow
-// has none of this in its path.
+// Watches are always local, so they outlive a hand-over. Every call first passes the
+// move's gate. A member without --follow has none of this in its path.
 package forward
 
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/cluster/leasekeeper"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover"
-	"github.com/rungkv/rung/modules/server/internal/state/machine"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/gate"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/handover"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
+	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
-// retryPause is the wait before a request that did nothing is sent again.
-const retryPause = 10 * time.Millisecond
-
-var (
-	errSeeding  = status.Error(codes.Unavailable, "rung: this cluster is still copying the one that it follows; see `rungctl status`")
-	errDiverged = status.Error(codes.FailedPrecondition, "rung: this cluster has stopped following a source that does not continue its copy; see `rungctl status`")
-	errTryAgain = status.Error(codes.Unavailable, "rung: the cluster that this one follows does not answer; see `rungctl status`")
-	errHeld     = status.Error(codes.Unavailable, "rung: the request was held for too long during a move, and has not been applied; see `rungctl status`")
+// A request that did nothing is sent again after pauses between these two.
+const (
+	firstPause   = 5 * time.Millisecond
+	longestPause = 100 * time.Millisecond
 )
 
-// Config is what a [Front] needs. Every field is required.
-type Config struct {
-	Agent *mover.Agent
-	State machine.Parts
-	// Proposer, Barrier and Keeper are this cluster's own.
-	Proposer mover.Proposer
-	Barrier  func(context.Context) error
-	Keeper   *leasekeeper.Keeper
-	// Timeout bounds a request.
-	Timeout time.Duration
-}
+const errNoAnswer gate.NotYet = "the cluster that this one follows does not answer"
+
+var errHeld = status.Error(codes.Unavailable, "rung: the request was held for too long during a move, and has not been applied; see `rungctl status`")
 
 // Front is a proposer, a read barrier and a lease keeper for the services.
 type Front struct {
-	cfg     Config
-	agent   *mover.Agent
-	fetches fetches
+	local  *local.Cluster
+	source *source.Cluster
+	agent  *mover.Agent
+	gate   *gate.Gate
+	// keeper is this cluster's own.
+	keeper *leasekeeper.Keeper
+
+	headers wake.Shared[*pb.ResponseHeader]
+	proxies proxies
 	// pacing is held by the write that is sitting out a pause.
-	pacing chan struct{}
-	// served ends when the next seeding begins.
-	served atomic.Pointer[period]
+	pacing *semaphore.Weighted
+	// streams are all that are open, and led those that require a leader.
+	streams, led ender
 }
 
 // New returns a front, which has to be run.
-func New(cfg Config) *Front {
-	f := &Front{cfg: cfg, agent: cfg.Agent, pacing: make(chan struct{}, 1)}
-	f.served.Store(newPeriod())
-	return f
+func New(c *local.Cluster, src *source.Cluster, agent *mover.Agent, keeper *leasekeeper.Keeper) *Front {
+	return &Front{local: c, source: src, agent: agent, gate: agent.Gate, keeper: keeper, pacing: semaphore.NewWeighted(1)}
 }
 
 // attempt tries a request in one state.
@@ -73,27 +70,29 @@ type attempt func(context.Context, move.State) error
 // route tries a request on the side that decides, until it is not refused for a
 // reason that passes. Every such refusal shows that the request did nothing.
 func (f *Front) route(ctx context.Context, here, onSource attempt) error {
-	bounded, cancel := context.WithTimeout(ctx, f.cfg.Timeout)
+	bounded, cancel := context.WithTimeout(ctx, f.local.RequestTimeout)
 	defer cancel()
-	for {
-		s, changed := f.agent.Watch()
-		err := unavailable(s)
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		s, changed := f.local.Watch()
+		err := gate.Stopped(s)
 		switch {
 		case err != nil:
 			return err
 		case s.Phase.Owns():
-			err = here(bounded, s)
+			if err = f.gate.Blocked(); err == nil {
+				err = here(bounded, s)
+			}
 		case s.Phase == move.Following:
-			err = onSource(bounded, s)
+			err = f.unlessRefused(onSource(bounded, s))
 		default:
 			err = errHeld
 		}
 
 		var again <-chan time.Time
-		switch {
-		case errors.Is(err, errTryAgain), errors.Is(err, rpctypes.ErrGRPCCorrupt) && s.Phase == move.Following:
-			again = time.After(retryPause)
-		case errors.Is(err, mover.ErrNotSent), errors.Is(err, move.ErrNotOwner):
+		switch _, notYet := errors.AsType[gate.NotYet](err); {
+		case notYet, errors.Is(err, rpctypes.ErrGRPCCorrupt) && s.Phase == move.Following:
+			again = time.After(pause)
+		case errors.Is(err, handover.ErrNotSent), errors.Is(err, move.ErrNotOwner):
 			err = errHeld
 		case !errors.Is(err, errHeld) && !errors.Is(err, move.ErrUntrailed):
 			return forClient(ctx, err)
@@ -107,16 +106,14 @@ func (f *Front) route(ctx context.Context, here, onSource attempt) error {
 	}
 }
 
-// unavailable returns the error of a phase in which neither side serves.
-func unavailable(s move.State) error {
-	switch s.Phase {
-	case move.Seeding:
-		return errSeeding
-	case move.Diverged:
-		return errDiverged
-	default:
-		return nil
+// unlessRefused turns the source's refusal of this member into a reason to try again,
+// once the gate has learned the source's permissions.
+func (f *Front) unlessRefused(err error) error {
+	if !source.Refused(err) {
+		return err
 	}
+	f.gate.Refused()
+	return gate.NotYet(err.Error())
 }
 
 // passing reports whether a member of the source failed in a way that another may not.

@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -14,7 +15,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
-	"github.com/rungkv/rung/modules/server/internal/cluster/mover"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/follow"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/handover"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/trail"
 	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 	"github.com/rungkv/rung/modules/server/internal/format/command"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
@@ -31,19 +34,20 @@ type response interface {
 
 // Propose has a client's command applied by the side that decides, at most once.
 func (f *Front) Propose(ctx context.Context, c *recordpb.Command) (result proto.Message, err error) {
-	if !f.agent.State().Phase.Active() {
-		return f.cfg.Proposer.Propose(ctx, c)
-	}
-	if !command.TouchesKeys(c) {
-		// A user that was added before the move began would keep it from beginning.
-		if c.GetAuth() != nil && f.agent.State().Phase == move.Seeding {
-			return nil, errSeeding
-		}
-		return f.cfg.Proposer.Propose(ctx, c)
+	switch {
+	case !f.local.State().Phase.Active():
+		return f.local.Proposer.Propose(ctx, c)
+	case move.ChangesUsers(c):
+		return f.changeUsers(ctx, c)
+	case !command.TouchesKeys(c):
+		return f.local.Proposer.Propose(ctx, c)
 	}
 	err = f.route(ctx, func(ctx context.Context, s move.State) (err error) {
-		if err = f.pace(ctx, s); err == nil {
-			result, err = f.cfg.Proposer.Propose(ctx, c)
+		if s.Phase.Active() {
+			err = cmp.Or(trail.CheckReplayable(c.GetTxn()), f.pace(ctx, s))
+		}
+		if err == nil {
+			result, err = f.local.Proposer.Propose(ctx, c)
 		}
 		return err
 	}, func(ctx context.Context, s move.State) (err error) {
@@ -58,43 +62,49 @@ func (f *Front) pace(ctx context.Context, s move.State) error {
 	if s.PauseMicros == 0 {
 		return nil
 	}
-	select {
-	case f.pacing <- struct{}{}:
-		defer func() { <-f.pacing }()
-		if wake.Sleep(ctx, time.Duration(f.agent.State().PauseMicros)*time.Microsecond) == nil {
+	if f.pacing.Acquire(ctx, 1) == nil {
+		defer f.pacing.Release(1)
+		if wake.Sleep(ctx, time.Duration(f.local.State().PauseMicros)*time.Microsecond) == nil {
 			return nil
 		}
-	case <-ctx.Done():
 	}
 	return rpctypes.ErrGRPCRequestTooManyRequests
 }
 
-// forward sends a command to the source as root, and answers once the copy has it.
+// forward sends a command to the source, and answers once the copy has it.
 func (f *Front) forward(ctx context.Context, s move.State, c *recordpb.Command) (proto.Message, error) {
 	// The permissions must be up to date, and a member that is cut off could not
 	// answer. A compaction must not take history that the copy still needs.
-	catchUp := f.cfg.Barrier
+	catchUp := f.local.Barrier
 	if c.GetCompact() != nil {
 		catchUp = f.Wait
 	}
 	if err := catchUp(ctx); err != nil {
 		return nil, err
 	}
+	m, err := f.gate.Source(ctx, s)
+	if err != nil {
+		return nil, err
+	}
 	if err := f.authorize(ctx, c); err != nil {
+		return nil, err
+	}
+	if m, err = f.asCaller(ctx, m, c); err != nil {
 		return nil, err
 	}
 
 	var reply response
-	copied := f.cfg.State.Keys.Revision()
-	err := f.agent.Forward(ctx, s, func(m *source.Member) (err error) {
+	copied := f.local.Revision()
+	err = f.agent.Forwarder.Forward(s, func() (err error) {
 		// A cut-over has to wait for the outcome, even if the client does not.
-		sending, cancel := context.WithTimeout(context.WithoutCancel(ctx), f.cfg.Timeout)
-		defer cancel()
-		if reply, err = send(sending, m, c); err == nil && wrote(reply) {
-			f.agent.Made(reply.GetHeader().GetRevision())
+		if reply, err = send(context.WithoutCancel(ctx), m, c); err == nil && wrote(reply) {
+			f.agent.Forwarder.Made(reply.GetHeader().GetRevision())
 		}
 		return err
 	})
+	if errors.Is(err, rpctypes.ErrGRPCPermissionDenied) && !s.Continues(f.local.State()) {
+		err = handover.ErrNotSent // a closing has taken the proxy's roles
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -107,25 +117,34 @@ func (f *Front) forward(ctx context.Context, s move.State, c *recordpb.Command) 
 	if err := f.awaitCopy(ctx, s, reply.GetHeader().GetRevision()); err != nil {
 		return nil, err
 	}
-	if compaction := c.GetCompact(); compaction != nil {
-		err = f.agent.Compacted(ctx, s.Stamp, compaction.Revision)
-		if errors.Is(err, move.ErrOvertaken) {
-			// This cluster has taken over meanwhile, and compacts for itself.
-			err = mover.ErrNotSent
-		}
+	return reply, f.copyEffect(ctx, s, c, reply)
+}
+
+// copyEffect gives the copy what a command did that no watch shows.
+func (f *Front) copyEffect(ctx context.Context, s move.State, c *recordpb.Command, reply response) error {
+	if granted, is := reply.(*pb.LeaseGrantResponse); is {
+		return follow.StoreLeases(ctx, f.local, s, source.TTLs{granted.ID: granted.TTL})
 	}
-	return reply, err
+	if c.GetCompact() == nil {
+		return nil
+	}
+	err := follow.Compacted(ctx, f.local, s.Stamp, c.GetCompact().Revision)
+	if errors.Is(err, move.ErrOvertaken) {
+		// This cluster has taken over meanwhile, and compacts for itself.
+		return handover.ErrNotSent
+	}
+	return err
 }
 
 // authorize checks a command's permissions. Where they depend on the keys of a lease,
 // it waits for those that clients of the source have attached.
 func (f *Front) authorize(ctx context.Context, c *recordpb.Command) error {
 	catchUp := sync.OnceValue(func() error { return f.Wait(ctx) })
-	return f.cfg.State.Auth.Authorize(c, func(lease int64, visit func([]byte) bool) error {
+	return f.local.Parts.Auth.Authorize(c, func(lease int64, visit func([]byte) bool) error {
 		if err := catchUp(); err != nil {
 			return err
 		}
-		return f.cfg.State.Keys.LeaseKeys(lease, visit)
+		return f.local.Parts.Keys.LeaseKeys(lease, visit)
 	})
 }
 
@@ -139,10 +158,10 @@ func continues(s move.State, copied int64, header *pb.ResponseHeader) bool {
 // request, which was sent in state s.
 func (f *Front) awaitCopy(ctx context.Context, s move.State, revision int64) error {
 	var copied bool
-	err := f.agent.Await(ctx, func() bool {
-		// The revision is read first: the state is published before it.
-		reached := f.cfg.State.Keys.Revision() >= revision
-		now := f.agent.State()
+	err := f.local.Await(ctx, func() bool {
+		// The revision is read first, so the state is no older than it.
+		reached := f.local.Parts.Keys.Revision() >= revision
+		now := f.local.State()
 		copied = reached && now.Copied(s.Stamp, revision)
 		return reached || !now.Phase.Mirrors() && !now.Copied(s.Stamp, revision) || now.Phase == move.Diverged
 	})
@@ -155,17 +174,17 @@ func (f *Front) awaitCopy(ctx context.Context, s move.State, revision int64) err
 func send(ctx context.Context, m *source.Member, c *recordpb.Command) (response, error) {
 	switch grant, revoke := c.GetLease().GetGrant(), c.GetLease().GetRevoke(); {
 	case c.GetPut() != nil:
-		return m.KV.Put(ctx, c.GetPut())
+		return pb.NewKVClient(m).Put(ctx, c.GetPut())
 	case c.GetDeleteRange() != nil:
-		return m.KV.DeleteRange(ctx, c.GetDeleteRange())
+		return pb.NewKVClient(m).DeleteRange(ctx, c.GetDeleteRange())
 	case c.GetTxn() != nil:
-		return m.KV.Txn(ctx, c.GetTxn())
+		return pb.NewKVClient(m).Txn(ctx, c.GetTxn())
 	case c.GetCompact() != nil:
-		return m.KV.Compact(ctx, &pb.CompactionRequest{Revision: c.GetCompact().Revision})
+		return pb.NewKVClient(m).Compact(ctx, &pb.CompactionRequest{Revision: c.GetCompact().Revision})
 	case grant != nil:
-		return m.Lease.LeaseGrant(ctx, &pb.LeaseGrantRequest{ID: grant.Id, TTL: grant.Ttl})
+		return pb.NewLeaseClient(m).LeaseGrant(ctx, &pb.LeaseGrantRequest{ID: grant.Id, TTL: grant.Ttl})
 	case revoke != nil:
-		return m.Lease.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: revoke.Id})
+		return pb.NewLeaseClient(m).LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: revoke.Id})
 	default:
 		return nil, status.Error(codes.Internal, "rung: this command cannot be forwarded")
 	}

@@ -242,7 +242,7 @@ func (s State) Promote(at Stamp, revision int64, key Key) (State, error) {
 	if !s.Whole {
 		return s, ErrOvertaken
 	}
-	err := s.within(at, Seeding, Following, Diverged)
+	err := s.within(at, Seeding, Following, Diverged, Abandoned)
 	s.Phase, s.Final, s.Key, s.Closed, s.Reason = Finalized, revision, cmp.Or(s.Key, key), false, ""
 	return s, err
 }

@@ -1,4 +1,4 @@
-package forward
+package wake
 
 import (
 	"context"
@@ -6,27 +6,25 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
-
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 )
 
-func TestReadersShareOnlyAFetchThatBeginsAfterThem(t *testing.T) {
+func TestCallersShareOnlyARequestThatBeginsAfterThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
-			f       fetches
+			f       Shared[int64]
 			fetched atomic.Int64
 			readers sync.WaitGroup
 		)
 		answer := make(chan struct{})
 		read := func(ctx context.Context, want int64) {
 			readers.Go(func() {
-				header, _ := f.share(ctx, func() (*pb.ResponseHeader, error) {
+				got, _ := f.Do(ctx, func() (int64, error) {
 					n := fetched.Add(1)
 					<-answer
-					return &pb.ResponseHeader{Revision: n}, nil
+					return n, nil
 				})
-				if header.GetRevision() != want {
-					t.Errorf("a reader got fetch %d, and not %d", header.GetRevision(), want)
+				if got != want {
+					t.Errorf("a reader got fetch %d, and not %d", got, want)
 				}
 			})
 			synctest.Wait()

@@ -1,34 +1,42 @@
-package mover
+package follow
 
 import (
 	"context"
 	"sync"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
-	"github.com/rungkv/rung/modules/server/internal/cluster/source"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/verify"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
-// mirror proposes the source's changes until something fails. All that arrives
-// during one proposal goes into the next.
-func (l *leader) mirror(ctx context.Context, s move.State, m *source.Member) error {
-	ctx, cancel := l.cfg.Source.WhileUsable(ctx, m)
-	defer cancel()
+// commandBytes of changes close a command.
+const commandBytes = 1 << 20
+
+// MirrorSource is a member of the source.
+type MirrorSource interface {
+	verify.Watcher
+	leaseDescriber
+}
+
+// Mirror proposes the source's changes until something fails. All that arrives during
+// one proposal goes into the next. It calls watching once the watch is open.
+func Mirror(ctx context.Context, c *local.Cluster, s move.State, m MirrorSource, watching func()) error {
 	arrived := backlog{filled: wake.NewSignal(), emptied: wake.NewSignal()}
-	return together(ctx, func(ctx context.Context) error {
-		watch, err := m.Watch(ctx, l.revision()+1)
+	both, ctx := errgroup.WithContext(ctx)
+	both.Go(func() error {
+		next, err := m.Watch(ctx, c.Revision()+1)
 		if err != nil {
 			return err
 		}
-		l.note(copying, nil)
-		l.mirrored.Store(m)
-		for {
-			events, err := watch.Next()
+		for watching(); ; {
+			events, err := next()
 			if err != nil {
 				return err
 			}
@@ -36,17 +44,22 @@ func (l *leader) mirror(ctx context.Context, s move.State, m *source.Member) err
 				return err
 			}
 		}
-	}, func(ctx context.Context) error {
+	})
+	both.Go(func() error {
 		for {
 			changes, err := arrived.take(ctx)
 			if err != nil {
 				return err
 			}
-			if err := l.proposeChanges(ctx, s.Stamp, changes); err != nil {
+			if err := storeLeasesOf(ctx, c, m, changes); err != nil {
+				return err
+			}
+			if err := proposeChanges(ctx, c, s.Stamp, changes); err != nil {
 				return err
 			}
 		}
 	})
+	return both.Wait()
 }
 
 // changesOf numbers the events of whole revisions by their position.
@@ -61,10 +74,10 @@ func changesOf(events []*mvccpb.Event) []*recordpb.MoveChange {
 	return changes
 }
 
-func (l *leader) proposeChanges(ctx context.Context, at move.Stamp, changes []*recordpb.MoveChange) error {
+func proposeChanges(ctx context.Context, c *local.Cluster, at move.Stamp, changes []*recordpb.MoveChange) error {
 	for len(changes) > 0 {
 		part := firstPart(changes)
-		if err := l.propose(ctx, at, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Mirror{Mirror: part}}); err != nil {
+		if err := c.Propose(ctx, at, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Mirror{Mirror: part}}); err != nil {
 			return err
 		}
 		if part.More {

@@ -1,4 +1,4 @@
-package mover
+package follow
 
 import (
 	"bufio"
@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rungkv/rung/modules/server/internal/cluster/source"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/verify"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 )
 
@@ -23,13 +23,13 @@ type spool struct {
 	stop func()
 }
 
-func (l *leader) startSpool(ctx context.Context, m *source.Member, from int64) (*spool, error) {
-	file, err := l.scratchFile()
+func startSpool(ctx context.Context, dir Scratch, m verify.Watcher, from, maxBytes int64) (*spool, error) {
+	file, err := dir.file()
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := l.cfg.Source.WhileUsable(ctx, m)
-	watch, err := m.Watch(ctx, from)
+	ctx, cancel := context.WithCancel(ctx)
+	next, err := m.Watch(ctx, from)
 	if err != nil {
 		cancel()
 		_ = file.Close() // nothing was written
@@ -40,8 +40,8 @@ func (l *leader) startSpool(ctx context.Context, m *source.Member, from int64) (
 	go func() {
 		defer close(done)
 		defer cancel()
-		for s.size.Load() < l.cfg.QuotaBytes {
-			events, err := watch.Next()
+		for s.size.Load() < maxBytes {
+			events, err := next()
 			if err != nil {
 				return
 			}

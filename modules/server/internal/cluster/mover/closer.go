@@ -1,0 +1,227 @@
+package mover
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
+	"github.com/rungkv/rung/modules/server/internal/cluster/closing"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/gate"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/handover"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/preflight"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/users"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/verify"
+	"github.com/rungkv/rung/modules/server/internal/cluster/source"
+	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
+)
+
+// closer is the leader's tasks that keep the source closed.
+type closer struct {
+	local  *local.Cluster
+	source *source.Cluster
+	gate   *gate.Gate
+	users  *users.Keeper
+
+	// fenced is when keepClosed last raised the final fence.
+	fenced time.Time
+}
+
+// closerOf is a [handover.Closer] for one member of the source.
+type closerOf struct {
+	users  *users.Keeper
+	member *source.Member
+	// copied says that the source is open, and has the users of the copy.
+	copied bool
+}
+
+func (c closerOf) Close(ctx context.Context, key move.Key) error {
+	return c.users.Close(ctx, c.member, users.Closing{Key: key, Copied: c.copied})
+}
+
+func (c closerOf) CheckClosed(ctx context.Context, key move.Key) error {
+	return gate.CheckClosed(ctx, key, c.member)
+}
+
+func (c closerOf) Open(ctx context.Context, at move.Stamp) error {
+	return c.users.Open(ctx, at, c.member)
+}
+
+// attempt returns one that begins in state s. It gets a new key if s has none and the
+// cluster version closes the source.
+func (k *closer) attempt(s move.State, m *source.Member) *handover.Attempt {
+	a := &handover.Attempt{
+		ClusterID: k.local.ID, Log: k.local, Source: m, At: s.Stamp, Key: s.Key,
+		Closer: closerOf{users: k.users, member: m, copied: s.Phase == move.Following},
+	}
+	if k.local.Closes() {
+		a.Key = cmp.Or(a.Key, move.Key(rand.Text()))
+	}
+	return a
+}
+
+func (k *closer) keepClosed(ctx context.Context, s move.State) error {
+	replaced := k.gate.Finding() == gate.Replaced
+	switch {
+	case k.gate.Blocked() != nil || k.gate.StandsDown():
+		return nil
+	case s.Phase == move.Trailing && replaced:
+		return verify.Diverged("the source has lost its closing with its history, as after a restore from a backup")
+	case s.Phase == move.AwaitingRestore && k.source.Usable(s.Source.ClusterID) == nil,
+		s.Phase != move.Trailing && k.local.Closes() && (replaced || !s.Closed) && s.Reason != finalizing:
+		return k.takeUp(ctx, s)
+	}
+	m, err := k.source.Pick(ctx, s.Source.ClusterID)
+	if err != nil {
+		return err
+	}
+	switch m = k.gate.WhileClosed(s, m); {
+	case s.Closed:
+		err = k.users.Close(ctx, m, users.Closing{Key: s.Key, Final: s.Reason == finalizing})
+	case k.local.Closes():
+		// The cluster took over at a version that did not close its source.
+		err = k.attempt(s, m).Run(ctx, handover.Close)
+	}
+	if err != nil || s.Phase == move.Trailing || time.Since(k.fenced) < patientPause {
+		return err
+	}
+	k.fenced = time.Now()
+	return k.fence(ctx, m)
+}
+
+func (k *closer) fence(ctx context.Context, m *source.Member) error {
+	return m.Fence(ctx, uint64(move.FinalFence(k.local.ID)))
+}
+
+// takeUp closes a source that has come back open, and trails it again if it is equal to
+// this cluster at its revision. While a restore is awaited, that may be any cluster, and
+// one that differs is left alone.
+func (k *closer) takeUp(ctx context.Context, s move.State) error {
+	awaited, id := s.Phase == move.AwaitingRestore, s.Source.ClusterID
+	if awaited {
+		id = 0
+	}
+	m, err := k.source.Pick(ctx, id)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := k.source.WhileUsable(ctx, m)
+	var renewing sync.WaitGroup
+	defer func() { cancel(); renewing.Wait() }()
+	m = m.Guarded(func(context.Context) error { return k.gate.Blocked() })
+	if mark, err := m.Lease(ctx, closing.MarkID, false); err != nil || mark.GrantedTTL > 0 {
+		return cmp.Or(err, errors.New("`rungctl move abandon` has been run on the source"))
+	}
+	renewing.Go(func() {
+		// A lease that expired during the comparison would take a revision.
+		for ctx.Err() == nil {
+			_, _ = m.RenewAll(ctx) // the trail finds any expiry
+			_ = wake.Sleep(ctx, pollInterval/2)
+		}
+	})
+
+	revision, differs, err := k.equalAt(ctx, s, m)
+	switch {
+	case err != nil:
+		return err
+	case differs != nil && awaited:
+		return fmt.Errorf("the source is not a recent backup of this cluster (%s); save one now, and restore that", source.Explain(differs))
+	}
+	a := k.attempt(s, m)
+	if err := a.Run(ctx, handover.Close); err != nil {
+		return err
+	}
+	if differs != nil {
+		k.local.Logger.Warn("closed the source, which cannot trail this cluster", "reason", source.Explain(differs))
+		k.fenced = time.Time{}
+		return nil
+	}
+	return k.local.Propose(ctx, a.At, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Resume{Resume: revision}})
+}
+
+// equalAt returns the source's revision, and why the trail cannot go on from there.
+func (k *closer) equalAt(ctx context.Context, s move.State, m *source.Member) (revision int64, differs, err error) {
+	at, err := m.Position(ctx)
+	if err != nil {
+		return 0, nil, err
+	}
+	alarms, err := m.Alarms(ctx)
+	if err != nil {
+		return 0, nil, err
+	}
+	switch own := k.local.Revision(); {
+	case at.ClusterID == k.local.ID:
+		return 0, nil, errors.New("--follow leads to this cluster's own ID; restore the source with an --initial-cluster-token of its own")
+	case at.Revision > own:
+		return 0, fmt.Errorf("it is at revision %d, which is past this cluster's %d", at.Revision, own), nil
+	case at.Revision == 1 && at.ClusterID != s.Source.ClusterID:
+		return 0, errors.New("it is empty"), nil
+	}
+	if differs := handover.CheckAlarms(k.local.ID, s, alarms); differs != nil {
+		return 0, differs, nil
+	}
+	if err := (preflight.Checker{Local: k.local, Source: k.source, Member: m}).Versions(ctx); err != nil {
+		return 0, nil, err
+	}
+	_, err = verify.Keys(ctx, k.local, m, at.Revision)
+	if _, diverged := errors.AsType[verify.Divergence](err); diverged || errors.Is(err, rpctypes.ErrGRPCCompacted) {
+		return 0, err, nil
+	}
+	return at.Revision, nil, err
+}
+
+// seal closes and fences the source of a move that ends.
+func (k *closer) seal(ctx context.Context, s move.State, m *source.Member) error {
+	if s.Key != "" {
+		if err := k.users.Close(ctx, m, users.Closing{Key: s.Key, Final: true}); err != nil {
+			return err
+		}
+	}
+	return k.fence(ctx, m)
+}
+
+// closeForGood seals a source that was out of reach when the move ended. It leaves alone
+// one that the operator has gone back to, or that another move has closed.
+func (k *closer) closeForGood(ctx context.Context, s move.State) error {
+	m, err := k.source.Pick(ctx, s.Source.ClusterID)
+	if err != nil {
+		return err
+	}
+	switch gate.Look(ctx, s, m, false) {
+	case gate.Unreachable:
+		return errors.New("the source does not answer")
+	case gate.Abandoned:
+		k.local.Logger.Error("the source was opened with `rungctl move abandon`, and is left open; both clusters take writes, so stop one of them")
+		return k.forgetKey(ctx, s)
+	default:
+	}
+	// The fence stops writes at once, and the closing takes a moment.
+	begun, err := closing.Begun(ctx, m)
+	if err == nil && !begun {
+		err = k.fence(ctx, m)
+	}
+	if err == nil {
+		err = k.seal(ctx, s, m)
+	}
+	if errors.Is(err, closing.ErrOtherMove) {
+		k.local.Logger.Warn("left the source alone", "reason", err)
+	} else if err != nil {
+		return err
+	}
+	return k.forgetKey(ctx, s)
+}
+
+func (k *closer) forgetKey(ctx context.Context, s move.State) error {
+	if s.Key == "" {
+		return nil
+	}
+	return k.local.Propose(ctx, s.Stamp, &recordpb.MoveCommand{Key: string(s.Key), Op: &recordpb.MoveCommand_ForgetKey{ForgetKey: true}})
+}

@@ -1,0 +1,95 @@
+package gate
+
+import (
+	"context"
+	"errors"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/rungkv/rung/modules/server/internal/cluster/closing"
+	"github.com/rungkv/rung/modules/server/internal/cluster/source"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
+)
+
+// Finding is what a look at the source shows, after this cluster has taken over.
+type Finding int
+
+// The findings.
+const (
+	// Unreachable is no answer, or one from another cluster.
+	Unreachable Finding = iota
+	// AsLeft is a source that is closed, or that this cluster has yet to close.
+	AsLeft
+	// OpenedByHand is a closed source whose auth has been turned off.
+	OpenedByHand
+	// Replaced is a source that has been restored or emptied, and has kept its cluster ID.
+	Replaced
+	// Abandoned is a source that the operator has gone back to.
+	Abandoned
+)
+
+// Look asks one member of the source. Only a thorough look finds [OpenedByHand].
+func Look(ctx context.Context, s move.State, m *source.Member, thorough bool) Finding {
+	if !s.Closed {
+		return lookForMark(ctx, s, m)
+	}
+	err := CheckClosed(ctx, s.Key, m)
+	refusal, _ := errors.AsType[source.Refusal](err)
+	switch {
+	case refusal.WrongPassword || errors.Is(err, rpctypes.ErrGRPCUserNotFound):
+		return explainOpen(ctx, s, m)
+	case err != nil:
+		return Unreachable
+	case !thorough:
+		return AsLeft
+	}
+	switch status, err := m.WithKey(s.Key).AuthStatus(ctx); {
+	case err != nil:
+		return Unreachable
+	case !status.Enabled:
+		return OpenedByHand
+	default:
+		return AsLeft
+	}
+}
+
+// CheckClosed fails unless the source has the user with which it was closed.
+func CheckClosed(ctx context.Context, key move.Key, m *source.Member) error {
+	_, err := m.WithKey(key).Roles(ctx, closing.User)
+	return err
+}
+
+func lookForMark(ctx context.Context, s move.State, m *source.Member) Finding {
+	switch mark, err := m.Lease(ctx, closing.MarkID, false); {
+	case err != nil || mark.GetHeader().GetClusterId() != s.Source.ClusterID:
+		return Unreachable
+	case mark.GrantedTTL > 0:
+		return Abandoned
+	default:
+		return AsLeft
+	}
+}
+
+// explainOpen tells a source that was opened from one that has lost its closing with
+// its history.
+func explainOpen(ctx context.Context, s move.State, m *source.Member) Finding {
+	at, err := m.Position(ctx)
+	if source.Refused(err) {
+		// The operator's password was changed while the source was closed. A source from
+		// before that would still take the old one.
+		if id, err := m.ClusterID(ctx); err == nil && id == s.Source.ClusterID {
+			return Abandoned
+		}
+	}
+	switch {
+	case err != nil || at.ClusterID != s.Source.ClusterID:
+		return Unreachable
+	case at.Index >= s.Source.Index && (at.Revision >= s.Trailed) != (s.Phase == move.AwaitingRestore):
+		// A source that is awaited comes from a backup, and has all that the old one lacked.
+		return Abandoned
+	case lookForMark(ctx, s, m) == Abandoned:
+		return Abandoned
+	default:
+		return Replaced
+	}
+}

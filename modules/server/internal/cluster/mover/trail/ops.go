@@ -1,0 +1,102 @@
+package trail
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+	"sort"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/verify"
+)
+
+// opsOf expresses a revision with one operation for each key.
+func opsOf(changed []*mvccpb.KeyValue) []*pb.RequestOp {
+	ops := make([]*pb.RequestOp, len(changed))
+	for i, kv := range changed {
+		if ops[i] = deleteOp(kv.Key, nil); kv.Version > 0 {
+			ops[i] = putOp(&pb.PutRequest{Key: kv.Key, Value: kv.Value, Lease: kv.Lease})
+		}
+	}
+	return ops
+}
+
+func putOp(put *pb.PutRequest) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: put}}
+}
+
+func deleteOp(key, end []byte) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: key, RangeEnd: end}}}
+}
+
+// shorten expresses a revision in few enough operations and bytes, as its client must
+// have: with deletions of ranges, without the values and leases that stay the same, and
+// then with nested transactions.
+func shorten(ctx context.Context, c *local.Cluster, changed []*mvccpb.KeyValue) (ops []*pb.RequestOp, err error) {
+	var put [][]byte
+	for _, kv := range changed {
+		if kv.Version > 0 {
+			put = append(put, kv.Key)
+		}
+	}
+	slices.SortFunc(put, bytes.Compare)
+	for len(changed) > 0 {
+		op, n, err := leadingOp(ctx, c, changed, put)
+		if err != nil {
+			return nil, err
+		}
+		ops, changed = append(ops, op), changed[n:]
+	}
+	if len(ops) <= c.MaxTxnOps {
+		return ops, nil
+	}
+	var nested []*pb.RequestOp
+	for group := range slices.Chunk(ops, max(c.MaxTxnOps/2, 1)) {
+		nested = append(nested, &pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: &pb.TxnRequest{Success: group}}})
+	}
+	return nested, nil
+}
+
+// leadingOp returns an operation that makes the first n changes.
+func leadingOp(ctx context.Context, c *local.Cluster, changed []*mvccpb.KeyValue, put [][]byte) (op *pb.RequestOp, n int, err error) {
+	kv := changed[0]
+	if kv.Version == 0 {
+		if n, err = leadingRange(ctx, c, changed, put); n > 1 {
+			return deleteOp(kv.Key, verify.KeyAfter(changed[n-1].Key)), n, err
+		}
+		return deleteOp(kv.Key, nil), 1, err
+	}
+	request := &pb.PutRequest{Key: kv.Key, Value: kv.Value, Lease: kv.Lease}
+	before, err := verify.Before(ctx, c, kv)
+	if before != nil && len(kv.Value) > 0 && bytes.Equal(before.Value, kv.Value) {
+		request.Value, request.IgnoreValue = nil, true
+	}
+	if before != nil && kv.Lease != 0 && before.Lease == kv.Lease {
+		request.Lease, request.IgnoreLease = 0, true
+	}
+	return putOp(request), 1, err
+}
+
+// leadingRange counts the first changes that delete all the keys of one range. The
+// range spans none of the sorted keys that the revision puts, or the source would refuse it.
+func leadingRange(ctx context.Context, c *local.Cluster, changed []*mvccpb.KeyValue, put [][]byte) (n int, err error) {
+	nextPut, _ := slices.BinarySearchFunc(put, changed[0].Key, bytes.Compare)
+	extends := func(last, key []byte) bool {
+		return bytes.Compare(last, key) < 0 && (nextPut == len(put) || bytes.Compare(key, put[nextPut]) < 0)
+	}
+	for n < len(changed) && changed[n].Version == 0 && (n == 0 || extends(changed[n-1].Key, changed[n].Key)) {
+		n++
+	}
+	n = sort.Search(n, func(last int) bool {
+		reply, failure := c.Parts.Keys.Range(ctx, &pb.RangeRequest{
+			Key: changed[0].Key, RangeEnd: verify.KeyAfter(changed[last].Key), Revision: changed[0].ModRevision - 1, CountOnly: true,
+		})
+		err = cmp.Or(err, failure)
+		return reply.GetCount() != int64(last+1)
+	})
+	return n, err
+}
