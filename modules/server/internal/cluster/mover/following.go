@@ -28,6 +28,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/backup"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
 const verifyInterval = 10 * time.Minute
@@ -129,25 +130,35 @@ func (f *following) mirror(ctx context.Context, s move.State) error {
 	if err != nil {
 		return err
 	}
+	ctx, stop := f.local.States().While(ctx, func(now move.State) bool { return now.Began == s.Began })
+	defer stop()
 	usable, cancel := f.source.WhileUsable(ctx, m)
 	defer cancel()
 	defer f.mirrored.Store(nil)
 	if err = f.compareOnce(usable, s, m); err == nil {
 		err = follow.Mirror(usable, f.local, s, m, func() { f.mirrored.Store(m); f.works() })
 	}
-	if _, compacted := errors.AsType[source.Compacted](err); compacted || errors.Is(err, rpctypes.ErrGRPCCompacted) || f.skipped(ctx, m, err) {
-		f.local.Logger.Warn("the source has compacted past the copy, which has to be seeded again", "revision", f.local.Revision(), "error", err)
-		return follow.Begin(ctx, f.local, move.Stamp{Attempt: f.local.State().Attempt, Began: s.Began}, false)
+	if _, compacted := errors.AsType[source.Compacted](err); compacted || errors.Is(err, rpctypes.ErrGRPCCompacted) ||
+		status.Code(err) == codes.OutOfRange && f.skipped(ctx, m) {
+		return f.seedAgain(ctx, s)
+	}
+	if ctx.Err() != nil {
+		return move.ErrOvertaken
+	}
+	if _, diverged := errors.AsType[verify.Divergence](err); diverged {
+		return err
 	}
 	return cmp.Or(context.Cause(usable), err)
 }
 
-// skipped reports whether the mirror failed because the source has jumped over the
-// copy's next revision, as a Rung does when it is promoted.
-func (f *following) skipped(ctx context.Context, m *source.Member, failure error) bool {
-	if status.Code(failure) != codes.OutOfRange {
-		return false
-	}
+func (f *following) seedAgain(ctx context.Context, s move.State) error {
+	f.local.Logger.Warn("the source has compacted past the copy, which has to be seeded again", "revision", f.local.Revision())
+	return follow.Begin(ctx, f.local, move.Stamp{Attempt: f.local.State().Attempt, Began: s.Began}, false)
+}
+
+// skipped reports whether the source has jumped over the copy's next revision, as a
+// Rung does when it is promoted.
+func (f *following) skipped(ctx context.Context, m *source.Member) bool {
 	_, err := m.Range(ctx, &pb.RangeRequest{Key: []byte{0}, CountOnly: true, Revision: f.local.Revision() + 1})
 	return errors.Is(err, rpctypes.ErrGRPCCompacted)
 }
@@ -179,6 +190,10 @@ func (f *following) pollCompaction(ctx context.Context, s move.State) error {
 	m, err := f.pick(ctx, s)
 	if err != nil {
 		return err
+	}
+	// A source that has jumped shows it in no watch until its next write.
+	if seen, _ := lastSeen(f.source, s); seen-f.local.Revision() >= mvcc.FixedJump && f.skipped(ctx, m) {
+		return f.seedAgain(ctx, s)
 	}
 	return follow.PollCompaction(ctx, f.local, s, m)
 }

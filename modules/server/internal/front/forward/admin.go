@@ -7,12 +7,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/rungkv/rung/modules/core/downgrade"
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover"
 	"github.com/rungkv/rung/modules/server/internal/front/control"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
-	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
 // Admin is a member's [admin.Service]. It adds the move to the calls on versions.
@@ -45,15 +43,6 @@ func (a Admin) isRoot(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	return a.RequireRoot(ctx) == nil
-}
-
-// Preflight implements [admin.Service]. Apply refuses the downgrade itself.
-func (a Admin) Preflight(ctx context.Context, target string) (*downgrade.Verdict, error) {
-	verdict, err := a.Service.Preflight(ctx, target)
-	if err == nil && verdict.From != verdict.Target && a.State.Move.Current().Phase.Active() {
-		return nil, move.ErrDowngrade
-	}
-	return verdict, err
 }
 
 // Move implements [admin.Service].
