@@ -138,7 +138,7 @@ func (g *Gate) update(change func(*deciding)) {
 	case d.finding != AsLeft && !d.inService:
 		next.err = errMayBeOpen
 	}
-	if next.err != nil && next.err != errNotLooked { //nolint:errorlint // nothing wraps it
+	if next.err != nil && next.err != errNotLooked {
 		if next.since = d.verdict.Load().since; next.since.IsZero() {
 			next.since = now
 		}

@@ -65,7 +65,8 @@ func (t *Trail) Drain(ctx context.Context, revision int64) error {
 	if t.writing.Acquire(ctx, 1) != nil {
 		return fmt.Errorf("it has %d revisions to go", t.Lag())
 	}
-	defer context.AfterFunc(ctx, func() { t.writing.Release(1) })
+	// The lock is kept past this call, and never released before its end.
+	defer func() { context.AfterFunc(ctx, func() { t.writing.Release(1) }) }()
 	if err := t.settle(ctx); err != nil {
 		return err
 	}

@@ -32,13 +32,13 @@ var ErrLater = errors.New("the copy's users and roles cannot be changed now")
 type Credentials struct{ User, Password string }
 
 // Change makes a client's change on the source, and then in the copy.
-func (k *Keeper) Change(ctx context.Context, m Source, self Credentials, c *recordpb.Command) error {
+func (k *Keeper) Change(ctx context.Context, m Source, follow Credentials, c *recordpb.Command) error {
 	return k.whenCurrent(ctx, m, func(s move.State) error {
 		view, change := k.local.Parts.Auth.View(), c.GetAuth()
 		if err := view.CheckRoot(c.Caller); err != nil {
 			return err
 		}
-		if err := self.survive(view, change); err != nil {
+		if err := follow.survive(view, change); err != nil {
 			return err
 		}
 		// The source's answer is the client's, so a request that is cut off is not left half done.
@@ -103,36 +103,36 @@ func passwordOf(view *auth.View, c *recordpb.AuthCommand) *authpb.User {
 }
 
 // Check fails unless the credentials have the root role on a source with a view's users.
-func (self Credentials) Check(view *auth.View) error {
+func (follow Credentials) Check(view *auth.View) error {
 	if !view.Enabled() {
 		return nil
 	}
-	return self.checkUser(view.User(self.User))
+	return follow.checkUser(view.User(follow.User))
 }
 
-func (self Credentials) checkUser(u *recordpb.AuthUser) error {
+func (follow Credentials) checkUser(u *recordpb.AuthUser) error {
 	switch {
-	case self.User == "":
+	case follow.User == "":
 		return errors.New("the source would refuse this cluster, which has no login there; first give every member --follow-user and --follow-password-file of a user with the root role")
 	case !slices.Contains(u.GetRoles(), auth.Root):
-		return fmt.Errorf("the source would refuse this cluster, whose user %q would lack the root role; first give every member the --follow flags of a user that has it", self.User)
-	case self.Password != "" && bcrypt.CompareHashAndPassword(u.PasswordHash, []byte(self.Password)) != nil:
-		return fmt.Errorf("the source would refuse this cluster's password for %q; first write the new one to --follow-password-file on every member", self.User)
+		return fmt.Errorf("the source would refuse this cluster, whose user %q would lack the root role; first give every member the --follow flags of a user that has it", follow.User)
+	case follow.Password != "" && bcrypt.CompareHashAndPassword(u.PasswordHash, []byte(follow.Password)) != nil:
+		return fmt.Errorf("the source would refuse this cluster's password for %q; first write the new one to --follow-password-file on every member", follow.User)
 	}
 	return nil
 }
 
 // survive refuses a change after which this cluster could serve nothing.
-func (self Credentials) survive(view *auth.View, c *recordpb.AuthCommand) (err error) {
+func (follow Credentials) survive(view *auth.View, c *recordpb.AuthCommand) (err error) {
 	revoke := c.GetUserRevokeRole()
 	switch changed := passwordOf(view, c); {
 	case c.GetEnable() != nil && slices.Contains(view.User(auth.Root).GetRoles(), auth.Root):
-		err = self.checkUser(view.User(self.User))
-	case !view.Enabled() || self.User == auth.Root && changed == nil:
-	case c.GetUserDelete() != nil && c.GetUserDelete().Name == self.User, revoke != nil && revoke.Name == self.User && revoke.Role == auth.Root:
-		err = self.checkUser(nil)
-	case c.GetUserChangePassword() != nil && string(changed.GetName()) == self.User:
-		err = self.checkUser(&recordpb.AuthUser{PasswordHash: changed.GetPassword(), Roles: []string{auth.Root}})
+		err = follow.checkUser(view.User(follow.User))
+	case !view.Enabled() || follow.User == auth.Root && changed == nil:
+	case c.GetUserDelete() != nil && c.GetUserDelete().Name == follow.User, revoke != nil && revoke.Name == follow.User && revoke.Role == auth.Root:
+		err = follow.checkUser(nil)
+	case c.GetUserChangePassword() != nil && string(changed.GetName()) == follow.User:
+		err = follow.checkUser(&recordpb.AuthUser{PasswordHash: changed.GetPassword(), Roles: []string{auth.Root}})
 	}
 	if err != nil {
 		return status.Error(codes.FailedPrecondition, "rung: "+err.Error())
