@@ -107,7 +107,7 @@ func (m *MoveStatus) advice() string {
 	case m.Phase == MoveFinalized && len(m.Problems) > 0:
 		return "The source is closed as soon as it can be reached. Keep the --follow flags until then, or until it is gone for good."
 	case m.Phase == MoveFinalized:
-		return "The move is over. Remove the --follow flags when the members next restart."
+		return "The move is over. Stop the source, and remove the --follow flags when the members next restart."
 	case len(m.Problems) > 0 && m.Phase == MoveFollowing:
 		return "Mend the move's problem; the members keep trying. If the source is lost for good, run `rungctl move promote`."
 	case len(m.Problems) > 0:

@@ -115,9 +115,11 @@ func findings(t closing.Traces) *Report {
 	case len(t.Fences) > 0:
 		r.note("The source was fenced, but not closed.")
 	default:
-		r.note("The source was neither closed nor fenced.")
+		r.note("The source was open already, at revision %d: no move had taken over, or it was handed back or abandoned before.", t.Revision)
 	}
-	r.note("It has been replayed through revision %d at most. Writes that Rung acknowledged after that are not on it.", t.Revision)
+	if t.Begun || len(t.Fences) > 0 {
+		r.note("It has been replayed through revision %d at most. Writes that Rung acknowledged after that are not on it.", t.Revision)
+	}
 	if t.Broken || t.Final {
 		r.note("WARNING: the trail had already ended, so the source lacks every write since then, and may have some that Rung never had. " +
 			"If Rung has a newer backup, restore that instead.")
@@ -154,7 +156,7 @@ func result(done closing.Abandoned) *Report {
 	case done.Closed:
 		r.note("Rung stands down once it reaches the source. `rungctl move missing`, with Rung in --endpoints, then prints the writes that the source lacks.")
 	default:
-		r.note("Keep Rung stopped if it had taken over: one that has not closed the source does not stand down, and may fence it again.")
+		r.note("A Rung that still follows goes on, and loses nothing. Stop one that was promoted, or that took over below cluster version 3.7.200.")
 	}
 	for _, err := range done.Failures {
 		r.Failures = append(r.Failures, err.Error())

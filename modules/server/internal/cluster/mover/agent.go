@@ -138,6 +138,8 @@ func (a *Agent) answer(ctx context.Context, r request) (reply, error) {
 		return reply{Copying: new(l.following.copying())}, nil
 	case r.CopyUsers:
 		return reply{}, l.following.copyUsers(ctx)
+	case r.RecordUsers:
+		return reply{}, l.closer.recordUsers(ctx)
 	case r.Change != nil:
 		return replyOf(l.following.changeUsers(ctx, r.Change)), nil
 	case r.Proxy != nil:

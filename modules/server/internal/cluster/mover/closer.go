@@ -97,6 +97,19 @@ func (k *closer) keepClosed(ctx context.Context, s move.State) error {
 	return k.fence(ctx, m)
 }
 
+// recordUsers brings the closed source's record up to the users that have been committed.
+func (k *closer) recordUsers(ctx context.Context) error {
+	if err := k.local.Barrier(ctx); err != nil {
+		return err
+	}
+	s := k.local.State()
+	m := k.source.Usable(s.Source.ClusterID)
+	if m == nil || !s.Closed || !s.Phase.Owns() {
+		return nil
+	}
+	return k.users.Close(ctx, k.gate.WhileClosed(s, m), users.Closing{Key: s.Key, Final: s.Reason == finalizing})
+}
+
 func (k *closer) fence(ctx context.Context, m *source.Member) error {
 	return m.Fence(ctx, uint64(move.FinalFence(k.local.ID)))
 }

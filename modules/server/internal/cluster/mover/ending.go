@@ -58,10 +58,12 @@ func (st *steps) finalize(ctx context.Context, r *run) error {
 			return err
 		}
 	}
-	if err := st.local.Propose(ctx, s.Stamp, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Finalize{Finalize: true}}); err != nil || !sealed {
+	if err := st.local.Propose(ctx, s.Stamp, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Finalize{Finalize: true}}); err != nil {
 		return err
 	}
-	_ = st.closer.forgetKey(ctx, s) // a task does it otherwise
+	if r.note("The move is finalized."); sealed {
+		_ = st.closer.forgetKey(ctx, s) // a task does it otherwise
+	}
 	return nil
 }
 

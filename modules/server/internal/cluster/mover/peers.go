@@ -35,9 +35,10 @@ type request struct {
 	InService bool   `json:"in_service,omitempty"`
 
 	// The others are for the leader.
-	Step      *admin.MoveRequest `json:"step,omitempty"`
-	Copying   bool               `json:"copying,omitempty"`
-	CopyUsers bool               `json:"copy_users,omitempty"`
+	Step        *admin.MoveRequest `json:"step,omitempty"`
+	Copying     bool               `json:"copying,omitempty"`
+	CopyUsers   bool               `json:"copy_users,omitempty"`
+	RecordUsers bool               `json:"record_users,omitempty"`
 	// Change is a recordpb.Command that changes users or roles.
 	Change []byte `json:"change,omitempty"`
 	// Proxy asks for a user of the source with these roles.
@@ -115,7 +116,7 @@ func (p *Peers) callLeader(ctx context.Context, r request) (reply, error) {
 	return p.call(ctx, now.Leader, r)
 }
 
-// briefly bounds a question that a member answers from memory.
+// briefly bounds a question for which a client may be waiting.
 func (p *Peers) briefly(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, holdLimit(p.local))
 }
@@ -143,6 +144,14 @@ func (p *Peers) Copying(ctx context.Context) gate.Copying {
 func (p *Peers) CopyUsers(ctx context.Context) error {
 	_, err := p.callLeader(ctx, request{CopyUsers: true})
 	return err
+}
+
+// RecordUsers gives the leader a moment to pass this cluster's users and roles to the
+// closed source. If the source is out of reach, the leader does so later.
+func (p *Peers) RecordUsers(ctx context.Context) {
+	ctx, cancel := p.briefly(ctx)
+	defer cancel()
+	_, _ = p.callLeader(ctx, request{RecordUsers: true})
 }
 
 // AnyInService implements [gate.Peers].

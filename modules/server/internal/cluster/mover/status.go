@@ -9,6 +9,7 @@ import (
 
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/gate"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/users"
 	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
@@ -61,6 +62,16 @@ func (a *Agent) localStatus() *admin.MoveStatus {
 		out.Problems = append(out.Problems, "the source has not been closed for good")
 	}
 	return out
+}
+
+// UserDifferences returns the changes that would give an open source this cluster's users
+// and roles.
+func (a *Agent) UserDifferences(ctx context.Context) ([]string, error) {
+	m := a.cfg.Source.Usable(a.cfg.Local.State().Source.ClusterID)
+	if m == nil {
+		return nil, a.cfg.Source.Unusable(a.cfg.Local.State().Source.ClusterID)
+	}
+	return users.Differences(ctx, a.cfg.Local, m)
 }
 
 // status adds what only the leader knows.

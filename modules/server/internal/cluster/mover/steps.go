@@ -125,7 +125,7 @@ func concluded(r admin.MoveRequest, phase move.Phase) *admin.MoveReport {
 	case !slices.ContainsFunc(procedures(), func(p procedure) bool { return p.step == r.Step }):
 		return &admin.MoveReport{Blockers: []string{fmt.Sprintf("%.40q is not a step of a move", r.Step)}}
 	case !possible:
-		return &admin.MoveReport{Blockers: []string{fmt.Sprintf("%s is not possible while the phase is %s", r.Step, phase)}}
+		return &admin.MoveReport{Blockers: []string{fmt.Sprintf("%s is not possible while the phase is %s; `rungctl status` gives the next step", r.Step, phase)}}
 	case how.check == nil:
 		return &admin.MoveReport{Done: true, Notes: []string{nothingToDo(phase)}}
 	}

@@ -126,7 +126,8 @@ func (m *Member) loggedIn(ctx context.Context, method string, call func(context.
 			}
 			return err
 		}
-		if refusal == nil || l == m.operator {
+		// While there is a key, the operator's flags are meant to be refused.
+		if refusal == nil || l != m.operator {
 			refusal = err
 		}
 	}
@@ -154,6 +155,9 @@ func (m *Member) try(ctx context.Context, l *login, token, method string, call f
 		case !refusesLogin(listing):
 			return listing
 		}
+	}
+	if l.user == closing.User {
+		return Refusal{text: fmt.Sprintf("the source refuses the user %q that this cluster gave it (%s)", l.user, Explain(err))}
 	}
 	return Refusal{text: fmt.Sprintf("the source refuses this member (%s); give --follow-user or --follow-cert a user with the root role", Explain(err))}
 }

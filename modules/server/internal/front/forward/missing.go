@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/server/admin"
+	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
@@ -37,8 +38,26 @@ func (a Admin) Missing(ctx context.Context, from admin.MissingPosition) (*admin.
 			page.Notes = append(page.Notes, fmt.Sprintf(
 				"The changes before revision %d have been compacted. For all the keys, stop a member and run `rung snapshot save --data-dir DIR FILE`.", from.Revision))
 		}
+		page.Notes = append(page.Notes, a.missingUsers(ctx)...)
 	}
 	return page, fillMissing(ctx, a.State.Keys, from, page)
+}
+
+func (a Admin) missingUsers(ctx context.Context) (notes []string) {
+	if a.Agent == nil {
+		return nil
+	}
+	differences, err := a.Agent.UserDifferences(ctx)
+	if err != nil {
+		return []string{fmt.Sprintf("The users and roles were not compared: %s.", source.Explain(err))}
+	}
+	for _, change := range differences {
+		notes = append(notes, "The source's users differ, by a change that it lacks or has had since. To match this cluster: "+change)
+	}
+	if a.State.Auth.Enabled() {
+		notes = append(notes, "Passwords cannot be compared. Set any again that was changed here while the source was out of reach.")
+	}
+	return notes
 }
 
 // fillMissing may end a page in the middle of a revision, which can have any size.

@@ -23,8 +23,11 @@ func (f *Front) changeUsers(ctx context.Context, c *recordpb.Command) (result pr
 	if name := cmp.Or(c.GetAuth().GetUserAdd().GetName(), c.GetAuth().GetRoleAdd().GetName()); closing.Reserved(name) {
 		return nil, status.Errorf(codes.InvalidArgument, "rung: during a move, the names that begin with %q are its own", closing.User)
 	}
-	here := func(ctx context.Context, _ move.State) (err error) {
-		result, err = f.local.Proposer.Propose(ctx, c)
+	here := func(ctx context.Context, s move.State) (err error) {
+		if result, err = f.local.Proposer.Propose(ctx, c); err == nil && s.Closed {
+			// A right that was taken away is not to come back if the move is abandoned.
+			f.agent.Peers.RecordUsers(ctx)
+		}
 		return err
 	}
 	err = f.route(ctx, here, func(ctx context.Context, s move.State) error {

@@ -47,7 +47,7 @@ func (k *Keeper) Close(ctx context.Context, m Source, how Closing) error {
 				return err
 			}
 		}
-		own, err := k.own()
+		own, err := exported(k.local)
 		if err != nil {
 			return err
 		}

@@ -63,7 +63,7 @@ const (
 // storeListing stores what the source's API shows, with the copy's hashes. If changed
 // is not nil, it has the password of that user.
 func (k *Keeper) storeListing(ctx context.Context, at move.Stamp, m Source, judge func(own, listed auth.State) certainty, changed *authpb.User) error {
-	own, err := k.own()
+	own, err := exported(k.local)
 	if err != nil {
 		return err
 	}

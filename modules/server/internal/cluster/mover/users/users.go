@@ -73,9 +73,9 @@ func Store(ctx context.Context, c *local.Cluster, at move.Stamp, from auth.State
 	return c.Propose(ctx, at, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Auth{Auth: stored}})
 }
 
-// own returns this cluster's users and roles, with their hashes.
-func (k *Keeper) own() (state auth.State, err error) {
-	err = storage.Read(k.local.Machine, func(view backend.View) error {
+// exported returns this cluster's users and roles, with their hashes.
+func exported(c *local.Cluster) (state auth.State, err error) {
+	err = storage.Read(c.Machine, func(view backend.View) error {
 		state, err = auth.Export(view)
 		return err
 	})
