@@ -84,7 +84,8 @@ type MoveStatus struct {
 	// Verified is the last revision at which both sides were found equal.
 	Verified int64 `json:"verified"`
 
-	// Closed says that the source refuses all clients but this cluster.
+	// Closed says that the source refuses all clients but this cluster. It is not known
+	// once the move is over.
 	Closed bool `json:"closed,omitempty"`
 
 	// Progress says how far a seeding is, such as "downloading the snapshot, 40%".

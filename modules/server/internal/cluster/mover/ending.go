@@ -71,7 +71,7 @@ func (st *steps) checkPromote(_ context.Context, r *run) error {
 	if !r.from.Whole {
 		return errors.New("this cluster holds no whole copy of the source")
 	}
-	switch works := st.source.Usable(r.from.Source.ClusterID) != nil; {
+	switch works := st.source.Usable(r.from.Source.ClusterID) != nil || st.source.Refuses(); {
 	case r.from.Phase == move.Abandoned:
 		r.suspect(errors.New("clients have been sent back to the source, whose writes since then would be lost; `rungctl move reseed` keeps them"))
 	case works && r.from.Phase != move.Diverged:
