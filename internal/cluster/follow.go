@@ -41,6 +41,9 @@ func (c *Cluster) FollowFlags() ([]string, error) {
 // until every member serves the copy, whose users it does not touch.
 func (c *Cluster) StartFollowing(ctx context.Context) error {
 	for _, m := range c.Members() {
+		if m.Running() {
+			continue
+		}
 		if err := m.Start(); err != nil {
 			return err
 		}

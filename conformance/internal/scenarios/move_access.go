@@ -13,6 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/rungkv/rung/internal/cluster"
+	"github.com/rungkv/rung/modules/server/admin"
 )
 
 // access is a way in which clients prove who they are.
@@ -139,23 +140,35 @@ func (g *guarded) expectClosed() {
 	ginkgo.GinkgoHelper()
 	for name, client := range g.clients {
 		for range 2 {
-			results := client.tryAll(g.ctx(), g.lease)
-			results["a backup"] = client.backUp(g.ctx())
-			expectRefused(name+" on the source", results)
+			expectRefused(name+" on the source", g.tryClosed(client))
 			_ = client.logIn(g.ctx()) // a token that gives no right is as good as none
 		}
 	}
 }
 
-// awaitClosed is expectClosed for a closing that no command waits for. A closing takes
-// several requests, so it waits for all clients.
+// tryClosed makes each request that a closed source must refuse.
+func (g *guarded) tryClosed(client *caller) map[string]error {
+	results := client.tryAll(g.ctx(), g.lease)
+	if g.etcd != "" && g.access.name == byJWT.name && client.user == cluster.RootUser {
+		// etcd cannot take root's role, and checks whether a JWT is outdated only for keys.
+		delete(results, "a renewal")
+		return results
+	}
+	results["a backup"] = client.backUp(g.ctx())
+	return results
+}
+
+// awaitClosed is expectClosed for a closing that no command waits for.
 func (g *guarded) awaitClosed() {
 	ginkgo.GinkgoHelper()
+	g.await("the source to be closed", func(s *admin.MoveStatus) bool {
+		return s.Closed || s.Phase == admin.MoveFinalized && len(s.Problems) == 0
+	})
 	for name, client := range g.clients {
-		g.eventually(func() []error {
+		g.eventually(func() error {
 			_ = client.logIn(g.ctx()) // as in expectClosed
-			return []error{client.read(g.ctx(), false), client.backUp(g.ctx())}
-		}).Should(gomega.HaveEach(beRefusal()), "the source still serves %s", name)
+			return client.read(g.ctx(), false)
+		}).Should(beRefusal(), "the source still serves %s", name)
 	}
 	g.expectClosed()
 }

@@ -109,6 +109,11 @@ func expectChangesHandedBack(g *guarded) {
 	g.expectEqual()
 	g.expectClosed()
 
+	if member := g.target.Members()[0]; !wasOn {
+		refuses(g.try(admin.MoveBack), "no login", "--follow-user")
+		member.Flags = rootLoginFlags(g.fixture)
+		g.members.restart(member)
+	}
 	g.step(admin.MoveBack)
 	gomega.Expect(g.accounts(g.source)).To(gomega.Equal(want))
 	anonymous := anonymousOn(g.source.Members()[0]).put(g.ctx(), callerKey)

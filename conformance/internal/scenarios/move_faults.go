@@ -26,7 +26,7 @@ func (s *suite) moveSourceFaultSpecs(from origin) {
 		compacted := got(m.onSource().Put(m.ctx(), "new", "")).Header.Revision
 		got(m.onSource().Compact(m.ctx(), compacted, clientv3.WithCompactPhysical()))
 		must(m.target.Start(m.ctx()))
-		gomega.Expect(m.watches.next(watch).CompactRevision).To(gomega.Equal(compacted))
+		gomega.Expect(m.watches.next(watch).Err()).To(gomega.MatchError(rpctypes.ErrCompacted))
 		m.expectEqual()
 		m.check.finish()
 	}, withSize(1))
@@ -87,7 +87,7 @@ func (s *suite) moveSourceFaultSpecs(from origin) {
 		m.startLoad(m.target)
 		must(m.load.AwaitWrites(m.ctx(), 1000))
 		gomega.Expect(errorOf(m.client().Compact(m.ctx(), 500))).To(gomega.MatchError(gomega.ContainSubstring("source still lacks")))
-		gomega.Expect(m.awaitProblem("replay", "no member of the source is usable").Lag).To(gomega.BeNumerically(">=", 1000))
+		gomega.Expect(m.awaitProblem("no member of the source is usable").Lag).To(gomega.BeNumerically(">=", 1000))
 		must(away.Start())
 		must(m.source.AwaitReady(m.ctx()))
 		m.step(admin.MoveBack)
@@ -121,7 +121,7 @@ func (s *suite) moveSourceFaultSpecs(from origin) {
 		}
 		gomega.Expect(m.awaitProblem("quota").Phase).To(gomega.Equal(admin.MoveDetached))
 		got(m.client().Compact(m.ctx(), last))
-		refuses(m.try(admin.MoveFinalize), "cannot be fenced", "--force")
+		refuses(m.try(admin.MoveFinalize), "cannot be checked or fenced", "--force")
 		m.step(admin.MoveFinalize, "--force")
 	}, withSize(1))
 }
@@ -149,6 +149,7 @@ func expectRestoreNoticed(m *moving, overtaken bool) {
 	backup := m.backups.save()
 	m.follow()
 	m.kv.put("only in the copy", "")
+	watch := m.watches.open(m.client(), 0)
 	if overtaken {
 		m.target.Kill()
 	}
@@ -165,6 +166,8 @@ func expectRestoreNoticed(m *moving, overtaken bool) {
 	cause := []string{"restore from a backup"}
 	if m.etcd == "" {
 		cause = []string{"another cluster"}
+	} else if overtaken {
+		cause = []string{"differs from the source"}
 	}
 	gomega.Expect(m.awaitPhase(admin.MoveDiverged).Problems).To(gomega.ContainElement(haveLineWith(cause...)))
 	m.expectStoodDown(1)
@@ -176,9 +179,8 @@ func expectRestoreNoticed(m *moving, overtaken bool) {
 		m.step(admin.MovePromote)
 		gomega.Expect(m.kv.count("only in the copy")).To(gomega.Equal(1))
 	} else {
-		watch := m.watches.open(m.client(), 0)
-		m.step(admin.MoveReseed)
 		gomega.Expect(m.watches.next(watch).Err()).To(gomega.MatchError(rpctypes.ErrCompacted))
+		m.step(admin.MoveReseed)
 		m.awaitFollowing()
 		m.kv.put("followed again", "")
 		m.expectEqual()

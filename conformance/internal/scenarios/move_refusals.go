@@ -110,7 +110,7 @@ func (s *suite) moveRefusalSpecs(from origin) {
 		gomega.Expect(m.awaitProblem(`"stray"`).Phase).To(gomega.Equal(admin.MoveDetached))
 		m.eventually(func() error { return errorOf(m.onSource().Put(m.ctx(), "stray", "")) }).Should(gomega.MatchError(rpctypes.ErrCorrupt))
 		gomega.Expect(succeeds(m.ctl.run("status"))).To(gomega.And(haveLineWith("Problem", `"stray"`), haveLineWith("Next", "move reseed", "move finalize")))
-		refuses(m.try(admin.MoveBack), "not possible", "detached")
+		refuses(m.try(admin.MoveBack), "trails no longer")
 		m.step(admin.MoveFinalize)
 		m.check.finishPlanned()
 		gomega.Expect(m.kv.count("stray")).To(gomega.BeZero())

@@ -124,8 +124,14 @@ func expectAuthNoticed(g *guarded) {
 	anonymous, watch := anonymousOn(member), g.watches.open(g.client(), 0)
 	must(anonymous.read(g.ctx(), true))
 	enableAuth(g.fixture, g.onSource())
+	got(g.onSource().Put(g.ctx(), string(callerKey), "secret"))
+	// What anyone could read before may stay readable for a moment, as on a member that lags.
+	g.eventually(func() error {
+		reply, err := pb.NewKVClient(anonymous.conn).Range(g.ctx(), &pb.RangeRequest{Key: callerKey, Serializable: true})
+		gomega.Expect(reply.GetKvs()).NotTo(gomega.ContainElement(gomega.HaveField("Value", []byte("secret"))), "a read with no login saw a later write")
+		return err
+	}).Should(beRefusal())
 	expectRefused("a client with no login", anonymous.tryAll(g.ctx(), g.lease))
-	got(g.onSource().Put(g.ctx(), "/secret", ""))
 
 	ginkgo.By("giving Rung a login")
 	must(member.Stop(g.ctx()))

@@ -26,7 +26,7 @@ func expectDoubleChangeRefused(m *moving) {
 	must(twice())
 	m.step(admin.MoveCutover)
 	before := m.kv.put("trailed", "")
-	gomega.Expect(twice()).To(gomega.MatchError(gomega.ContainSubstring("twice")))
+	gomega.Expect(twice()).To(gomega.MatchError(gomega.ContainSubstring(`both put and delete key "zb"`)))
 	gomega.Expect(m.kv.put("trailed", "")).To(gomega.Equal(before + 1))
 	m.step(admin.MoveBack)
 	must(twice())
@@ -38,7 +38,7 @@ func expectTrailSeededAgain(g *guarded) {
 	g.follow(viaRoute(route))
 	g.step(admin.MoveCutover)
 	breakTrail(g.moving, route)
-	refuses(g.try(admin.MoveBack), "detached")
+	refuses(g.try(admin.MoveBack), "trails no longer", "move reseed")
 	g.expectClosed()
 
 	g.step(admin.MoveReseed)

@@ -51,6 +51,8 @@ type login struct {
 	// limited says that the user lacks the root role, so a denial is an answer.
 	limited bool
 	token   atomic.Pointer[string]
+	// dial is the connection on which the token was last used.
+	dial atomic.Uint64
 	// renewing lets many refused calls share one login.
 	renewing *semaphore.Weighted
 }
@@ -114,11 +116,17 @@ func (m *Member) As(user, password string) *Member { return m.only(m.loginOf(use
 func (m *Member) loggedIn(ctx context.Context, method string, call func(context.Context) error) (err error) {
 	var refusal error
 	for i, l := range m.logins() {
+		if dial := m.dials.Load(); l.dial.Swap(dial) != dial {
+			m.forgetToken(l)
+		}
 		token := l.token.Load()
 		if err = m.try(ctx, l, *token, method, call); Refused(err) && l.user != "" {
 			if err = m.logIn(ctx, l, token); err == nil {
 				err = m.try(ctx, l, *l.token.Load(), method, call)
 			}
+		}
+		if status.Code(err) == codes.DeadlineExceeded {
+			m.forgetToken(l)
 		}
 		if !Refused(err) {
 			if i > 0 {
@@ -132,6 +140,17 @@ func (m *Member) loggedIn(ctx context.Context, method string, call func(context.
 		}
 	}
 	return refusal
+}
+
+// forgetToken drops a token that may be from before a restore. etcd does not refuse such a
+// token: it waits for the log index that the token names. A restore shows as a new
+// connection, or behind a proxy as a call that gets no answer.
+func (m *Member) forgetToken(l *login) {
+	if l == m.operator {
+		l.token.Store(new(""))
+	} else {
+		l.token.Store(new(noToken))
+	}
 }
 
 func (m *Member) try(ctx context.Context, l *login, token, method string, call func(context.Context) error) error {
@@ -181,7 +200,7 @@ func (m *Member) logIn(ctx context.Context, l *login, refused *string) error {
 		return status.FromContextError(err).Err()
 	}
 	defer l.renewing.Release(1)
-	if l.token.Load() != refused {
+	if now := l.token.Load(); now != refused && *now != "" && *now != noToken {
 		return nil
 	}
 	password, err := l.password()

@@ -123,6 +123,9 @@ func (f *Front) Stream(service any, stream grpc.ServerStream, info *grpc.StreamS
 	}
 	discarded := f.local.State().Discarded
 	if err := f.admit(ctx); err != nil {
+		if stream.Context().Err() == nil && ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 		return err
 	}
 	if info.FullMethod == pb.Maintenance_Snapshot_FullMethodName {

@@ -181,7 +181,7 @@ func (g *Gate) look(ctx context.Context) {
 		s, began, contact := g.local.State(), time.Now(), g.source.Contact()
 		finding := g.lookAtAny(ctx, g.remembering(s), !inService)
 		// A source that was never closed holds no sign, so its absence tells nothing.
-		vouched := !s.Closed || finding == AsLeft || !inService && finding != Abandoned && g.peers.AnyInService(ctx)
+		vouched := !s.Closed || finding == AsLeft || !inService && finding != Abandoned && g.vouchedByPeer(ctx)
 		g.update(func(d *deciding) {
 			if now := g.local.State(); now.Key != s.Key || now.Closed != s.Closed {
 				return // this cluster has changed the closing meanwhile
@@ -194,6 +194,19 @@ func (g *Gate) look(ctx context.Context) {
 		})
 		return struct{}{}, nil
 	})
+}
+
+// vouchedByPeer first gives a member that has just started a moment to hear from its
+// leader. It would otherwise take its own restart for an outage, and refuse requests.
+func (g *Gate) vouchedByPeer(ctx context.Context) bool {
+	waiting, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	for !g.peers.HasLeader() {
+		if wake.Sleep(waiting, firstPause) != nil {
+			return false
+		}
+	}
+	return g.peers.AnyInService(ctx)
 }
 
 // remembering keeps a source that was replaced from passing for the former one, once
