@@ -18,7 +18,8 @@ import (
 
 // ErrNoWayIn says that the credentials are not an admin's.
 var ErrNoWayIn = errors.New("the source does not accept these credentials for the root role; " +
-	"give --user, or --cert and --key, of a user that has the root role on Rung, with the password that it has there")
+	"give --user, or --cert and --key, of a user that has the root role on Rung, with the password that it has there. " +
+	"If that was changed while the source was out of reach, give the former one")
 
 // refusals are the answers to a request that did not run for want of the right login.
 var refusals = []error{

@@ -145,10 +145,10 @@ func (f *following) mirror(ctx context.Context, s move.State) error {
 	if ctx.Err() != nil {
 		return move.ErrOvertaken
 	}
-	if _, diverged := errors.AsType[verify.Divergence](err); diverged {
+	if _, diverged := errors.AsType[verify.Divergence](err); diverged || errors.Is(err, move.ErrOvertaken) {
 		return err
 	}
-	return cmp.Or(context.Cause(usable), err)
+	return cmp.Or(context.Cause(usable), fmt.Errorf("%s: %s", m.URL, source.Explain(err)))
 }
 
 func (f *following) seedAgain(ctx context.Context, s move.State) error {

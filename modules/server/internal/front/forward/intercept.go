@@ -10,6 +10,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/gate"
@@ -122,16 +124,8 @@ func (f *Front) Stream(service any, stream grpc.ServerStream, info *grpc.StreamS
 		defer f.led.add(end)()
 	}
 	discarded := f.local.State().Discarded
-	if err := f.admit(ctx); err != nil {
-		if stream.Context().Err() == nil && ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
+	if err := f.admitStream(ctx, info.FullMethod); err != nil {
 		return err
-	}
-	if info.FullMethod == pb.Maintenance_Snapshot_FullMethodName {
-		if err := f.Wait(ctx); err != nil {
-			return err
-		}
 	}
 	err := handler(service, gatedStream{stream, ctx, end, f, discarded})
 	if stream.Context().Err() != nil || ctx.Err() == nil {
@@ -142,6 +136,22 @@ func (f *Front) Stream(service any, stream grpc.ServerStream, info *grpc.StreamS
 		return rpctypes.ErrGRPCCompacted // the client must not resume, here or on the source
 	}
 	return cause
+}
+
+func (f *Front) admitStream(ctx context.Context, method string) error {
+	backup, err := method == pb.Maintenance_Snapshot_FullMethodName, f.admit(ctx)
+	if err == nil && backup {
+		err = f.Wait(ctx)
+	}
+	if cause := context.Cause(ctx); err != nil && status.Code(cause) != codes.Unknown {
+		err = cmp.Or(cause, err) // the stream was ended while it waited
+	}
+	if backup && status.Code(err) == codes.Unavailable {
+		// On that code etcdctl would try again without end.
+		return status.Errorf(codes.FailedPrecondition, "%s. For a backup of what this member has, stop it and run `rung snapshot save --data-dir DIR FILE`",
+			status.Convert(err).Message())
+	}
+	return err
 }
 
 func otherHistoryFollows(cause error) bool {

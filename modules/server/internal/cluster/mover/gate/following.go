@@ -21,8 +21,9 @@ const (
 	// of a source, before the calls that require a leader end.
 	cutOffElections = 3
 
-	errNotCompared NotYet = "this cluster has yet to find out whether its source still has the same history"
-	errUsersBehind NotYet = "the users and roles of the cluster that this one follows have changed, and are being copied"
+	errNotCompared        NotYet = "this cluster has yet to find out whether its source still has the same history"
+	errPermissionsUnknown NotYet = "this cluster cannot learn the present permissions of the one that it follows, and serves nothing until it does"
+	errUsersBehind        NotYet = "the users and roles of the cluster that this one follows have changed, and are being copied"
 )
 
 // permissions says what the latest check of the source's permissions found.
@@ -53,7 +54,7 @@ func (f *following) record(p permissions) { f.permissions.Store(int32(p)) }
 
 func (f *following) blocked() error {
 	if f.found() == unknown {
-		return errUsersBehind
+		return errPermissionsUnknown
 	}
 	return nil
 }
