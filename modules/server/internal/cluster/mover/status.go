@@ -30,7 +30,10 @@ func (a *Agent) localStatus() *admin.MoveStatus {
 	s := a.cfg.Local.State()
 	out := &admin.MoveStatus{
 		Phase: admin.MovePhase(s.Phase.String()), SourceID: admin.ID(s.Source.ClusterID),
-		Revision: a.cfg.Local.Revision(), Verified: max(s.Verified, s.Trailed), Closed: s.Closed,
+		Revision: a.cfg.Local.Revision(), Verified: max(s.Verified, s.Trailed),
+	}
+	if finding := a.Gate.Finding(); finding == gate.AsLeft || finding == gate.Unreachable {
+		out.Closed = s.Closed
 	}
 	if s.Phase == move.None {
 		out.Phase = admin.MoveFinalized // a downgrade has forgotten it
@@ -82,6 +85,10 @@ func (l *leader) status(out *admin.MoveStatus) *admin.MoveStatus {
 	}
 	out.Progress = l.following.seeder.Progress()
 	out.Problems = append(out.Problems, l.runner.Problems()...)
+	if src, id := l.following.source, uint64(out.SourceID); len(out.Problems) == 0 && out.Phase == admin.MoveSeeding && src.Probed() && src.Usable(id) == nil {
+		// The task reports this only after it has waited for a member.
+		out.Problems = []string{src.Unusable(id).Error()}
+	}
 	return out
 }
 

@@ -3,7 +3,6 @@ package mover
 import (
 	"context"
 	"errors"
-	"io"
 	"sync/atomic"
 
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/gate"
@@ -62,29 +61,14 @@ func (t *trailing) standDownIfAbandoned(ctx context.Context, s move.State) error
 }
 
 // lastCommon returns the latest revision through which the source is known to have this
-// cluster's history. The record of the trail is a little behind the replay.
-func (t *trailing) lastCommon(ctx context.Context, s move.State) (common int64) {
-	common = s.Trailed
+// cluster's history. Without the source, that is the trail's record.
+func (t *trailing) lastCommon(ctx context.Context, s move.State) int64 {
 	if s.Phase == move.AwaitingRestore {
-		return s.Final
+		s.Trailed = s.Final
 	}
-	ctx, cancel := context.WithTimeout(ctx, t.local.RequestTimeout)
-	defer cancel()
 	m, err := t.source.Pick(ctx, s.Source.ClusterID)
 	if err != nil {
-		return common
+		return s.Trailed
 	}
-	at, err := m.Position(ctx)
-	last := min(at.Revision, t.local.Revision())
-	if err != nil || last <= common {
-		return common
-	}
-	// The comparison ends at the first difference, or at any failure.
-	_ = verify.Revisions(ctx, t.local, m, common+1, t.local.Barrier, func(equal int64) error {
-		if common = equal; equal == last {
-			return io.EOF
-		}
-		return nil
-	})
-	return common
+	return verify.LastCommon(ctx, t.local, s, m)
 }

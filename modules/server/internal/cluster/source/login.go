@@ -23,6 +23,9 @@ import (
 // token at all would go by the certificate, which may have the root role.
 const noToken = "none"
 
+// orAbandon ends the advice for a refusal, which is also what a closed source gives.
+const orAbandon = ", or run `rungctl move abandon` on it if another move has closed it"
+
 // Refusal says that the source did not run a request, for want of a login. It is
 // worded for the operator, since a client would take the source's error for its own.
 type Refusal struct {
@@ -178,7 +181,7 @@ func (m *Member) try(ctx context.Context, l *login, token, method string, call f
 	if l.user == closing.User {
 		return Refusal{text: fmt.Sprintf("the source refuses the user %q that this cluster gave it (%s)", l.user, Explain(err))}
 	}
-	return Refusal{text: fmt.Sprintf("the source refuses this member (%s); give --follow-user or --follow-cert a user with the root role", Explain(err))}
+	return Refusal{text: fmt.Sprintf("the source refuses this member (%s); give --follow-user or --follow-cert a user with the root role%s", Explain(err), orAbandon)}
 }
 
 func namesUser(method string) bool {
@@ -212,7 +215,7 @@ func (m *Member) logIn(ctx context.Context, l *login, refused *string) error {
 	case errors.Is(err, rpctypes.ErrGRPCAuthNotEnabled):
 		return nil
 	case errors.Is(err, rpctypes.ErrGRPCAuthFailed) && l == m.operator:
-		return Refusal{true, fmt.Sprintf("the source refuses the login of %q; correct --follow-user or the file in --follow-password-file", l.user)}
+		return Refusal{true, fmt.Sprintf("the source refuses the login of %q; correct --follow-user or the file in --follow-password-file%s", l.user, orAbandon)}
 	case errors.Is(err, rpctypes.ErrGRPCAuthFailed):
 		return Refusal{true, fmt.Sprintf("the source no longer has the user %q that this cluster gave it", l.user)}
 	case err != nil:

@@ -34,7 +34,7 @@ const (
 	errNotLooked NotYet = "this cluster has yet to find out whether its source has been opened again"
 	errOpened    NotYet = "the source of the move has been opened again, so this cluster serves nothing"
 	errMayBeOpen NotYet = "this cluster has been out of service, and does not find the source of its move as it left it, so clients may have gone back there. " +
-		"Let it reach the source. If no client has gone back, run `rungctl move cutover --force` or `rungctl move finalize --force`"
+		"If they have, run `rungctl move abandon` on the source. If not, start the source, or run `rungctl move cutover --force`"
 )
 
 // verdict says whether a member serves. It is not modified.
