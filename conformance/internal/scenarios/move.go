@@ -183,6 +183,10 @@ func writeLargeRevisions(m *moving, prefix string) {
 	m.kv.putMany(long, 3000, "")
 	got(c.Txn(m.ctx()).Then(clientv3.OpPut(prefix+"!", ""), clientv3.OpDelete(long, clientv3.WithPrefix())).Commit())
 
+	// These are too few for a run, and too long for one entry.
+	m.kv.putMany(long+long[len(prefix):], 1000, "")
+	got(c.Delete(m.ctx(), long, clientv3.WithPrefix()))
+
 	// A new key lies between the deleted ones.
 	m.kv.putMany(prefix+"gap/a", 200, "")
 	m.kv.put(prefix+"gap/z", "")

@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	grpcproto "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
 )
 
@@ -18,25 +22,25 @@ func (c Compacted) Error() string {
 	return fmt.Sprintf("the source has compacted its history up to revision %d", int64(c))
 }
 
-// NextEvents returns the events of one or more whole revisions.
-type NextEvents func() ([]*mvccpb.Event, error)
+// NextRevisions returns one or more whole revisions.
+type NextRevisions func() ([]Revision, error)
 
 type watch struct {
 	link   *link
 	stream pb.Watch_WatchClient
-	// unfinished holds the events of a revision that a fragment may have cut.
-	unfinished []*mvccpb.Event
+	// unfinished holds the revision that a fragment may have cut, if there is one.
+	unfinished []Revision
 }
 
 // Watch opens a watch of all keys from a revision on, which lasts until ctx ends.
 //
 // etcd cuts a response into fragments in a time that grows with the square of its
 // events, so they are asked for only after a response was too large without.
-func (m *Member) Watch(ctx context.Context, from int64) (NextEvents, error) {
+func (m *Member) Watch(ctx context.Context, from int64) (NextRevisions, error) {
 	ctx = metadata.AppendToOutgoingContext(ctx, rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataHasLeader)
 	w, fragments := &watch{link: m.link}, m.fragments.Swap(false)
 	err := m.loggedIn(ctx, pb.Watch_Watch_FullMethodName, func(ctx context.Context) (err error) {
-		if w.stream, err = pb.NewWatchClient(m.conn).Watch(ctx); err != nil {
+		if w.stream, err = pb.NewWatchClient(m.conn).Watch(ctx, grpc.ForceCodecV2(watchCodec{encoding.GetCodecV2(grpcproto.Name)})); err != nil {
 			return err
 		}
 		// If this fails, Recv gives the reason.
@@ -49,34 +53,38 @@ func (m *Member) Watch(ctx context.Context, from int64) (NextEvents, error) {
 	return w.next, err
 }
 
-func (w *watch) next() ([]*mvccpb.Event, error) {
+func (w *watch) next() ([]Revision, error) {
 	for {
 		reply, err := w.receive()
 		if err != nil {
 			return nil, err
 		}
-		events := reply.Events
-		if len(w.unfinished) > 0 {
-			events = append(w.unfinished, events...)
+		revisions := reply.revisions
+		if len(w.unfinished) > 0 && len(revisions) > 0 && w.unfinished[0].Number == revisions[0].Number {
+			w.unfinished[0].extend(revisions[0])
+			revisions = revisions[1:]
 		}
-		whole := len(events)
+		revisions = append(w.unfinished, revisions...)
+		whole := len(revisions)
 		if reply.Fragment && whole > 0 {
-			last := events[whole-1].Kv.GetModRevision()
-			if events[0].Kv.GetModRevision() == last {
-				whole = 0
-			}
-			for whole > 0 && events[whole-1].Kv.GetModRevision() == last {
-				whole--
-			}
+			whole--
 		}
-		if w.unfinished = events[whole:]; whole > 0 {
-			return events[:whole:whole], nil
+		if w.unfinished = slices.Clone(revisions[whole:]); whole > 0 {
+			return revisions[:whole], nil
 		}
 	}
 }
 
-func (w *watch) receive() (*pb.WatchResponse, error) {
-	reply, err := w.stream.Recv()
+// watchCodec receives a [watchResponse].
+type watchCodec struct{ encoding.CodecV2 }
+
+func (watchCodec) Unmarshal(data mem.BufferSlice, into any) error {
+	return into.(*watchResponse).parse(data.Materialize())
+}
+
+func (w *watch) receive() (*watchResponse, error) {
+	reply := new(watchResponse)
+	err := w.stream.RecvMsg(reply)
 	switch {
 	case err != nil:
 		w.link.fragments.CompareAndSwap(false, TooLarge(err))

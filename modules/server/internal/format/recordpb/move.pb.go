@@ -915,8 +915,10 @@ type MoveChange struct {
 	Version        int64 `protobuf:"varint,5,opt,name=version,proto3" json:"version,omitempty"`
 	CreateRevision int64 `protobuf:"varint,6,opt,name=create_revision,json=createRevision,proto3" json:"create_revision,omitempty"`
 	Lease          int64 `protobuf:"fixed64,7,opt,name=lease,proto3" json:"lease,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Makes a deletion the first of many.
+	Run           *MoveRun `protobuf:"bytes,8,opt,name=run,proto3" json:"run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MoveChange) Reset() {
@@ -998,6 +1000,75 @@ func (x *MoveChange) GetLease() int64 {
 	return 0
 }
 
+func (x *MoveChange) GetRun() *MoveRun {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
+// MoveRun deletes, in order, the copy's keys from that of its change through the last.
+type MoveRun struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Last  []byte                 `protobuf:"bytes,1,opt,name=last,proto3" json:"last,omitempty"`
+	Count uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// Unless it is zero, only the keys of this lease.
+	Lease         int64 `protobuf:"fixed64,3,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveRun) Reset() {
+	*x = MoveRun{}
+	mi := &file_format_recordpb_move_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveRun) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveRun) ProtoMessage() {}
+
+func (x *MoveRun) ProtoReflect() protoreflect.Message {
+	mi := &file_format_recordpb_move_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveRun.ProtoReflect.Descriptor instead.
+func (*MoveRun) Descriptor() ([]byte, []int) {
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *MoveRun) GetLast() []byte {
+	if x != nil {
+		return x.Last
+	}
+	return nil
+}
+
+func (x *MoveRun) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *MoveRun) GetLease() int64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
 // MoveChanges is a stretch of history: whole revisions, or a part of one.
 type MoveChanges struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1010,7 +1081,7 @@ type MoveChanges struct {
 
 func (x *MoveChanges) Reset() {
 	*x = MoveChanges{}
-	mi := &file_format_recordpb_move_proto_msgTypes[6]
+	mi := &file_format_recordpb_move_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1093,7 @@ func (x *MoveChanges) String() string {
 func (*MoveChanges) ProtoMessage() {}
 
 func (x *MoveChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[6]
+	mi := &file_format_recordpb_move_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1106,7 @@ func (x *MoveChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveChanges.ProtoReflect.Descriptor instead.
 func (*MoveChanges) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{6}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *MoveChanges) GetChanges() []*MoveChange {
@@ -1064,7 +1135,7 @@ type MovePiece struct {
 
 func (x *MovePiece) Reset() {
 	*x = MovePiece{}
-	mi := &file_format_recordpb_move_proto_msgTypes[7]
+	mi := &file_format_recordpb_move_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1076,7 +1147,7 @@ func (x *MovePiece) String() string {
 func (*MovePiece) ProtoMessage() {}
 
 func (x *MovePiece) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[7]
+	mi := &file_format_recordpb_move_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1089,7 +1160,7 @@ func (x *MovePiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MovePiece.ProtoReflect.Descriptor instead.
 func (*MovePiece) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{7}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MovePiece) GetNumber() uint64 {
@@ -1119,7 +1190,7 @@ type MoveSeeded struct {
 
 func (x *MoveSeeded) Reset() {
 	*x = MoveSeeded{}
-	mi := &file_format_recordpb_move_proto_msgTypes[8]
+	mi := &file_format_recordpb_move_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1131,7 +1202,7 @@ func (x *MoveSeeded) String() string {
 func (*MoveSeeded) ProtoMessage() {}
 
 func (x *MoveSeeded) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[8]
+	mi := &file_format_recordpb_move_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1144,7 +1215,7 @@ func (x *MoveSeeded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveSeeded.ProtoReflect.Descriptor instead.
 func (*MoveSeeded) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{8}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *MoveSeeded) GetPieces() uint64 {
@@ -1186,7 +1257,7 @@ type MoveLeases struct {
 
 func (x *MoveLeases) Reset() {
 	*x = MoveLeases{}
-	mi := &file_format_recordpb_move_proto_msgTypes[9]
+	mi := &file_format_recordpb_move_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1198,7 +1269,7 @@ func (x *MoveLeases) String() string {
 func (*MoveLeases) ProtoMessage() {}
 
 func (x *MoveLeases) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[9]
+	mi := &file_format_recordpb_move_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1211,7 +1282,7 @@ func (x *MoveLeases) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveLeases.ProtoReflect.Descriptor instead.
 func (*MoveLeases) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{9}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MoveLeases) GetSet() []*LeaseGrant {
@@ -1243,7 +1314,7 @@ type MoveAuth struct {
 
 func (x *MoveAuth) Reset() {
 	*x = MoveAuth{}
-	mi := &file_format_recordpb_move_proto_msgTypes[10]
+	mi := &file_format_recordpb_move_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1326,7 @@ func (x *MoveAuth) String() string {
 func (*MoveAuth) ProtoMessage() {}
 
 func (x *MoveAuth) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[10]
+	mi := &file_format_recordpb_move_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1339,7 @@ func (x *MoveAuth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveAuth.ProtoReflect.Descriptor instead.
 func (*MoveAuth) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{10}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *MoveAuth) GetEnabled() bool {
@@ -1317,7 +1388,7 @@ type MoveRole struct {
 
 func (x *MoveRole) Reset() {
 	*x = MoveRole{}
-	mi := &file_format_recordpb_move_proto_msgTypes[11]
+	mi := &file_format_recordpb_move_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1400,7 @@ func (x *MoveRole) String() string {
 func (*MoveRole) ProtoMessage() {}
 
 func (x *MoveRole) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[11]
+	mi := &file_format_recordpb_move_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1413,7 @@ func (x *MoveRole) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveRole.ProtoReflect.Descriptor instead.
 func (*MoveRole) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{11}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MoveRole) GetName() []byte {
@@ -1370,7 +1441,7 @@ type MoveVerified struct {
 
 func (x *MoveVerified) Reset() {
 	*x = MoveVerified{}
-	mi := &file_format_recordpb_move_proto_msgTypes[12]
+	mi := &file_format_recordpb_move_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1382,7 +1453,7 @@ func (x *MoveVerified) String() string {
 func (*MoveVerified) ProtoMessage() {}
 
 func (x *MoveVerified) ProtoReflect() protoreflect.Message {
-	mi := &file_format_recordpb_move_proto_msgTypes[12]
+	mi := &file_format_recordpb_move_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1395,7 +1466,7 @@ func (x *MoveVerified) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveVerified.ProtoReflect.Descriptor instead.
 func (*MoveVerified) Descriptor() ([]byte, []int) {
-	return file_format_recordpb_move_proto_rawDescGZIP(), []int{12}
+	return file_format_recordpb_move_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *MoveVerified) GetRevision() int64 {
@@ -1484,7 +1555,7 @@ const file_format_recordpb_move_proto_rawDesc = "" +
 	"\aabandon\x18\x1c \x01(\x03B\v\xa2\x9f\x19\a3.7.200H\x00R\aabandon\x122\n" +
 	"\rawait_restore\x18\x1d \x01(\bB\v\xa2\x9f\x19\a3.7.200H\x00R\fawaitRestore\x12%\n" +
 	"\x06resume\x18\x1e \x01(\x03B\v\xa2\x9f\x19\a3.7.200H\x00R\x06resumeB\x04\n" +
-	"\x02op\"\x96\x02\n" +
+	"\x02op\"\xcb\x02\n" +
 	"\n" +
 	"MoveChange\x12'\n" +
 	"\brevision\x18\x01 \x01(\x03B\v\xa2\x9f\x19\a3.7.100R\brevision\x12\x1d\n" +
@@ -1493,7 +1564,12 @@ const file_format_recordpb_move_proto_rawDesc = "" +
 	"\x05value\x18\x04 \x01(\fB\v\xa2\x9f\x19\a3.7.100R\x05value\x12%\n" +
 	"\aversion\x18\x05 \x01(\x03B\v\xa2\x9f\x19\a3.7.100R\aversion\x124\n" +
 	"\x0fcreate_revision\x18\x06 \x01(\x03B\v\xa2\x9f\x19\a3.7.100R\x0ecreateRevision\x12!\n" +
-	"\x05lease\x18\a \x01(\x10B\v\xa2\x9f\x19\a3.7.100R\x05lease\"n\n" +
+	"\x05lease\x18\a \x01(\x10B\v\xa2\x9f\x19\a3.7.100R\x05lease\x123\n" +
+	"\x03run\x18\b \x01(\v2\x14.rung.record.MoveRunB\v\xa2\x9f\x19\a3.7.200R\x03run\"p\n" +
+	"\aMoveRun\x12\x1f\n" +
+	"\x04last\x18\x01 \x01(\fB\v\xa2\x9f\x19\a3.7.200R\x04last\x12!\n" +
+	"\x05count\x18\x02 \x01(\rB\v\xa2\x9f\x19\a3.7.200R\x05count\x12!\n" +
+	"\x05lease\x18\x03 \x01(\x10B\v\xa2\x9f\x19\a3.7.200R\x05lease\"n\n" +
 	"\vMoveChanges\x12>\n" +
 	"\achanges\x18\x01 \x03(\v2\x17.rung.record.MoveChangeB\v\xa2\x9f\x19\a3.7.100R\achanges\x12\x1f\n" +
 	"\x04more\x18\x02 \x01(\bB\v\xa2\x9f\x19\a3.7.100R\x04more\"p\n" +
@@ -1535,7 +1611,7 @@ func file_format_recordpb_move_proto_rawDescGZIP() []byte {
 	return file_format_recordpb_move_proto_rawDescData
 }
 
-var file_format_recordpb_move_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_format_recordpb_move_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_format_recordpb_move_proto_goTypes = []any{
 	(*MoveRow)(nil),           // 0: rung.record.MoveRow
 	(*Move)(nil),              // 1: rung.record.Move
@@ -1543,41 +1619,43 @@ var file_format_recordpb_move_proto_goTypes = []any{
 	(*MoveSource)(nil),        // 3: rung.record.MoveSource
 	(*MoveCommand)(nil),       // 4: rung.record.MoveCommand
 	(*MoveChange)(nil),        // 5: rung.record.MoveChange
-	(*MoveChanges)(nil),       // 6: rung.record.MoveChanges
-	(*MovePiece)(nil),         // 7: rung.record.MovePiece
-	(*MoveSeeded)(nil),        // 8: rung.record.MoveSeeded
-	(*MoveLeases)(nil),        // 9: rung.record.MoveLeases
-	(*MoveAuth)(nil),          // 10: rung.record.MoveAuth
-	(*MoveRole)(nil),          // 11: rung.record.MoveRole
-	(*MoveVerified)(nil),      // 12: rung.record.MoveVerified
-	(*LeaseGrant)(nil),        // 13: rung.record.LeaseGrant
-	(*AuthUser)(nil),          // 14: rung.record.AuthUser
-	(*authpb.Permission)(nil), // 15: authpb.Permission
+	(*MoveRun)(nil),           // 6: rung.record.MoveRun
+	(*MoveChanges)(nil),       // 7: rung.record.MoveChanges
+	(*MovePiece)(nil),         // 8: rung.record.MovePiece
+	(*MoveSeeded)(nil),        // 9: rung.record.MoveSeeded
+	(*MoveLeases)(nil),        // 10: rung.record.MoveLeases
+	(*MoveAuth)(nil),          // 11: rung.record.MoveAuth
+	(*MoveRole)(nil),          // 12: rung.record.MoveRole
+	(*MoveVerified)(nil),      // 13: rung.record.MoveVerified
+	(*LeaseGrant)(nil),        // 14: rung.record.LeaseGrant
+	(*AuthUser)(nil),          // 15: rung.record.AuthUser
+	(*authpb.Permission)(nil), // 16: authpb.Permission
 }
 var file_format_recordpb_move_proto_depIdxs = []int32{
 	1,  // 0: rung.record.MoveRow.state:type_name -> rung.record.Move
-	6,  // 1: rung.record.MoveRow.staged:type_name -> rung.record.MoveChanges
+	7,  // 1: rung.record.MoveRow.staged:type_name -> rung.record.MoveChanges
 	3,  // 2: rung.record.Move.source:type_name -> rung.record.MoveSource
 	2,  // 3: rung.record.Move.safeguards:type_name -> rung.record.MoveSafeguards
-	7,  // 4: rung.record.MoveCommand.piece:type_name -> rung.record.MovePiece
-	8,  // 5: rung.record.MoveCommand.seeded:type_name -> rung.record.MoveSeeded
-	6,  // 6: rung.record.MoveCommand.mirror:type_name -> rung.record.MoveChanges
-	9,  // 7: rung.record.MoveCommand.leases:type_name -> rung.record.MoveLeases
-	10, // 8: rung.record.MoveCommand.auth:type_name -> rung.record.MoveAuth
-	12, // 9: rung.record.MoveCommand.verified:type_name -> rung.record.MoveVerified
+	8,  // 4: rung.record.MoveCommand.piece:type_name -> rung.record.MovePiece
+	9,  // 5: rung.record.MoveCommand.seeded:type_name -> rung.record.MoveSeeded
+	7,  // 6: rung.record.MoveCommand.mirror:type_name -> rung.record.MoveChanges
+	10, // 7: rung.record.MoveCommand.leases:type_name -> rung.record.MoveLeases
+	11, // 8: rung.record.MoveCommand.auth:type_name -> rung.record.MoveAuth
+	13, // 9: rung.record.MoveCommand.verified:type_name -> rung.record.MoveVerified
 	3,  // 10: rung.record.MoveCommand.closed:type_name -> rung.record.MoveSource
-	5,  // 11: rung.record.MoveChanges.changes:type_name -> rung.record.MoveChange
-	5,  // 12: rung.record.MovePiece.changes:type_name -> rung.record.MoveChange
-	3,  // 13: rung.record.MoveSeeded.source:type_name -> rung.record.MoveSource
-	13, // 14: rung.record.MoveLeases.set:type_name -> rung.record.LeaseGrant
-	14, // 15: rung.record.MoveAuth.users:type_name -> rung.record.AuthUser
-	11, // 16: rung.record.MoveAuth.roles:type_name -> rung.record.MoveRole
-	15, // 17: rung.record.MoveRole.permissions:type_name -> authpb.Permission
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	6,  // 11: rung.record.MoveChange.run:type_name -> rung.record.MoveRun
+	5,  // 12: rung.record.MoveChanges.changes:type_name -> rung.record.MoveChange
+	5,  // 13: rung.record.MovePiece.changes:type_name -> rung.record.MoveChange
+	3,  // 14: rung.record.MoveSeeded.source:type_name -> rung.record.MoveSource
+	14, // 15: rung.record.MoveLeases.set:type_name -> rung.record.LeaseGrant
+	15, // 16: rung.record.MoveAuth.users:type_name -> rung.record.AuthUser
+	12, // 17: rung.record.MoveAuth.roles:type_name -> rung.record.MoveRole
+	16, // 18: rung.record.MoveRole.permissions:type_name -> authpb.Permission
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_format_recordpb_move_proto_init() }
@@ -1627,7 +1705,7 @@ func file_format_recordpb_move_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_format_recordpb_move_proto_rawDesc), len(file_format_recordpb_move_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -104,7 +104,7 @@ func declareTables() []schema.Table {
 		{
 			ID: tables.Move, Name: "move", Since: since(release.Moves),
 			Holds:  "The state of a move from another cluster, and a large revision that is still arriving",
-			Fields: protoFields(new(recordpb.MoveRow), drops{"state.safeguards": ofValue(move.DropSafeguards)}),
+			Fields: protoFields(new(recordpb.MoveRow), drops{"state.safeguards": ofValue(move.DropSafeguards), "staged.changes.run": ofValue(move.DropRuns)}),
 		},
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
@@ -36,20 +37,30 @@ func Change(revision int64, sub uint32, kv *mvccpb.KeyValue) *recordpb.MoveChang
 	}
 }
 
-func changesOf(stored []*recordpb.MoveChange) []mvcc.Change {
-	changes := make([]mvcc.Change, len(stored))
+func changeOf(c *recordpb.MoveChange) mvcc.Change {
+	return mvcc.Change{
+		Revision: c.Revision, Sub: int64(c.Sub), Deleted: c.Version == 0,
+		KV: &mvccpb.KeyValue{Key: c.Key, Value: c.Value, Version: c.Version, CreateRevision: c.CreateRevision, Lease: c.Lease},
+	}
+}
+
+func mirroredOf(stored []*recordpb.MoveChange) []mvcc.Mirrored {
+	changes := make([]mvcc.Mirrored, len(stored))
 	for i, c := range stored {
-		changes[i] = mvcc.Change{
-			Revision: c.Revision, Sub: int64(c.Sub), Deleted: c.Version == 0,
-			KV: &mvccpb.KeyValue{Key: c.Key, Value: c.Value, Version: c.Version, CreateRevision: c.CreateRevision, Lease: c.Lease},
+		if changes[i].Change = changeOf(c); c.Run != nil {
+			changes[i].Run = &mvcc.Run{Last: c.Run.Last, Count: int64(c.Run.Count), Lease: c.Run.Lease}
 		}
 	}
 	return changes
 }
 
+// SubAfter returns the position in its revision of the change that follows c.
+func SubAfter(c *recordpb.MoveChange) uint32 { return c.Sub + max(c.Run.GetCount(), 1) }
+
 func wellFormed(changes []*recordpb.MoveChange) bool {
 	return !slices.ContainsFunc(changes, func(c *recordpb.MoveChange) bool {
-		return len(c.GetKey()) == 0 || c.Revision < 1 || c.Version < 0 || c.Version > 0 && (c.CreateRevision < 1 || c.CreateRevision > c.Revision)
+		return len(c.GetKey()) == 0 || c.Revision < 1 || c.Version < 0 || c.Version > 0 && (c.CreateRevision < 1 || c.CreateRevision > c.Revision) ||
+			c.Run != nil && (c.Version > 0 || c.Run.Count == 0 || SubAfter(c) < c.Sub)
 	})
 }
 
@@ -61,7 +72,11 @@ func (d Data) storePiece(piece *recordpb.MovePiece) (err error) {
 			return err
 		}
 	}
-	return d.Keys.Import(changesOf(piece.Changes), d.Compress)
+	changes := make([]mvcc.Change, len(piece.Changes))
+	for i, c := range piece.Changes {
+		changes[i] = changeOf(c)
+	}
+	return d.Keys.Import(changes, d.Compress)
 }
 
 // mirror applies the revisions that follow the store's. It ignores older ones,
@@ -85,7 +100,7 @@ func (s *Writer) mirror(d Data, at Stamp, m *recordpb.MoveChanges) error {
 				if c.Revision != next || c.Sub != staged {
 					return gapBefore(c, next)
 				}
-				staged++
+				staged = SubAfter(c)
 			}
 			return nil
 		})
@@ -122,8 +137,8 @@ func (s *Writer) mirror(d Data, at Stamp, m *recordpb.MoveChanges) error {
 
 // mirrorRevision applies a revision, of which parts visits one part at a time.
 func (d Data) mirrorRevision(parts func(visit func([]*recordpb.MoveChange) error) error) error {
-	err := d.Keys.Mirror(func(visit func([]mvcc.Change) error) error {
-		return parts(func(part []*recordpb.MoveChange) error { return visit(changesOf(part)) })
+	err := d.Keys.Mirror(func(visit func([]mvcc.Mirrored) error) error {
+		return parts(func(part []*recordpb.MoveChange) error { return visit(mirroredOf(part)) })
 	}, d.Compress)
 	if err != nil {
 		return err
@@ -136,8 +151,8 @@ func (d Data) mirrorRevision(parts func(visit func([]*recordpb.MoveChange) error
 func splitRevisions(changes []*recordpb.MoveChange, next int64, staged uint32) (revisions [][]*recordpb.MoveChange, err error) {
 	for ; len(changes) > 0; next, staged = next+1, 0 {
 		n := 0
-		for n < len(changes) && changes[n].Revision == next && changes[n].Sub == staged+uint32(n) {
-			n++
+		for sub := staged; n < len(changes) && changes[n].Revision == next && changes[n].Sub == sub; n++ {
+			sub = SubAfter(changes[n])
 		}
 		if n == 0 {
 			return nil, gapBefore(changes[0], next)
@@ -195,6 +210,32 @@ func (d Data) readStaged(visit func([]*recordpb.MoveChange) error) error {
 
 func (d Data) dropStaged() error {
 	return d.scanStaged(func(key, _ []byte) error { return d.Batch.Delete(tables.Move, key) })
+}
+
+// DropRuns empties a staged part that has a run. That leaves a gap, after which the
+// leader sends the revision again.
+func DropRuns(value []byte) (rewritten []byte, changed bool, err error) {
+	var row recordpb.MoveRow
+	if err := proto.Unmarshal(value, &row); err != nil {
+		return nil, false, err
+	}
+	if !slices.ContainsFunc(row.GetStaged().GetChanges(), func(c *recordpb.MoveChange) bool { return c.Run != nil }) {
+		return value, false, nil
+	}
+	row.GetStaged().Changes = nil
+	rewritten, err = proto.Marshal(&row)
+	return rewritten, true, err
+}
+
+// forgetRuns is [DropRuns] for every staged part.
+func forgetRuns(b backend.Batch) error {
+	return Data{Batch: b}.scanStaged(func(key, value []byte) error {
+		rewritten, changed, err := DropRuns(value)
+		if err != nil || !changed {
+			return err
+		}
+		return b.Put(tables.Move, key, rewritten)
+	})
 }
 
 // assumeLeases makes sure that every key's lease exists, since a watch shows no

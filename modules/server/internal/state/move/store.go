@@ -57,8 +57,8 @@ func (s *Writer) Forget(b backend.Batch) error {
 // The state machine calls it in the entry of a downgrade.
 func (s *Writer) ForgetSafeguards(b backend.Batch) error {
 	state := s.Current()
-	if state.Safeguards == (Safeguards{}) {
-		return nil
+	if err := forgetRuns(b); err != nil || state.Safeguards == (Safeguards{}) {
+		return err
 	}
 	state.Safeguards = Safeguards{}
 	return s.save(b, state)

@@ -18,14 +18,20 @@ type Mismatch string
 
 func (m Mismatch) Error() string { return string(m) }
 
+// Mirrored is a change of the source's. With a Run, it is the first of that run's deletions.
+type Mirrored struct {
+	Change
+	Run *Run
+}
+
 // Mirror applies the changes of the revision that follows the store's, which each
 // call of parts visits in order. If they do not give each key the version and the
 // create revision that they name, it returns a [Mismatch] and writes nothing.
-func (w *Writer) Mirror(parts func(visit func([]Change) error) error, compress bool) error {
+func (w *Writer) Mirror(parts func(visit func([]Mirrored) error) error, compress bool) error {
 	// Only a key that is put can change twice, and one request made all the puts. So
 	// the check need not remember the others, which may be any number.
 	put, changed := map[string]bool{}, map[string]meta{}
-	err := parts(func(changes []Change) error {
+	err := parts(func(changes []Mirrored) error {
 		for _, c := range changes {
 			if !c.Deleted {
 				put[string(c.KV.Key)] = true
@@ -34,18 +40,36 @@ func (w *Writer) Mirror(parts func(visit func([]Change) error) error, compress b
 		return nil
 	})
 	if err == nil {
-		err = parts(func(changes []Change) error { return w.checkFollows(changes, put, changed) })
+		err = parts(func(changes []Mirrored) error { return w.checkFollows(changes, put, changed) })
 	}
 	if err != nil {
 		return err
 	}
 	w.state.Revision++
-	return parts(func(changes []Change) error { return w.record(changes, compress) })
+	return parts(func(changes []Mirrored) (err error) {
+		for _, c := range changes {
+			if c.Run != nil {
+				err = w.deleteRun(c)
+			} else {
+				err = w.record(c.Change, compress)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // checkFollows adds to changed what the changes make of the keys in put.
-func (w *Writer) checkFollows(changes []Change, put map[string]bool, changed map[string]meta) error {
+func (w *Writer) checkFollows(changes []Mirrored, put map[string]bool, changed map[string]meta) error {
 	for _, c := range changes {
+		if c.Run != nil {
+			if err := w.checkRun(c, put); err != nil {
+				return err
+			}
+			continue
+		}
 		old, found := changed[string(c.KV.Key)]
 		if !found {
 			h, err := w.head(c.KV.Key)
@@ -106,7 +130,12 @@ func (w *Writer) ClearSome() (more bool, err error) {
 // revision stays at 1.
 func (w *Writer) Import(changes []Change, compress bool) error {
 	w.reload = true
-	return w.record(changes, compress)
+	for _, c := range changes {
+		if err := w.record(c, compress); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // JumpTo sets the store's revision, and its compaction revision unless that is
@@ -118,17 +147,12 @@ func (w *Writer) JumpTo(revision, compactRevision int64) {
 	}
 }
 
-func (w *Writer) record(changes []Change, compress bool) error {
-	for _, c := range changes {
-		old, err := w.head(c.KV.Key)
-		if err != nil {
-			return err
-		}
-		if err := w.change(old, c.item(), compress && !c.Deleted); err != nil {
-			return err
-		}
+func (w *Writer) record(c Change, compress bool) error {
+	old, err := w.head(c.KV.Key)
+	if err != nil {
+		return err
 	}
-	return nil
+	return w.change(old, c.item(), compress && !c.Deleted)
 }
 
 // item shares c's key and value.

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// cursorKeys is the number of adjacent keys from which one cursor reads their
+	// cursorKeys is the number of sorted keys from which one cursor reads their
 	// heads faster than a lookup for each.
 	cursorKeys = 16
 	// groupBytes bounds the keys whose heads are read together.
@@ -25,43 +25,41 @@ const (
 func (w *Writer) deleteRange(req *pb.DeleteRangeRequest, opts Options) (*pb.DeleteRangeResponse, error) {
 	w.done.deletes++
 	resp := new(pb.DeleteRangeResponse)
-	deleteGroup := func(keys [][]byte) error {
-		heads, err := w.adjacentHeads(keys)
-		if err != nil {
-			return err
-		}
-		for i, old := range heads {
-			if !old.live() {
-				continue
-			}
-			if req.PrevKv && w.answering(opts, responseBytes(keys[i], old.size)) {
-				if old, err = w.withValue(old); err != nil {
-					return err
-				}
-				resp.PrevKvs = append(resp.PrevKvs, old.keyValue())
-			}
-			if err := w.deleteKey(keys[i], old); err != nil {
+	err := w.visitHeads(NewSpan(req.Key, req.RangeEnd), 0, func(key []byte, old *head) (err error) {
+		if req.PrevKv && w.answering(opts, responseBytes(key, old.size)) {
+			if old, err = w.withValue(old); err != nil {
 				return err
 			}
-			resp.Deleted++
+			resp.PrevKvs = append(resp.PrevKvs, old.keyValue())
 		}
-		return nil
-	}
-
-	var err error
-	if len(req.RangeEnd) == 0 {
-		err = deleteGroup([][]byte{req.Key})
-	} else {
-		end := NewSpan(req.Key, req.RangeEnd).End
-		err = inGroups(req.Key, func(from []byte, add func([]byte) bool) error {
-			return w.scan(context.Background(), Span{from, end}, w.Revision(), func(key []byte, _ meta) (bool, error) { return add(key), nil })
-		}, deleteGroup)
-	}
+		resp.Deleted++
+		return w.deleteKey(key, old)
+	})
 	if err != nil {
 		return nil, err
 	}
 	resp.Header = w.header()
 	return resp, nil
+}
+
+// visitHeads visits, in order, the keys that exist in span, or only those of a lease
+// that is not zero. visit may write, and may keep the key.
+func (w *Writer) visitHeads(span Span, lease int64, visit func(key []byte, old *head) error) error {
+	use := func(keys [][]byte) error {
+		heads, err := w.sortedHeads(keys)
+		for i := 0; err == nil && i < len(heads); i++ {
+			if heads[i].live() {
+				err = visit(keys[i], heads[i])
+			}
+		}
+		return err
+	}
+	if span.Single() && lease == 0 {
+		return use([][]byte{span.Start})
+	}
+	return inGroups(span.Start, func(from []byte, add func([]byte) bool) error {
+		return w.scanKeys(context.Background(), Span{from, span.End}, lease, add)
+	}, use)
 }
 
 // deleteKey deletes a key that exists, and whose head is old.
@@ -118,9 +116,8 @@ func (l *keyList) groups(use func(keys [][]byte) error) error {
 	return nil
 }
 
-// adjacentHeads returns the head of each key. The keys are in order, and no
-// other live key lies between them.
-func (r *reader) adjacentHeads(keys [][]byte) (heads []*head, err error) {
+// sortedHeads returns the head of each key. The keys are in order.
+func (r *reader) sortedHeads(keys [][]byte) (heads []*head, err error) {
 	heads = make([]*head, len(keys))
 	next := func(key []byte) (*head, error) { return readHead(r.src, key) }
 	if len(keys) >= cursorKeys {

@@ -28,19 +28,10 @@ func (w *Writer) LeaseKeys(id int64, visit func(key []byte) bool) error {
 // DeleteLeaseKeys deletes the keys attached to a lease, in one revision.
 func (w *Writer) DeleteLeaseKeys(id int64) error {
 	w.begin(Options{})
-	scan := func(from []byte, add func([]byte) bool) error { return scanLeaseKeys(w.batch, id, from, add) }
-	return inGroups(nil, scan, func(keys [][]byte) error {
-		for _, key := range keys {
-			old, err := w.head(key)
-			if err == nil && old.live() {
-				err = w.deleteKey(key, old)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	if id == 0 {
+		return nil // it stands for no lease
+	}
+	return w.visitHeads(Span{}, id, w.deleteKey)
 }
 
 // leaseIDSize is where the index key starts in a row of LeaseKeys.

@@ -4,20 +4,16 @@ import (
 	"context"
 	"sync"
 
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/verify"
+	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
-
-// commandBytes of changes close a command.
-const commandBytes = 1 << 20
 
 // MirrorSource is a member of the source.
 type MirrorSource interface {
@@ -36,25 +32,23 @@ func Mirror(ctx context.Context, c *local.Cluster, s move.State, m MirrorSource,
 			return err
 		}
 		for watching(); ; {
-			events, err := next()
+			revisions, err := next()
 			if err != nil {
 				return err
 			}
-			if err := arrived.add(ctx, changesOf(events)); err != nil {
+			if err := arrived.add(ctx, revisions); err != nil {
 				return err
 			}
 		}
 	})
 	both.Go(func() error {
 		for {
-			changes, err := arrived.take(ctx)
+			revisions, err := arrived.take(ctx)
 			if err != nil {
 				return err
 			}
-			if err := storeLeasesOf(ctx, c, m, changes); err != nil {
-				return err
-			}
-			if err := proposeChanges(ctx, c, s.Stamp, changes); err != nil {
+			err = proposeRevisions(ctx, c, s.Stamp, revisions, func(changes []*recordpb.MoveChange) error { return storeLeasesOf(ctx, c, m, changes) })
+			if err != nil {
 				return err
 			}
 		}
@@ -62,59 +56,42 @@ func Mirror(ctx context.Context, c *local.Cluster, s move.State, m MirrorSource,
 	return both.Wait()
 }
 
-// changesOf numbers the events of whole revisions by their position.
-func changesOf(events []*mvccpb.Event) []*recordpb.MoveChange {
-	changes := make([]*recordpb.MoveChange, len(events))
-	for i, e := range events {
-		changes[i] = move.Change(e.Kv.GetModRevision(), 0, e.Kv)
-		if i > 0 && changes[i-1].Revision == changes[i].Revision {
-			changes[i].Sub = changes[i-1].Sub + 1
+// proposeRevisions shows each command's changes to prepare, unless that is nil, and
+// then proposes it.
+func proposeRevisions(ctx context.Context, c *local.Cluster, at move.Stamp, revisions []source.Revision, prepare func([]*recordpb.MoveChange) error) error {
+	p := packer{propose: func(part *recordpb.MoveChanges) error {
+		if prepare != nil {
+			if err := prepare(part.Changes); err != nil {
+				return err
+			}
 		}
-	}
-	return changes
-}
-
-func proposeChanges(ctx context.Context, c *local.Cluster, at move.Stamp, changes []*recordpb.MoveChange) error {
-	for len(changes) > 0 {
-		part := firstPart(changes)
-		if err := c.Propose(ctx, at, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Mirror{Mirror: part}}); err != nil {
-			return err
-		}
-		if part.More {
+		err := c.Propose(ctx, at, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Mirror{Mirror: part}})
+		if err == nil && part.More {
 			failpoint.Reach("move-staged")
 		}
-		changes = changes[len(part.Changes):]
+		return err
+	}}
+	if c.Closes() { // which came with the same release as runs
+		p.copy = c.Parts.Keys
 	}
-	return nil
-}
-
-// firstPart returns as many whole revisions as fill a command, or else a part of
-// the first.
-func firstPart(changes []*recordpb.MoveChange) *recordpb.MoveChanges {
-	n := 0
-	for size := 0; n < len(changes) && size < commandBytes; n++ {
-		size += proto.Size(changes[n])
-	}
-	cut := n < len(changes) && changes[n].Sub > 0
-	if cut && changes[0].Revision != changes[n].Revision {
-		n, cut = n-int(changes[n].Sub), false
-	}
-	return &recordpb.MoveChanges{Changes: changes[:n], More: cut}
+	return p.pack(ctx, revisions)
 }
 
 // backlog holds a bounded number of changes between one writer and one reader.
 type backlog struct {
 	filled, emptied wake.Signal
 
-	mu      sync.Mutex
-	changes []*recordpb.MoveChange
-	size    int
+	mu        sync.Mutex
+	revisions []source.Revision
+	size      int
 }
 
-func (b *backlog) add(ctx context.Context, changes []*recordpb.MoveChange) error {
-	size := proto.Size(&recordpb.MoveChanges{Changes: changes})
+func (b *backlog) add(ctx context.Context, revisions []source.Revision) error {
 	b.mu.Lock()
-	b.changes, b.size = append(b.changes, changes...), b.size+size
+	b.revisions = append(b.revisions, revisions...)
+	for _, r := range revisions {
+		b.size += len(r.Events)
+	}
 	full := b.size >= commandBytes
 	b.mu.Unlock()
 	b.filled.Raise()
@@ -132,7 +109,7 @@ func (b *backlog) add(ctx context.Context, changes []*recordpb.MoveChange) error
 }
 
 // take may return nothing.
-func (b *backlog) take(ctx context.Context) (changes []*recordpb.MoveChange, err error) {
+func (b *backlog) take(ctx context.Context) (revisions []source.Revision, err error) {
 	select {
 	case <-b.filled:
 	case <-ctx.Done():
@@ -140,7 +117,7 @@ func (b *backlog) take(ctx context.Context) (changes []*recordpb.MoveChange, err
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	changes, b.changes, b.size = b.changes, nil, 0
+	revisions, b.revisions, b.size = b.revisions, nil, 0
 	b.emptied.Raise()
-	return changes, nil
+	return revisions, nil
 }

@@ -79,7 +79,7 @@ func (sd *Seeder) Seed(ctx, usable context.Context, s move.State, m SeedSource, 
 	}
 	sd.progress.Store(nil)
 	c.Logger.Info("seeded the copy", "revision", c.Revision())
-	return spooled.drain(func(changes []*recordpb.MoveChange) error { return proposeChanges(ctx, c, s.Stamp, changes) })
+	return spooled.drain(func(revisions []source.Revision) error { return proposeRevisions(ctx, c, s.Stamp, revisions, nil) })
 }
 
 type whileUsable struct {

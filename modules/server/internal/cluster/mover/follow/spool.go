@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 
 	"google.golang.org/protobuf/encoding/protodelim"
-	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/verify"
-	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 )
 
 // spool keeps on disk what the source changes during a seeding. It is only a head
@@ -41,11 +41,15 @@ func startSpool(ctx context.Context, dir Scratch, m verify.Watcher, from, maxByt
 		defer close(done)
 		defer cancel()
 		for s.size.Load() < maxBytes {
-			events, err := next()
+			revisions, err := next()
 			if err != nil {
 				return
 			}
-			n, err := protodelim.MarshalTo(file, &recordpb.MoveChanges{Changes: changesOf(events)})
+			var record wrapperspb.BytesValue
+			for _, r := range revisions {
+				record.Value = append(record.Value, r.Events...)
+			}
+			n, err := protodelim.MarshalTo(file, &record)
 			if err != nil {
 				return
 			}
@@ -56,19 +60,23 @@ func startSpool(ctx context.Context, dir Scratch, m verify.Watcher, from, maxByt
 }
 
 // drain passes on whole revisions until one round has found little that is new.
-func (s *spool) drain(send func([]*recordpb.MoveChange) error) error {
+func (s *spool) drain(send func([]source.Revision) error) error {
 	for read, last := int64(0), false; !last; {
 		end := s.size.Load()
 		last = end-read < commandBytes
 		records := bufio.NewReader(io.NewSectionReader(s.file, read, end-read))
-		var batch []*recordpb.MoveChange
+		var batch []source.Revision
 		for size, more := 0, read < end; more; {
-			var record recordpb.MoveChanges
+			var record wrapperspb.BytesValue
 			if err := (protodelim.UnmarshalOptions{MaxSize: -1}).UnmarshalFrom(records, &record); err != nil {
 				return err
 			}
-			batch, size = append(batch, record.Changes...), size+proto.Size(&record)
-			_, err := records.Peek(1)
+			revisions, err := source.Events(record.Value).Revisions()
+			if err != nil {
+				return err
+			}
+			batch, size = append(batch, revisions...), size+len(record.Value)
+			_, err = records.Peek(1)
 			if more = err == nil; size >= commandBytes || !more {
 				if err := send(batch); err != nil {
 					return err

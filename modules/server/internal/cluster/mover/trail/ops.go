@@ -2,10 +2,10 @@ package trail
 
 import (
 	"bytes"
-	"cmp"
 	"context"
+	"errors"
+	"io"
 	"slices"
-	"sort"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -91,12 +91,24 @@ func leadingRange(ctx context.Context, c *local.Cluster, changed []*mvccpb.KeyVa
 	for n < len(changed) && changed[n].Version == 0 && (n == 0 || extends(changed[n-1].Key, changed[n].Key)) {
 		n++
 	}
-	n = sort.Search(n, func(last int) bool {
-		reply, failure := c.Parts.Keys.Range(ctx, &pb.RangeRequest{
-			Key: changed[0].Key, RangeEnd: verify.KeyAfter(changed[last].Key), Revision: changed[0].ModRevision - 1, CountOnly: true,
-		})
-		err = cmp.Or(err, failure)
-		return reply.GetCount() != int64(last+1)
+	if n == 1 {
+		return n, nil
+	}
+	// The range ends before the first key that stayed.
+	same := 0
+	err = c.Parts.Keys.RangeStream(ctx, &pb.RangeRequest{
+		Key: changed[0].Key, RangeEnd: verify.KeyAfter(changed[n-1].Key), Revision: changed[0].ModRevision - 1, KeysOnly: true,
+	}, func(page *pb.RangeResponse) error {
+		for _, kv := range page.Kvs {
+			if same == n || !bytes.Equal(kv.Key, changed[same].Key) {
+				return io.EOF
+			}
+			same++
+		}
+		return nil
 	})
-	return n, err
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return same, err
 }

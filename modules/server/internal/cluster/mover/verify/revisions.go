@@ -3,17 +3,17 @@ package verify
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
 	"github.com/rungkv/rung/modules/server/internal/cluster/source"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
 // Watcher is a member of the source.
 type Watcher interface {
-	Watch(ctx context.Context, from int64) (source.NextEvents, error)
+	Watch(ctx context.Context, from int64) (source.NextRevisions, error)
 }
 
 // Revisions compares each of the source's revisions, from one on, with this cluster's,
@@ -27,42 +27,49 @@ func Revisions(ctx context.Context, c *local.Cluster, m Watcher, from int64, cat
 		return err
 	}
 	own := c.Parts.Keys.Cursor(from)
-	for events := []*mvccpb.Event(nil); ; {
-		if len(events) == 0 {
-			if events, err = next(); err != nil {
-				return err
-			}
-		}
-		revision, n := own.Next(), 0
-		for n < len(events) && events[n].Kv.GetModRevision() == revision {
-			n++
-		}
-		if n == 0 {
-			return fmt.Errorf("the source's watch has a gap: revision %d is next, and %d came", revision, events[0].Kv.GetModRevision())
-		}
-		if revision > c.Revision() {
-			if err := catchUp(ctx); err != nil {
-				return err
-			}
-		}
-		changed, err := own.Take(ctx)
+	for {
+		revisions, err := next()
 		if err != nil {
 			return err
 		}
-		if !slices.EqualFunc(changed, events[:n], func(kv *mvccpb.KeyValue, e *mvccpb.Event) bool { return SameKey(kv, e.Kv) }) {
-			return foreign(revision, events[0])
+		for _, theirs := range revisions {
+			if theirs.Number != own.Next() {
+				return fmt.Errorf("the source's watch has a gap: revision %d is next, and %d came", own.Next(), theirs.Number)
+			}
+			if theirs.Number > c.Revision() {
+				if err := catchUp(ctx); err != nil {
+					return err
+				}
+			}
+			if err := compareRevision(ctx, own, theirs); err != nil {
+				return err
+			}
+			if err := equal(theirs.Number); err != nil {
+				return err
+			}
 		}
-		if err := equal(revision); err != nil {
-			return err
-		}
-		events = events[n:]
 	}
 }
 
-func foreign(revision int64, first *mvccpb.Event) error {
-	how := "a client that can still reach the source wrote it"
-	if first.Type == mvccpb.DELETE {
+// compareRevision takes one change at a time, as there may be millions.
+func compareRevision(ctx context.Context, own *mvcc.Cursor, theirs source.Revision) error {
+	rest, kv := theirs.Events, new(mvccpb.KeyValue)
+	err := own.Visit(ctx, func(ours *mvccpb.KeyValue) error {
+		if rest = rest.Cut(kv); !SameKey(ours, kv) {
+			return foreign(theirs)
+		}
+		return nil
+	})
+	if err == nil && len(rest) > 0 {
+		return foreign(theirs)
+	}
+	return err
+}
+
+func foreign(r source.Revision) error {
+	how, first := "a client that can still reach the source wrote it", new(mvccpb.KeyValue)
+	if r.Events.Cut(first); first.Version == 0 {
 		how = "its lease expired there, or a client that can still reach the source deleted it"
 	}
-	return Diverged("revision %d of the source changed key %.100q, and is not this cluster's: %s", revision, first.Kv.Key, how)
+	return Diverged("revision %d of the source changed key %.100q, and is not this cluster's: %s", r.Number, first.Key, how)
 }
