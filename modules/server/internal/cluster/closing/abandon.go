@@ -140,7 +140,8 @@ func Abandon(ctx context.Context, conn grpc.ClientConnInterface, force bool) (do
 			return done, fmt.Errorf("lift the fence %x: %w", uint64(fence), err)
 		}
 	}
-	if !done.Closed {
+	// A promoted Rung may have closed the source, and stopped before it could record that.
+	if !done.Closed || done.Final {
 		if err := mark(ctx, conn); err != nil {
 			done.Failures = append(done.Failures, fmt.Errorf("leave the lease that keeps a promoted Rung from closing the source: %w", err))
 		} else {

@@ -39,20 +39,34 @@ type closer struct {
 type closerOf struct {
 	users  *users.Keeper
 	member *source.Member
-	// copied says that the source is open, and has the users of the copy.
-	copied bool
+	// from is the state in which the attempt began.
+	from move.State
 }
 
-func (c closerOf) Close(ctx context.Context, key move.Key) error {
-	return c.users.Close(ctx, c.member, users.Closing{Key: key, Copied: c.copied})
+func (c closerOf) Close(ctx context.Context, key move.Key, guard handover.Guard) error {
+	return c.users.Close(ctx, c.member.KeyFirst().Guarded(guard), users.Closing{Key: key, Copied: c.from.Phase == move.Following})
+}
+
+func (c closerOf) Seal(ctx context.Context, key move.Key, guard handover.Guard) error {
+	return c.users.Close(ctx, c.member.KeyFirst().Guarded(guard), users.Closing{Key: key, Final: true})
+}
+
+func (c closerOf) Begun(ctx context.Context) (bool, error) { return closing.Begun(ctx, c.member) }
+
+func (c closerOf) Abandoned(ctx context.Context) (bool, error) {
+	finding := gate.Look(ctx, c.from, c.member, false)
+	if finding == gate.Unreachable {
+		return false, errors.New("the source does not answer")
+	}
+	return finding == gate.Abandoned, nil
 }
 
 func (c closerOf) CheckClosed(ctx context.Context, key move.Key) error {
 	return gate.CheckClosed(ctx, key, c.member)
 }
 
-func (c closerOf) Open(ctx context.Context, at move.Stamp) error {
-	return c.users.Open(ctx, at, c.member)
+func (c closerOf) Open(ctx context.Context, at move.Stamp, guard handover.Guard) error {
+	return c.users.Open(ctx, at, c.member.KeyFirst().Guarded(guard))
 }
 
 // attempt returns one that begins in state s. It gets a new key if s has none and the
@@ -60,7 +74,7 @@ func (c closerOf) Open(ctx context.Context, at move.Stamp) error {
 func (k *closer) attempt(s move.State, m *source.Member) *handover.Attempt {
 	a := &handover.Attempt{
 		ClusterID: k.local.ID, Log: k.local, Source: m, At: s.Stamp, Key: s.Key,
-		Closer: closerOf{users: k.users, member: m, copied: s.Phase == move.Following},
+		Closer: closerOf{users: k.users, member: m, from: s},
 	}
 	if k.local.Closes() {
 		a.Key = cmp.Or(a.Key, move.Key(rand.Text()))
@@ -85,7 +99,7 @@ func (k *closer) keepClosed(ctx context.Context, s move.State) error {
 	}
 	switch m = k.gate.WhileClosed(s, m); {
 	case s.Closed:
-		err = k.users.Close(ctx, m, users.Closing{Key: s.Key, Final: s.Reason == finalizing})
+		err = k.users.Close(ctx, m.Guarded(k.attempt(s, m).MayClose), users.Closing{Key: s.Key, Final: s.Reason == finalizing})
 	case k.local.Closes():
 		// The cluster took over at a version that did not close its source.
 		err = k.attempt(s, m).Run(ctx, handover.Close)
@@ -104,10 +118,10 @@ func (k *closer) recordUsers(ctx context.Context) error {
 	}
 	s := k.local.State()
 	m := k.source.Usable(s.Source.ClusterID)
-	if m == nil || !s.Closed || !s.Phase.Owns() {
+	if m == nil || !s.Closed || !s.Phase.Owns() || s.OwesClosing() {
 		return nil
 	}
-	return k.users.Close(ctx, k.gate.WhileClosed(s, m), users.Closing{Key: s.Key, Final: s.Reason == finalizing})
+	return k.users.Close(ctx, k.gate.WhileClosed(s, m).Guarded(k.attempt(s, m).MayClose), users.Closing{Key: s.Key, Final: s.Reason == finalizing})
 }
 
 func (k *closer) fence(ctx context.Context, m *source.Member) error {
@@ -208,25 +222,12 @@ func (k *closer) closeForGood(ctx context.Context, s move.State) error {
 	if err != nil {
 		return err
 	}
-	switch gate.Look(ctx, s, m, false) {
-	case gate.Unreachable:
-		return errors.New("the source does not answer")
-	case gate.Abandoned:
+	switch err := k.attempt(s, m).Run(ctx, handover.CloseForGood); {
+	case errors.Is(err, handover.ErrAbandoned):
 		k.local.Logger.Error("the source was opened with `rungctl move abandon`, and is left open; both clusters take writes, so stop one of them")
-		return k.forgetKey(ctx, s)
-	default:
-	}
-	// The fence stops writes at once, and the closing takes a moment.
-	begun, err := closing.Begun(ctx, m)
-	if err == nil && !begun {
-		err = k.fence(ctx, m)
-	}
-	if err == nil {
-		err = k.seal(ctx, s, m)
-	}
-	if errors.Is(err, closing.ErrOtherMove) {
+	case errors.Is(err, closing.ErrOtherMove):
 		k.local.Logger.Warn("left the source alone", "reason", err)
-	} else if err != nil {
+	default:
 		return err
 	}
 	return k.forgetKey(ctx, s)

@@ -112,6 +112,18 @@ func (m *Member) Anonymous() *Member { return m.only(anonymous) }
 // been opened.
 func (m *Member) WithKey(key move.Key) *Member { return m.As(closing.User, string(key)) }
 
+// KeyFirst returns a member that uses the key whenever that works. Such a request is
+// refused if it arrives after a source with auth on has been opened.
+func (m *Member) KeyFirst() *Member {
+	return &Member{link: m.link, guard: m.guard, logins: func() []*login {
+		logins := m.logins()
+		if logins[0] == m.operator {
+			slices.Reverse(logins)
+		}
+		return logins
+	}}
+}
+
 // As returns a member that logs in as one user only.
 func (m *Member) As(user, password string) *Member { return m.only(m.loginOf(user, password)) }
 

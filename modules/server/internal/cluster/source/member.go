@@ -72,9 +72,17 @@ func newMember(u url.URL, cfg Config) (_ *Member, err error) {
 	return &Member{link: l, logins: l.rootLogins}, err
 }
 
-// Guarded returns a member that sends a request only if guard has just passed.
+// Guarded returns a member that sends a request only if guard has just passed, after
+// any that m has.
 func (m *Member) Guarded(guard func(context.Context) error) *Member {
-	return &Member{link: m.link, logins: m.logins, guard: guard}
+	return &Member{link: m.link, logins: m.logins, guard: func(ctx context.Context) error {
+		if m.guard != nil {
+			if err := m.guard(ctx); err != nil {
+				return err
+			}
+		}
+		return guard(ctx)
+	}}
 }
 
 // Invoke implements [grpc.ClientConnInterface].

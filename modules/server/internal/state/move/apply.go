@@ -79,7 +79,10 @@ func (s *Writer) Apply(d Data, c *recordpb.MoveCommand) (proto.Message, error) {
 		return wrapperspb.Bool(more), errors.Join(err, s.save(d.Batch, next))
 	}
 
-	next, err := state.next(d, at, c)
+	next, err := state.Next(Facts{
+		Revision: d.Keys.Revision(), Compacted: d.Keys.CompactRevision, Empty: IsEmpty(d.Keys.Revision(), d.Leases, d.Auth),
+		Forwarders: Forwarders(d.Members), Closes: d.Closes,
+	}, c)
 	if err != nil {
 		return nil, err
 	}
@@ -101,12 +104,19 @@ func unless(refusal error, do func() error) error {
 	return do()
 }
 
-// next returns the state that a command leads to, and writes nothing.
-func (s State) next(d Data, at Stamp, c *recordpb.MoveCommand) (State, error) {
-	revision := d.Keys.Revision()
+// Facts are what the transitions need to know of [Data].
+type Facts struct {
+	Revision, Compacted int64
+	Forwarders          []consensus.ID
+	Empty, Closes       bool
+}
+
+// Next returns the state that a stamped command leads to, and writes nothing.
+func (s State) Next(d Facts, c *recordpb.MoveCommand) (State, error) {
+	at, revision := Stamp{Attempt(c.GetAttempt()), Attempt(c.GetBegan())}, d.Revision
 	switch op := c.GetOp().(type) {
 	case *recordpb.MoveCommand_Seed:
-		if s.Phase == None && !IsEmpty(revision, d.Leases, d.Auth) {
+		if s.Phase == None && !d.Empty {
 			return s, ErrNotEmpty
 		}
 		if op.Seed && d.Closes {
@@ -132,7 +142,7 @@ func (s State) next(d Data, at Stamp, c *recordpb.MoveCommand) (State, error) {
 	case *recordpb.MoveCommand_Promise:
 		return s.Promise(at, consensus.ID(op.Promise))
 	case *recordpb.MoveCommand_Own:
-		return s.Own(at, Forwarders(d.Members), op.Own, revision)
+		return s.Own(at, d.Forwarders, op.Own, revision)
 	case *recordpb.MoveCommand_Abort:
 		return s.Abort(at)
 	case *recordpb.MoveCommand_Trailed:
@@ -160,7 +170,7 @@ func (s State) next(d Data, at Stamp, c *recordpb.MoveCommand) (State, error) {
 	case *recordpb.MoveCommand_AwaitRestore:
 		return s.AwaitRestore(at, revision)
 	case *recordpb.MoveCommand_Resume:
-		return s.Resume(at, op.Resume, d.Keys.CompactRevision)
+		return s.Resume(at, op.Resume, d.Compacted)
 	}
 	return s, errMalformed
 }

@@ -244,5 +244,9 @@ func (s State) Promote(at Stamp, revision int64, key Key) (State, error) {
 	}
 	err := s.within(at, Seeding, Following, Diverged, Abandoned)
 	s.Phase, s.Final, s.Key, s.Closed, s.Reason = Finalized, revision, cmp.Or(s.Key, key), false, ""
+	if s.Key != "" {
+		// A leader that is still opening the source must not go on to forget the key.
+		s.Attempt++
+	}
 	return s, err
 }

@@ -17,6 +17,8 @@ import (
 // Log is this cluster.
 type Log interface {
 	State() move.State
+	// Latest returns the state after a read barrier.
+	Latest(context.Context) (move.State, error)
 	Revision() int64
 	Propose(context.Context, move.Stamp, *recordpb.MoveCommand) error
 	AwaitPromises(context.Context) error
@@ -32,13 +34,24 @@ type Source interface {
 	Fence(ctx context.Context, id uint64) error
 }
 
+// Guard has to pass before each request of a closing or an opening. Those take many, and
+// a leader that has been replaced would otherwise undo the work of the next.
+type Guard func(context.Context) error
+
 // Closer closes and opens the source.
 type Closer interface {
 	// Close gives the closed source this cluster's users and roles.
-	Close(context.Context, move.Key) error
+	Close(context.Context, move.Key, Guard) error
 	// CheckClosed fails if someone has opened the source.
 	CheckClosed(context.Context, move.Key) error
-	Open(context.Context, move.Stamp) error
+	Open(context.Context, move.Stamp, Guard) error
+
+	// Begun reports whether any move has begun to close the source.
+	Begun(context.Context) (bool, error)
+	// Abandoned reports whether the operator has gone back to the source.
+	Abandoned(context.Context) (bool, error)
+	// Seal is Close for a move that has ended.
+	Seal(context.Context, move.Key, Guard) error
 }
 
 // Trail is the replay into the source.
@@ -116,7 +129,7 @@ func (a *Attempt) Hold(term context.Context, limit time.Duration, steps []Step) 
 	if ctx.Err() != nil {
 		cause = "ran out of time"
 	}
-	aborting := a.Log.Propose(term, a.At, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Abort{Abort: true}})
+	aborting := a.abort(term)
 	held = time.Since(began)
 	switch now := a.Log.State().Phase; {
 	case aborting != nil && !errors.Is(aborting, move.ErrOvertaken):
@@ -126,6 +139,25 @@ func (a *Attempt) Hold(term context.Context, limit time.Duration, steps []Step) 
 	}
 	return held, fmt.Errorf("the attempt %s and was aborted after %s (%w); nothing has changed, and the step can be run again",
 		cause, held.Round(time.Millisecond), err)
+}
+
+func (a *Attempt) abort(ctx context.Context) error {
+	return a.Log.Propose(ctx, a.At, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Abort{Abort: true}})
+}
+
+// MayClose is the [Guard] of a closing.
+func (a *Attempt) MayClose(ctx context.Context) error {
+	return a.lasts(ctx, func(s move.State) bool { return s.Phase == move.Following || s.Phase.TakenOver() || s.OwesClosing() })
+}
+
+func (a *Attempt) mayOpen(ctx context.Context) error { return a.lasts(ctx, move.State.OwesOpening) }
+
+func (a *Attempt) lasts(ctx context.Context, wanted func(move.State) bool) error {
+	s, err := a.Log.Latest(ctx)
+	if err == nil && (s.Stamp != a.At || s.Key != a.Key || !wanted(s)) {
+		return move.ErrOvertaken
+	}
+	return err
 }
 
 // begin commits a command that starts a new attempt. The stamp goes on even if the

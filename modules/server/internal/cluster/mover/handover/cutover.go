@@ -53,7 +53,9 @@ func (a *Attempt) storeKey(ctx context.Context) error {
 	return a.begin(ctx, &recordpb.MoveCommand{Key: string(a.Key), Op: &recordpb.MoveCommand_Close{Close: true}})
 }
 
-func (a *Attempt) closeSource(ctx context.Context) error { return a.Closer.Close(ctx, a.Key) }
+func (a *Attempt) closeSource(ctx context.Context) error {
+	return a.Closer.Close(ctx, a.Key, a.MayClose)
+}
 
 func (a *Attempt) recordClosing(ctx context.Context) error {
 	closed := &recordpb.MoveSource{ClusterId: a.Reached.ClusterID, Index: a.Reached.Index}
@@ -68,7 +70,9 @@ func (a *Attempt) endClosing(ctx context.Context) error {
 	return a.begin(ctx, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Abort{Abort: true}})
 }
 
-func (a *Attempt) openSource(ctx context.Context) error { return a.Closer.Open(ctx, a.At) }
+func (a *Attempt) openSource(ctx context.Context) error {
+	return a.Closer.Open(ctx, a.At, a.mayOpen)
+}
 
 func (a *Attempt) forgetKey(ctx context.Context) error {
 	return a.Log.Propose(ctx, a.At, &recordpb.MoveCommand{Key: string(a.Key), Op: &recordpb.MoveCommand_ForgetKey{ForgetKey: true}})

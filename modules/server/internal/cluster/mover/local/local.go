@@ -64,6 +64,12 @@ func (c *Cluster) State() move.State {
 	return s
 }
 
+// Latest returns the state after a read barrier.
+func (c *Cluster) Latest(ctx context.Context) (move.State, error) {
+	err := c.Barrier(ctx)
+	return c.State(), err
+}
+
 // States lets a caller wait for states.
 func (c *Cluster) States() wake.Watch[move.State] { return c.Watch }
 
