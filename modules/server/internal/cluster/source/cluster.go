@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"strings"
 	"sync"
@@ -37,6 +38,8 @@ type Config struct {
 	Key func() move.Key
 	// Timeout bounds each request, and the wait for a usable member.
 	Timeout time.Duration
+	// Dial, unless it is nil, stands in for the network.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // Cluster is the connections to the source's members.
@@ -53,6 +56,9 @@ type Cluster struct {
 
 // New returns a client, which connects once it is run.
 func New(cfg Config) (*Cluster, error) {
+	if cfg.Dial == nil {
+		cfg.Dial = new(net.Dialer).DialContext
+	}
 	c := &Cluster{cfg: cfg, probed: make(chan struct{})}
 	for _, u := range cfg.URLs {
 		m, err := newMember(u, cfg)

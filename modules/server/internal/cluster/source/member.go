@@ -51,7 +51,7 @@ type link struct {
 
 func newMember(u url.URL, cfg Config) (_ *Member, err error) {
 	l := &link{URL: u.String(), cfg: cfg, operator: newLogin(cfg.User, cfg.Password), byUser: map[string]*login{}}
-	security, web := insecure.NewCredentials(), &http.Transport{DisableKeepAlives: true}
+	security, web := insecure.NewCredentials(), &http.Transport{DisableKeepAlives: true, DialContext: cfg.Dial}
 	if u.Scheme == "https" {
 		security, web.TLSClientConfig = credentials.NewTLS(cfg.TLS.Client(u.Hostname())), cfg.TLS.Client(u.Hostname())
 	}
@@ -60,7 +60,7 @@ func newMember(u url.URL, cfg Config) (_ *Member, err error) {
 		grpc.WithTransportCredentials(security),
 		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
 			l.dials.Add(1)
-			return new(net.Dialer).DialContext(ctx, "tcp", address)
+			return cfg.Dial(ctx, "tcp", address)
 		}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		// etcd drops a client that pings more often than every five seconds.

@@ -55,12 +55,17 @@ func (k Checker) CanFollow(ctx context.Context, s move.State) (source.Position, 
 	return at, k.Alarms(ctx, s)
 }
 
-// Versions covers the members that no probe has reached. One that a probe finds too old
-// keeps every member from being used.
+// Versions fails if any member is too old, whether or not a probe has reached it.
 func (k Checker) Versions(ctx context.Context) error {
 	unseen, err := k.unseenMember(ctx)
 	if err != nil {
 		return err
+	}
+	// A member may have answered its first probe since k.Member was picked.
+	for _, p := range k.Source.Probes() {
+		if err := p.Needs(source.Following); err != nil {
+			return err
+		}
 	}
 	if unseen != nil {
 		switch series, err := k.Member.ClusterVersion(ctx); {

@@ -51,14 +51,25 @@ func shorten(ctx context.Context, c *local.Cluster, changed []*mvccpb.KeyValue) 
 		}
 		ops, changed = append(ops, op), changed[n:]
 	}
-	if len(ops) <= c.MaxTxnOps {
-		return ops, nil
+	return nest(ops, c.MaxTxnOps), nil
+}
+
+// nest groups operations in as few levels as fit a limit, which etcd applies to the sum
+// of the levels' widths. Even widths hold the most. If nothing fits, it returns ops.
+func nest(ops []*pb.RequestOp, limit int) (nested []*pb.RequestOp) {
+	for levels := 2; len(ops) > limit && levels <= limit; levels++ {
+		room := 1
+		for level := range levels {
+			room *= (limit + level) / levels
+		}
+		if width := limit / levels; room >= len(ops) {
+			for group := range slices.Chunk(ops, (len(ops)+width-1)/width) {
+				nested = append(nested, &pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: &pb.TxnRequest{Success: nest(group, limit-width)}}})
+			}
+			return nested
+		}
 	}
-	var nested []*pb.RequestOp
-	for group := range slices.Chunk(ops, max(c.MaxTxnOps/2, 1)) {
-		nested = append(nested, &pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: &pb.TxnRequest{Success: group}}})
-	}
-	return nested, nil
+	return ops
 }
 
 // leadingOp returns an operation that makes the first n changes.
