@@ -72,3 +72,20 @@ func TestKeysThatOutgrowEveryListAreDeletedInOrderInOneRevision(t *testing.T) {
 		}
 	}
 }
+
+func TestABatchThatHasForgottenStillKnowsItsDeletions(t *testing.T) {
+	f := newFixture(t)
+	f.write(func(w *Writer) { f.put(w, "cached", "old") })
+	f.write(func(w *Writer) {
+		check(t, w.forget())
+		f.put(w, "again", "first")
+		f.put(w, "cached", "new")
+		f.delete(w, "a", "d")
+		f.put(w, "again", "second")
+	})
+	check(t, f.audit())
+	left := f.rangeKeys(&pb.RangeRequest{Key: []byte("a"), RangeEnd: []byte("d")}).Kvs
+	if len(left) != 1 || left[0].Version != 1 || f.rangeKeys(&pb.RangeRequest{Key: []byte("cached")}).Count != 0 {
+		t.Errorf("these are left: %v", left)
+	}
+}

@@ -13,7 +13,12 @@ func (w *Writer) Full() bool { return w.forgot || w.held >= maxHeldBytes/2 }
 
 // remember keeps a change for the cache and for watchers.
 func (w *Writer) remember(old, now *head) error {
-	w.changed[string(now.key)] = now
+	if w.forgot && !now.live() {
+		// The batch has it, and the new cache has nothing that it would have to replace.
+		delete(w.changed, string(now.key))
+	} else {
+		w.changed[string(now.key)] = now
+	}
 	if !w.forgot {
 		event := Event{now: &now.item}
 		if old.live() {

@@ -21,6 +21,8 @@ type reader struct {
 
 	// For a batch: the heads that it has changed. A removed one is noHead.
 	changed map[string]*head
+	// For a batch: there were too many to keep. See [Writer.forget].
+	forgot bool
 	// For a batch: the long keys that it has created, deleted or removed.
 	longKeys []longKeyChange
 }

@@ -98,7 +98,7 @@ func (s *scanner) scan(ctx context.Context, span Span) (err error) {
 			deleted = 0
 		}
 		// A batch's Counts may lag behind its Keys.
-		if deleted < minBucketRows || err != nil || len(s.changed) > 0 {
+		if deleted < minBucketRows || err != nil || len(s.changed) > 0 || s.forgot {
 			ok = c.Next()
 			continue
 		}

@@ -49,10 +49,8 @@ type Writer struct {
 	room     fixedAllowance
 	tooLarge bool
 
-	// held measures the changes in memory, and forgot says that there were too many
-	// to keep: see [Writer.forget].
+	// held measures the changes in memory.
 	held   int
-	forgot bool
 	events []Event
 	done   operations
 	// reload says that the batch has changed the store in ways that events do not tell.
