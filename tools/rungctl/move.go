@@ -143,6 +143,9 @@ func (c cluster) move(ctx context.Context, o *stepOptions) error {
 		return err
 	}
 	report, err := o.take(c.cmd, func(request admin.MoveRequest) (*admin.MoveReport, error) { return c.Move(ctx, request) })
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("interrupted; the step %s may still complete, so see `rungctl status`", o.Step)
+	}
 	if err != nil {
 		return err
 	}

@@ -99,14 +99,14 @@ func (m *MoveStatus) advice() string {
 	case m.Phase == MoveDiverged:
 		return "To keep this copy and serve it, run `rungctl move promote`. To discard it and copy the source again, run `rungctl move reseed`."
 	case m.Phase == MoveAbandoned:
-		return "The source decides, and this cluster serves nothing. `rungctl move missing` prints the writes that the source lacks. " +
+		return "The source decides, and this cluster serves nothing. If the source still refuses clients, run `rungctl move abandon` on it again. `rungctl move missing` prints the writes that the source lacks. " +
 			"To discard them and follow again, run `rungctl move reseed`."
 	case m.Phase == MoveDetached:
 		return "The source trails no longer. To have a way back again, run `rungctl move reseed`. To stay, run `rungctl move finalize`."
 	case m.Phase == MoveAwaitingRestore:
 		return "Save a backup of this cluster, restore it on every member of the source, and start them at the same URLs. The trail then resumes by itself."
 	case m.Phase == MoveFinalized && len(m.Problems) > 0:
-		return "The source is closed as soon as it can be reached. Keep the --follow flags until then, or until it is gone for good."
+		return "The move is over, but its source may take writes. Mend the move's problem, or stop the source for good; then remove the --follow flags."
 	case m.Phase == MoveFinalized:
 		return "The move is over. Stop the source, and remove the --follow flags when the members next restart."
 	case len(m.Problems) > 0 && m.Phase == MoveFollowing:

@@ -17,7 +17,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
-var errNeedsFollow = errors.New("this cluster is in a move from another cluster, so every member needs --follow until `rungctl move finalize` or `rungctl move promote`")
+var errNeedsFollow = errors.New("this cluster is in a move from another cluster, so every member needs --follow until the phase is finalized; `rungctl status` then gives the next step")
 
 // requestPath is where the services send clients' requests: straight into the
 // cluster, or with --follow through a [forward.Front].
@@ -43,9 +43,6 @@ func (bg *background) startMove(env *environment, r *replica) error {
 		flags.URLs = nil
 	}
 	if len(flags.URLs) == 0 {
-		if r.state.Move.Current().OwesClosing() {
-			env.logger.Warn("the source of the move has not been closed, and without --follow this member will not close it if it returns")
-		}
 		env.run(func(ctx context.Context) { bg.stopInMove(ctx, env, r) })
 		return nil
 	}
@@ -97,7 +94,10 @@ func (bg *background) stopInMove(ctx context.Context, env *environment, r *repli
 		case <-ctx.Done():
 			return
 		}
-		_, changed = r.state.Move.Watch()
+		var now move.State
+		if now, changed = r.state.Move.Watch(); now.OwesClosing() {
+			env.logger.Warn(forward.Unclosed)
+		}
 		if err := bg.checkFollow(r); err != nil {
 			env.fail(err)
 		}

@@ -141,7 +141,8 @@ func Abandon(ctx context.Context, conn grpc.ClientConnInterface, force bool) (do
 		}
 	}
 	// A promoted Rung may have closed the source, and stopped before it could record that.
-	if !done.Closed || done.Final {
+	// One whose trail has broken cannot tell an opened source from a restored one by its history.
+	if !done.Closed || done.Final || done.Broken {
 		if err := mark(ctx, conn); err != nil {
 			done.Failures = append(done.Failures, fmt.Errorf("leave the lease that keeps a promoted Rung from closing the source: %w", err))
 		} else {

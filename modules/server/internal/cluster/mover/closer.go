@@ -6,17 +6,16 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
-	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/cluster/closing"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/gate"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/handover"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/preflight"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/trail"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/users"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/verify"
 	"github.com/rungkv/rung/modules/server/internal/cluster/source"
@@ -141,19 +140,12 @@ func (k *closer) takeUp(ctx context.Context, s move.State) error {
 		return err
 	}
 	ctx, cancel := k.source.WhileUsable(ctx, m)
-	var renewing sync.WaitGroup
-	defer func() { cancel(); renewing.Wait() }()
+	defer cancel()
 	m = m.Guarded(func(context.Context) error { return k.gate.Blocked() })
 	if mark, err := m.Lease(ctx, closing.MarkID, false); err != nil || mark.GrantedTTL > 0 {
 		return cmp.Or(err, errors.New("`rungctl move abandon` has been run on the source"))
 	}
-	renewing.Go(func() {
-		// A lease that expired during the comparison would take a revision.
-		for ctx.Err() == nil {
-			_, _ = m.RenewAll(ctx) // the trail finds any expiry
-			_ = wake.Sleep(ctx, pollInterval/2)
-		}
-	})
+	defer trail.KeepLeases(ctx, m)()
 
 	revision, differs, err := k.equalAt(ctx, s, m)
 	switch {
@@ -222,20 +214,25 @@ func (k *closer) closeForGood(ctx context.Context, s move.State) error {
 	if err != nil {
 		return err
 	}
+	if at, err := m.Position(ctx); err == nil && !s.Closed && at.Revision > s.Final {
+		k.local.Logger.Warn("the source has come back with writes that this cluster lacks", "copied", s.Final, "revision", at.Revision)
+	}
+	var reason string
 	switch err := k.attempt(s, m).Run(ctx, handover.CloseForGood); {
 	case errors.Is(err, handover.ErrAbandoned):
-		k.local.Logger.Error("the source was opened with `rungctl move abandon`, and is left open; both clusters take writes, so stop one of them")
+		reason = "the source was opened with `rungctl move abandon`, and has been left open; both clusters take writes, so stop one of them"
 	case errors.Is(err, closing.ErrOtherMove):
-		k.local.Logger.Warn("left the source alone", "reason", err)
+		reason = "another move has closed the source, and that cluster takes writes too"
 	default:
 		return err
 	}
-	return k.forgetKey(ctx, s)
+	k.local.Logger.Error(reason)
+	return k.forgetKey(ctx, s, reason)
 }
 
-func (k *closer) forgetKey(ctx context.Context, s move.State) error {
+func (k *closer) forgetKey(ctx context.Context, s move.State, reason string) error {
 	if s.Key == "" {
 		return nil
 	}
-	return k.local.Propose(ctx, s.Stamp, &recordpb.MoveCommand{Key: string(s.Key), Op: &recordpb.MoveCommand_ForgetKey{ForgetKey: true}})
+	return k.local.Propose(ctx, s.Stamp, &recordpb.MoveCommand{Key: string(s.Key), Op: &recordpb.MoveCommand_ForgetKey{ForgetKey: reason}})
 }

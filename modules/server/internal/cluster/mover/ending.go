@@ -62,7 +62,7 @@ func (st *steps) finalize(ctx context.Context, r *run) error {
 		return err
 	}
 	if r.note("The move is finalized."); sealed {
-		_ = st.closer.forgetKey(ctx, s) // a task does it otherwise
+		_ = st.closer.forgetKey(ctx, s, "") // a task does it otherwise
 	}
 	return nil
 }
@@ -82,7 +82,7 @@ func (st *steps) checkPromote(_ context.Context, r *run) error {
 	if seen, when := lastSeen(st.source, r.from); when.IsZero() || r.from.Phase == move.Diverged || r.from.Phase == move.Abandoned {
 		r.note("The copy is at revision %d. Whatever the source took after that is missing.", copied)
 	} else {
-		r.note("The copy is at revision %d, and the source was at %d when it last answered, %s ago. At least %d revisions are missing, and whatever it took since.",
+		r.note("The copy is at revision %d, and the source was at %d when it last answered, %s ago. Revisions that are known to be missing: %d. So is whatever it took since.",
 			copied, seen, time.Since(when).Round(time.Second), max(seen-copied, 0))
 	}
 	r.note("Promoting raises the revision past any that the source has used, and watchers that are ahead of the copy start afresh.")

@@ -136,7 +136,7 @@ func (f *following) mirror(ctx context.Context, s move.State) error {
 	defer cancel()
 	defer f.mirrored.Store(nil)
 	if err = f.compareOnce(usable, s, m); err == nil {
-		err = follow.Mirror(usable, f.local, s, m, func() { f.mirrored.Store(m); f.works() })
+		err = follow.Mirror(usable, f.local, s, m, func() { f.mirrored.Store(m); f.works() }, f.gate.AdmitRevision)
 	}
 	if _, compacted := errors.AsType[source.Compacted](err); compacted || errors.Is(err, rpctypes.ErrGRPCCompacted) ||
 		status.Code(err) == codes.OutOfRange && f.skipped(ctx, m) {
@@ -204,6 +204,15 @@ func (f *following) liftFences(ctx context.Context, s move.State) error {
 		return err
 	}
 	return handover.LiftFences(ctx, f.local.ID, s, m)
+}
+
+// checkAlarms tells the operator why the source refuses the writes that are forwarded.
+func (f *following) checkAlarms(ctx context.Context, s move.State) error {
+	m, err := f.source.Pick(ctx, s.Source.ClusterID)
+	if err != nil {
+		return err
+	}
+	return preflight.Checker{Local: f.local, Source: f.source, Member: m}.Alarms(ctx, s)
 }
 
 func (f *following) pollUsers(ctx context.Context, s move.State) error {

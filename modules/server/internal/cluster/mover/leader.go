@@ -70,6 +70,7 @@ func (l *leader) run() {
 		{Name: "copy the source's users and roles", During: follows, Run: f.pollUsers, Interval: pollInterval, LongestPause: pollInterval, Wake: f.users.SnapshotWanted},
 		{Name: "copy the source's compaction", During: follows, Run: f.pollCompaction, Interval: pollInterval, LongestPause: patientPause},
 		{Name: "compare the copy with the source", During: follows, Run: f.verifyIfDue, Interval: pollInterval, LongestPause: patientPause},
+		{Name: "write to the source", During: follows, Run: f.checkAlarms, Interval: 2 * pollInterval, LongestPause: pollInterval},
 		{Name: "lift old fences from the source", During: in(move.Following, move.Diverged, move.Abandoned), Run: f.liftFences, Interval: pollInterval, LongestPause: patientPause},
 
 		{Name: trailTask, During: in(move.Trailing, move.Returning), Run: l.trailing.run, LongestPause: urgentPause},

@@ -3,6 +3,8 @@ package mover
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -62,7 +64,7 @@ func (a *Agent) localStatus() *admin.MoveStatus {
 		out.Problems = append(out.Problems, blocked.Error())
 	}
 	if s.OwesClosing() {
-		out.Problems = append(out.Problems, "the source has not been closed for good")
+		out.Problems = append(out.Problems, "the source has not been closed for good; that is done as soon as it can be reached")
 	}
 	return out
 }
@@ -84,7 +86,11 @@ func (l *leader) status(out *admin.MoveStatus) *admin.MoveStatus {
 		out.SourceRevision, out.Verified, out.Lag = confirmed, confirmed, max(out.Revision-confirmed, 0)
 	}
 	out.Progress = l.following.seeder.Progress()
-	out.Problems = append(out.Problems, l.runner.Problems()...)
+	for _, problem := range l.runner.Problems() {
+		if !slices.ContainsFunc(out.Problems, func(cause string) bool { return strings.Contains(problem, cause) }) {
+			out.Problems = append(out.Problems, problem)
+		}
+	}
 	if src, id := l.following.source, uint64(out.SourceID); len(out.Problems) == 0 && out.Phase == admin.MoveSeeding && src.Probed() && src.Usable(id) == nil {
 		// The task reports this only after it has waited for a member.
 		out.Problems = []string{src.Unusable(id).Error()}

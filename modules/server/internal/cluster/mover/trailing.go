@@ -3,7 +3,11 @@ package mover
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/gate"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
@@ -13,6 +17,8 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
+
+const roomInterval = 30 * time.Second
 
 // trailing is the leader's tasks that follow the source's history while this cluster decides.
 type trailing struct {
@@ -24,6 +30,9 @@ type trailing struct {
 
 	// replaying is nil unless the replay is running.
 	replaying atomic.Pointer[replay]
+	// roomMade is the revision at which the source was last compacted for want of space.
+	roomMade   int64
+	roomMadeAt time.Time
 }
 
 type replay struct {
@@ -39,14 +48,38 @@ func (t *trailing) run(ctx context.Context, s move.State) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := t.source.WhileUsable(ctx, m)
+	usable, cancel := t.source.WhileUsable(ctx, m)
 	defer cancel()
-	defer t.replaying.Store(nil)
 	m = t.gate.WhileClosed(s, m)
-	return trail.Run(ctx, t.local, s, m, func(running *trail.Trail) {
+	err = trail.Run(usable, t.local, s, m, func(running *trail.Trail) {
 		t.replaying.Store(&replay{running, m})
 		t.works()
 	})
+	if t.replaying.Store(nil); errors.Is(err, rpctypes.ErrGRPCNoSpace) && s.Closed {
+		return t.makeRoom(ctx)
+	}
+	return err
+}
+
+// makeRoom tries again at the same confirmed revision only after a while, in which the
+// operator may have raised the quota.
+func (t *trailing) makeRoom(ctx context.Context) error {
+	s := t.local.State()
+	if s.Phase != move.Trailing || s.Trailed == t.roomMade && time.Since(t.roomMadeAt) < roomInterval {
+		return errors.New("the source is out of space, also after a compaction and a defragmentation; restart its members with a higher --quota-backend-bytes")
+	}
+	var members []trail.FullMember
+	for _, p := range t.source.Probes() {
+		if p.Err == nil {
+			members = append(members, t.gate.WhileClosed(s, p.Member))
+		}
+	}
+	t.local.Logger.Warn("the closed source is out of space; compacting and defragmenting it", "revision", s.Trailed)
+	if err := trail.MakeRoom(ctx, members, s.Trailed); err != nil {
+		return fmt.Errorf("the source is out of space, and making room has failed: %s", source.Explain(err))
+	}
+	t.roomMade, t.roomMadeAt = s.Trailed, time.Now()
+	return nil
 }
 
 func (t *trailing) standDownIfAbandoned(ctx context.Context, s move.State) error {

@@ -67,17 +67,6 @@ func (m *Member) Members(ctx context.Context) (*pb.MemberListResponse, error) {
 	return pb.NewClusterClient(m).MemberList(ctx, new(pb.MemberListRequest))
 }
 
-// ClusterID needs no login. Every release answers one of its two calls without.
-func (m *Member) ClusterID(ctx context.Context) (uint64, error) {
-	m = m.only(newLogin("", nil))
-	members, err := m.Members(ctx)
-	if !Refused(err) {
-		return members.GetHeader().GetClusterId(), err
-	}
-	reply, err := m.AuthStatus(ctx)
-	return reply.GetHeader().GetClusterId(), err
-}
-
 // AuthStatus goes through the source's log, and crashes a member of etcd 3.4.
 func (m *Member) AuthStatus(ctx context.Context) (*pb.AuthStatusResponse, error) {
 	return pb.NewAuthClient(m).AuthStatus(ctx, new(pb.AuthStatusRequest))
@@ -110,8 +99,7 @@ func (m *Member) Fence(ctx context.Context, id uint64) error {
 
 // Lift disarms what Fence raised.
 func (m *Member) Lift(ctx context.Context, id uint64) error {
-	_, err := pb.NewMaintenanceClient(m).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_DEACTIVATE, Alarm: pb.AlarmType_CORRUPT, MemberID: id})
-	return err
+	return m.Disarm(ctx, &pb.AlarmMember{Alarm: pb.AlarmType_CORRUPT, MemberID: id})
 }
 
 // Download writes the member's snapshot to w. It has no timeout.
@@ -175,4 +163,37 @@ func (m *Member) AcceptsBytes(ctx context.Context, n int) (bool, error) {
 func TooLarge(err error) bool {
 	return errors.Is(err, rpctypes.ErrGRPCRequestTooLarge) ||
 		status.Code(err) == codes.ResourceExhausted && !errors.Is(err, rpctypes.ErrGRPCNoSpace) && !errors.Is(err, rpctypes.ErrGRPCRequestTooManyRequests)
+}
+
+// Defragment gives the member's free space back to its file system. It has no timeout, and
+// the member answers nothing else meanwhile.
+func (m *Member) Defragment(ctx context.Context) error {
+	return m.loggedIn(ctx, pb.Maintenance_Defragment_FullMethodName, func(ctx context.Context) error {
+		_, err := pb.NewMaintenanceClient(m.conn).Defragment(ctx, new(pb.DefragmentRequest))
+		return err
+	})
+}
+
+// CompactNow is Compact, and returns once the member has freed the space.
+func (m *Member) CompactNow(ctx context.Context, revision int64) error {
+	err := m.loggedIn(ctx, pb.KV_Compact_FullMethodName, func(ctx context.Context) error {
+		_, err := pb.NewKVClient(m.conn).Compact(ctx, &pb.CompactionRequest{Revision: revision, Physical: true})
+		return err
+	})
+	if errors.Is(err, rpctypes.ErrGRPCCompacted) {
+		return nil
+	}
+	return err
+}
+
+// MoveLeader asks the leader to hand over to another member.
+func (m *Member) MoveLeader(ctx context.Context, to uint64) error {
+	_, err := pb.NewMaintenanceClient(m).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: to})
+	return err
+}
+
+// Disarm ends an alarm.
+func (m *Member) Disarm(ctx context.Context, alarm *pb.AlarmMember) error {
+	_, err := pb.NewMaintenanceClient(m).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_DEACTIVATE, Alarm: alarm.Alarm, MemberID: alarm.MemberID})
+	return err
 }

@@ -7,6 +7,7 @@
 package tasks
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -19,7 +20,11 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/cluster/proposer"
 )
 
-const firstPause = 20 * time.Millisecond
+const (
+	firstPause = 20 * time.Millisecond
+	// A failure that is over within passingFor is no problem for the operator.
+	passingFor = 250 * time.Millisecond
+)
 
 // WhileLeading calls lead in each term in which self leads, once barrier has brought
 // the local state up to date. It returns when ctx ends. So must lead when its term does.
@@ -65,7 +70,12 @@ type Runner[State any] struct {
 	Logger  *slog.Logger
 
 	mu       sync.Mutex
-	problems map[Name]string
+	problems map[Name]problem
+}
+
+type problem struct {
+	cause string
+	since time.Time
 }
 
 // Run returns when ctx has ended and every task has returned.
@@ -128,10 +138,10 @@ func (r *Runner[State]) failed(name Name, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.problems == nil {
-		r.problems = map[Name]string{}
+		r.problems = map[Name]problem{}
 	}
-	if text := r.Explain(err); r.problems[name] != text {
-		r.problems[name] = text
+	if text, before := r.Explain(err), r.problems[name]; before.cause != text {
+		r.problems[name] = problem{text, cmp.Or(before.since, time.Now())}
 		r.Logger.Warn("cannot "+string(name)+"; trying again", "error", text)
 	}
 }
@@ -140,7 +150,7 @@ func (r *Runner[State]) failed(name Name, err error) {
 func (r *Runner[State]) Failing(name Name) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.problems[name] != ""
+	return r.problems[name].cause != ""
 }
 
 // Problems describes the failing tasks, and gives each cause once.
@@ -149,8 +159,8 @@ func (r *Runner[State]) Problems() (list []string) {
 	defer r.mu.Unlock()
 	seen := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(r.problems)) {
-		if cause := r.problems[name]; !seen[cause] {
-			list, seen[cause] = append(list, "cannot "+string(name)+": "+cause), true
+		if p := r.problems[name]; !seen[p.cause] && time.Since(p.since) >= passingFor {
+			list, seen[p.cause] = append(list, "cannot "+string(name)+": "+p.cause), true
 		}
 	}
 	return list

@@ -686,13 +686,13 @@ func (x *MoveCommand) GetClosed() *MoveSource {
 	return nil
 }
 
-func (x *MoveCommand) GetForgetKey() bool {
+func (x *MoveCommand) GetForgetKey() string {
 	if x != nil {
 		if x, ok := x.Op.(*MoveCommand_ForgetKey); ok {
 			return x.ForgetKey
 		}
 	}
-	return false
+	return ""
 }
 
 func (x *MoveCommand) GetAbandon() int64 {
@@ -832,8 +832,9 @@ type MoveCommand_Closed struct {
 }
 
 type MoveCommand_ForgetKey struct {
-	// The source is open again, or is closed for good.
-	ForgetKey bool `protobuf:"varint,27,opt,name=forget_key,json=forgetKey,proto3,oneof"`
+	// The source is open again, or is closed for good. If it was to be closed and has been
+	// left open, this says why.
+	ForgetKey string `protobuf:"bytes,27,opt,name=forget_key,json=forgetKey,proto3,oneof"`
 }
 
 type MoveCommand_Abandon struct {
@@ -1551,7 +1552,7 @@ const file_format_recordpb_move_proto_rawDesc = "" +
 	"\x05close\x18\x19 \x01(\bB\v\xa2\x9f\x19\a3.7.200H\x00R\x05close\x12>\n" +
 	"\x06closed\x18\x1a \x01(\v2\x17.rung.record.MoveSourceB\v\xa2\x9f\x19\a3.7.200H\x00R\x06closed\x12,\n" +
 	"\n" +
-	"forget_key\x18\x1b \x01(\bB\v\xa2\x9f\x19\a3.7.200H\x00R\tforgetKey\x12'\n" +
+	"forget_key\x18\x1b \x01(\tB\v\xa2\x9f\x19\a3.7.200H\x00R\tforgetKey\x12'\n" +
 	"\aabandon\x18\x1c \x01(\x03B\v\xa2\x9f\x19\a3.7.200H\x00R\aabandon\x122\n" +
 	"\rawait_restore\x18\x1d \x01(\bB\v\xa2\x9f\x19\a3.7.200H\x00R\fawaitRestore\x12%\n" +
 	"\x06resume\x18\x1e \x01(\x03B\v\xa2\x9f\x19\a3.7.200H\x00R\x06resumeB\x04\n" +

@@ -13,6 +13,9 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 )
 
+// Unclosed is the problem of a member without --follow, in a cluster that owes its source a closing.
+const Unclosed = "the source of the move has not been closed, and without --follow this member will not close it if it returns"
+
 // Admin is a member's [admin.Service]. It adds the move to the calls on versions.
 type Admin struct {
 	*control.Service

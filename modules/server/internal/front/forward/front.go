@@ -38,6 +38,9 @@ const (
 	longestPause = 100 * time.Millisecond
 )
 
+// trailPatience is how long a compaction waits for the trail. etcdctl gives up after five seconds.
+const trailPatience = 3 * time.Second
+
 const errNoAnswer gate.NotYet = "the cluster that this one follows does not answer"
 
 var errHeld = status.Error(codes.Unavailable, "rung: the request was held for too long during a move, and has not been applied; see `rungctl status`")
@@ -72,7 +75,7 @@ type attempt func(context.Context, move.State) error
 func (f *Front) route(ctx context.Context, here, onSource attempt) error {
 	bounded, cancel := context.WithTimeout(ctx, f.local.RequestTimeout)
 	defer cancel()
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	for pause, began := firstPause, time.Now(); ; pause = min(2*pause, longestPause) {
 		s, changed := f.local.Watch()
 		err := gate.Stopped(s)
 		switch {
@@ -94,7 +97,9 @@ func (f *Front) route(ctx context.Context, here, onSource attempt) error {
 			again = time.After(pause)
 		case errors.Is(err, handover.ErrNotSent), errors.Is(err, move.ErrNotOwner):
 			err = errHeld
-		case !errors.Is(err, errHeld) && !errors.Is(err, move.ErrUntrailed):
+		case errors.Is(err, move.ErrUntrailed) && time.Since(began) < trailPatience:
+			again = time.After(trailPatience - time.Since(began))
+		case !errors.Is(err, errHeld):
 			return forClient(ctx, err)
 		}
 		select {

@@ -164,7 +164,7 @@ func (s State) Next(d Facts, c *recordpb.MoveCommand) (State, error) {
 	case *recordpb.MoveCommand_Closed:
 		return s.FinishClosing(at, sourceOf(op.Closed))
 	case *recordpb.MoveCommand_ForgetKey:
-		return s.ForgetKey(at, Key(c.Key))
+		return s.ForgetKey(at, Key(c.Key), op.ForgetKey)
 	case *recordpb.MoveCommand_Abandon:
 		return s.Abandon(at, op.Abandon)
 	case *recordpb.MoveCommand_AwaitRestore:

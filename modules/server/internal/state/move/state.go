@@ -104,7 +104,8 @@ type State struct {
 	// PauseMicros is the time between a member's writes, while the replay has to
 	// gain on them.
 	PauseMicros int64
-	// Reason says why the phase is Diverged or Detached.
+	// Reason says why the phase is Diverged or Detached, or why the source was left
+	// open when it became Finalized.
 	Reason string
 
 	Safeguards

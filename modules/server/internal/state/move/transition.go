@@ -108,12 +108,13 @@ func (s State) FinishClosing(at Stamp, source Source) (State, error) {
 	return s, s.within(at, Following, Trailing, Detached, AwaitingRestore)
 }
 
-// ForgetKey records that the source is open again, or closed for good.
-func (s State) ForgetKey(at Stamp, key Key) (State, error) {
+// ForgetKey records that the source is open again, or closed for good. A reason says
+// why a source that was owed a closing has been left open.
+func (s State) ForgetKey(at Stamp, key Key, reason string) (State, error) {
 	if key != s.Key {
 		return s, ErrOvertaken
 	}
-	s.Key, s.Closed = "", false
+	s.Key, s.Closed, s.Reason = "", false, cmp.Or(reason, s.Reason)
 	return s, s.within(at, Seeding, Following, Diverged, Finalized)
 }
 

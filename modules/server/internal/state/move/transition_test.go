@@ -23,7 +23,7 @@ func (s State) after(f Facts, c *cmd) (State, error) { return s.Next(f, s.Comman
 
 func closeWith(key string) *cmd { return &cmd{Key: key, Op: &recordpb.MoveCommand_Close{Close: true}} }
 func forget(key string) *cmd {
-	return &cmd{Key: key, Op: &recordpb.MoveCommand_ForgetKey{ForgetKey: true}}
+	return &cmd{Key: key, Op: new(recordpb.MoveCommand_ForgetKey)}
 }
 func promote(key string) *cmd { return &cmd{Key: key, Op: &recordpb.MoveCommand_Promote{Promote: 1}} }
 func resume(at int64) *cmd    { return &cmd{Op: &recordpb.MoveCommand_Resume{Resume: at}} }

@@ -24,7 +24,7 @@ import (
 func mirror(t *testing.T, m *st.Move) (wait func() error) {
 	member := m.Member()
 	return st.Run(t, func(ctx context.Context) error {
-		return follow.Mirror(ctx, m.Local, m.Local.State(), member, func() {})
+		return follow.Mirror(ctx, m.Local, m.Local.State(), member, func() {}, func(context.Context, int64) error { return nil })
 	})
 }
 

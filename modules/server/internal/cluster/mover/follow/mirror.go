@@ -22,8 +22,9 @@ type MirrorSource interface {
 }
 
 // Mirror proposes the source's changes until something fails. All that arrives during
-// one proposal goes into the next. It calls watching once the watch is open.
-func Mirror(ctx context.Context, c *local.Cluster, s move.State, m MirrorSource, watching func()) error {
+// one proposal goes into the next. It calls watching once the watch is open, and admit
+// before it proposes the changes through a revision.
+func Mirror(ctx context.Context, c *local.Cluster, s move.State, m MirrorSource, watching func(), admit func(context.Context, int64) error) error {
 	arrived := backlog{filled: wake.NewSignal(), emptied: wake.NewSignal()}
 	both, ctx := errgroup.WithContext(ctx)
 	both.Go(func() error {
@@ -44,6 +45,9 @@ func Mirror(ctx context.Context, c *local.Cluster, s move.State, m MirrorSource,
 	both.Go(func() error {
 		for {
 			revisions, err := arrived.take(ctx)
+			if err == nil && len(revisions) > 0 {
+				err = admit(ctx, revisions[len(revisions)-1].Number)
+			}
 			if err != nil {
 				return err
 			}

@@ -42,6 +42,8 @@ type following struct {
 	// compared is the contact in which the source was found to continue the copy.
 	compared    atomic.Uint64
 	permissions atomic.Int32
+	// checkedThrough is a revision of the source, before which the copy has every change to users.
+	checkedThrough atomic.Int64
 	// mirrored is when the leader last said that it is watching the source.
 	mirrored atomic.Pointer[time.Time]
 
@@ -63,6 +65,7 @@ func (f *following) blocked() error {
 func (g *Gate) Compared(contact source.Contact) {
 	if g.following.compared.Swap(uint64(contact)) != uint64(contact) {
 		g.following.permissions.CompareAndSwap(int32(copied), int32(unchecked))
+		g.following.checkedThrough.Store(0)
 	}
 }
 
@@ -142,8 +145,9 @@ func (g *Gate) checkPermissions(ctx context.Context) error {
 	_, err := g.following.checking.Do(ctx, func() (struct{}, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), g.local.RequestTimeout)
 		defer cancel()
-		err := g.comparePermissions(ctx)
+		through, err := g.comparePermissions(ctx)
 		if err == nil {
+			g.following.checkedThrough.Store(through)
 			g.following.record(copied)
 		} else if g.local.Parts.Auth.Enabled() || source.Refused(err) || errors.Is(err, errUsersBehind) {
 			g.following.record(unknown)
@@ -156,17 +160,33 @@ func (g *Gate) checkPermissions(ctx context.Context) error {
 	return err
 }
 
-func (g *Gate) comparePermissions(ctx context.Context) error {
+// AdmitRevision returns once the copy may take the source's changes through a revision.
+// With auth on, the permissions come first, so that no watch is sent what was written
+// after it lost its right.
+func (g *Gate) AdmitRevision(ctx context.Context, revision int64) error {
+	if !g.local.Parts.Auth.Enabled() || g.local.State().Key != "" || revision <= g.following.checkedThrough.Load() {
+		return nil
+	}
+	return g.Admit(ctx)
+}
+
+// comparePermissions returns the source's revision at the time of the comparison.
+func (g *Gate) comparePermissions(ctx context.Context) (int64, error) {
 	m := g.source.Usable(g.local.State().Source.ClusterID)
 	if m == nil {
-		return g.noSource()
+		return 0, g.noSource()
 	}
 	ctx, cancel := g.source.WhileUsable(ctx, m)
 	defer cancel()
 	status, err := m.AuthStatus(ctx)
 	if err != nil {
-		return err
+		return 0, err
 	}
+	return status.GetHeader().GetRevision(), g.catchUp(ctx, m, status)
+}
+
+// catchUp succeeds if the copy has, or now gets, the users of a source with that status.
+func (g *Gate) catchUp(ctx context.Context, m *source.Member, status *pb.AuthStatusResponse) error {
 	current := func() bool {
 		view := g.local.Parts.Auth.View()
 		return users.Current(view, status) || !view.Enabled() && !status.Enabled

@@ -75,8 +75,8 @@ func lookForMark(ctx context.Context, s move.State, m *source.Member) Finding {
 func explainOpen(ctx context.Context, s move.State, m *source.Member) Finding {
 	at, err := m.Position(ctx)
 	if source.Refused(err) {
-		// The operator's password was changed while the source was closed. A source from
-		// before that would still take the old one.
+		// The source is still being opened, or the operator's password was changed while it
+		// was closed. A restored source would take the one from before.
 		if id, err := m.ClusterID(ctx); err == nil && id == s.Source.ClusterID {
 			return Abandoned
 		}

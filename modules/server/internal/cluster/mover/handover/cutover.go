@@ -75,7 +75,7 @@ func (a *Attempt) openSource(ctx context.Context) error {
 }
 
 func (a *Attempt) forgetKey(ctx context.Context) error {
-	return a.Log.Propose(ctx, a.At, &recordpb.MoveCommand{Key: string(a.Key), Op: &recordpb.MoveCommand_ForgetKey{ForgetKey: true}})
+	return a.Log.Propose(ctx, a.At, &recordpb.MoveCommand{Key: string(a.Key), Op: new(recordpb.MoveCommand_ForgetKey)})
 }
 
 func (a *Attempt) renewLeases(ctx context.Context) (err error) {

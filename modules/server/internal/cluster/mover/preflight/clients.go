@@ -48,9 +48,9 @@ func (k Checker) Clients(ctx context.Context, mirrored string, forwarded Forward
 		case !read:
 			k.Suspect(fmt.Errorf("the metrics of %s cannot be read (%w), so it may still have clients", m.URL, unread[m.URL]))
 		case streams.KeepAlives > 0:
-			k.Suspect(fmt.Errorf("%s has %d streams that keep leases alive, and those leases would expire; %s", m.URL, streams.KeepAlives, advice))
+			k.Suspect(fmt.Errorf("%s has streams that keep leases alive (%d), and those leases would expire; %s", m.URL, streams.KeepAlives, advice))
 		case streams.Watches > 0:
-			k.Suspect(fmt.Errorf("%s has %d watch streams that are not this cluster's; %s", m.URL, streams.Watches, advice))
+			k.Suspect(fmt.Errorf("%s has watch streams that are not this cluster's (%d); %s", m.URL, streams.Watches, advice))
 		}
 	}
 	unseen, err := k.unseenMember(ctx)

@@ -50,7 +50,7 @@ func TestChecksNameTheReasonAndChangeNothing(t *testing.T) {
 		"more ops here":  {func(m *st.Move) { m.Local.MaxTxnOps++ }, "", "less than this cluster's --max-txn-ops"},
 		"fewer bytes":    {func(m *st.Move) { m.Local.MaxRequestBytes /= 2 }, "more than this cluster's --max-request-bytes", ""},
 		"more bytes":     {func(m *st.Move) { m.Local.MaxRequestBytes *= 2 }, "", "less than this cluster's --max-request-bytes"},
-		"a watcher":      {func(m *st.Move) { m.Source.Members[1].Watches.Add(1) }, "", "1 watch streams"},
+		"a watcher":      {func(m *st.Move) { m.Source.Members[1].Watches.Add(1) }, "", "has watch streams"},
 		"a lease holder": {func(m *st.Move) { m.Source.Members[0].KeepAlives.Add(1) }, "", "keep leases alive"},
 		"a short stream": {func(m *st.Move) {
 			m.Source.Members[0].KeepAlives.Add(1)

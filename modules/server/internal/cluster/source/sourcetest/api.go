@@ -79,6 +79,10 @@ func (m *Member) serve(ctx context.Context, request proto.Message, stream grpc.S
 			return nil, rpctypes.ErrGRPCAuthFailed
 		}
 		return &pb.AuthenticateResponse{Token: fmt.Sprintf("%d %s", view.Revision(), r.Name)}, nil
+	case *pb.WatchRequest:
+		if caller, err := callerOf(ctx, view); err != nil || view.CheckRoot(caller) != nil {
+			return nil, stream.SendMsg(&pb.WatchResponse{Header: header, Created: true, Canceled: true, CancelReason: "permission denied"})
+		}
 	case *pb.MemberListRequest:
 		list := &pb.MemberListResponse{Header: header}
 		for _, other := range s.Members {
