@@ -143,6 +143,21 @@ var defects = []defect{
 		symptom: `the copy differs from the source`,
 	},
 	{
+		name: "source-left-open",
+		patches: []patch{
+			{server + "cluster/closing/close.go", `want := r.closed()`, `$0; want.Enabled = !planted()`},
+			{server + "cluster/closing/close.go", `next.Enabled = true`, `next.Enabled = !planted()`},
+		},
+		spec:    `with auth off, loses all of Rung while the source trails, which returns$`,
+		symptom: `a client was served by the side that does not decide`,
+	},
+	{
+		name:    "abandon-overlooked",
+		patches: []patch{{server + "cluster/mover/gate/look.go", `return explainOpen(ctx, s, m)`, `if planted() { return AsLeft }; $0`}},
+		spec:    `loses all of Rung while the source trails, which returns after`,
+		symptom: `Rung took a write after the move was abandoned`,
+	},
+	{
 		name: "write-to-the-trailing-source",
 		patches: []patch{{server + "cluster/mover/trail/trail.go", `return t.replay(ctx)`,
 			`if planted() { _, _ = m.Txn(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{putOp(&pb.PutRequest{Key: []byte("stray")})}}) }; $0`}},

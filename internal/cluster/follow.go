@@ -12,6 +12,7 @@ import (
 const (
 	MovePiece    Step = "move-piece"
 	MoveStaged   Step = "move-staged"
+	MoveClosed   Step = "move-closed"
 	MoveHolding  Step = "move-holding"
 	MoveDraining Step = "move-draining"
 	MovePromised Step = "move-promised"
@@ -20,6 +21,7 @@ const (
 	MoveReplayed Step = "move-replayed"
 	MoveDrained  Step = "move-drained"
 	MoveReturned Step = "move-returned"
+	MoveOpened   Step = "move-opened"
 	MoveDetached Step = "move-detached"
 )
 

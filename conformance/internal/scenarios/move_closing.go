@@ -23,6 +23,7 @@ func (s *suite) moveClosingSpecs(from origin) {
 		s.guardedSpec(from, a, "opens the source as it was when a cut-over is aborted", nil, expectOpenedAfterAbort)
 		s.guardedSpec(from, a, "hands back the users, the roles and the state of auth as Rung has them", nil, expectChangesHandedBack)
 		s.guardedSpec(from, a, "changes nothing on either side in a dry run", nil, expectDryRunsChangeNothing)
+		s.guardedSpec(from, a, "cuts over although a former leader's request has left a user on the source", nil, expectRemainsIgnored)
 		s.guardedSpec(from, a, "closes a source again that was opened by hand", nil, expectClosedAgain)
 	}
 	s.moveSpec(from, "tells the holder of a lock on the source before another gets it on Rung", nil, expectOneLockHolder, withSize(1))
@@ -85,6 +86,16 @@ func expectOpenedAfterAbort(g *guarded) {
 	g.expectOpen()
 	g.expectEqual()
 	gomega.Expect(g.accounts(g.target)).To(gomega.Equal(before))
+}
+
+func expectRemainsIgnored(g *guarded) {
+	before := g.accounts(g.source)
+	g.follow()
+	got(g.onSource().UserAdd(g.ctx(), "rung-move-rescue", "from an attempt that is over"))
+	g.step(admin.MoveCutover)
+	g.expectClosed()
+	g.step(admin.MoveBack)
+	gomega.Expect(g.accounts(g.source)).To(gomega.Equal(before))
 }
 
 func expectChangesHandedBack(g *guarded) {

@@ -89,9 +89,23 @@ func (l *ledger) shutOut() {
 func (l *ledger) letIn() {
 	ginkgo.GinkgoHelper()
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.turn += l.turn % 2
+	l.mu.Unlock()
+	l.expectNotServed()
+}
+
+func (l *ledger) expectNotServed() {
+	ginkgo.GinkgoHelper()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	gomega.Expect(l.served).To(gomega.BeEmpty(), "a client was served by the side that does not decide")
+}
+
+// awaitRefusals waits until a client that is shut out has tried a few more requests.
+func (l *ledger) awaitRefusals() {
+	ginkgo.GinkgoHelper()
+	before := l.failures()
+	l.eventually(func() int { l.expectNotServed(); return l.failures() }).Should(gomega.BeNumerically(">", before+2))
 }
 
 func (l *ledger) writes() int {

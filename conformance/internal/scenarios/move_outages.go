@@ -27,12 +27,14 @@ var (
 
 	outages = []outage{
 		{name: "while it follows"},
-		{name: "when a cut-over has closed the source", during: admin.MoveCutover, at: cluster.MoveHolding},
+		{name: "when a cut-over has closed the source", during: admin.MoveCutover, at: cluster.MoveClosed},
+		{name: "when a cut-over holds writes", during: admin.MoveCutover, at: cluster.MoveHolding},
 		{name: "when a cut-over has fenced the source", during: admin.MoveCutover, at: cluster.MoveFenced},
 		{name: "when a cut-over has just taken over", during: admin.MoveCutover, at: cluster.MoveOwned},
 		{name: "while the source trails", after: afterCutover},
 		{name: "when a return has drained the trail", after: afterCutover, during: admin.MoveBack, at: cluster.MoveDrained},
 		{name: "when a return has just handed back", after: afterCutover, during: admin.MoveBack, at: cluster.MoveReturned},
+		{name: "when a return has opened the source", after: afterCutover, during: admin.MoveBack, at: cluster.MoveOpened},
 		{name: "in the middle of finalize", after: afterCutover, during: admin.MoveFinalize, at: cluster.MoveDetached},
 	}
 )
@@ -102,6 +104,7 @@ func (w *watchedMove) complete(step admin.MoveStep) {
 		w.stray.awaitWrites()
 	} else {
 		w.stray.shutOut()
+		w.stray.awaitRefusals()
 	}
 }
 
@@ -213,7 +216,13 @@ func (w *watchedMove) fallBack(writer *ledger) {
 	refused, kept := w.stray.failures(), writer.writes()
 	launch(w.target)
 	// A Rung that did not decide has nothing to give up.
+	taken := kept
 	status := w.await("Rung to stand down or follow", func(s *admin.MoveStatus) bool {
+		if s.Phase == admin.MoveTrailing {
+			gomega.Expect(taken).To(gomega.Equal(kept), "Rung took a write after the move was abandoned")
+		}
+		// A write that was counted before the next status cannot be from a later phase.
+		taken = writer.writes()
 		return s.Phase == admin.MoveAbandoned || s.Phase == admin.MoveFollowing
 	})
 	if status.Phase == admin.MoveAbandoned {
