@@ -50,6 +50,8 @@ func (s *suite) moveSpec(from origin, text string, labels ginkgo.Labels, body fu
 		ginkgo.By("starting the source")
 		m := &moving{fixture: f, origin: from}
 		m.source = f.setup.create(s.newest(), append(slices.Clip(options), func(c *cluster.Config) {
+			// A closing adds users even where auth is off, and the source hashes their passwords.
+			c.Flags = append(c.Flags, "--bcrypt-cost=4")
 			for i := range c.Members {
 				if from.etcd != "" {
 					c.Members[i] = cluster.Settings{Binary: got(s.EtcdBinaries.Release(from.etcd))}
