@@ -137,8 +137,8 @@ var defects = []defect{
 	},
 	{
 		name: "dropped-mirrored-event",
-		patches: []patch{{server + "cluster/mover/follow/mirror.go", `if err := arrived.add(ctx, changesOf(events)); err != nil {`,
-			`if n := len(events); planted() && n > 1 && events[n-2].Kv.ModRevision == events[n-1].Kv.ModRevision { events = events[:n-1] }; $0`}},
+		patches: []patch{{server + "cluster/mover/follow/mirror.go", `if err := arrived.add(ctx, revisions); err != nil {`,
+			`for i, r := range revisions { if planted() && len(r.Put) > 1 { revisions[i].Events = r.Events.Cut(new(mvccpb.KeyValue)) } }; $0`}},
 		spec:    `from Rung, has every lease that was granted`,
 		symptom: `the copy differs from the source`,
 	},

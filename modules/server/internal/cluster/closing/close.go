@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -50,8 +49,8 @@ func Close(ctx context.Context, conn grpc.ClientConnInterface, c Closing, untouc
 		if err != nil {
 			return err
 		}
-		if s.record != nil && s.record.ClusterID != c.ClusterID {
-			return fmt.Errorf("%w: that of the cluster %x; go back there, or run rungctl move abandon on the source", ErrOtherMove, s.record.ClusterID)
+		if err := s.checkOwner(c.ClusterID); err != nil {
+			return err
 		}
 		careful := untouched && (s.record == nil || s.record.Stage < lockedAll)
 		if careful && (s.revision != c.Users.Revision || s.Enabled != c.Users.Enabled) {

@@ -27,8 +27,8 @@ func (st *steps) checkCutOver(ctx context.Context, r *run) error {
 	if err := check.CanTrail(ctx); err != nil {
 		return err
 	}
-	if begun, err := closing.Begun(ctx, m); err != nil || begun && r.from.Key == "" {
-		return errors.Join(err, errors.New("another move has closed the source; go back there, or run `rungctl move abandon` on the source"))
+	if err := closing.CheckOwner(ctx, m, st.local.ID); err != nil {
+		return err
 	}
 	reached, keys, err := st.following.compare(ctx, r.from, m)
 	if !r.DryRun {
