@@ -56,9 +56,6 @@ type Cluster struct {
 
 // New returns a client, which connects once it is run.
 func New(cfg Config) (*Cluster, error) {
-	if cfg.Dial == nil {
-		cfg.Dial = new(net.Dialer).DialContext
-	}
 	c := &Cluster{cfg: cfg, probed: make(chan struct{})}
 	for _, u := range cfg.URLs {
 		m, err := newMember(u, cfg)

@@ -17,6 +17,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/lease"
+	"github.com/rungkv/rung/modules/server/internal/state/membership"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 	"github.com/rungkv/rung/modules/server/internal/state/published"
@@ -57,7 +58,7 @@ func (f *follower) apply(c *recordpb.MoveCommand) error {
 	var keys *mvcc.Writer
 	err := storage.Write(f.backend, func(b backend.Batch) error {
 		keys = f.keys.Writer(b)
-		data := move.Data{Batch: b, Keys: keys, Leases: f.leases.Writer(), Auth: f.users.Writer()}
+		data := move.Data{Batch: b, Keys: keys, Leases: f.leases.Writer(), Auth: f.users.Writer(), Members: new(membership.State)}
 		if _, err := f.move.Writer().Apply(data, f.move.Current().Command(c).GetMove()); err != nil {
 			return err
 		}
