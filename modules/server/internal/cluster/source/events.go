@@ -97,7 +97,8 @@ func (r *watchResponse) parse(message []byte) error {
 
 func parseEvent(event []byte, kv *mvccpb.KeyValue) (ok bool) {
 	kv.Key, kv.Value, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease = nil, nil, 0, 0, 0, 0
-	for f := (field{}); len(event) > 0; {
+	var f field
+	for len(event) > 0 {
 		if f, event, ok = cutField(event); !ok || f.tag == bytesTag(eventKV) && !parseKV(f.bytes, kv) {
 			return false
 		}
@@ -106,7 +107,8 @@ func parseEvent(event []byte, kv *mvccpb.KeyValue) (ok bool) {
 }
 
 func parseKV(encoded []byte, kv *mvccpb.KeyValue) (ok bool) {
-	for f := (field{}); len(encoded) > 0; {
+	var f field
+	for len(encoded) > 0 {
 		if f, encoded, ok = cutField(encoded); !ok {
 			return false
 		}
