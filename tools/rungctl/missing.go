@@ -53,7 +53,7 @@ func (c cluster) missing(ctx context.Context, out format) error {
 		}
 		from, count = page.Next, count+len(page.Changes)
 	}
-	c.cmd.PrintErrf("Changes: %d.\n", count)
+	c.cmd.PrintErrf("Changes printed: %d.\n", count)
 	return nil
 }
 

@@ -161,7 +161,7 @@ func TestMissingPrintsEveryPage(t *testing.T) {
 8 put "a b" "two\nlines\x1b[2J\x9b" lease 000000000000001f
 8 put "c" ""
 9 delete "\xff"
-Changes: 3.
+Changes printed: 3.
 `
 	if out, _ := runWith(t, m, nil, "move missing"); out != want {
 		t.Errorf("got:\n%s", out)

@@ -142,7 +142,7 @@ func expectClientsFound(m *moving) {
 			_, _ = c.Put(ctx, "overlooked", "") // the last is cut short
 		}
 	}, `"overlooked"`, "did not come through")
-	whileOnSource(func(ctx context.Context, c *clientv3.Client) { <-c.Watch(ctx, "watched") }, "1 watch streams")
+	whileOnSource(func(ctx context.Context, c *clientv3.Client) { <-c.Watch(ctx, "watched") }, "has watch streams")
 	lease := got(m.client().Grant(m.ctx(), longTTL)).ID
 	whileOnSource(func(ctx context.Context, c *clientv3.Client) { _, _ = c.KeepAlive(ctx, lease) }, "keep leases alive")
 

@@ -1,6 +1,7 @@
 package display
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -14,7 +15,7 @@ func Move(m *admin.MoveStatus) string {
 		return ""
 	}
 	var b strings.Builder
-	fmt.Fprintf(&b, "Move from %s: phase %s", strings.Join(m.Source, ","), m.Phase)
+	fmt.Fprintf(&b, "Move from %s: phase %s", cmp.Or(strings.Join(m.Source, ","), "a source that no flag names"), m.Phase)
 	switch m.Phase {
 	case admin.MoveSeeding:
 		if m.Progress != "" {

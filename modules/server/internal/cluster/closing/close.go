@@ -49,7 +49,7 @@ func Close(ctx context.Context, conn grpc.ClientConnInterface, c Closing, untouc
 		if err != nil {
 			return err
 		}
-		if err := s.checkOwner(c.ClusterID); err != nil {
+		if err := s.checkOwner(c.ClusterID, c.Key); err != nil {
 			return err
 		}
 		careful := untouched && (s.record == nil || s.record.Stage < lockedAll)
@@ -68,7 +68,7 @@ func (s *source) close(ctx context.Context, c Closing, careful bool) error {
 	if err != nil {
 		return err
 	}
-	if old := s.record; s.sealed() && old.Final == r.Final && bytes.Equal(old.KeyHash, r.KeyHash) && sameUsers(old.Rung, r.Rung) {
+	if old := s.record; s.sealed() && old.ClusterID == r.ClusterID && old.Final == r.Final && bytes.Equal(old.KeyHash, r.KeyHash) && sameUsers(old.Rung, r.Rung) {
 		return nil
 	}
 	if !careful {

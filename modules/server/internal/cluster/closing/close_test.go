@@ -130,7 +130,7 @@ func expectClosed(t *testing.T, f *fake, want auth.State) {
 func expectWaysBack(t *testing.T, f *fake, operators []operator, oneOf ...auth.State) {
 	t.Helper()
 	opened := f.clone(t)
-	_, err := Open(t.Context(), operators[0].rung(opened), rungID, 0)
+	_, err := Open(t.Context(), operators[0].rung(opened), rungID, "", 0)
 	must(t, err)
 	opened.expect(t, oneOf...)
 
@@ -175,7 +175,7 @@ func TestOpenFailsAtEveryRequest(t *testing.T) {
 		closed := s.closed(t)
 		failEach(t, closed,
 			func(f *fake) error {
-				_, err := Open(t.Context(), s.rung(f), rungID, closed.state(t).Revision+3)
+				_, err := Open(t.Context(), s.rung(f), rungID, "", closed.state(t).Revision+3)
 				return err
 			},
 			func(f *fake) {
@@ -334,7 +334,7 @@ func TestCloseLosesNoChangeOfAnother(t *testing.T) {
 		}
 		wantErr(t, err, ErrChanged)
 		wantErr(t, Close(t.Context(), s.rung(f), closingOf(s.users), true), ErrChanged)
-		_, err = Open(t.Context(), s.rung(f), rungID, 0)
+		_, err = Open(t.Context(), s.rung(f), rungID, "", 0)
 		must(t, err)
 		f.expect(t, want.state(t))
 	}
@@ -345,7 +345,7 @@ func TestAnotherMoveIsLeftAlone(t *testing.T) {
 	f := s.closed(t)
 	before := f.state(t)
 	wantErr(t, Close(t.Context(), s.rung(f), Closing{ClusterID: 1, Key: "other", Users: s.users}, false), ErrOtherMove)
-	if found, err := Open(t.Context(), s.rung(f), 1, 1000); found || err != nil {
+	if found, err := Open(t.Context(), s.rung(f), 1, "", 1000); found || err != nil {
 		t.Errorf("Open = %v, %v", found, err)
 	}
 	f.expect(t, before)
@@ -367,7 +367,7 @@ func TestChangesOfOthersOutlastTheClosing(t *testing.T) {
 	rung.do(t, removed...)
 	rung.expect(t, users(true, left...))
 
-	if found, err := Open(t.Context(), s.rung(f), rungID, 3000); !found || err != nil || f.state(t).Revision < 3000 {
+	if found, err := Open(t.Context(), s.rung(f), rungID, "", 3000); !found || err != nil || f.state(t).Revision < 3000 {
 		t.Errorf("Open = %v, %v, at the auth revision %d", found, err, f.state(t).Revision)
 	}
 	f.expect(t, users(true, append(left, "carol c new", "role new")...))
@@ -376,7 +376,7 @@ func TestChangesOfOthersOutlastTheClosing(t *testing.T) {
 func TestOpenLeavesAnOpenSourceAlone(t *testing.T) {
 	state := users(true, "root r root", ProxyPrefix+"1 p")
 	f := newFake(t, state)
-	if found, err := Open(t.Context(), asRoot.rung(f), rungID, state.Revision); found || err != nil || f.changes > 0 {
+	if found, err := Open(t.Context(), asRoot.rung(f), rungID, "", state.Revision); found || err != nil || f.changes > 0 {
 		t.Errorf("Open = %v, %v, with %d changes", found, err, f.changes)
 	}
 }

@@ -17,9 +17,9 @@ import (
 //
 // It reports whether it found a record of this cluster. If it finds one of another, it
 // changes nothing and returns false.
-func Open(ctx context.Context, conn grpc.ClientConnInterface, clusterID, atLeast uint64) (found bool, err error) {
+func Open(ctx context.Context, conn grpc.ClientConnInterface, clusterID uint64, key string, atLeast uint64) (found bool, err error) {
 	s, err := read(ctx, conn)
-	if err != nil || s.record != nil && s.record.ClusterID != clusterID {
+	if err != nil || s.checkOwner(clusterID, key) != nil {
 		return false, err
 	}
 	found = s.record != nil

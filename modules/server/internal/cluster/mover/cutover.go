@@ -27,7 +27,7 @@ func (st *steps) checkCutOver(ctx context.Context, r *run) error {
 	if err := check.CanTrail(ctx); err != nil {
 		return err
 	}
-	if err := closing.CheckOwner(ctx, m, st.local.ID); err != nil {
+	if err := closing.CheckOwner(ctx, m, st.local.ID, string(r.from.Key)); err != nil {
 		return err
 	}
 	reached, keys, err := st.following.compare(ctx, r.from, m)

@@ -38,6 +38,10 @@ func (a Admin) Status(ctx context.Context) (*admin.Status, error) {
 		}
 		s.NextStep = s.Advice()
 	}
+	if err == nil && a.Agent == nil && a.State.Move.Current().OwesClosing() {
+		s.Move = &admin.MoveStatus{Phase: admin.MoveFinalized, Revision: a.State.Keys.Revision(), Problems: []string{Unclosed}}
+		s.NextStep = s.Advice()
+	}
 	return s, err
 }
 

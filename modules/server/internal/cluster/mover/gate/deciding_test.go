@@ -45,7 +45,7 @@ func (f *fixture) pause(length time.Duration) {
 
 func TestFindings(t *testing.T) {
 	opened := func(f *fixture) {
-		_, err := closing.Open(f.t.Context(), f.Member(), f.Local.ID, 0)
+		_, err := closing.Open(f.t.Context(), f.Member(), f.Local.ID, "", 0)
 		statetest.Check(f.t, err)
 	}
 	for name, c := range map[string]struct {

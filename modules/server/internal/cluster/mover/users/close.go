@@ -81,7 +81,7 @@ func (k *Keeper) takeRemovals(ctx context.Context, m Source) error {
 func (k *Keeper) Open(ctx context.Context, at move.Stamp, m Source) error {
 	return k.exclusively(ctx, func() error {
 		k.closed = closedAs{}
-		found, err := closing.Open(ctx, m, k.local.ID, k.local.Parts.Auth.View().Revision())
+		found, err := closing.Open(ctx, m, k.local.ID, string(k.local.State().Key), k.local.Parts.Auth.View().Revision())
 		if err != nil || !found || k.local.State().Phase != move.Following {
 			return err
 		}
