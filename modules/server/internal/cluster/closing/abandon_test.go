@@ -109,7 +109,7 @@ func TestAbandonNeedsForceAfterFinalize(t *testing.T) {
 					f.expect(t, before)
 				}
 				done, err := s.abandon(t, f, c.needsForce)
-				if must(t, err); !done.Broken || len(f.alarms) > 0 || done.Marked != c.needsForce {
+				if must(t, err); !done.Broken || len(f.alarms) > 0 || !done.Marked {
 					t.Errorf("Abandon = %+v, and left %v", done, f.alarms)
 				}
 				f.expect(t, s.users)
