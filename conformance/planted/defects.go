@@ -137,8 +137,11 @@ var defects = []defect{
 	},
 	{
 		name: "dropped-mirrored-event",
-		patches: []patch{{server + "cluster/mover/follow/mirror.go", `if err := arrived.add(ctx, revisions); err != nil {`,
-			`for i, r := range revisions { if planted() && len(r.Put) > 1 { revisions[i].Events = r.Events.Cut(new(mvccpb.KeyValue)) } }; $0`}},
+		patches: []patch{
+			{server + "cluster/mover/follow/mirror.go", `"context"`, `$0; "go.etcd.io/etcd/api/v3/mvccpb"`},
+			{server + "cluster/mover/follow/mirror.go", `if err := arrived.add(ctx, revisions); err != nil {`,
+				`for i, r := range revisions { if planted() && len(r.Put) > 1 { revisions[i].Events = r.Events.Cut(new(mvccpb.KeyValue)) } }; $0`},
+		},
 		spec:    `from Rung, has every lease that was granted`,
 		symptom: `the copy differs from the source`,
 	},
