@@ -266,15 +266,21 @@ func (s *suite) moveKillSpecs(from origin) {
 	s.moveSpec(from, "aborts a cut-over for which a member does not promise", nil, expectAbortWithoutPromise, withSize(1))
 }
 
-// insist repeats a step until it is taken, as an operator does after a fault.
-func (m *moving) insist(step admin.MoveStep, flags ...string) {
+// insist is repeat, followed by some of the load's writes.
+func (m *moving) insist(step admin.MoveStep) {
+	ginkgo.GinkgoHelper()
+	m.repeat(step)
+	m.load.awaitTraffic()
+}
+
+// repeat runs a step until it is taken, as an operator does after a fault.
+func (m *moving) repeat(step admin.MoveStep, flags ...string) {
 	ginkgo.GinkgoHelper()
 	m.eventually(func() cluster.Exit {
 		exit := m.try(step, flags...)
 		ginkgo.GinkgoWriter.Print(exit.Output)
 		return exit
 	}).Should(gomega.HaveField("Code", 0))
-	m.load.awaitTraffic()
 }
 
 // reviveTripped waits for a member to die at its failpoint, disarms the others, and

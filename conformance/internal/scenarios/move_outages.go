@@ -99,13 +99,14 @@ func (w *watchedMove) complete(step admin.MoveStep) {
 	if step == admin.MoveBack {
 		w.stray.letIn()
 	}
-	w.insist(step, flagsFor(step)...)
+	w.repeat(step, flagsFor(step)...)
 	if step == admin.MoveBack {
 		w.stray.awaitWrites()
 	} else {
 		w.stray.shutOut()
 		w.stray.awaitRefusals()
 	}
+	w.load.awaitTraffic()
 }
 
 // revive starts the members of a side that are down, and waits until all serve.
@@ -218,7 +219,7 @@ func (w *watchedMove) fallBack(writer *ledger) {
 	// A Rung that did not decide has nothing to give up.
 	taken := kept
 	status := w.await("Rung to stand down or follow", func(s *admin.MoveStatus) bool {
-		if s.Phase == admin.MoveTrailing {
+		if s.Phase == admin.MoveTrailing || s.Phase == admin.MoveDetached {
 			gomega.Expect(taken).To(gomega.Equal(kept), "Rung took a write after the move was abandoned")
 		}
 		// A write that was counted before the next status cannot be from a later phase.
