@@ -10,10 +10,11 @@ import (
 )
 
 // checkNotMoving refuses a migration that would make a cluster forget its source,
-// and serve the copy as its own.
+// and serve the copy as its own, or lose its password on a source that it has closed.
 func checkNotMoving(rows backend.Reader, target version.Version) error {
 	s, err := moves.Read(rows)
-	if err == nil && s.Phase.Active() && !release.All().Enabled(target, release.Moves) {
+	lacks := func(f version.Feature) bool { return !release.All().Enabled(target, f) }
+	if s.Phase.Active() && lacks(release.Moves) || s.NeedsSafeguards() && lacks(release.ClosedSource) {
 		return fmt.Errorf("cannot migrate to %s during a move, which is in the phase %s; end it with `rungctl move finalize` or `rungctl move promote`", release.Name(target), s.Phase)
 	}
 	return err

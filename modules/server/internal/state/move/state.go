@@ -145,6 +145,12 @@ func (s State) OwesClosing() bool { return s.Key != "" && s.Phase == Finalized }
 // Over reports whether the cluster has no more to do with the source.
 func (s State) Over() bool { return !s.Phase.Active() && !s.OwesClosing() }
 
+// NeedsSafeguards reports whether a release that does not close its source could not go
+// on with the move: it would be shut out, trust stale hashes, or not know the phase.
+func (s State) NeedsSafeguards() bool {
+	return s.Phase.Active() && (s.Key != "" || s.PasswordsUnchecked || s.Phase == AwaitingRestore || s.Phase == Abandoned)
+}
+
 // KeepsTrail reports whether the trail that ran in s still runs in a later state.
 func (s State) KeepsTrail(later State) bool { return later.Phase.Replays() && later.Began == s.Began }
 

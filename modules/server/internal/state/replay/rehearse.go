@@ -141,7 +141,8 @@ func compare(e consensus.Entry, was version.Version, before, after state) error 
 type effects struct {
 	revision, compacted, keys int64
 	authRevision              uint64
-	authEnabled, moving       bool
+	authEnabled               bool
+	moving, safeguarded       bool
 	leases, alarms            int
 	members, voters           int
 }
@@ -150,7 +151,8 @@ func (s state) effects() effects {
 	store, auth, cluster := s.Keys.SummaryWithoutGaps(), s.Auth.View(), s.Members.Current()
 	return effects{
 		revision: store.Revision, compacted: store.CompactRevision, keys: store.Keys,
-		authRevision: auth.Revision(), authEnabled: auth.Enabled(), moving: s.Move.Current().Phase.Active(),
+		authRevision: auth.Revision(), authEnabled: auth.Enabled(),
+		moving: s.Move.Current().Phase.Active(), safeguarded: s.Move.Current().NeedsSafeguards(),
 		leases: s.Leases.Len(), alarms: len(s.Alarms.All()),
 		members: len(cluster.Members), voters: len(cluster.Voters()),
 	}
