@@ -44,6 +44,7 @@ var (
 		"users with auth off":       {users: users(false, everyday...)},
 		"root without its role":     {users: users(false, "root r app", "role app r:a")},
 		"an admin but no root":      {users: users(false, "ops o root")},
+		"names like Rung's own":     {users(true, "root r root", "rung-mover m root", "rung-move-app a rung-movers", "role rung-movers r:a"), operator{Login: Login{"rung-mover", "m"}}},
 		"root's password":           {users(true, everyday...), asRoot},
 		"another admin's password":  {users(true, everyday...), operator{Login: Login{"ops", "o"}}},
 		"an admin's certificate":    {users(true, everyday...), operator{certificate: "kube"}},

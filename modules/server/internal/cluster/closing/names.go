@@ -32,8 +32,12 @@ const (
 	counterRole = User + "-revision"
 )
 
-// Reserved reports whether a user or role is Rung's own.
-func Reserved(name string) bool { return strings.HasPrefix(name, User) }
+// Reserved reports whether a user or role is Rung's own. An opening deletes those, so a
+// name that merely begins like one, as an operator may choose for --follow-user, is not.
+func Reserved(name string) bool {
+	return name == User || name == rescue || name == counterRole ||
+		strings.HasPrefix(name, standInPrefix) || strings.HasPrefix(name, recordPrefix) || strings.HasPrefix(name, ProxyPrefix)
+}
 
 // ofClosing reports whether a user exists only while a closing is in force or under way.
 func ofClosing(name string) bool { return Reserved(name) && !strings.HasPrefix(name, ProxyPrefix) }
