@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/rungkv/rung/modules/server/internal/cluster/etcdcall"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
 )
 
@@ -21,14 +22,10 @@ var ErrNoWayIn = errors.New("the source does not accept these credentials for th
 	"give --user, or --cert and --key, of a user that has the root role on Rung, with the password that it has there. " +
 	"If that was changed while the source was out of reach, give the former one")
 
-// refusals are the answers to a request that did not run for want of the right login.
-var refusals = []error{
-	rpctypes.ErrGRPCInvalidAuthToken, rpctypes.ErrGRPCAuthOldRevision, rpctypes.ErrGRPCUserEmpty, rpctypes.ErrGRPCUserNotFound,
-	rpctypes.ErrGRPCPermissionDenied, rpctypes.ErrGRPCAuthFailed, rpctypes.ErrGRPCAuthNotEnabled, auth.ErrNoPassword,
-}
-
+// refused reports whether a request or a login has failed for want of the right credentials.
 func refused(err error) bool {
-	return slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(err, refusal) })
+	return etcdcall.NeedsLogin(err) ||
+		errors.Is(err, rpctypes.ErrGRPCAuthFailed) || errors.Is(err, rpctypes.ErrGRPCAuthNotEnabled) || errors.Is(err, auth.ErrNoPassword)
 }
 
 // Login is a user and its password.

@@ -7,6 +7,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
+
+	"github.com/rungkv/rung/modules/server/internal/cluster/etcdcall"
 )
 
 // renewalPatience is how long the source may stay silent about the leases that are left.
@@ -25,8 +27,7 @@ func renewAll(ctx context.Context, conn grpc.ClientConnInterface, corrupt bool) 
 	if err != nil {
 		return 0, err
 	}
-	// etcd answers for a lease that has run out once it has revoked it, which under CORRUPT
-	// is never, and the rest of the stream waits behind that.
+	// Under CORRUPT a lease that has run out is never revoked, and would hold up the stream.
 	expired := make([]bool, len(list.Leases))
 	if corrupt {
 		err := concurrently(len(list.Leases), func(i int) error {
@@ -44,55 +45,20 @@ func renewAll(ctx context.Context, conn grpc.ClientConnInterface, corrupt bool) 
 			ids = append(ids, lease.ID)
 		}
 	}
-	if len(ids) == 0 {
-		return 0, nil
-	}
-	return renew(ctx, client, ids)
-}
 
-func renew(ctx context.Context, client pb.LeaseClient, ids []int64) (renewed int, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	silence := time.AfterFunc(renewalPatience, cancel)
 	defer silence.Stop()
-	stream, err := client.LeaseKeepAlive(ctx)
+	waiting := len(ids)
+	err = etcdcall.Renew(ctx, conn, ids, func(id, ttl int64) {
+		silence.Reset(renewalPatience)
+		if waiting--; ttl > 0 && id != MarkID {
+			renewed++
+		}
+	})
 	if err != nil {
-		return 0, err
-	}
-	sent := make(chan struct{})
-	defer func() { cancel(); <-sent }()
-	go func() {
-		defer close(sent)
-		for _, id := range ids {
-			if stream.Send(&pb.LeaseKeepAliveRequest{ID: id}) != nil {
-				return // Recv gives the reason
-			}
-		}
-	}()
-
-	// A proxy may answer in any order, and more than once.
-	waiting := make(map[int64]bool, len(ids))
-	for _, id := range ids {
-		waiting[id] = true
-	}
-	for len(waiting) > 0 {
-		reply, err := stream.Recv()
-		if err != nil {
-			return renewed, fmt.Errorf("%d of %d renewals got no answer: %w", len(waiting), len(ids), err)
-		}
-		if waiting[reply.ID] {
-			delete(waiting, reply.ID)
-			silence.Reset(renewalPatience)
-			if reply.TTL > 0 && reply.ID != MarkID {
-				renewed++
-			}
-		}
-	}
-
-	// etcd counts a stream that is cancelled as a failed request.
-	<-sent
-	for err = stream.CloseSend(); err == nil; {
-		_, err = stream.Recv()
+		return renewed, fmt.Errorf("%d of %d renewals got no answer: %w", waiting, len(ids), err)
 	}
 	return renewed, nil
 }

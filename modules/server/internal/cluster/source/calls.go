@@ -9,6 +9,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/rungkv/rung/modules/server/internal/cluster/etcdcall"
 )
 
 // anyKey is for requests that are sent for their header or their error.
@@ -117,7 +119,7 @@ func (m *Member) Download(ctx context.Context, w io.Writer, progress func(done, 
 			switch {
 			case errors.Is(err, io.EOF):
 				return nil
-			case done > 0 && refusesLogin(err):
+			case done > 0 && etcdcall.NeedsLogin(err):
 				return errors.New("the login ended during the download: " + Explain(err))
 			case err != nil:
 				return err

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/server/internal/cluster/closing"
+	"github.com/rungkv/rung/modules/server/internal/cluster/etcdcall"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
@@ -178,7 +179,7 @@ func (m *Member) try(ctx context.Context, l *login, token, method string, call f
 		ctx = metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, token)
 	}
 	err := call(ctx)
-	if !refusesLogin(err) || l.limited && errors.Is(err, rpctypes.ErrGRPCPermissionDenied) {
+	if !etcdcall.NeedsLogin(err) || l.limited && errors.Is(err, rpctypes.ErrGRPCPermissionDenied) {
 		return err
 	}
 	if namesUser(method) && (errors.Is(err, rpctypes.ErrGRPCUserNotFound) || errors.Is(err, rpctypes.ErrGRPCUserEmpty)) {
@@ -186,7 +187,7 @@ func (m *Member) try(ctx context.Context, l *login, token, method string, call f
 		switch _, listing := pb.NewAuthClient(m.conn).UserList(ctx, new(pb.AuthUserListRequest)); {
 		case listing == nil:
 			return err
-		case !refusesLogin(listing):
+		case !etcdcall.NeedsLogin(listing):
 			return listing
 		}
 	}
@@ -198,15 +199,6 @@ func (m *Member) try(ctx context.Context, l *login, token, method string, call f
 
 func namesUser(method string) bool {
 	return strings.HasPrefix(method, "/etcdserverpb.Auth/User") && method != pb.Auth_UserList_FullMethodName
-}
-
-var loginRefusals = []error{
-	rpctypes.ErrGRPCInvalidAuthToken, rpctypes.ErrGRPCAuthOldRevision, rpctypes.ErrGRPCUserEmpty,
-	rpctypes.ErrGRPCUserNotFound, rpctypes.ErrGRPCPermissionDenied,
-}
-
-func refusesLogin(err error) bool {
-	return err != nil && slices.ContainsFunc(loginRefusals, func(refusal error) bool { return errors.Is(err, refusal) })
 }
 
 // logIn replaces a token that was refused, unless another call has done so.

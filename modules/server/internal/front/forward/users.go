@@ -21,7 +21,7 @@ import (
 // changeUsers has a change to users or roles made by the side that decides.
 func (f *Front) changeUsers(ctx context.Context, c *recordpb.Command) (result proto.Message, err error) {
 	if name := cmp.Or(c.GetAuth().GetUserAdd().GetName(), c.GetAuth().GetRoleAdd().GetName()); closing.Reserved(name) {
-		return nil, status.Errorf(codes.InvalidArgument, "rung: during a move, the names that begin with %q are its own", closing.User)
+		return nil, status.Errorf(codes.InvalidArgument, "rung: during a move, the name %q is reserved; choose another", name)
 	}
 	here := func(ctx context.Context, s move.State) (err error) {
 		if result, err = f.local.Proposer.Propose(ctx, c); err == nil && s.Closed {
