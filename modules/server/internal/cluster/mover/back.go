@@ -22,16 +22,21 @@ func (st *steps) checkBack(ctx context.Context, r *run) error {
 	if err := check.Alarms(ctx, r.from); err != nil {
 		return err
 	}
-	self, err := credentialsOf(st.source)
-	if err == nil {
-		err = self.Check(st.local.Parts.Auth.View())
-	}
-	if err != nil {
+	if err := st.checkLogin(); err != nil {
 		return err
 	}
 	r.note("The source has this cluster's history through revision %d, and lacks %d revisions.", t.Confirmed(), t.Lag())
 	check.EveryMember(ctx)
 	return nil
+}
+
+// checkLogin fails if a source with this cluster's users would refuse the --follow flags.
+func (st *steps) checkLogin() error {
+	self, err := credentialsOf(st.source)
+	if err != nil {
+		return err
+	}
+	return self.Check(st.local.Parts.Auth.View())
 }
 
 func (st *steps) awaitReplay(ctx context.Context) (*replay, error) {

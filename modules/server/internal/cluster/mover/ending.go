@@ -1,6 +1,7 @@
 package mover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -132,7 +133,7 @@ func (st *steps) reseed(ctx context.Context, r *run) error {
 func (st *steps) checkAwaitRestore(_ context.Context, r *run) error {
 	r.note("No request can rewrite the source's history, so it has to be restored from a backup of this cluster that is saved after this step. " +
 		"Until then this cluster compacts nothing more, and clients go on.")
-	return st.needClosing("a trail that is seeded again")
+	return cmp.Or(st.needClosing("a trail that is seeded again"), st.checkLogin())
 }
 
 func (st *steps) awaitRestore(ctx context.Context, r *run) error {

@@ -20,6 +20,8 @@ import (
 
 const roomInterval = 30 * time.Second
 
+var errStillFull = errors.New("the source is out of space, also after a compaction and a defragmentation; restart its members with a higher --quota-backend-bytes")
+
 // trailing is the leader's tasks that follow the source's history while this cluster decides.
 type trailing struct {
 	local  *local.Cluster
@@ -30,9 +32,15 @@ type trailing struct {
 
 	// replaying is nil unless the replay is running.
 	replaying atomic.Pointer[replay]
-	// roomMade is the revision at which the source was last compacted for want of space.
-	roomMade   int64
-	roomMadeAt time.Time
+	room      roomAttempt
+}
+
+// roomAttempt is the latest try to make room on the source.
+type roomAttempt struct {
+	revision int64
+	ended    time.Time
+	// problem says why the source is full, if it still is.
+	problem error
 }
 
 type replay struct {
@@ -55,7 +63,7 @@ func (t *trailing) run(ctx context.Context, s move.State) error {
 		t.replaying.Store(&replay{running, m})
 		t.works()
 	})
-	if t.replaying.Store(nil); errors.Is(err, rpctypes.ErrGRPCNoSpace) && s.Closed {
+	if t.replaying.Store(nil); errors.Is(err, rpctypes.ErrGRPCNoSpace) && s.Closed && t.local.State().Phase == move.Trailing {
 		return t.makeRoom(ctx)
 	}
 	return err
@@ -65,8 +73,8 @@ func (t *trailing) run(ctx context.Context, s move.State) error {
 // operator may have raised the quota.
 func (t *trailing) makeRoom(ctx context.Context) error {
 	s := t.local.State()
-	if s.Phase != move.Trailing || s.Trailed == t.roomMade && time.Since(t.roomMadeAt) < roomInterval {
-		return errors.New("the source is out of space, also after a compaction and a defragmentation; restart its members with a higher --quota-backend-bytes")
+	if s.Trailed == t.room.revision && time.Since(t.room.ended) < roomInterval {
+		return t.room.problem
 	}
 	var members []trail.FullMember
 	for _, p := range t.source.Probes() {
@@ -75,10 +83,13 @@ func (t *trailing) makeRoom(ctx context.Context) error {
 		}
 	}
 	t.local.Logger.Warn("the closed source is out of space; compacting and defragmenting it", "revision", s.Trailed)
-	if err := trail.MakeRoom(ctx, members, s.Trailed); err != nil {
-		return fmt.Errorf("the source is out of space, and making room has failed: %s", source.Explain(err))
+	problem, err := errStillFull, trail.MakeRoom(ctx, members, s.Trailed)
+	if err != nil {
+		problem = fmt.Errorf("the source is out of space, and making room has failed: %s", source.Explain(err))
 	}
-	t.roomMade, t.roomMadeAt = s.Trailed, time.Now()
+	if t.room = (roomAttempt{s.Trailed, time.Now(), problem}); err != nil {
+		return problem
+	}
 	return nil
 }
 

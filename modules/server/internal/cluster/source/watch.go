@@ -117,17 +117,16 @@ func (m *Member) Compaction(ctx context.Context, above int64) (int64, error) {
 	return 0, err
 }
 
-// ClusterID needs no login. The refusal of a watch is the one answer with a header that
-// every release gives to anyone.
-func (m *Member) ClusterID(ctx context.Context) (uint64, error) {
+// PublicHeader needs no login. It is the header of a watch, which has one even if it is refused.
+func (m *Member) PublicHeader(ctx context.Context) (*pb.ResponseHeader, error) {
 	ctx, cancel := context.WithTimeout(ctx, m.cfg.Timeout)
 	defer cancel()
 	stream, err := pb.NewWatchClient(m.conn).Watch(ctx)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	// If this fails, Recv gives the reason.
 	_ = stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: &pb.WatchCreateRequest{Key: anyKey}}})
 	reply, err := stream.Recv()
-	return reply.GetHeader().GetClusterId(), err
+	return reply.GetHeader(), err
 }

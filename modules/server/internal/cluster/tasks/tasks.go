@@ -24,6 +24,8 @@ const (
 	firstPause = 20 * time.Millisecond
 	// A failure that is over within passingFor is no problem for the operator.
 	passingFor = 250 * time.Millisecond
+	// A task that fails within relapseWithin of getting going has had no break from its failure.
+	relapseWithin = time.Second
 )
 
 // WhileLeading calls lead in each term in which self leads, once barrier has brought
@@ -75,8 +77,11 @@ type Runner[State any] struct {
 
 type problem struct {
 	cause string
-	since time.Time
+	// ended is zero while the problem lasts.
+	since, ended time.Time
 }
+
+func (p problem) lasts() bool { return p.cause != "" && p.ended.IsZero() }
 
 // Run returns when ctx has ended and every task has returned.
 func (r *Runner[State]) Run(ctx context.Context, tasks []Task[State]) {
@@ -130,7 +135,9 @@ func (r *Runner[State]) repeat(ctx context.Context, t Task[State]) {
 func (r *Runner[State]) Works(name Name) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.problems, name)
+	if p := r.problems[name]; p.lasts() {
+		r.problems[name] = problem{p.cause, p.since, time.Now()}
+	}
 }
 
 // failed logs a failure once, however often it is repeated.
@@ -140,8 +147,12 @@ func (r *Runner[State]) failed(name Name, err error) {
 	if r.problems == nil {
 		r.problems = map[Name]problem{}
 	}
-	if text, before := r.Explain(err), r.problems[name]; before.cause != text {
-		r.problems[name] = problem{text, cmp.Or(before.since, time.Now())}
+	text, before := r.Explain(err), r.problems[name]
+	if !before.lasts() && (before.cause != text || time.Since(before.ended) > relapseWithin) {
+		before = problem{}
+	}
+	r.problems[name] = problem{cause: text, since: cmp.Or(before.since, time.Now())}
+	if before.cause != text {
 		r.Logger.Warn("cannot "+string(name)+"; trying again", "error", text)
 	}
 }
@@ -150,7 +161,7 @@ func (r *Runner[State]) failed(name Name, err error) {
 func (r *Runner[State]) Failing(name Name) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.problems[name].cause != ""
+	return r.problems[name].lasts()
 }
 
 // Problems describes the failing tasks, and gives each cause once.
@@ -159,7 +170,7 @@ func (r *Runner[State]) Problems() (list []string) {
 	defer r.mu.Unlock()
 	seen := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(r.problems)) {
-		if p := r.problems[name]; !seen[p.cause] && time.Since(p.since) >= passingFor {
+		if p := r.problems[name]; p.lasts() && !seen[p.cause] && time.Since(p.since) >= passingFor {
 			list, seen[p.cause] = append(list, "cannot "+string(name)+": "+p.cause), true
 		}
 	}

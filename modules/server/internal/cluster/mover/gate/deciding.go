@@ -189,7 +189,11 @@ func (g *Gate) look(ctx context.Context) {
 			if finding == Replaced {
 				d.replaced = s.Source
 			}
-			d.finding, d.looked, d.contact = finding, began, contact
+			// Clients do not leave an abandoned source because this member loses sight of it.
+			if d.finding != Abandoned || finding == AsLeft {
+				d.finding = finding
+			}
+			d.looked, d.contact = began, contact
 			d.inService = d.inService || vouched && g.peers.HasLeader() && !began.Before(d.resumed)
 		})
 		return struct{}{}, nil

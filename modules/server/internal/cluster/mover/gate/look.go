@@ -73,19 +73,21 @@ func lookForMark(ctx context.Context, s move.State, m *source.Member) Finding {
 // explainOpen tells a source that was opened from one that has lost its closing with
 // its history.
 func explainOpen(ctx context.Context, s move.State, m *source.Member) Finding {
+	// A source that is awaited comes from a backup, and has all that the old one lacked.
+	awaited := s.Phase == move.AwaitingRestore
 	at, err := m.Position(ctx)
 	if source.Refused(err) {
 		// The source is still being opened, or the operator's password was changed while it
-		// was closed. A restored source would take the one from before.
-		if id, err := m.ClusterID(ctx); err == nil && id == s.Source.ClusterID {
+		// was closed. One that was restored and refuses the login cannot be told from that,
+		// unless it is awaited.
+		if h, err := m.PublicHeader(ctx); err == nil && h.GetClusterId() == s.Source.ClusterID && (!awaited || h.GetRevision() < s.Trailed) {
 			return Abandoned
 		}
 	}
 	switch {
 	case err != nil || at.ClusterID != s.Source.ClusterID:
 		return Unreachable
-	case at.Index >= s.Source.Index && (at.Revision >= s.Trailed) != (s.Phase == move.AwaitingRestore):
-		// A source that is awaited comes from a backup, and has all that the old one lacked.
+	case at.Index >= s.Source.Index && (at.Revision >= s.Trailed) != awaited:
 		return Abandoned
 	case lookForMark(ctx, s, m) == Abandoned:
 		return Abandoned
