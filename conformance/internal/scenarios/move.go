@@ -52,6 +52,7 @@ func (s *suite) moveSpecs() {
 	s.moveSpec(origins[len(origins)-1], "fails no request when members are restarted, added and removed on either side of the cut-over", nil, expectMembersReplaced, withSize(1))
 	s.moveKillSpecs(origins[len(origins)-1])
 	s.moveOutageSpecs(origins)
+	s.moveLateOutageSpecs(origins)
 	s.movePlanSpecs(origins)
 	s.downgradeFlagSpecs()
 }
