@@ -58,7 +58,7 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 	versions := control.New(control.Config{
 		Self: self, Catalogue: env.release.Catalogue(), Members: r.state.Members, Alarms: r.state.Alarms, Move: r.state.Move,
 		Proposer: r.proposer, Reports: bg.reports, Position: r.machine.Position, Barrier: r.barrier.Wait, RequireRoot: r.guard.ConfirmRoot, Header: r.headers.Now,
-		AdmitToStatus: users.AdmitToStatus, AuthEnabled: r.state.Auth.Enabled,
+		AdmitToStatus: users.AdmitToStatus, AuthEnabled: r.state.Auth.Enabled, Follows: len(env.cfg.Follow.URLs) > 0,
 	})
 	env.metrics.Registerer().MustRegister(versions)
 	maintenance := &api.Maintenance{

@@ -27,6 +27,10 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
+var errUnclosedSource = status.Error(codes.FailedPrecondition,
+	"rung: the source of the move has yet to be closed, and after a downgrade it would take writes if it returned; "+
+		"let this cluster reach it, or stop it for good and restart the members without --follow")
+
 // freshenFor is how long Status tries for a state that is up to date.
 const freshenFor = time.Second
 
@@ -46,6 +50,8 @@ type Config struct {
 	Proposer  membership.Proposer
 	Reports   Reports
 	Position  func() consensus.Position
+	// Follows says that this member runs with --follow.
+	Follows bool
 	// Barrier brings the local state up to date.
 	Barrier func(context.Context) error
 	// RequireRoot refuses a caller without the root role while auth is on.
@@ -149,8 +155,11 @@ func (s *Service) preflight(ctx context.Context, state *membership.State, target
 	if err := (version.State{Cluster: v.Cluster, Downgrading: v.Downgrading}).CheckDowngrade(target); err != nil {
 		return nil, membership.Refusal(err)
 	}
-	if s.cfg.Move.Current().Phase.Active() {
+	switch moving := s.cfg.Move.Current(); {
+	case moving.Phase.Active():
 		return nil, move.ErrDowngrade
+	case moving.OwesClosing() && s.cfg.Follows && !s.cfg.Catalogue.Enabled(target, release.ClosedSource):
+		return nil, errUnclosedSource
 	}
 	surveys := s.cfg.Reports.Survey(ctx, target, extent)
 	if err := ctx.Err(); err != nil {

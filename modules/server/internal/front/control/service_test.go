@@ -19,7 +19,9 @@ import (
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peerstatus"
 	"github.com/rungkv/rung/modules/server/internal/cluster/upgrade"
+	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/format/tables"
 	"github.com/rungkv/rung/modules/server/internal/front/control"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/alarm"
@@ -48,9 +50,9 @@ func (f *fixture) Propose(ctx context.Context, c *recordpb.Command) (proto.Messa
 	return response, err
 }
 
-func setUp(t *testing.T, binary string) *fixture {
+func setUp(t *testing.T, binary string, changes ...func(*control.Config)) *fixture {
 	f := &fixture{Cluster: membershiptest.Running(t, binary, "a", "b", "c")}
-	f.service = control.New(control.Config{
+	cfg := control.Config{
 		Self: f.ID("a"), Catalogue: release.All(), Members: f.Store, Alarms: alarm.NewStore(published.New()), Move: move.NewStore(published.New()),
 		Proposer: f, Reports: f, Position: f.Position,
 		Barrier:       func(context.Context) error { return nil },
@@ -58,7 +60,11 @@ func setUp(t *testing.T, binary string) *fixture {
 		AdmitToStatus: func(context.Context) error { return nil },
 		AuthEnabled:   func() bool { return false },
 		Header:        func() *etcdserverpb.ResponseHeader { return &etcdserverpb.ResponseHeader{} },
-	})
+	}
+	for _, change := range changes {
+		change(&cfg)
+	}
+	f.service = control.New(cfg)
 	return f
 }
 
@@ -172,6 +178,33 @@ func TestOnlyMembersWithDataBlockADowngrade(t *testing.T) {
 	verdict, err = f.service.Downgrade(t.Context(), admin.DowngradeRequest{Target: "3.4", IgnoreUnreachable: true})
 	if err != nil || !verdict.Clear() || f.service.DowngradeInfo().TargetVersion != "3.4.0" {
 		t.Fatalf("got %+v, %v", verdict, err)
+	}
+}
+
+func TestASourceThatMayYetBeClosedBlocksADowngrade(t *testing.T) {
+	must := func(err error) {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	promoted := &recordpb.Move{Phase: uint32(move.Finalized), Safeguards: &recordpb.MoveSafeguards{Key: "key"}}
+	row, err := proto.Marshal(&recordpb.MoveRow{Row: &recordpb.MoveRow_State{State: promoted}})
+	must(err)
+	rows, err := backendtest.New().Batch()
+	must(err)
+	defer rows.Discard()
+	must(rows.Put(tables.Move, []byte("m"), row))
+	state := published.New()
+	moves := move.NewStore(state)
+	must(moves.Writer().Load(rows))
+	state.Publish()
+
+	for _, follows := range []bool{true, false} {
+		f := setUp(t, "3.7.200", func(cfg *control.Config) { cfg.Move, cfg.Follows = moves, follows })
+		_, err := f.service.Downgrade(t.Context(), admin.DowngradeRequest{Target: "3.7.100"})
+		if (err != nil) != follows || (f.ClusterVersion() == version.MustParse("3.7.200")) != follows {
+			t.Errorf("with --follow %t: got %v at %s", follows, err, f.ClusterVersion())
+		}
 	}
 }
 
