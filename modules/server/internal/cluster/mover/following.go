@@ -136,7 +136,8 @@ func (f *following) mirror(ctx context.Context, s move.State) error {
 	defer cancel()
 	defer f.mirrored.Store(nil)
 	if err = f.compareOnce(usable, s, m); err == nil {
-		err = follow.Mirror(usable, f.local, s, m, func() { f.mirrored.Store(m); f.works() }, f.gate.AdmitRevision)
+		admit := func(ctx context.Context, revision int64) error { return f.gate.AdmitRevision(ctx, m, revision) }
+		err = follow.Mirror(usable, f.local, s, m, func() { f.mirrored.Store(m); f.works() }, admit)
 	}
 	if _, compacted := errors.AsType[source.Compacted](err); compacted || errors.Is(err, rpctypes.ErrGRPCCompacted) ||
 		status.Code(err) == codes.OutOfRange && f.skipped(ctx, m) {

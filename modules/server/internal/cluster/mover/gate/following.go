@@ -160,14 +160,28 @@ func (g *Gate) checkPermissions(ctx context.Context) error {
 	return err
 }
 
-// AdmitRevision returns once the copy may take the source's changes through a revision.
-// With auth on, the permissions come first, so that no watch is sent what was written
+// AdmitRevision returns once the copy may take the changes that m has sent, through a
+// revision. The permissions come first, so that no client is shown what was written
 // after it lost its right.
-func (g *Gate) AdmitRevision(ctx context.Context, revision int64) error {
-	if !g.local.Parts.Auth.Enabled() || g.local.State().Key != "" || revision <= g.following.checkedThrough.Load() {
+func (g *Gate) AdmitRevision(ctx context.Context, m *source.Member, revision int64) error {
+	if g.local.State().Key != "" || revision <= g.following.checkedThrough.Load() {
 		return nil
 	}
+	if !g.local.Parts.Auth.Enabled() {
+		if err := g.checkAuthOff(ctx, m); !source.Refused(err) {
+			return err
+		}
+	}
 	return g.Admit(ctx)
+}
+
+// checkAuthOff makes a read, which unlike AuthStatus stays out of the source's log.
+func (g *Gate) checkAuthOff(ctx context.Context, m *source.Member) error {
+	_, err := m.Anonymous().Range(ctx, &pb.RangeRequest{Key: []byte{0}, CountOnly: true, Serializable: true})
+	if source.Refused(err) {
+		g.Refused()
+	}
+	return err
 }
 
 // comparePermissions returns the source's revision at the time of the comparison.
@@ -256,12 +270,9 @@ func (g *Gate) pollPermissions(ctx context.Context) {
 			g.following.permissions.CompareAndSwap(int32(unchecked), int32(copied))
 		}
 	case s.Key == "":
-		// Unlike AuthStatus, a read stays out of the source's log.
 		asking, cancel := g.source.WhileUsable(ctx, m)
 		defer cancel()
-		if _, err := m.Anonymous().Range(asking, &pb.RangeRequest{Key: []byte{0}, CountOnly: true, Serializable: true}); source.Refused(err) {
-			g.Refused()
-		} else if err == nil {
+		if g.checkAuthOff(asking, m) == nil {
 			g.following.permissions.CompareAndSwap(int32(unchecked), int32(copied))
 		}
 	}

@@ -22,13 +22,13 @@ func TestARevisionIsMirroredOnlyAfterTheChangesToUsersBeforeIt(t *testing.T) {
 		last := s.Node().Keys.Revision()
 
 		f.copyFails.Store(true)
-		st.Fails(t, f.AdmitRevision(t.Context(), last-1), string(errUsersBehind))
+		st.Fails(t, f.AdmitRevision(t.Context(), f.Member(), last-1), string(errUsersBehind))
 		f.copyFails.Store(false)
-		if statetest.Check(t, f.AdmitRevision(t.Context(), last-1)); f.Node.Auth.View().User("ada") != nil {
+		if statetest.Check(t, f.AdmitRevision(t.Context(), f.Member(), last-1)); f.Node.Auth.View().User("ada") != nil {
 			t.Fatal("a revision was admitted while the copy had the user")
 		}
 		asked := s.Calls("AuthStatus")
-		if statetest.Check(t, f.AdmitRevision(t.Context(), last)); s.Calls("AuthStatus") != asked {
+		if statetest.Check(t, f.AdmitRevision(t.Context(), f.Member(), last)); s.Calls("AuthStatus") != asked {
 			t.Fatal("the source was asked about a revision that the last check covered")
 		}
 	})
