@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
 
@@ -67,7 +68,12 @@ func (d *deleteTrial) run(ctx context.Context, follower *cluster.Cluster) (err e
 	}
 	var watched, written, read time.Duration
 	clock(&watched, func() error { return receive(responses, d.keys) })
-	if _, err := d.client(0).Delete(ctx, prefix, clientv3.WithPrefix()); err != nil {
+	_, err = d.client(0).Delete(ctx, prefix, clientv3.WithPrefix())
+	if errors.Is(err, rpctypes.ErrTimeout) {
+		// etcd goes on with a delete for which it has stopped waiting.
+		err = untilEachAnswers(ctx, []*clientv3.Client{d.client(0)}, d.readLastKey)
+	}
+	if err != nil {
 		memory.stop(fmt.Errorf("the delete: %w", err))
 		return group.Wait()
 	}

@@ -29,6 +29,7 @@ type Log interface {
 // Source is a member of the source.
 type Source interface {
 	Position(context.Context) (source.Position, error)
+	Header(context.Context) (*pb.ResponseHeader, error)
 	RenewAll(context.Context) (source.TTLs, error)
 	Alarms(context.Context) ([]*pb.AlarmMember, error)
 	Fence(ctx context.Context, id uint64) error
@@ -173,11 +174,17 @@ func (a *Attempt) readPosition(ctx context.Context) (err error) {
 	return err
 }
 
+func (a *Attempt) readRevision(ctx context.Context) error {
+	header, err := a.Source.Header(ctx)
+	a.Reached.Revision = header.GetRevision()
+	return err
+}
+
 // checkRevision fails unless the source is at the revision that it was to reach.
 func (a *Attempt) checkRevision(ctx context.Context) error {
-	now, err := a.Source.Position(ctx)
-	if err == nil && now.Revision != a.Reached.Revision {
-		return fmt.Errorf("the source is at revision %d, and not at %d", now.Revision, a.Reached.Revision)
+	now, err := a.Source.Header(ctx)
+	if err == nil && now.GetRevision() != a.Reached.Revision {
+		return fmt.Errorf("the source is at revision %d, and not at %d", now.GetRevision(), a.Reached.Revision)
 	}
 	return err
 }

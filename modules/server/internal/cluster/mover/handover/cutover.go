@@ -33,16 +33,16 @@ var CutOver = Procedure{
 		// and take a revision. This ends those that are due, and extends the rest.
 		{Name: "extend the source's leases", Run: (*Attempt).renewLeases},
 		{Name: "store most of the leases", Run: (*Attempt).storeLeases},
+		{Name: "check the closing", Run: (*Attempt).checkClosed},
 	}),
 	Held: []Step{
 		{Name: "begin the cut-over", Run: (*Attempt).beginCutOver, Failpoint: "move-holding"},
 		{Name: "await the members' promises", Run: (*Attempt).awaitPromises},
 		{Name: "fence the source", Run: (*Attempt).fence, Failpoint: "move-fenced"},
-		{Name: "read the final revision", Run: (*Attempt).readPosition},
+		{Name: "read the final revision", Run: (*Attempt).readRevision},
 		{Name: "renew the source's leases", Run: (*Attempt).renewLeases},
 		{Name: "await the copy", Run: (*Attempt).awaitCopy},
 		{Name: "store the leases", Run: (*Attempt).storeLeases},
-		{Name: "check the closing", Run: (*Attempt).checkClosed},
 		{Name: "check the fence", Run: (*Attempt).checkFence},
 		{Name: "check the revision under the fence", Run: (*Attempt).checkRevision},
 		{Name: "take over", Run: (*Attempt).own, Failpoint: "move-owned"},

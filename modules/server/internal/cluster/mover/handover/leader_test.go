@@ -246,6 +246,10 @@ func (f *fake) Position(context.Context) (source.Position, error) {
 	return source.Position{Revision: int64(len(f.w.source.history))}, f.logIn()
 }
 
+func (f *fake) Header(context.Context) (*pb.ResponseHeader, error) {
+	return &pb.ResponseHeader{Revision: int64(len(f.w.source.history))}, f.logIn()
+}
+
 func (f *fake) RenewAll(context.Context) (source.TTLs, error) {
 	if f.w.source.lease {
 		return oneLease, f.logIn()

@@ -33,13 +33,17 @@ type closedAs struct {
 // neither side has changed since the last call, it makes one request.
 func (k *Keeper) Close(ctx context.Context, m Source, how Closing) error {
 	return k.exclusively(ctx, func() error {
+		view, copied := k.local.Parts.Auth.View(), how.Copied
+		how.Copied = false
+		recorded := k.closed.Closing == how && k.closed.own == view.Revision() && k.closed.enabled == view.Enabled()
+		if recorded && k.local.State().Phase == move.Returning {
+			return nil // writes are held, and the source was checked a moment before
+		}
 		status, err := m.AuthStatus(ctx)
 		if err != nil {
 			return err
 		}
-		view, copied := k.local.Parts.Auth.View(), how.Copied
-		how.Copied = false
-		if status.Enabled && k.closed == (closedAs{how, view.Revision(), status.AuthRevision, view.Enabled()}) {
+		if recorded && status.Enabled && status.AuthRevision == k.closed.source {
 			return nil
 		}
 		if s := k.local.State(); s.Closed && s.Phase.Owns() {
