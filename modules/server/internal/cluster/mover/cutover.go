@@ -4,13 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/cluster/closing"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/handover"
 	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
+
+// settlePause lets the members log in to the closed source before writes are held, which
+// would otherwise wait for that.
+const settlePause = 50 * time.Millisecond
 
 func (st *steps) checkCutOver(ctx context.Context, r *run) error {
 	if err := st.checkCanOwn(); err != nil {
@@ -100,7 +106,7 @@ func (st *steps) cutOver(ctx context.Context, r *run) error {
 	defer cancel()
 	if err = a.Run(preparing, handover.CutOver.Prepare); err != nil {
 		err = fmt.Errorf("%w; the step can be run again", err)
-	} else {
+	} else if err = wake.Sleep(st.term, settlePause); err == nil {
 		r.report.Held, err = a.Hold(st.term, holdLimit(st.local), handover.CutOver.Held)
 	}
 	if err == nil {
