@@ -94,9 +94,15 @@ func expectClosingStillOwed(g *guarded) {
 	g.insist(admin.MovePromote)
 	g.target.Kill()
 
+	member := g.target.Members()[0]
+	member.Flags = []string{"--follow="}
 	must(g.target.Start(g.ctx()))
 	g.kv.put("promoted", "")
-	g.awaitProblem("not been closed")
+	g.awaitProblem("not been closed", "without --follow")
+
+	member.Flags = nil
+	g.members.restart(member)
+	g.awaitProblem("not been closed", "as soon as it can be reached")
 	route.Mend()
 	g.awaitClosed()
 }
