@@ -9,6 +9,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
+	"github.com/rungkv/rung/modules/server/internal/cluster/closing"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/gate"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/trail"
@@ -21,6 +23,9 @@ import (
 const roomInterval = 30 * time.Second
 
 var errStillFull = errors.New("the source is out of space, also after a compaction and a defragmentation; restart its members with a higher --quota-backend-bytes")
+
+// openingPatience is how long abandoning may take to open the source.
+const openingPatience = closing.Notice + 5*time.Second
 
 // trailing is the leader's tasks that follow the source's history while this cluster decides.
 type trailing struct {
@@ -105,14 +110,20 @@ func (t *trailing) standDownIfAbandoned(ctx context.Context, s move.State) error
 }
 
 // lastCommon returns the latest revision through which the source is known to have this
-// cluster's history. Without the source, that is the trail's record.
+// cluster's history. A source that is being opened refuses this cluster for a moment. If
+// that lasts, the trail's record has to do.
 func (t *trailing) lastCommon(ctx context.Context, s move.State) int64 {
 	if s.Phase == move.AwaitingRestore {
 		s.Trailed = s.Final
 	}
-	m, err := t.source.Pick(ctx, s.Source.ClusterID)
-	if err != nil {
-		return s.Trailed
+	common := s.Trailed
+	for began := time.Now(); ; {
+		m, err := t.source.Pick(ctx, s.Source.ClusterID)
+		if err == nil {
+			common, err = verify.LastCommon(ctx, t.local, s, m)
+		}
+		if err == nil || time.Since(began) > openingPatience || wake.Sleep(ctx, urgentPause) != nil {
+			return common
+		}
 	}
-	return verify.LastCommon(ctx, t.local, s, m)
 }

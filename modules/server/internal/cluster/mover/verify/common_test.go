@@ -44,10 +44,23 @@ func TestTheLastCommonRevisionIsComparedAndNotTakenFromTheRecord(t *testing.T) {
 				c.happen(m, old)
 				state := m.Local.State()
 				state.Trailed = 4
-				if got := verify.LastCommon(t.Context(), m.Local, state, m.Member()); got != c.want {
-					t.Fatalf("got revision %d, want %d", got, c.want)
+				if got, err := verify.LastCommon(t.Context(), m.Local, state, m.Member()); got != c.want || err != nil {
+					t.Fatalf("got revision %d and the error %v, want %d", got, err, c.want)
 				}
 			})
 		})
 	}
+}
+
+func TestASourceThatRefusesTheComparisonIsToBeAskedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := st.New(t, st.Version)
+		m := st.Follow(s)
+		m.TakeOver(nil)
+		s.EnableAuth()
+		state := m.Local.State()
+		if got, err := verify.LastCommon(t.Context(), m.Local, state, m.Member().Anonymous()); got != state.Trailed || err == nil {
+			t.Fatalf("got revision %d and the error %v, want the record's %d and a refusal", got, err, state.Trailed)
+		}
+	})
 }
