@@ -200,6 +200,9 @@ func expectMarkRespected(g *guarded) {
 func expectOpenedByHandRespected(g *guarded) {
 	g.follow()
 	g.step(admin.MoveCutover)
+	// The trail lifts the cut-over's fence before its first write. Turning auth off would not.
+	g.kv.put("trailed", "")
+	g.expectEqual()
 	g.target.Kill()
 	got(g.onSource().AuthDisable(g.ctx()))
 	g.expectOpen()
