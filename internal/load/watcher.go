@@ -2,8 +2,10 @@ package load
 
 import (
 	"context"
+	"errors"
 	"slices"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
@@ -27,7 +29,7 @@ func (w *watcher) run(ctx context.Context) {
 }
 
 // follow records one watch. It returns the revision at which to go on after a
-// compaction, or 0.
+// compaction or a failed login, or 0.
 func (w *watcher) follow(ctx context.Context, stream clientv3.Watcher, from int64) int64 {
 	l := w.load
 	reason := "the watch channel was closed"
@@ -35,6 +37,12 @@ func (w *watcher) follow(ctx context.Context, stream clientv3.Watcher, from int6
 		if next := reply.CompactRevision; next != 0 {
 			l.update(func() { w.watches = append(w.watches, Watch{Watcher: w.id, From: next, Through: next - 1}) })
 			return next
+		}
+		if errors.Is(reply.Err(), rpctypes.ErrLeaderChanged) {
+			// No watch gets this error. etcd's client passes it on from the login with which it
+			// reconnects, and gives up. The same record goes on, so no event may be missed.
+			l.update(func() { from = max(from, w.current().Through+1) })
+			return from
 		}
 		if err := reply.Err(); err != nil {
 			reason = err.Error()

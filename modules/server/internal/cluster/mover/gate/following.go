@@ -192,7 +192,14 @@ func (g *Gate) comparePermissions(ctx context.Context) (int64, error) {
 	}
 	ctx, cancel := g.source.WhileUsable(ctx, m)
 	defer cancel()
-	status, err := m.AuthStatus(ctx)
+	// etcd drops a proposal when its leader dies, and says so only after seconds. Every
+	// call waits for this one, so it is sent again early.
+	early, stop := context.WithTimeout(ctx, g.local.Election)
+	defer stop()
+	status, err := m.AuthStatus(early)
+	if err != nil && early.Err() != nil && ctx.Err() == nil {
+		status, err = m.AuthStatus(ctx)
+	}
 	if err != nil {
 		return 0, err
 	}
