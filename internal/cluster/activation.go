@@ -11,7 +11,7 @@ import (
 // member's client port until the cluster is closed, and passes that socket to
 // each process of the member. The member must not be running.
 func (m *Member) HoldClientSocket() error {
-	listener, err := net.Listen("tcp4", m.clientPort.address())
+	listener, err := net.Listen("tcp4", m.clientPort.address)
 	if err != nil {
 		return err
 	}

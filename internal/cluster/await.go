@@ -35,7 +35,7 @@ func (c *Cluster) Await(ctx context.Context, what string, try func(context.Conte
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("waiting for %s: %w; last seen: %w", what, context.Cause(ctx), last)
-		case <-time.After(pollInterval):
+		case <-time.After(max(pollInterval, c.config.Heartbeat/2)):
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -38,6 +39,11 @@ func (c *Cluster) ClientConfig() clientv3.Config {
 			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.5, MaxDelay: 100 * time.Millisecond},
 			MinConnectTimeout: 20 * time.Second,
 		})},
+	}
+	if c.config.System != nil {
+		config.DialOptions = append(config.DialOptions, grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+			return c.Network().Dial(ctx, "tcp", address)
+		}))
 	}
 	if c.config.Auth {
 		config.Username, config.Password = RootUser, RootPassword

@@ -40,11 +40,12 @@ func New(config Config) (*Cluster, error) {
 	if len(config.Members) == 0 || config.Dir == "" {
 		return nil, errors.New("a cluster needs a directory and at least one member")
 	}
+	config.Proxies = config.Proxies && config.System == nil
 	if config.Proxies && !CanPartition {
 		return nil, errors.New("peer proxies need Linux")
 	}
 	c := &Cluster{config: config, token: rand.Text()}
-	c.network = newNetwork(c.Running)
+	c.network = newNetwork(config.System, c.Running)
 	if err := c.prepare(); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -52,8 +53,11 @@ func New(config Config) (*Cluster, error) {
 }
 
 func (c *Cluster) prepare() (err error) {
-	if c.config.Dir, err = filepath.Abs(c.config.Dir); err != nil {
-		return err
+	// Child processes run in the directory, and a System's programs where the harness does.
+	if c.config.System == nil {
+		if c.config.Dir, err = filepath.Abs(c.config.Dir); err != nil {
+			return err
+		}
 	}
 	if err := os.MkdirAll(c.config.Dir, 0o700); err != nil {
 		return err
@@ -69,7 +73,7 @@ func (c *Cluster) prepare() (err error) {
 			return err
 		}
 	}
-	c.http = &http.Client{Transport: &http.Transport{TLSClientConfig: c.clientTLS(), DisableKeepAlives: true}}
+	c.http = &http.Client{Transport: &http.Transport{DialContext: c.Network().Dial, TLSClientConfig: c.clientTLS(), DisableKeepAlives: true}}
 
 	for _, settings := range c.config.Members {
 		m, err := c.newMember(settings)
@@ -93,10 +97,9 @@ func (c *Cluster) newMember(settings Settings) (*Member, error) {
 	}
 	for _, p := range []*port{&m.clientPort, &m.peerPort, &m.proxyPort} {
 		var err error
-		if *p, err = reservePort(); err != nil {
+		if *p, err = c.reserveLocked(); err != nil {
 			return nil, err
 		}
-		c.ports = append(c.ports, *p)
 	}
 	if c.config.Proxies {
 		if err := c.network.serve(m); err != nil {
@@ -117,9 +120,9 @@ func initialCluster(members []*Member) string {
 
 func (c *Cluster) url(p port) string {
 	if c.config.TLS {
-		return "https://" + p.address()
+		return "https://" + p.address
 	}
-	return "http://" + p.address()
+	return "http://" + p.address
 }
 
 // Start starts every member that is not running and waits until all are ready.
@@ -194,7 +197,7 @@ func (c *Cluster) Member(name string) *Member {
 func (c *Cluster) StartTool(command Command) (*Process, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	command.Dir = c.config.Dir
+	command.Dir, command.system = c.config.Dir, c.config.System
 	command.Log = filepath.Join(c.config.Dir, fmt.Sprintf("tool%d-%s.log", len(c.tools)+1, filepath.Base(command.Path)))
 	p, err := command.Start()
 	if err == nil {

@@ -166,7 +166,7 @@ func TestChildDiesWithItsParent(t *testing.T) {
 	ok(t, m.Start())
 	var conn net.Conn
 	ok(t, c.Await(ctx, "the child to listen", func(context.Context) (err error) {
-		conn, err = net.Dial("tcp", m.peerPort.address())
+		conn, err = net.Dial("tcp", m.peerPort.address)
 		return err
 	}))
 	defer func() { _ = conn.Close() }()
@@ -204,11 +204,11 @@ func TestReservedPortIsFreeOnlyForItsOwner(t *testing.T) {
 	p, err := reservePort()
 	ok(t, err)
 	defer p.release()
-	if rival, err := net.ListenPacket("udp4", p.address()); err == nil {
+	if rival, err := net.ListenPacket("udp4", p.address); err == nil {
 		_ = rival.Close()
 		t.Error("the port could be reserved twice")
 	}
-	ok(t, probe(p.address()))
+	ok(t, probe(p.address))
 }
 
 func TestFingerprintSeesOneByte(t *testing.T) {

@@ -3,6 +3,8 @@ package cluster
 import (
 	"strconv"
 	"time"
+
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 // Config describes a new cluster.
@@ -22,6 +24,8 @@ type Config struct {
 	Auth bool
 	// Proxies sends peer traffic through proxies, which [Cluster.Block] needs.
 	Proxies bool
+	// System, if it is set, replaces processes and loopback. It needs no proxies.
+	System System
 }
 
 // Settings say how one member is started.
@@ -38,6 +42,8 @@ type Settings struct {
 	Env []string
 	// Prepare is [Command.Prepare] for the server.
 	Prepare func() error
+	// Host has the member's files and clock under a [System].
+	Host host.Host
 }
 
 // The credentials of a cluster with [Config.Auth].

@@ -6,6 +6,9 @@ import (
 	"syscall"
 )
 
+// FailpointVariable names, in a server's environment, the file that holds the armed step.
+const FailpointVariable = "RUNG_FAILPOINT_FILE"
+
 // Step names a point at which a server built with the "failpoints" tag can be
 // made to kill itself.
 type Step string

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // Member is one server, through all its restarts.
@@ -51,6 +52,11 @@ func (m *Member) DataDir() string { return m.file(".data") }
 
 func (m *Member) file(suffix string) string {
 	return filepath.Join(m.cluster.config.Dir, m.label+suffix)
+}
+
+// Machine names the member among those of all clusters in a directory.
+func (m *Member) Machine() Machine {
+	return Machine(filepath.Base(m.cluster.config.Dir) + "/" + m.label)
 }
 
 // PID returns the ID of the member's process, or 0 if it has none.
@@ -106,7 +112,9 @@ func (m *Member) command(binary Binary, args []string) Command {
 	return Command{
 		Path: string(binary),
 		Args: args,
-		Env:  append([]string{"RUNG_FAILPOINT_FILE=" + m.failpointFile()}, m.Env...),
+		Env:  append([]string{FailpointVariable + "=" + m.failpointFile()}, m.Env...),
+
+		Machine: m.Machine(), Host: m.Host, system: m.cluster.config.System,
 	}
 }
 
@@ -174,6 +182,19 @@ func (m *Member) Stop(ctx context.Context) error {
 func (m *Member) Kill() {
 	if p := m.allowExit(); p != nil {
 		p.Kill()
+	}
+}
+
+// KillSoon is Kill in the middle of the member's work: see [Program.KillSoon]. A member
+// that is idle or paused for 100 ms is killed then.
+func (m *Member) KillSoon(points int) {
+	if p := m.allowExit(); p != nil {
+		p.program.KillSoon(points)
+		select {
+		case <-p.done:
+		case <-time.After(100 * time.Millisecond):
+			p.Kill()
+		}
 	}
 }
 

@@ -3,19 +3,38 @@ package cluster
 import (
 	"context"
 	"errors"
-	"net"
+	"maps"
 	"slices"
 	"sync"
+	"time"
+
+	"github.com/rungkv/rung/modules/core/host"
 )
+
+var errNoProxies = errors.New("faults of the network need a cluster made with Config.Proxies")
 
 // Block holds back every byte that one member sends to another, on connections
 // made by either, until Heal. The other direction still flows, so on its own
 // this is a one-way partition. Clients are not affected.
 func (c *Cluster) Block(from, to *Member) error {
-	if !c.config.Proxies {
-		return errors.New("partitions need a cluster made with Config.Proxies")
+	return c.changeLink(from, to, func(l *Link) { l.Blocked = true })
+}
+
+// Slow delays the bytes that one member sends to another, until Heal.
+func (c *Cluster) Slow(from, to *Member, delay time.Duration) error {
+	return c.changeLink(from, to, func(l *Link) { l.Delay = delay })
+}
+
+func (c *Cluster) changeLink(from, to *Member, change func(*Link)) error {
+	if !c.config.Proxies && c.config.System == nil {
+		return errNoProxies
 	}
-	c.network.update(func(blocked map[link]bool) { blocked[link{from, to}] = true })
+	n := c.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	link := n.links[pair{from, to}]
+	change(&link)
+	n.setLocked(pair{from, to}, link)
 	return nil
 }
 
@@ -34,29 +53,67 @@ func (c *Cluster) Isolate(side ...*Member) error {
 	return nil
 }
 
-// Heal ends all partitions. As on a real network, the bytes that were held
+// Heal ends all partitions and delays. As on a real network, the bytes that were held
 // back arrive late on the connections that have survived.
 func (c *Cluster) Heal() {
-	c.network.update(func(blocked map[link]bool) { clear(blocked) })
+	n := c.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for p := range n.links {
+		n.setLocked(p, Link{})
+	}
 }
 
-type link struct{ from, to *Member }
+// Disconnect breaks the connections between two members, who may make new ones.
+func (c *Cluster) Disconnect(a, b *Member) error {
+	if c.config.System != nil {
+		c.config.System.Disconnect(a.Machine(), b.Machine())
+		return nil
+	}
+	if !c.config.Proxies {
+		return errNoProxies
+	}
+	c.network.mu.Lock()
+	connections := maps.Clone(c.network.connections)
+	c.network.mu.Unlock()
+	for from, conn := range connections {
+		if ends := (pair{from.member(), conn.to}); ends == (pair{a, b}) || ends == (pair{b, a}) {
+			conn.end()
+		}
+	}
+	return nil
+}
 
-// network is a proxy in front of each member's peer port.
+type pair struct{ from, to *Member }
+
+// network is the state of the links between members. A [System] acts on it, or else a
+// proxy in front of each member's peer port.
 type network struct {
+	system  System
+	host    host.Host
 	running func() []*Member
 	ctx     context.Context
 	cancel  context.CancelFunc
 	relays  sync.WaitGroup
 
-	mu      sync.Mutex
-	blocked map[link]bool
-	changed chan struct{} // closed and replaced when blocked changes
+	mu          sync.Mutex
+	links       map[pair]Link // those that are not healthy
+	changed     chan struct{} // closed and replaced when links changes
+	connections map[*caller]connection
 }
 
-func newNetwork(running func() []*Member) *network {
+// connection is one that a proxy relays.
+type connection struct {
+	to  *Member
+	end func()
+}
+
+func newNetwork(system System, running func() []*Member) *network {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &network{running: running, ctx: ctx, cancel: cancel, blocked: map[link]bool{}, changed: make(chan struct{})}
+	return &network{
+		system: system, host: host.Host{Network: system}, running: running, ctx: ctx, cancel: cancel,
+		links: map[pair]Link{}, changed: make(chan struct{}), connections: map[*caller]connection{},
+	}
 }
 
 func (n *network) close() {
@@ -64,10 +121,13 @@ func (n *network) close() {
 	n.relays.Wait()
 }
 
-func (n *network) update(change func(map[link]bool)) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	change(n.blocked)
+func (n *network) setLocked(p pair, link Link) {
+	if n.links[p] = link; link == (Link{}) {
+		delete(n.links, p)
+	}
+	if n.system != nil {
+		n.system.SetLink(p.from.Machine(), p.to.Machine(), link)
+	}
 	close(n.changed)
 	n.changed = make(chan struct{})
 }
@@ -80,118 +140,9 @@ func (n *network) isolates(m *Member) bool {
 	defer n.mu.Unlock()
 	cut := 0
 	for _, other := range members {
-		if n.blocked[link{m, other}] || n.blocked[link{other, m}] {
+		if n.links[pair{m, other}].Blocked || n.links[pair{other, m}].Blocked {
 			cut++
 		}
 	}
 	return 2*cut > len(members)
-}
-
-func (n *network) serve(m *Member) error {
-	return n.accept(m.proxyPort.address(), func(conn net.Conn) { n.relay(conn, m) })
-}
-
-// accept hands each connection at an address to relay, until the network is closed.
-func (n *network) accept(address string, relay func(net.Conn)) error {
-	listener, err := net.Listen("tcp4", address)
-	if err != nil {
-		return err
-	}
-	context.AfterFunc(n.ctx, func() { _ = listener.Close() })
-	n.relays.Go(func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			n.relays.Go(func() { relay(conn) })
-		}
-	})
-	return nil
-}
-
-func (n *network) relay(in net.Conn, to *Member) {
-	ctx, cancel := context.WithCancel(n.ctx)
-	defer cancel()
-	context.AfterFunc(ctx, func() { _ = in.Close() })
-	out, err := new(net.Dialer).DialContext(ctx, "tcp4", to.peerPort.address())
-	if err != nil {
-		return
-	}
-	context.AfterFunc(ctx, func() { _ = out.Close() })
-
-	caller := &caller{conn: in, running: n.running}
-	var directions sync.WaitGroup
-	directions.Go(func() {
-		defer cancel()
-		n.pump(ctx, out, in, func() link { return link{caller.member(), to} })
-	})
-	n.pump(ctx, in, out, func() link { return link{to, caller.member()} })
-	cancel()
-	directions.Wait()
-}
-
-func (n *network) pump(ctx context.Context, dst, src net.Conn, direction func() link) {
-	buffer := make([]byte, 32<<10)
-	for {
-		size, readErr := src.Read(buffer)
-		if size > 0 && !n.awaitOpen(ctx, direction) {
-			return
-		}
-		if _, err := dst.Write(buffer[:size]); err != nil || readErr != nil {
-			return
-		}
-	}
-}
-
-// awaitOpen waits until bytes may pass. It asks for the direction only during
-// a partition, because finding who made a connection is slow.
-func (n *network) awaitOpen(ctx context.Context, direction func() link) bool {
-	for {
-		n.mu.Lock()
-		healthy := len(n.blocked) == 0
-		n.mu.Unlock()
-		if healthy {
-			return true
-		}
-		l := direction()
-		if l.from == nil || l.to == nil {
-			// The process that dialled has exited, or is no member. Its bytes must not
-			// cross the partition.
-			return false
-		}
-		n.mu.Lock()
-		blocked, changed := n.blocked[l], n.changed
-		n.mu.Unlock()
-		if !blocked {
-			return true
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return false
-		}
-	}
-}
-
-// caller is the member that made a connection, found when first needed.
-type caller struct {
-	conn    net.Conn
-	running func() []*Member
-	once    sync.Once
-	found   *Member
-}
-
-func (c *caller) member() *Member {
-	c.once.Do(func() {
-		members := c.running()
-		pids := make([]int, len(members))
-		for i, m := range members {
-			pids[i] = m.PID()
-		}
-		if pid := dialer(c.conn, pids); pid != 0 {
-			c.found = members[slices.Index(pids, pid)]
-		}
-	})
-	return c.found
 }

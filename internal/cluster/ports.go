@@ -17,6 +17,8 @@ const (
 // the same number: every process sees it, it leaves the TCP port free for the
 // member, and the kernel releases it if this process dies.
 type port struct {
+	address string
+	// reservation is nil under a [System].
 	reservation net.PacketConn
 }
 
@@ -31,7 +33,7 @@ func reservePort() (port, error) {
 			continue
 		}
 		if lastErr = probe(address); lastErr == nil {
-			return port{reservation}, nil
+			return port{address, reservation}, nil
 		}
 		_ = reservation.Close()
 	}
@@ -51,19 +53,27 @@ func probe(address string) error {
 	return listener.Close()
 }
 
-func (p port) address() string { return p.reservation.LocalAddr().String() }
+func (p port) release() {
+	if p.reservation != nil {
+		_ = p.reservation.Close()
+	}
+}
 
-func (p port) release() { _ = p.reservation.Close() }
+// reserveLocked reserves a port until Close.
+func (c *Cluster) reserveLocked() (port, error) {
+	if c.config.System != nil {
+		return port{address: c.config.System.Reserve()}, nil
+	}
+	p, err := reservePort()
+	c.ports = append(c.ports, p)
+	return p, err
+}
 
 // SpareAddress reserves one more address on loopback until Close, as for a
 // metrics port.
 func (c *Cluster) SpareAddress() (string, error) {
-	p, err := reservePort()
-	if err != nil {
-		return "", err
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.ports = append(c.ports, p)
-	return p.address(), nil
+	p, err := c.reserveLocked()
+	return p.address, err
 }

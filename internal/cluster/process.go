@@ -2,21 +2,18 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
-	"os/exec"
-	"runtime"
-	"slices"
 	"strings"
-	"sync"
 	"syscall"
+
+	"github.com/rungkv/rung/modules/core/host"
 )
 
-// forking is held while a child is between fork and exec.
-var forking sync.Mutex
-
-// Command is a program to run as a child process.
+// Command is a program to run.
 type Command struct {
 	Path string
 	Args []string
@@ -31,6 +28,12 @@ type Command struct {
 	// it a state that the program inherits. The thread ends with the program.
 	Prepare func() error
 
+	// Machine and Host are for a [System], which supplies the Host's network.
+	Machine Machine
+	Host    host.Host
+
+	// system is nil for a child process.
+	system System
 	// extraFiles become the descriptors from 3 on.
 	extraFiles []*os.File
 }
@@ -54,13 +57,13 @@ func (e Exit) String() string {
 	return status + "\n\t" + strings.Join(lines[max(0, len(lines)-15):], "\n\t")
 }
 
-// Process is a running or finished child.
+// Process is a running or finished program.
 type Process struct {
-	cmd      *exec.Cmd
-	log      string
-	logStart int64
-	done     chan struct{}
-	exit     Exit // set before done is closed
+	program   Program
+	path, log string
+	logStart  int64
+	done      chan struct{}
+	exit      Exit // set before done is closed
 }
 
 // Start runs the command. The caller must see the process end, by Wait or Kill.
@@ -69,54 +72,24 @@ func (c Command) Start() (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = log.Close() }()
-	logStart, err := log.Seek(0, io.SeekEnd)
+	p := &Process{path: c.Path, log: c.Log, done: make(chan struct{})}
+	if p.logStart, err = log.Seek(0, io.SeekEnd); err == nil {
+		if c.system != nil {
+			p.program, err = c.system.Start(c, log)
+		} else {
+			p.program, err = startChild(c, log)
+		}
+	}
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, log.Close())
 	}
-
-	cmd := exec.Command(c.Path, c.Args...)
-	cmd.Env = append(slices.DeleteFunc(os.Environ(), configuresEtcd), c.Env...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = c.Dir, log, log, c.extraFiles
-	cmd.SysProcAttr = childAttributes()
-
-	p := &Process{cmd: cmd, log: c.Log, logStart: logStart, done: make(chan struct{})}
-	started := make(chan error)
-	go p.supervise(c.Prepare, started)
-	if err := <-started; err != nil {
-		return nil, err
-	}
+	go func() {
+		defer close(p.done)
+		p.exit.Code, p.exit.Signal = p.program.Wait()
+		_ = log.Close() // the output shows what a failed write has cost
+		p.exit.Output = p.Output()
+	}()
 	return p, nil
-}
-
-func configuresEtcd(variable string) bool {
-	return strings.HasPrefix(variable, "ETCD") || strings.HasPrefix(variable, "NOTIFY_SOCKET=")
-}
-
-// supervise keeps its thread for the life of the child, because Linux sends
-// the parent-death signal when the thread that forked ends.
-func (p *Process) supervise(prepare func() error, started chan<- error) {
-	runtime.LockOSThread()
-	if prepare == nil {
-		defer runtime.UnlockOSThread()
-	} else if err := prepare(); err != nil {
-		started <- err
-		return
-	}
-
-	forking.Lock()
-	err := p.cmd.Start()
-	forking.Unlock()
-	started <- err
-	if err != nil {
-		return
-	}
-	_ = p.cmd.Wait()
-	p.exit = Exit{Code: p.cmd.ProcessState.ExitCode(), Output: p.Output()}
-	if status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		p.exit.Signal = status.Signal()
-	}
-	close(p.done)
 }
 
 // Run runs the command to its end, or kills it when ctx ends. A non-zero exit
@@ -131,12 +104,17 @@ func (c Command) Run(ctx context.Context) (Exit, error) {
 }
 
 // PID returns the process ID.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
+func (p *Process) PID() int { return p.program.PID() }
 
 // Output returns what the process has written so far.
 func (p *Process) Output() string {
-	text, _ := os.ReadFile(p.log)
-	return string(text[min(p.logStart, int64(len(text))):])
+	log, err := os.Open(p.log)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = log.Close() }()
+	text, _ := io.ReadAll(io.NewSectionReader(log, p.logStart, math.MaxInt64))
+	return string(text)
 }
 
 // Exited reports whether the process has ended.
@@ -150,7 +128,7 @@ func (p *Process) Exited() bool {
 }
 
 // Signal sends a signal, unless the process has ended.
-func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
+func (p *Process) Signal(signal syscall.Signal) { p.program.Signal(signal) }
 
 // Wait waits for the process to end. If ctx ends first, it is left running.
 func (p *Process) Wait(ctx context.Context) (Exit, error) {
@@ -158,7 +136,7 @@ func (p *Process) Wait(ctx context.Context) (Exit, error) {
 	case <-p.done:
 		return p.exit, nil
 	case <-ctx.Done():
-		return Exit{}, fmt.Errorf("%s is still running (see %s): %w", p.cmd.Path, p.log, context.Cause(ctx))
+		return Exit{}, fmt.Errorf("%s is still running (see %s): %w", p.path, p.log, context.Cause(ctx))
 	}
 }
 

@@ -32,7 +32,7 @@ func (c *Cluster) NewRoute() (*Route, error) {
 		if err := c.network.accept(address, func(in net.Conn) { r.relay(in, m) }); err != nil {
 			return nil, err
 		}
-		r.urls = append(r.urls, strings.Replace(m.ClientURL(), m.clientPort.address(), address, 1))
+		r.urls = append(r.urls, strings.Replace(m.ClientURL(), m.clientPort.address, address, 1))
 	}
 	return r, nil
 }
@@ -62,7 +62,7 @@ func (r *Route) relay(in net.Conn, to *Member) {
 	r.mu.Unlock()
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = in.Close() })
-	out, err := new(net.Dialer).DialContext(ctx, "tcp4", to.clientPort.address())
+	out, err := r.network.host.Dial(ctx, "tcp4", to.clientPort.address)
 	if err != nil {
 		return
 	}

@@ -7,6 +7,8 @@
 // power the directory is rebuilt from those records alone, so it keeps what
 // POSIX promises and no more. The package knows no engine and no file format.
 //
+// A simulated member has no process of its own, and takes the [Disk] as its files instead.
+//
 // O_SYNC and msync are not seen: what they make durable counts as unsynced.
 package disk
 
@@ -19,6 +21,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // Calls says which calls of a program reach the disk.
@@ -56,6 +59,7 @@ type Disk struct {
 	mu      sync.Mutex
 	durable image
 	hang    *hang
+	delay   time.Duration
 	full    func(path string) bool // nil while there is space
 	broken  func(Call) syscall.Errno
 	refused int
@@ -64,6 +68,8 @@ type Disk struct {
 
 // hang is one period in which no sync returns.
 type hang struct {
+	// after is how many syncs may still pass.
+	after         int
 	reached, over chan struct{}
 	reach         sync.Once
 }
@@ -75,7 +81,7 @@ func New(dir string, calls Calls) (*Disk, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Disk{dir: filepath.Join(parent, filepath.Base(dir)), calls: calls, closed: make(chan struct{}), durable: image{}}
+	d := &Disk{dir: filepath.Join(parent, filepath.Base(dir)), calls: calls, closed: make(chan struct{}), durable: image{byInode: map[uint64]*node{}}}
 	return d, d.Settle()
 }
 
@@ -88,13 +94,24 @@ func (d *Disk) Settle() error {
 
 // Hang keeps every sync from returning, and from taking effect, until Resume.
 // The channel is closed once a sync is waiting.
-func (d *Disk) Hang() <-chan struct{} {
+func (d *Disk) Hang() <-chan struct{} { return d.HangAfter(0) }
+
+// HangAfter is a Hang that lets some syncs through first. It does not change a hang that
+// has been asked for.
+func (d *Disk) HangAfter(syncs int) <-chan struct{} {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.hang == nil {
-		d.hang = &hang{reached: make(chan struct{}), over: make(chan struct{})}
+		d.hang = &hang{after: syncs, reached: make(chan struct{}), over: make(chan struct{})}
 	}
 	return d.hang.reached
+}
+
+// Slow makes each sync take longer by delay, until Slow(0).
+func (d *Disk) Slow(delay time.Duration) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.delay = delay
 }
 
 // Resume ends a hang.
@@ -194,28 +211,14 @@ type call struct {
 // serve returns the result of a call, unless it is left to the kernel.
 func (d *Disk) serve(c call) (result syscall.Errno, answered bool) {
 	target, _ := os.Readlink(c.file)
-	path, inside := strings.CutPrefix(target, d.dir+string(filepath.Separator))
-	if !inside && target != d.dir {
+	if target != d.dir && !strings.HasPrefix(target, d.dir+string(filepath.Separator)) {
 		return 0, false
+	}
+	if errno := d.admit(c.kind, target); errno != 0 {
+		return errno, true
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for c.kind == Sync && d.hang != nil {
-		h := d.hang
-		d.mu.Unlock()
-		h.reach.Do(func() { close(h.reached) })
-		<-h.over
-		d.mu.Lock()
-	}
-	if d.broken != nil {
-		if errno := d.broken(c.kind); errno != 0 {
-			return errno, true
-		}
-	}
-	if inside && c.kind != Read && d.full != nil && d.full(path) {
-		d.refused++
-		return syscall.ENOSPC, true
-	}
 	if c.kind != Sync || !c.waiting() {
 		return 0, false
 	}
@@ -224,4 +227,42 @@ func (d *Disk) serve(c call) (result syscall.Errno, answered bool) {
 		return syscall.EIO, true
 	}
 	return 0, true
+}
+
+// admit waits for as long as the disk takes over a call, and says whether it fails.
+func (d *Disk) admit(kind Call, file string) syscall.Errno {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if kind == Sync {
+		d.awaitSyncLocked()
+	}
+	if d.broken != nil {
+		if errno := d.broken(kind); errno != 0 {
+			return errno
+		}
+	}
+	if path, inside := strings.CutPrefix(file, d.dir+string(filepath.Separator)); inside && kind != Read && d.full != nil && d.full(path) {
+		d.refused++
+		return syscall.ENOSPC
+	}
+	return 0
+}
+
+func (d *Disk) awaitSyncLocked() {
+	if delay := d.delay; delay > 0 {
+		d.mu.Unlock()
+		time.Sleep(delay)
+		d.mu.Lock()
+	}
+	if d.hang != nil && d.hang.after > 0 {
+		d.hang.after--
+		return
+	}
+	for d.hang != nil {
+		h := d.hang
+		d.mu.Unlock()
+		h.reach.Do(func() { close(h.reached) })
+		<-h.over
+		d.mu.Lock()
+	}
 }

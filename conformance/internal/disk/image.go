@@ -3,22 +3,25 @@ package disk
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"syscall"
 )
 
 // sectorSize is the unit that a disk writes whole or not at all.
 const sectorSize = 512
 
-// image is the durable state of every file that has been seen, by inode.
-type image map[uint64]*node
+// image is the durable state of every file that has been seen.
+type image struct {
+	byInode map[uint64]*node
+	// folders are in the order in which they were seen, which inodes do not decide.
+	folders []*node
+}
 
 // node is a file or a directory as of its last sync. It is empty before one.
 type node struct {
@@ -31,7 +34,10 @@ type node struct {
 	target string
 }
 
-func (im image) lookup(path string) (*node, error) {
+func (im *image) lookup(path string) (*node, error) {
+	if info, err := os.Stat(path); err == nil && im.byInode[inode(info)] != nil {
+		return im.byInode[inode(info)], nil
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -40,16 +46,23 @@ func (im image) lookup(path string) (*node, error) {
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	inode := info.Sys().(*syscall.Stat_t).Ino
-	if known, found := im[inode]; found {
-		return known, file.Close()
+	if known, found := im.byInode[inode(info)]; found {
+		return known, file.Close() // it was renamed to path meanwhile
 	}
-	im[inode] = &node{file: file, mode: info.Mode()}
-	return im[inode], nil
+	n := &node{file: file, mode: info.Mode()}
+	if im.byInode[inode(info)] = n; info.IsDir() {
+		im.folders = append(im.folders, n)
+	}
+	return n, nil
 }
 
+func inode(info fs.FileInfo) uint64 { return info.Sys().(*syscall.Stat_t).Ino }
+
+// linkTo returns a path of an open file that a rename does not change.
+func linkTo(file *os.File) string { return "/proc/self/fd/" + strconv.Itoa(int(file.Fd())) }
+
 // record is a sync of one file or directory.
-func (im image) record(path string) error {
+func (im *image) record(path string) error {
 	n, err := im.lookup(path)
 	if err != nil {
 		return err
@@ -63,11 +76,11 @@ func (im image) record(path string) error {
 		return err
 	}
 	// A journal never splits a rename, so the other directory of one is synced too.
-	for _, other := range slices.Collect(maps.Values(im)) {
-		if other == n || !other.mode.IsDir() {
+	for _, other := range im.folders {
+		if other == n {
 			continue
 		}
-		now, deleted := im.list(fmt.Sprintf("/proc/self/fd/%d", other.file.Fd()))
+		now, deleted := im.list(linkTo(other.file))
 		if deleted == nil && (share(n.entries, now) || share(other.entries, entries)) {
 			other.entries = now
 		}
@@ -77,16 +90,17 @@ func (im image) record(path string) error {
 }
 
 func share(a, b map[string]*node) bool {
-	others := slices.Collect(maps.Values(b))
 	for _, n := range a {
-		if slices.Contains(others, n) {
-			return true
+		for _, other := range b {
+			if n == other {
+				return true
+			}
 		}
 	}
 	return false
 }
 
-func (im image) list(dir string) (map[string]*node, error) {
+func (im *image) list(dir string) (map[string]*node, error) {
 	for {
 		listed, err := os.ReadDir(dir)
 		if err != nil {
@@ -99,15 +113,20 @@ func (im image) list(dir string) (map[string]*node, error) {
 	}
 }
 
-func (im image) lookupAll(dir string, listed []fs.DirEntry) (_ map[string]*node, err error) {
+func (im *image) lookupAll(dir string, listed []fs.DirEntry) (_ map[string]*node, err error) {
 	entries := make(map[string]*node, len(listed))
 	for _, entry := range listed {
 		path := filepath.Join(dir, entry.Name())
-		if target, notLink := os.Readlink(path); notLink == nil {
-			entries[entry.Name()] = &node{target: target}
-		} else if entries[entry.Name()], err = im.lookup(path); err != nil {
+		n := new(node)
+		if entry.Type() == fs.ModeSymlink {
+			n.target, err = os.Readlink(path)
+		} else {
+			n, err = im.lookup(path)
+		}
+		if err != nil {
 			return nil, err
 		}
+		entries[entry.Name()] = n
 	}
 	return entries, nil
 }
@@ -126,15 +145,17 @@ func (n *node) read(buf []byte) ([]byte, error) {
 	return buf[:count], err
 }
 
-func (im image) clear() {
-	for _, n := range im {
+func (im *image) clear() {
+	for _, n := range im.byInode {
 		_ = n.file.Close() // it was only read
+		n.file = nil
 	}
-	clear(im)
+	clear(im.byInode)
+	im.folders = nil
 }
 
 // reset makes the image equal to what dir holds now.
-func (im image) reset(dir string) error {
+func (im *image) reset(dir string) error {
 	im.clear()
 	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -148,7 +169,7 @@ func (im image) reset(dir string) error {
 }
 
 // restore replaces dir with its image, and counts the sectors lost.
-func (im image) restore(dir string, keep Keep) (lost int, err error) {
+func (im *image) restore(dir string, keep Keep) (lost int, err error) {
 	root, err := im.lookup(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, nil
