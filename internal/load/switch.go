@@ -14,6 +14,9 @@ import (
 // Switch moves a running load from some addresses to others, as an operator does
 // with one client after another. The zero value is ready to use.
 type Switch struct {
+	// Dial makes the load's connections. If it is nil, the machine's own network does.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
 	// calls is read-locked by each request until its answer.
 	calls sync.RWMutex
 
@@ -33,7 +36,11 @@ func (s *Switch) Configure(config clientv3.Config) clientv3.Config {
 }
 
 func (s *Switch) dial(ctx context.Context, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	dial := s.Dial
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
+	}
+	conn, err := dial(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}

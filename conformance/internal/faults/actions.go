@@ -47,6 +47,8 @@ func (r *Runner) act(ctx context.Context, step Step, subject *cluster.Member) er
 		return r.catchUp(ctx, subject)
 	case Add, AddLearner:
 		return r.admit(ctx, step.Action, subject)
+	case Force:
+		return r.force(ctx, *step.Loss)
 	case Remove:
 	}
 	return nil
@@ -134,7 +136,7 @@ func (r *Runner) waver(ctx context.Context, step Step, first *cluster.Member) er
 	if err := r.restart(ctx, members[len(members)-1], newer); err != nil {
 		return err
 	}
-	sleep(ctx, step.Fault.Lasts/4)
+	sleep(ctx, r.plan.Heartbeat*time.Duration(r.Seed%8))
 
 	// The fault's kills wait meanwhile, so an exit here is the server's own.
 	err := r.takeAway(func() error {

@@ -8,7 +8,9 @@ import (
 
 // Builds chooses the binary on which a member runs a release.
 type Builds struct {
-	Current cluster.Binaries
+	Current interface {
+		Release(cluster.Release) (cluster.Binary, error)
+	}
 	// Earlier, unless it is empty, serves every other member in each release that
 	// it has. Its binaries have no failpoints, so one that is armed is withdrawn.
 	Earlier cluster.Binaries

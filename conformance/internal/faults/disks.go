@@ -28,7 +28,7 @@ func (d *Disks) Attach(members ...*cluster.Member) error {
 		if err != nil {
 			return err
 		}
-		d.byMember[m], m.Prepare = under, under.Attach
+		d.byMember[m], m.Prepare, m.Host.Files = under, under.Attach, under
 	}
 	return nil
 }

@@ -32,15 +32,57 @@ func (l Loss) String() string {
 	return fmt.Sprintf("lose all but %s, cut off for %v; %s, torn %t; force a new cluster, interrupted at %q", l.Survivor, l.CutOff, l.Kind, l.Torn, l.At)
 }
 
-// Loss returns the loss that follows the plan's steps. It has a random stream of its
-// own, so it changes nothing that [Generate] makes of a seed.
-func (p Plan) Loss() Loss {
-	g := generator{random: rand.New(rand.NewPCG(p.Seed, 1)), plan: p}
-	return Loss{
-		Survivor: g.pick(), CutOff: g.upTo(oneOf(g.random, 1, 1, 100, 700)),
+func (g *generator) loss() *Loss {
+	return &Loss{
+		Survivor: g.pick(), CutOff: oneOf(g.random, 0, 0, g.upTo(4), g.upTo(28)),
 		Kind: oneOf(g.random, KillAll, Blackout), Torn: g.random.IntN(2) == 0,
 		At: oneOf(g.random, "", cluster.ForceStamped, cluster.ForceReplayed, cluster.ForceFinished),
 	}
+}
+
+// force loses the cluster under a load of writers alone, since lost writes would leave
+// watches and leases with nothing to be checked against. The survivor's cluster then grows again.
+func (r *Runner) force(ctx context.Context, loss Loss) error {
+	if err := r.finishLoad(ctx); err != nil {
+		return err
+	}
+	versions, err := r.Cluster.Members()[0].Versions(ctx)
+	if err != nil {
+		return err
+	}
+	config := r.loadConfig()
+	config.Watchers, config.Leases = load.None, load.None
+	if err := r.replaceLoad(ctx, config); err != nil {
+		return err
+	}
+	size := len(r.Cluster.Members())
+	survival, err := r.LoseMajority(ctx, loss)
+	if err != nil {
+		return err
+	}
+	// An earlier build has no --force-new-cluster.
+	m := survival.Member
+	if m.Binary, err = r.Builds.Current.Release(versions.Binary); err != nil {
+		return err
+	}
+	settings := m.Settings
+	if err := r.ForceNewCluster(ctx, loss, m); err != nil {
+		return err
+	}
+	if _, err := survival.Check(ctx); err != nil {
+		return err
+	}
+	for range size - 1 {
+		settings.Name = ""
+		added, err := r.Cluster.Add(ctx, settings, cluster.Voter)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(r.Disks.Attach(added), added.Restart(ctx)); err != nil {
+			return err
+		}
+	}
+	return r.startLoad(ctx)
 }
 
 // Survival is what a member had when the others were lost.

@@ -1,14 +1,14 @@
 // Package faults takes a cluster through a seeded random plan: changes of
 // version and other work of an operator, each while something goes wrong.
 //
-// A seed fixes the [Plan] and the clients' choices, but not the timing of
-// processes. Changing what [Generate] makes of a seed retires the seeds that
-// are kept as regressions, so a test pins it.
+// [Generate] makes a [Plan] of a seed, and [Run] performs it on real processes
+// or in the simulator. A plan is plain data, so one that has found a defect is
+// kept as JSON and outlives any change to the generator.
 package faults
 
 import (
 	"fmt"
-	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -45,6 +45,8 @@ const (
 	Add        Action = "add a voter"
 	AddLearner Action = "add and promote a learner"
 	Remove     Action = "remove a member"
+	// Force loses every member but one, which forms a new cluster that grows again.
+	Force Action = "force a new cluster"
 )
 
 // Kind is a way in which things go wrong.
@@ -92,16 +94,32 @@ type Fault struct {
 	Torn bool
 }
 
-// Step is an action and its fault.
+func (f Fault) String() string {
+	text := string(f.Kind)
+	if f.At != "" {
+		text += " " + string(f.At)
+	}
+	if f.Torn {
+		text += ", torn"
+	}
+	return fmt.Sprintf("%s (%s) after %v for %v", text, f.Victim, f.After, f.Lasts)
+}
+
+// Step is an action and the faults that run beside it.
 type Step struct {
 	Action Action
 	// Release is the target of a change of version.
-	Release cluster.Release
+	Release cluster.Release `json:",omitempty"`
 	// Member is the one that the action takes, or takes first.
 	Member Pick
 	// Spare is how many members an Upgrade or a RollBack leaves as they are.
-	Spare int
-	Fault Fault
+	Spare int `json:",omitempty"`
+	// Loss belongs to [Force].
+	Loss   *Loss   `json:",omitempty"`
+	Faults []Fault `json:",omitempty"`
+	// Settles is the cluster version that must follow. If it is empty, the next step
+	// begins while the version may still be changing.
+	Settles cluster.Release `json:",omitempty"`
 }
 
 func (s Step) String() string {
@@ -112,180 +130,52 @@ func (s Step) String() string {
 	if s.Spare > 0 {
 		text += fmt.Sprintf(" all but %d", s.Spare)
 	}
-	f := s.Fault
-	text += fmt.Sprintf(" (%s); %s", s.Member, f.Kind)
-	if f.At != "" {
-		text += " " + string(f.At)
+	text += fmt.Sprintf(" (%s)", s.Member)
+	if s.Loss != nil {
+		text += "; " + s.Loss.String()
 	}
-	if f.Torn {
-		text += ", torn"
+	for _, f := range s.Faults {
+		text += "; " + f.String()
 	}
-	return fmt.Sprintf("%s (%s) after %v for %v", text, f.Victim, f.After, f.Lasts)
+	return text
 }
+
+// Sequence is steps that belong together, such as those of an upgrade. It leaves
+// every member on the release that its last step settles on, with no hold and no downgrade.
+type Sequence []Step
 
 // Plan is all that a seed decides.
 type Plan struct {
-	Seed    uint64
-	Members int
-	Start   cluster.Release
+	Seed               uint64
+	Backend, Consensus string
+	Members            int
+	Start              cluster.Release
+	// Heartbeat is Raft's, by which the durations of the faults are scaled.
+	Heartbeat time.Duration
 	// ShortLog makes members cut their logs often. Otherwise a crash leaves them
 	// much to apply again.
-	ShortLog bool
-	Steps    []Step
+	ShortLog  bool       `json:",omitempty"`
+	Auth      bool       `json:",omitempty"`
+	TLS       bool       `json:",omitempty"`
+	Sequences []Sequence `json:",omitempty"`
 }
 
+// Steps returns the steps of all the sequences.
+func (p Plan) Steps() []Step { return slices.Concat(p.Sequences...) }
+
 func (p Plan) String() string {
-	lines := []string{fmt.Sprintf("plan %d: %d members on %s, short log %t", p.Seed, p.Members, p.Start, p.ShortLog)}
-	for i, step := range p.Steps {
+	lines := []string{fmt.Sprintf("plan %d: %d members on %s, %s and %s, short log %t", p.Seed, p.Members, p.Start, p.Backend, p.Consensus, p.ShortLog)}
+	for i, step := range p.Steps() {
 		lines = append(lines, fmt.Sprintf("%3d. %s", i+1, step))
 	}
 	return strings.Join(lines, "\n")
 }
 
-// Flags returns the servers' flags.
-func (p Plan) Flags() []string {
-	flags := []string{"--lease-checkpoint-interval=200ms"}
+// flags returns the servers' flags.
+func (p Plan) flags() []string {
+	flags := []string{fmt.Sprint("--lease-checkpoint-interval=", 8*p.Heartbeat)}
 	if p.ShortLog {
 		flags = append(flags, "--snapshot-count=30", "--snapshot-catchup-entries=5")
 	}
 	return flags
-}
-
-// minSteps is the length from which a plan gets no further sequence of steps.
-const minSteps = 5
-
-// Generate returns the plan of a seed, for two or more releases, oldest first.
-func Generate(seed uint64, releases []cluster.Release) Plan {
-	g := generator{random: rand.New(rand.NewPCG(seed, 0)), releases: releases}
-	g.at = g.random.IntN(len(releases))
-	g.plan = Plan{Seed: seed, Members: oneOf(g.random, 3, 3, 3, 3, 3, 5), Start: releases[g.at], ShortLog: g.random.IntN(3) == 0}
-	for len(g.plan.Steps) < minSteps {
-		if g.at == 0 || (g.at < len(releases)-1 && g.random.IntN(2) == 0) {
-			g.goUp()
-		} else {
-			g.goDown()
-		}
-	}
-	return g.plan
-}
-
-// generator joins sequences of steps, such as an upgrade. Each leaves every member on one release,
-// with no hold and no downgrade.
-type generator struct {
-	random   *rand.Rand
-	releases []cluster.Release
-	at       int // the members' release
-	plan     Plan
-}
-
-func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
-
-func (g *generator) goUp() {
-	to := g.at + 1 + g.random.IntN(len(g.releases)-g.at-1)
-	former, target := g.releases[g.at], g.releases[to]
-	switch g.random.IntN(5) {
-	case 0:
-		g.add(Step{Action: Upgrade, Release: target, Spare: g.some()})
-		g.maintenance()
-		g.add(Step{Action: Upgrade, Release: target})
-	case 1:
-		g.add(Step{Action: UpgradeAndRevert, Release: target})
-		g.add(Step{Action: Upgrade, Release: target})
-	case 2:
-		g.add(Step{Action: Upgrade, Release: target, Spare: g.some()})
-		g.maintenance()
-		g.add(Step{Action: RollBack, Release: former})
-		return
-	default:
-		g.add(Step{Action: Hold})
-		g.add(Step{Action: Upgrade, Release: target})
-		g.maintenance()
-		if g.random.IntN(3) == 0 {
-			g.add(Step{Action: RollBack, Release: former})
-			to = g.at
-		}
-		g.add(Step{Action: Finalize})
-	}
-	g.at = to
-}
-
-func (g *generator) goDown() {
-	to := g.random.IntN(g.at)
-	former, target := g.releases[g.at], g.releases[to]
-	g.add(Step{Action: Downgrade, Release: target})
-	g.maintenance()
-	switch g.random.IntN(4) {
-	case 0:
-		g.add(Step{Action: Cancel})
-	case 1:
-		g.add(Step{Action: RollBack, Release: target, Spare: g.some()})
-		g.add(Step{Action: Cancel})
-		g.add(Step{Action: Upgrade, Release: former})
-	default:
-		g.add(Step{Action: RollBack, Release: target})
-		g.at = to
-	}
-}
-
-// some is at least one member, and not all.
-func (g *generator) some() int { return 1 + g.random.IntN(g.plan.Members-1) }
-
-func (g *generator) maintenance() {
-	action := oneOf(g.random, Compact, Compact, Defragment, MoveLeader, CatchUp, CatchUp, Add, AddLearner, "")
-	if action == "" {
-		return
-	}
-	g.add(Step{Action: action})
-	if action == Add || action == AddLearner {
-		g.add(Step{Action: Remove})
-	}
-	g.plan.ShortLog = g.plan.ShortLog || action == CatchUp
-}
-
-var (
-	raiseSteps    = []cluster.Step{cluster.RaiseOpened, cluster.RaiseStamped, cluster.RaisePromised, cluster.RaiseCommitted}
-	snapshotSteps = []cluster.Step{cluster.SnapshotStaged, cluster.SnapshotInstalled}
-
-	// failpoints are those that an action can reach.
-	failpoints = map[Action][]cluster.Step{
-		Upgrade: raiseSteps, UpgradeAndRevert: raiseSteps, Cancel: raiseSteps, Finalize: raiseSteps,
-		Downgrade: {cluster.DowngradeEnabled, cluster.MigrationBatch, cluster.DowngradeMigrated, cluster.DowngradeLogCut, cluster.DowngradeStamped},
-		Compact:   {cluster.CompactionBatch},
-		CatchUp:   snapshotSteps,
-	}
-)
-
-func (g *generator) add(step Step) {
-	step.Member = g.pick()
-	f := Fault{
-		Kind:   oneOf(g.random, Kill, Kill, KillAll, Pause, Isolate, Deafen, Mute, CutLink, HangDisk, FullDisk, PowerCut, PowerCut, Blackout, Blackout),
-		Victim: g.pick(),
-		// Short and long delays are equally likely, as some actions take
-		// milliseconds and others a second.
-		After: g.upTo(oneOf(g.random, 10, 60, 400)),
-		// An election takes 250 to 500 ms.
-		Lasts: g.upTo(700),
-	}
-	if steps := failpoints[step.Action]; steps != nil && step.Spare == 0 && g.random.IntN(3) == 0 {
-		f.Kind, f.At, f.After = Failpoint, oneOf(g.random, steps...), 0
-		if step.Action == CatchUp {
-			f.Victim = step.Member
-		}
-	}
-	if f.Kind == PowerCut || f.Kind == Blackout {
-		f.Torn = g.random.IntN(2) == 0
-	}
-	step.Fault = f
-	g.plan.Steps = append(g.plan.Steps, step)
-}
-
-func (g *generator) pick() Pick {
-	if g.random.IntN(3) == 0 {
-		return Leader
-	}
-	return Pick(g.random.IntN(g.plan.Members))
-}
-
-func (g *generator) upTo(milliseconds int) time.Duration {
-	return time.Duration(g.random.IntN(milliseconds)) * time.Millisecond
 }

@@ -25,6 +25,11 @@ type Runner struct {
 	// Logf is told what each fault turned out to hit.
 	Logf func(format string, args ...any)
 
+	world World
+	plan  Plan
+	// loads counts those that have been started.
+	loads int
+
 	// processes is held to start, stop or kill a member, and guards the members'
 	// Settings and the fields below.
 	processes sync.Mutex
@@ -32,47 +37,67 @@ type Runner struct {
 	away map[*cluster.Member]int
 }
 
-// Do performs one step, and returns once every member is back and ready.
-func (r *Runner) Do(ctx context.Context, step Step) error {
+// do performs one step, and returns once every member is back and the cluster is live.
+func (r *Runner) do(ctx context.Context, step Step) error {
+	ctx, cancel := r.plan.bounded(ctx)
+	defer cancel()
 	subject, err := r.choose(ctx, step.Member)
 	if err != nil {
 		return err
 	}
-	// A call that changes the members cannot be repeated, so it comes before the
-	// fault, which then hits all that follows from it.
 	if subject, err = r.changeMembers(ctx, step.Action, subject); err != nil {
 		return err
 	}
-	victim := subject
-	if step.Fault.Victim != step.Member || step.Action == Remove {
-		if victim, err = r.choose(ctx, step.Fault.Victim); err != nil {
+	if err := r.during(ctx, step.Faults, func(ctx context.Context) error { return r.act(ctx, step, subject) }); err != nil {
+		return err
+	}
+	if err := r.awaitLive(ctx); err != nil {
+		return err
+	}
+	if step.Settles != "" {
+		if err := r.Cluster.AwaitVersions(ctx, cluster.Versions{Cluster: step.Settles, Storage: step.Settles}); err != nil {
 			return err
 		}
 	}
-	if step.Fault.Kind == Failpoint {
-		if err := victim.Arm(step.Fault.At); err != nil {
-			return err
-		}
-	}
+	return r.Load.AwaitWrites(ctx, writesPerStep)
+}
 
+// writesPerStep is how many writes the load completes between two steps.
+const writesPerStep = 12
+
+// during runs an action beside faults. It returns once they are mended and every member
+// has been started again.
+func (r *Runner) during(ctx context.Context, faults []Fault, action func(context.Context) error) error {
+	victims := make([]*cluster.Member, len(faults))
+	for i, f := range faults {
+		var err error
+		if victims[i], err = r.choose(ctx, f.Victim); err == nil && f.Kind == Failpoint {
+			err = victims[i].Arm(f.At)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	both, giveUp := context.WithCancel(ctx)
 	defer giveUp()
-	acted, injected := make(chan struct{}), make(chan error, 1)
-	go func() {
-		err := r.inject(both, step.Fault, victim, acted)
-		if err != nil {
-			err = fmt.Errorf("%s of %s: %w", step.Fault.Kind, victim, err)
-			giveUp()
-		}
-		injected <- err
-	}()
-	err = r.act(both, step, subject)
-	close(acted)
-	if err := errors.Join(<-injected, err); err != nil {
-		return errors.Join(err, r.Cluster.Err())
+	acted, failures := make(chan struct{}), make([]error, len(faults))
+	var injecting sync.WaitGroup
+	for i, f := range faults {
+		injecting.Go(func() {
+			if err := r.inject(both, f, victims[i], acted); err != nil {
+				failures[i] = fmt.Errorf("%s of %s: %w", f.Kind, victims[i], err)
+				giveUp()
+			}
+		})
 	}
-	return r.Cluster.AwaitReady(ctx)
+	err := action(both)
+	close(acted)
+	injecting.Wait()
+	return errors.Join(errors.Join(failures...), err)
 }
+
+// awaitLive waits for all that a cluster owes once its faults have stopped.
+func (r *Runner) awaitLive(ctx context.Context) error { return r.Cluster.AwaitReady(ctx) }
 
 func (r *Runner) choose(ctx context.Context, pick Pick) (*cluster.Member, error) {
 	if pick == Leader {

@@ -2,13 +2,13 @@ package scenarios
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/onsi/ginkgo/v2"
 
 	"github.com/rungkv/rung/conformance/internal/disk"
 	"github.com/rungkv/rung/conformance/internal/faults"
 	"github.com/rungkv/rung/internal/cluster"
+	"github.com/rungkv/rung/internal/load"
 )
 
 // Plans labels the random fault plans of [Subject.Seeds].
@@ -59,38 +59,30 @@ func (s *suite) planSpecs() {
 
 // planSpec puts some of the members on the earlier binaries, if there are any.
 func (s *suite) planSpec(seed uint64, earlier cluster.Binaries, remark string, labels ginkgo.Labels) {
-	builds := faults.Builds{Current: s.Binaries, Earlier: earlier, Seed: seed}
 	if earlier != "" {
 		remark = ", mixed with the earlier build" + remark
 	}
 	s.spec(fmt.Sprintf("survives the plan of seed %d%s", seed, remark), append(labels, Faults), func(f *fixture) {
-		plan := faults.Generate(seed, s.releases)
-		ginkgo.AddReportEntry("Plan", fmt.Sprintf("%s\n  then %s", plan, plan.Loss()), ginkgo.ReportEntryVisibilityFailureOrVerbose)
-		f.seed = seed
-		withBuilds := func(c *cluster.Config) {
-			for i := range c.Members {
-				m := &c.Members[i]
-				m.Name = fmt.Sprint("m", i+1)
-				m.Binary = got(builds.For(m.Name, plan.Start))
-			}
-		}
-		disks := f.setup.startOnDisks(plan.Start, disk.Syncs, withSize(plan.Members), withBuilds, withFlags(plan.Flags()...), withProxies)
-		f.load.start(smallValues)
-		runner := &faults.Runner{
-			Cluster: f.cluster, Builds: builds, Load: f.load.Load, Disks: disks, Seed: seed,
-			Logf: func(format string, args ...any) { ginkgo.GinkgoWriter.Printf(format+"\n", args...) },
-		}
-		for _, step := range plan.Steps {
-			ginkgo.By(step.String())
-			must(runner.Do(f.ctx(), step))
-			f.load.awaitTraffic()
-		}
-		recoverFromLoss(f, runner, plan.Loss())
-
-		ginkgo.By("going to the newest release, and then to the oldest")
-		f.members.replace(s.newest(), slices.DeleteFunc(f.leaderLast(), func(m *cluster.Member) bool { return m.Binary == f.binary(s.newest()) })...)
-		f.versions.awaitSettled(s.newest())
-		f.versions.downgrade(s.oldest())
-		f.check.finish()
+		runPlan(f, faults.Generate(seed, s.space()), earlier)
 	})
+}
+
+// space is what the subject's plans are drawn from.
+func (s *suite) space() faults.Space {
+	return faults.Space{Releases: s.releases, Backends: []string{s.Backend}, Consensus: []string{s.Consensus}}
+}
+
+// runPlan runs a plan on real processes.
+func runPlan(f *fixture, plan faults.Plan, earlier cluster.Binaries) {
+	ginkgo.GinkgoHelper()
+	if !disk.Supported() || !cluster.CanPartition {
+		ginkgo.Skip("simulated disks and partitions need Linux with seccomp")
+	}
+	ginkgo.AddReportEntry("Plan", plan.String(), ginkgo.ReportEntryVisibilityFailureOrVerbose)
+	must(faults.Run(f.specContext, faults.World{
+		Dir:    f.dir,
+		Builds: faults.Builds{Current: f.Binaries, Earlier: earlier, Seed: plan.Seed},
+		Logf:   func(format string, args ...any) { ginkgo.GinkgoWriter.Printf(format+"\n", args...) },
+		Saw:    func(history *load.History) { f.load.history = history },
+	}, plan))
 }

@@ -1,0 +1,139 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/rungkv/rung/internal/check"
+	"github.com/rungkv/rung/internal/cluster"
+	"github.com/rungkv/rung/internal/load"
+)
+
+// World is where a plan runs.
+type World struct {
+	// Dir receives a directory for each cluster. The caller removes it.
+	Dir string
+	// System is nil for real processes.
+	System cluster.System
+	Builds Builds
+	// Logf is told of each step, and of what each fault turned out to hit.
+	Logf func(format string, args ...any)
+	// Saw is given the history of each load, before that is checked.
+	Saw func(*load.History)
+}
+
+// Run performs a plan and checks all that it promises. It leaves nothing running.
+func Run(ctx context.Context, w World, p Plan) (err error) {
+	r, err := newRunner(w, p, "cluster", nil)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.close()) }()
+	if err := r.start(ctx); err != nil {
+		return err
+	}
+	if err := r.startLoad(ctx); err != nil {
+		return err
+	}
+	for i, step := range p.Steps() {
+		w.Logf("step %d: %s", i+1, step)
+		if err := r.do(ctx, step); err != nil {
+			return fmt.Errorf("step %d, %s: %w", i+1, step.Action, err)
+		}
+	}
+	return r.finishLoad(ctx)
+}
+
+// bounded returns the context for one step, or for one wait once the faults have stopped.
+func (p Plan) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, time.Minute+600*p.Heartbeat)
+}
+
+// newRunner prepares a cluster on simulated disks, and starts nothing. adjust, unless it is
+// nil, changes what the plan makes of it. The caller must close the runner.
+func newRunner(w World, p Plan, name string, adjust func(*cluster.Config)) (*Runner, error) {
+	config := cluster.Config{
+		Dir: filepath.Join(w.Dir, name), Flags: p.flags(), Heartbeat: p.Heartbeat, TLS: p.TLS, Auth: p.Auth,
+		System: w.System, Proxies: w.System == nil,
+	}
+	for i := range p.Members {
+		settings := cluster.Settings{Name: fmt.Sprint("m", i+1), Backend: p.Backend, Consensus: p.Consensus}
+		var err error
+		if settings.Binary, err = w.Builds.For(settings.Name, p.Start); err != nil {
+			return nil, err
+		}
+		config.Members = append(config.Members, settings)
+	}
+	if adjust != nil {
+		adjust(&config)
+	}
+	c, err := cluster.New(config)
+	if err != nil {
+		return nil, err
+	}
+	r := &Runner{Cluster: c, Builds: w.Builds, Disks: &Disks{}, Seed: p.Seed, Logf: w.Logf, world: w, plan: p}
+	if err := r.Disks.Attach(c.Members()...); err != nil {
+		return nil, errors.Join(err, r.close())
+	}
+	return r, nil
+}
+
+// start starts the cluster, and waits until it has settled on the plan's first release.
+func (r *Runner) start(ctx context.Context) error {
+	ctx, cancel := r.plan.bounded(ctx)
+	defer cancel()
+	if err := r.Cluster.Start(ctx); err != nil {
+		return err
+	}
+	return r.Cluster.AwaitVersions(ctx, cluster.Settled(r.plan.Start))
+}
+
+func (r *Runner) close() error {
+	if r.Load != nil {
+		r.Load.Close()
+	}
+	return errors.Join(r.Disks.Close(), r.Cluster.Close())
+}
+
+// loadConfig returns the plan's load, under a prefix that no earlier one has used.
+func (r *Runner) loadConfig() load.Config {
+	r.loads++
+	return load.Config{
+		Client: r.Cluster.ClientConfig(), Seed: r.Seed + uint64(r.loads), Prefix: fmt.Sprintf("/%d/", r.loads),
+		ValueSize: 160, Interval: r.plan.Heartbeat * 2 / 3,
+	}
+}
+
+func (r *Runner) startLoad(ctx context.Context) error { return r.replaceLoad(ctx, r.loadConfig()) }
+
+// replaceLoad ends the last load, if there was one, starts another and waits for its first writes.
+func (r *Runner) replaceLoad(ctx context.Context, config load.Config) (err error) {
+	ctx, cancel := r.plan.bounded(ctx)
+	defer cancel()
+	if r.Load != nil {
+		r.Load.Close()
+	}
+	if r.Load, err = load.Start(ctx, config); err != nil {
+		return err
+	}
+	return r.Load.AwaitWrites(ctx, writesPerStep)
+}
+
+// finishLoad stops the load, checks its history, and checks that the members agree.
+func (r *Runner) finishLoad(ctx context.Context) error {
+	ctx, cancel := r.plan.bounded(ctx)
+	defer cancel()
+	history, err := r.Load.Stop(ctx)
+	r.world.Saw(history)
+	if err != nil {
+		return err
+	}
+	r.Logf("%s", history.Summary())
+	if err := check.History(history); err != nil {
+		return err
+	}
+	return check.Agreement(ctx, r.Cluster)
+}
