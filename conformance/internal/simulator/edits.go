@@ -1,0 +1,50 @@
+package simulator
+
+// edit replaces text that occurs once in a file of Go's source. "$0" stands for the text.
+type edit struct{ file, text, with string }
+
+// additions are the files of the folder overlay, by the package of Go's source that gains each.
+var additions = map[string]string{
+	"runtime":                 "runtime.go.txt",
+	"sync":                    "sync.go.txt",
+	"time":                    "time.go.txt",
+	"crypto/internal/sysrand": "sysrand.go.txt",
+}
+
+// processEdits give goroutines a process, which can be frozen. No plan runs without them.
+var processEdits = []edit{
+	{"runtime/runtime2.go", "bubble  *synctestBubble", "$0; process *SimulatedProcess; locksHeld int"},
+	{"runtime/proc.go", "newg.bubble = callergp.bubble", "$0; newg.process, newg.locksHeld = callergp.process, 0"},
+	{"runtime/proc.go", "if tryWakeP {", "if holdIfFrozen(gp) { goto top }; $0"},
+	{"time/sleep.go", "return newTimer(when(d), 0, goFunc, f, nil)", "return newTimer(when(d), 0, goFunc, inThisProcess(f), nil)"},
+
+	// Time must pass while a goroutine waits for a lock whose holder waits for the disk.
+	{"runtime/runtime2.go", "var isIdleInSynctest = [len(waitReasonStrings)]bool{",
+		"$0 waitReasonSyncMutexLock: true, waitReasonSyncRWMutexRLock: true, waitReasonSyncRWMutexLock: true,"},
+
+	{"sync/mutex.go", "func (m *Mutex) Lock() {", "$0 beforeLock(); countLocks(1)"},
+	{"sync/mutex.go", "return m.mu.TryLock()", "if !m.mu.TryLock() { return false }; countLocks(1); return true"},
+	{"sync/mutex.go", "func (m *Mutex) Unlock() {", "$0 countLocks(-1)"},
+	{"sync/rwmutex.go", "func (rw *RWMutex) RLock() {", "$0 beforeLock(); countLocks(1)"},
+	{"sync/rwmutex.go", "if rw.readerCount.CompareAndSwap(c, c+1) {", "$0 countLocks(1)"},
+	{"sync/rwmutex.go", "func (rw *RWMutex) RUnlock() {", "$0 countLocks(-1)"},
+
+	// The monitor thread would preempt a goroutine at any instruction, when real time says so.
+	{"runtime/proc.go", `const haveSysmon = GOARCH != "wasm"`, "const haveSysmon = false"},
+}
+
+// replayEdits remove what else differs between two runs. Without one, plans still run.
+var replayEdits = []edit{
+	{"runtime/rand.go", "globalRand.state.Init(*seed)", "clear(seed[:]); $0"},
+	{"crypto/internal/sysrand/rand.go", "func Read(b []byte) {", "$0 if readSeeded(b) { return }"},
+	// A mutex changes its order of service once a wait has been long in real time.
+	{"internal/sync/mutex.go", "starvationThresholdNs = 1e6", "starvationThresholdNs = 1 << 62"},
+	// Each thread has its own random numbers, and locking one starts another.
+	{"runtime/proc.go", "lockOSThread()\n\n\tif mp != &m0 {", "\n\n\tif mp != &m0 {"},
+	{"runtime/proc.go", "needUnlock = false\n\tunlockOSThread()", "needUnlock = false\n"},
+}
+
+// speedEdits only save time. With no collection, every allocation touches new memory.
+var speedEdits = []edit{
+	{"runtime/mem_linux.go", "if debug.disablethp != 0 {", "sysHugePageOS(v, n); $0"},
+}
