@@ -91,6 +91,8 @@ func expectOpenedAfterAbort(g *guarded) {
 func expectRemainsIgnored(g *guarded) {
 	before := g.accounts(g.source)
 	g.follow()
+	g.step(admin.MoveCutover)
+	g.step(admin.MoveBack)
 	got(g.onSource().UserAdd(g.ctx(), "rung-move-rescue", "from an attempt that is over"))
 	g.step(admin.MoveCutover)
 	g.expectClosed()

@@ -80,7 +80,8 @@ func read(ctx context.Context, conn grpc.ClientConnInterface) (*source, error) {
 			}
 			return nil
 		}
-		return s.list(ctx, roles, func(name string) bool { _, is := serialOf(name); return !is })
+		roles = slices.DeleteFunc(roles, func(name string) bool { _, is := serialOf(name); return is })
+		return s.list(ctx, roles, func(string) bool { return true })
 	})
 }
 

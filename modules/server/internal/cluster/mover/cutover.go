@@ -33,7 +33,8 @@ func (st *steps) checkCutOver(ctx context.Context, r *run) error {
 	if err := check.CanTrail(ctx); err != nil {
 		return err
 	}
-	if err := closing.CheckOwner(ctx, m, st.local.ID, string(r.from.Key)); err != nil {
+	// Each closing and each opening since the seeding has begun an attempt.
+	if err := closing.Check(ctx, m, st.local.ID, string(r.from.Key), r.from.Attempt > r.from.Began); err != nil {
 		return err
 	}
 	reached, keys, err := st.following.compare(ctx, r.from, m)

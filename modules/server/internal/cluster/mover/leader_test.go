@@ -3,6 +3,7 @@ package mover
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/admin"
@@ -165,6 +167,56 @@ func TestARestoreIsNotAwaitedThatWouldRefuseThisCluster(t *testing.T) {
 			t.Fatal(blockers)
 		}
 	})
+}
+
+func TestASourceThatIsRestoredAndRefusesTheLoginOnlyEndsTheTrail(t *testing.T) {
+	// An idle trail has the backup's revision, so only the index shows the restore.
+	for _, writes := range []int{0, 1} {
+		synctest.Test(t, func(t *testing.T) {
+			m := takeOver(t)
+			other := st.New(t, st.Version)
+			other.EnableAuth()
+			other.Do(&pb.AuthUserChangePasswordRequest{Name: "root", Password: "former"})
+			f := lead(t, m)
+			for range writes {
+				f.Node.Do(st.Put("a", "1"))
+			}
+			st.Await(t, "the replay", func() bool { return f.Local.State().Trailed == f.Local.Revision() })
+
+			f.Source.Restore(other.Backup(), st.ClusterID)
+			f.reaches(move.Detached)
+			f.reports("restore from a backup")
+			// Its clients take it past all that showed the restore.
+			for range 200 {
+				f.Source.Do(&pb.AuthUserChangePasswordRequest{Name: "root", HashedPassword: "aGFzaA=="}, st.Put("b", "1"))
+			}
+			time.Sleep(time.Minute)
+			if err := f.Gate.Admit(t.Context()); err != nil || f.Local.State().Phase != move.Detached {
+				t.Fatalf("after %d writes the phase is %s, and requests get %v", writes, f.Local.State().Phase, err)
+			}
+		})
+	}
+}
+
+func TestAReservedNameOnTheSourceBlocksACutOver(t *testing.T) {
+	for _, name := range []string{"rung-move", "rung-move:ada", "rung-move-as-ada", "rung-move-record-1", "rung-move-rescue", "rung-move-revision"} {
+		for kind, change := range map[string][2]proto.Message{
+			"user": {&pb.AuthUserAddRequest{Name: name}, &pb.AuthUserDeleteRequest{Name: name}},
+			"role": {&pb.AuthRoleAddRequest{Name: name}, &pb.AuthRoleDeleteRequest{Role: name}},
+		} {
+			synctest.Test(t, func(t *testing.T) {
+				f := lead(t, st.Follow(st.New(t, st.Version)))
+				f.Source.Do(change[0])
+				if blockers := f.blockers(admin.MoveCutover, true); !strings.Contains(blockers, fmt.Sprintf("the %s %q", kind, name)) {
+					t.Fatalf("with the %s %s, the blockers are %q", kind, name, blockers)
+				}
+				f.Source.Do(change[1])
+				if blockers := f.blockers(admin.MoveCutover, true); blockers != "" {
+					t.Fatal(blockers)
+				}
+			})
+		}
+	}
 }
 
 func TestAFailureToMakeRoomIsNotRepeatedAtOnce(t *testing.T) {

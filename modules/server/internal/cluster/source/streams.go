@@ -34,14 +34,32 @@ func (m *Member) get(ctx context.Context, route string, read func(io.Reader) err
 	return read(io.LimitReader(response.Body, maxPageBytes))
 }
 
-// Streams reads the member's metrics.
-func (m *Member) Streams(ctx context.Context) (Streams, error) {
-	var families map[string]*dto.MetricFamily
-	err := m.get(ctx, "/metrics", func(body io.Reader) (err error) {
+func (m *Member) metrics(ctx context.Context) (families map[string]*dto.MetricFamily, err error) {
+	err = m.get(ctx, "/metrics", func(body io.Reader) (err error) {
 		parser := expfmt.NewTextParser(model.UTF8Validation)
 		families, err = parser.TextToMetricFamilies(body)
 		return err
 	})
+	return families, err
+}
+
+// PublicIndex reads the member's applied index from its metrics, which need no login.
+func (m *Member) PublicIndex(ctx context.Context) (uint64, error) {
+	families, err := m.metrics(ctx)
+	if err != nil {
+		return 0, err
+	}
+	for _, series := range families["etcd_server_proposals_applied_total"].GetMetric() {
+		if index := series.GetGauge().GetValue(); index >= 1 {
+			return uint64(index), nil
+		}
+	}
+	return 0, errors.New("/metrics gives no applied index")
+}
+
+// Streams reads the member's metrics.
+func (m *Member) Streams(ctx context.Context) (Streams, error) {
+	families, err := m.metrics(ctx)
 	if err != nil {
 		return Streams{}, err
 	}

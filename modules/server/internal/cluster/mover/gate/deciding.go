@@ -213,13 +213,16 @@ func (g *Gate) vouchedByPeer(ctx context.Context) bool {
 	return g.peers.AnyInService(ctx)
 }
 
+// lostIndex is one that no source reaches.
+const lostIndex = math.MaxUint64
+
 // remembering keeps a source that was replaced from passing for the former one, once
 // its log has grown past the index that showed it.
 func (g *Gate) remembering(s move.State) move.State {
 	g.deciding.mu.Lock()
 	defer g.deciding.mu.Unlock()
 	if g.deciding.replaced == s.Source {
-		s.Source.Index = math.MaxUint64
+		s.Source.Index = lostIndex
 	}
 	return s
 }

@@ -77,12 +77,7 @@ func explainOpen(ctx context.Context, s move.State, m *source.Member) Finding {
 	awaited := s.Phase == move.AwaitingRestore
 	at, err := m.Position(ctx)
 	if source.Refused(err) {
-		// The source is still being opened, or the operator's password was changed while it
-		// was closed. One that was restored and refuses the login cannot be told from that,
-		// unless it is awaited.
-		if h, err := m.PublicHeader(ctx); err == nil && h.GetClusterId() == s.Source.ClusterID && (!awaited || h.GetRevision() < s.Trailed) {
-			return Abandoned
-		}
+		return explainRefusal(ctx, s, m)
 	}
 	switch {
 	case err != nil || at.ClusterID != s.Source.ClusterID:
@@ -94,4 +89,33 @@ func explainOpen(ctx context.Context, s move.State, m *source.Member) Finding {
 	default:
 		return Replaced
 	}
+}
+
+// explainRefusal is explainOpen with what needs no login. A source refuses one while it is
+// being opened, if the operator's password was changed while it was closed, and if it was
+// restored with other users. The refused login has left the member up to date.
+func explainRefusal(ctx context.Context, s move.State, m *source.Member) Finding {
+	header, err := m.PublicHeader(ctx)
+	if err != nil || header.GetClusterId() != s.Source.ClusterID {
+		return Unreachable
+	}
+	// While a restore is awaited, Trailed is what the backup must have.
+	awaited, reached := s.Phase == move.AwaitingRestore, s.Trailed
+	if awaited {
+		if reached = s.Final; header.GetRevision() >= s.Trailed {
+			return Unreachable
+		}
+	}
+	if header.GetRevision() >= reached && s.Source.Index != lostIndex {
+		// With nothing that shows a restore, it is safe only to assume that clients are back.
+		indexing, cancel := context.WithTimeout(ctx, lookInterval/2)
+		defer cancel()
+		if index, err := m.PublicIndex(indexing); err != nil || index >= s.Source.Index {
+			return Abandoned
+		}
+	}
+	if lookForMark(ctx, s, m) == Abandoned {
+		return Abandoned
+	}
+	return Replaced
 }

@@ -66,7 +66,7 @@ func newMessage(d protoreflect.MessageDescriptor) proto.Message {
 func (m *Member) serve(ctx context.Context, request proto.Message, stream grpc.ServerStream) (proto.Message, error) {
 	s := m.source
 	s.mu.Lock()
-	n, restored, clusterID := s.node, s.restored, s.clusterID
+	n, clusterID := s.node, s.clusterID
 	s.mu.Unlock()
 	view, header := n.Auth.View(), &pb.ResponseHeader{ClusterId: clusterID, MemberId: m.id, Revision: n.Keys.Revision()}
 
@@ -110,7 +110,7 @@ func (m *Member) serve(ctx context.Context, request proto.Message, stream grpc.S
 
 	switch r := request.(type) {
 	case *pb.StatusRequest:
-		reply := &pb.StatusResponse{Header: header, Version: m.Version, RaftIndex: 1 + uint64(n.Entries()) - restored, DbSizeInUse: n.LogicalBytes()}
+		reply := &pb.StatusResponse{Header: header, Version: m.Version, RaftIndex: s.index(), DbSizeInUse: n.LogicalBytes()}
 		if !m.Leaderless.Load() {
 			reply.Leader = s.Members[0].id
 		}

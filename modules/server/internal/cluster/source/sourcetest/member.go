@@ -102,8 +102,10 @@ grpc_server_started_total{grpc_method="Watch"} %d
 grpc_server_started_total{grpc_method="LeaseKeepAlive"} %d
 # TYPE grpc_server_handled_total counter
 grpc_server_handled_total{grpc_method="Watch"} 5
+# TYPE etcd_server_proposals_applied_total gauge
+etcd_server_proposals_applied_total %d
 `
-	text := fmt.Sprintf(metrics, 5+m.Watches.Load(), m.KeepAlives.Load())
+	text := fmt.Sprintf(metrics, 5+m.Watches.Load(), m.KeepAlives.Load(), m.source.index())
 	if r.URL.Path == "/version" {
 		oldest := m.Version
 		for _, other := range m.source.Members {

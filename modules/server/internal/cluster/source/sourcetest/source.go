@@ -128,6 +128,12 @@ func Hash(password string) string {
 	return base64.StdEncoding.EncodeToString(hash)
 }
 
+func (s *Source) index() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return 1 + uint64(s.node.Entries()) - s.restored
+}
+
 // Calls counts the calls of a method, such as "Txn", that have arrived.
 func (s *Source) Calls(method string) int {
 	s.mu.Lock()
