@@ -23,6 +23,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/base/engines"
 	"github.com/rungkv/rung/modules/server/internal/base/logging"
@@ -48,6 +49,8 @@ type Config struct {
 	// Release is the release to run as, such as 3.6.0: the member then behaves
 	// as that release's binary does. Zero means the newest that the program has.
 	Release version.Version
+	// Host gives the member its network, files and wall clock. Zero is the real machine.
+	Host host.Host
 }
 
 // Server is a running member.
@@ -61,7 +64,7 @@ type Server struct {
 // cluster, or has waited some seconds in vain for a leader. ctx bounds only the
 // start.
 func Start(ctx context.Context, cfg Config) (*Server, error) {
-	build, err := newBuild(cfg.Engines, cfg.Release)
+	build, err := newBuild(cfg.Engines, cfg.Release, cfg.Host)
 	if err != nil {
 		return nil, err
 	}
@@ -107,8 +110,8 @@ func (s *Server) Stop() error {
 }
 
 // newBuild is the one place that reads the link-time stamp.
-func newBuild(linked Engines, as version.Version) (build member.Build, err error) {
-	build.Release = release.Stamped()
+func newBuild(linked Engines, as version.Version, on host.Host) (build member.Build, err error) {
+	build.Release, build.Host = release.Stamped(), on
 	if !as.IsZero() {
 		if build.Release, err = build.Release.As(as); err != nil {
 			return build, err

@@ -10,7 +10,6 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/cluster/discovery"
 	"github.com/rungkv/rung/modules/server/internal/cluster/join"
-	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/storage"
@@ -35,7 +34,7 @@ func bootstrap(ctx context.Context, env *environment, dir *datadir.Dir) error {
 		return err
 	}
 	joiner := join.Joiner{
-		Client:    peer.Dialer{TLS: env.peerTLS}.Client(),
+		Client:    env.peerDialer().Client(),
 		Self:      cfg.AdvertisePeerURLs.Strings(),
 		Peers:     cfg.AdvertisePeerURLs.Strings(), // however --initial-cluster spells them
 		Binary:    env.release.Range(),
@@ -89,7 +88,7 @@ func discover(ctx context.Context, env *environment) (err error) {
 	case d.Domain != "":
 		pairs, err = discovery.FromDNS(ctx, d.Domain, d.ServiceName, self)
 	case d.Token != "":
-		registry := discovery.Registry{Client: d.Client, Token: d.Token, Logger: env.logger}
+		registry := discovery.Registry{Host: env.host, Client: d.Client, Token: d.Token, Logger: env.logger}
 		pairs, err = registry.Meet(ctx, self, cfg.InitialClusterState == config.NewCluster)
 	default:
 		return nil
@@ -120,7 +119,7 @@ func foundCluster(ctx context.Context, env *environment, dir *datadir.Dir, drive
 		return err
 	}
 	if len(founders) == 1 {
-		if err := joiner.CheckLoneFounder(ctx, env.cfg.ListenPeerURLs, env.peerTLS, env.cfg.ElectionTimeout); err != nil {
+		if err := joiner.CheckLoneFounder(ctx, env.host, env.cfg.ListenPeerURLs, env.peerTLS, env.cfg.ElectionTimeout); err != nil {
 			return err
 		}
 	}

@@ -35,7 +35,7 @@ func (e *environment) saveCertificates() error {
 
 // guardPeerRoutes turns away those whom the handshake alone cannot tell from members.
 func guardPeerRoutes(env *environment, r *replica, routes http.Handler) http.Handler {
-	others := join.Joiner{Client: peer.Dialer{TLS: env.peerTLS}.Client()}
+	others := join.Joiner{Client: env.peerDialer().Client()}
 	gate := &peer.Gate{TLS: env.peerTLS, Members: r.state.Members.Current, Ask: others.ListedURLs, Logger: env.logger}
 	return gate.Guard(routes)
 }

@@ -11,12 +11,14 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/engines"
 	"github.com/rungkv/rung/modules/server/internal/base/listen"
 	"github.com/rungkv/rung/modules/server/internal/base/logging"
 	"github.com/rungkv/rung/modules/server/internal/base/metrics"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 	"github.com/rungkv/rung/modules/server/internal/base/tracing"
+	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/front/api"
 	"github.com/rungkv/rung/modules/server/internal/front/authservice"
@@ -29,6 +31,7 @@ type environment struct {
 	cfg     *config.Config
 	release release.Binary
 	engines engines.Set
+	host    host.Host
 	sockets listen.Inherited
 	log     *logging.Log
 	logger  *slog.Logger
@@ -58,6 +61,8 @@ func (e *environment) transport() api.Transport {
 		KeepaliveMinTime: e.cfg.Keepalive.MinTime, KeepaliveInterval: e.cfg.Keepalive.Interval, KeepaliveTimeout: e.cfg.Keepalive.Timeout,
 	}
 }
+
+func (e *environment) peerDialer() peer.Dialer { return peer.Dialer{Host: e.host, TLS: e.peerTLS} }
 
 // onStop registers the undoing of what was just started.
 func (e *environment) onStop(stop func() error) { e.stops = append(e.stops, stop) }
@@ -90,7 +95,7 @@ func (e *environment) startTracing() error {
 	if !e.cfg.Tracing.Enabled {
 		return nil
 	}
-	tracer, err := tracing.Start(e.cfg.Tracing)
+	tracer, err := tracing.Start(e.cfg.Tracing, listen.DialOptions(e.host)...)
 	if err != nil {
 		return err
 	}
@@ -105,7 +110,7 @@ func (e *environment) startTracing() error {
 }
 
 func newEnvironment(cfg *config.Config, build Build, log *logging.Log) (*environment, error) {
-	env := &environment{cfg: cfg, release: build.Release, engines: build.Engines, sockets: build.Sockets, log: log, logger: log.Logger()}
+	env := &environment{cfg: cfg, release: build.Release, engines: build.Engines, host: build.Host, sockets: build.Sockets, log: log, logger: log.Logger()}
 	_, noBackend := env.engines.Backend(backend.Name(cfg.Backend))
 	_, noModule := env.engines.Module(consensus.Name(cfg.Consensus))
 	var badTLS, badTokens error

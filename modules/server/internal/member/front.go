@@ -46,7 +46,7 @@ func startFront(env *environment, r *replica, bg *background) (*front, error) {
 		connections := limit.New("metrics_connections", maxMetricsConnections)
 		env.metrics.Registerer().MustRegister(connections)
 		port, err := clientport.Listen(clientport.Options{
-			HTTPURLs: env.cfg.ListenMetricsURLs, Sockets: env.sockets, TLS: env.clientTLS, Logger: env.logger,
+			HTTPURLs: env.cfg.ListenMetricsURLs, Sockets: env.sockets, Host: env.host, TLS: env.clientTLS, Logger: env.logger,
 			Handler:     gateway.Access{Origins: env.cfg.CORS}.Guard(f.monitoringRoutes(env, r, bg)),
 			Connections: connections,
 		})
@@ -63,7 +63,7 @@ func startFront(env *environment, r *replica, bg *background) (*front, error) {
 	connections := clientport.NewConnectionLimit()
 	env.metrics.Registerer().MustRegister(connections)
 	f.port, err = clientport.Listen(clientport.Options{
-		URLs: env.cfg.ListenClientURLs, HTTPURLs: env.cfg.ListenClientHTTPURLs, Sockets: env.sockets, TLS: env.clientTLS, Logger: env.logger,
+		URLs: env.cfg.ListenClientURLs, HTTPURLs: env.cfg.ListenClientHTTPURLs, Sockets: env.sockets, Host: env.host, TLS: env.clientTLS, Logger: env.logger,
 		Handler:     gateway.Access{Origins: env.cfg.CORS, Hosts: env.cfg.HostWhitelist}.Guard(routes),
 		Connections: connections,
 	})

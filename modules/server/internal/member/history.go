@@ -10,7 +10,6 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/cluster/history"
 	"github.com/rungkv/rung/modules/server/internal/cluster/join"
-	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 )
@@ -23,7 +22,7 @@ func (r *replica) loadHistory(ctx context.Context, env *environment) (err error)
 		return err
 	}
 	if !r.dir.HasHistory() && r.hasStarted() {
-		joiner := join.Joiner{Client: peer.Dialer{TLS: env.peerTLS}.Client()}
+		joiner := join.Joiner{Client: env.peerDialer().Client()}
 		for _, m := range r.state.Members.Current().Members {
 			if m.ID != r.stamp.MemberID {
 				joiner.Peers = append(joiner.Peers, m.PeerURLs...)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/engines"
 	"github.com/rungkv/rung/modules/server/internal/base/listen"
 	"github.com/rungkv/rung/modules/server/internal/base/logging"
@@ -13,11 +14,12 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
-// Build is what a binary brings to a member: its release, its plug-ins, and the
-// sockets that its process was given.
+// Build is what a binary brings to a member: its release, its plug-ins, its machine,
+// and the sockets that its process was given.
 type Build struct {
 	Release release.Binary
 	Engines engines.Set
+	Host    host.Host
 	Sockets listen.Inherited
 }
 

@@ -52,7 +52,7 @@ func (bg *background) startMove(env *environment, r *replica) error {
 		Election: env.cfg.ElectionTimeout, RequestTimeout: env.requestTimeout(), Logger: env.logger,
 	}
 	src, err := source.New(source.Config{
-		URLs: flags.URLs, TLS: env.followTLS, User: flags.User, Password: flags.Password, Key: own.Key, Timeout: env.requestTimeout(),
+		Dial: env.host.Dial, URLs: flags.URLs, TLS: env.followTLS, User: flags.User, Password: flags.Password, Key: own.Key, Timeout: env.requestTimeout(),
 	})
 	if err != nil {
 		return err

@@ -24,7 +24,7 @@ func (r *replica) connect(_ context.Context, env *environment) error {
 			Mark:      string(r.stamp.Mark),
 		},
 		History:     r.history,
-		Dial:        peer.Dialer{TLS: env.peerTLS}.Dial,
+		Dial:        env.peerDialer().Dial,
 		Removed:     r.departed,
 		OnRemoved:   func() { env.fail(peer.ErrRemoved) },
 		OnRoundTrip: func(to consensus.ID, took time.Duration) { env.metrics.ObservePeerRoundTrip(to.String(), took) },
@@ -56,7 +56,7 @@ func servePeers(env *environment, r *replica) error {
 		Members: r.state.Members, Proposer: r.proposer, Status: r.node.Status,
 		Barrier: r.barrier.Wait, Snapshot: r.machine.Snapshot, Logger: env.logger,
 	}))
-	port, err := peer.Listen(env.cfg.ListenPeerURLs, env.peerTLS)
+	port, err := peer.Listen(env.host, env.cfg.ListenPeerURLs, env.peerTLS)
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/engines"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
@@ -25,6 +26,7 @@ type Env struct {
 	Stdout, Stderr io.Writer
 	Release        release.Binary
 	Engines        engines.Set
+	Host           host.Host
 }
 
 // The exit codes.

@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"github.com/coreos/go-systemd/v22/activation"
+
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 // Inherited are listening sockets that a supervisor keeps open across restarts.
@@ -42,11 +44,11 @@ func (sockets Inherited) Check(urls []url.URL) error {
 }
 
 // Bind returns the inherited socket for a URL, or else binds a new one.
-func (sockets Inherited) Bind(u url.URL) (net.Listener, error) {
+func (sockets Inherited) Bind(on host.Host, u url.URL) (net.Listener, error) {
 	if i := slices.IndexFunc(sockets, func(socket net.Listener) bool { return listensOn(socket, u) }); i >= 0 {
 		return sockets[i], nil
 	}
-	return Bind(u)
+	return Bind(on, u)
 }
 
 func listensOn(socket net.Listener, u url.URL) bool {

@@ -2,6 +2,7 @@
 package listen
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,16 +11,18 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 // Bind listens on an http, https, unix or unixs URL, without TLS. As in etcd,
 // unix://name:0 is the socket file "name:0" in the working directory.
-func Bind(u url.URL) (net.Listener, error) {
+func Bind(on host.Host, u url.URL) (net.Listener, error) {
 	network, address := addressOf(u)
 	if network == "unix" {
-		removeStaleSocket(address)
+		removeStaleSocket(on, address)
 	}
-	listener, err := net.Listen(network, address)
+	listener, err := on.Listen(network, address)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("cannot listen on %s: %w; stop the program that holds the address, or choose another", u.String(), err)
 	}
@@ -38,11 +41,13 @@ func addressOf(u url.URL) (network, address string) {
 
 // removeStaleSocket removes a socket file that a killed process left behind. It
 // leaves a live socket, and any other kind of file, for Listen to report.
-func removeStaleSocket(path string) {
+func removeStaleSocket(on host.Host, path string) {
 	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
 		return
 	}
-	conn, err := net.DialTimeout("unix", path, time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	conn, err := on.Dial(ctx, "unix", path)
 	if err == nil {
 		_ = conn.Close()
 	} else if errors.Is(err, syscall.ECONNREFUSED) {

@@ -8,6 +8,7 @@ package logging
 
 import (
 	"errors"
+	"io"
 	"log/slog"
 	"sync"
 )
@@ -35,6 +36,8 @@ type Options struct {
 	Outputs []string
 	// Rotation, if not nil, applies to the files among them.
 	Rotation *Rotation
+	// Stdout and Stderr are the process's own if they are nil.
+	Stdout, Stderr io.Writer
 }
 
 // Log owns the outputs and the levels behind a logger.
@@ -49,7 +52,7 @@ type Log struct {
 
 // Open opens every output.
 func Open(options Options) (*Log, error) {
-	outputs, err := openOutputs(options.Outputs, options.Rotation)
+	outputs, err := openOutputs(options)
 	if err != nil {
 		return nil, err
 	}

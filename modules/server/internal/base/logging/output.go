@@ -1,8 +1,10 @@
 package logging
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"strings"
@@ -16,7 +18,8 @@ type output interface {
 	close() error
 }
 
-func openOutputs(names []string, rotation *Rotation) ([]output, error) {
+func openOutputs(options Options) ([]output, error) {
+	names := options.Outputs
 	if len(names) == 0 {
 		names = []string{"stderr"}
 	}
@@ -30,7 +33,7 @@ func openOutputs(names []string, rotation *Rotation) ([]output, error) {
 			continue
 		}
 		opened[name] = true
-		out, err := openOutput(name, rotation)
+		out, err := openOutput(name, options)
 		if err != nil {
 			return nil, errors.Join(err, closeOutputs(outputs))
 		}
@@ -39,23 +42,24 @@ func openOutputs(names []string, rotation *Rotation) ([]output, error) {
 	return outputs, nil
 }
 
-func openOutput(name string, rotation *Rotation) (output, error) {
+func openOutput(name string, options Options) (output, error) {
+	stderr := fileOutput{file: cmp.Or[io.Writer](options.Stderr, os.Stderr)}
 	switch name {
 	case "stderr":
-		return fileOutput{file: os.Stderr}, nil
+		return stderr, nil
 	case "stdout":
-		return fileOutput{file: os.Stdout}, nil
+		return fileOutput{file: cmp.Or[io.Writer](options.Stdout, os.Stdout)}, nil
 	case "systemd/journal":
-		return journalOutput{send: journal.Send, fallback: fileOutput{file: os.Stderr}}, nil
+		return journalOutput{send: journal.Send, fallback: stderr}, nil
 	}
 	file, err := os.OpenFile(strings.TrimPrefix(name, "file://"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
 	if err != nil {
 		return nil, fmt.Errorf("--log-outputs: %w; name a file in a directory that exists and is writable", err)
 	}
-	if rotation != nil {
-		return rotation.open(file.Name()), file.Close()
+	if options.Rotation != nil {
+		return options.Rotation.open(file.Name()), file.Close()
 	}
-	return fileOutput{file: file, owned: true}, nil
+	return fileOutput{file: file, owned: file}, nil
 }
 
 func closeOutputs(outputs []output) error {
@@ -67,8 +71,8 @@ func closeOutputs(outputs []output) error {
 }
 
 type fileOutput struct {
-	file  *os.File
-	owned bool
+	file  io.Writer
+	owned io.Closer
 }
 
 func (f fileOutput) write(_ slog.Level, line []byte) error {
@@ -77,10 +81,10 @@ func (f fileOutput) write(_ slog.Level, line []byte) error {
 }
 
 func (f fileOutput) close() error {
-	if !f.owned {
+	if f.owned == nil {
 		return nil
 	}
-	return f.file.Close()
+	return f.owned.Close()
 }
 
 // journalOutput sends lines to journald, and to fallback while that fails.

@@ -38,8 +38,9 @@ type Options struct {
 type Tracer struct{ provider *trace.TracerProvider }
 
 // Start does not wait for the collector. The caller must call Stop.
-func Start(options Options) (*Tracer, error) {
-	exporter, err := otlptracegrpc.New(context.Background(), otlptracegrpc.WithInsecure(), otlptracegrpc.WithEndpoint(options.Address))
+func Start(options Options, dial ...grpc.DialOption) (*Tracer, error) {
+	exporter, err := otlptracegrpc.New(context.Background(),
+		otlptracegrpc.WithInsecure(), otlptracegrpc.WithEndpoint(options.Address), otlptracegrpc.WithDialOption(dial...))
 	if err != nil {
 		return nil, fmt.Errorf("--distributed-tracing-address: %w", err)
 	}

@@ -18,6 +18,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 
+	"github.com/rungkv/rung/modules/core/host"
+	"github.com/rungkv/rung/modules/server/internal/base/listen"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
 )
 
@@ -35,6 +37,7 @@ type refusal struct{ error }
 // cluster's size at _config/size, and each member puts its pairs under members/. The
 // first to register are the cluster.
 type Registry struct {
+	Host   host.Host
 	Client clientv3.ConfigSpec
 	Token  string
 	Logger *slog.Logger
@@ -48,6 +51,7 @@ func (r Registry) Meet(ctx context.Context, self Member, founder bool) ([]string
 		return nil, fmt.Errorf("read --discovery-cacert, --discovery-cert and --discovery-key: %w", err)
 	}
 	config.Context, config.Logger = ctx, zap.NewNop()
+	config.DialOptions = listen.DialOptions(r.Host)
 	for {
 		pairs, err := r.meet(ctx, *config, self, founder)
 		if refused(err) {

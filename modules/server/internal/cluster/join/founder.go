@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 )
@@ -77,8 +78,8 @@ func (l memberList) checkFounder(cluster uint64, id consensus.ID, urls []string,
 // CheckLoneFounder refuses to found a cluster of one at an address that another
 // member dials. The first member of a cluster that grew keeps flags that name no
 // peer to ask, and after losing its data it would serve an empty store.
-func (j Joiner) CheckLoneFounder(ctx context.Context, listen []url.URL, tls *tlsconfig.Source, election time.Duration) error {
-	port, err := peer.Listen(listen, tls)
+func (j Joiner) CheckLoneFounder(ctx context.Context, on host.Host, listen []url.URL, tls *tlsconfig.Source, election time.Duration) error {
+	port, err := peer.Listen(on, listen, tls)
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/foxcpp/go-mockdns"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig/tlstest"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
@@ -87,7 +88,7 @@ func TestPeersFromSRVRecordsMustNameTheDomain(t *testing.T) {
 	impostor := withoutCAFile(t, ca.Issue("impostor", "host.test"), "")
 	cluster := &membership.State{Members: []membership.Member{{ID: 1, PeerURLs: []string{"https://host.test:1"}}}}
 	call := func(from, to *tlsconfig.Source, host string) error {
-		port, err := Listen([]url.URL{{Scheme: "https", Host: "127.0.0.1:0"}}, to)
+		port, err := Listen(host.Host{}, []url.URL{{Scheme: "https", Host: "127.0.0.1:0"}}, to)
 		check(t, err)
 		defer func() { check(t, port.Close()) }()
 		gate := &Gate{TLS: to, Members: func() *membership.State { return cluster }, Logger: quiet}

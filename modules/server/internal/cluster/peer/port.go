@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/listen"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 )
@@ -31,24 +32,30 @@ var errNoTLS = errors.New("an https peer URL needs --peer-cert-file and --peer-k
 
 // Dialer connects to peer URLs. TLS is nil if peers do not use it.
 type Dialer struct {
-	TLS *tlsconfig.Source
+	Host host.Host
+	TLS  *tlsconfig.Source
 }
 
 // Dial connects to a URL, with TLS if its scheme says so.
 func (d Dialer) Dial(ctx context.Context, to *url.URL) (net.Conn, error) {
 	network, address, secure := endpoint(to)
-	dialer := &net.Dialer{Timeout: dialTimeout}
-	switch {
-	case !secure:
-		return dialer.DialContext(ctx, network, address)
-	case d.TLS == nil:
+	if secure && d.TLS == nil {
 		return nil, errNoTLS
 	}
-	conn, err := (&tls.Dialer{NetDialer: dialer, Config: d.TLS.Client(to.Hostname())}).DialContext(ctx, network, address)
-	if secured, ok := conn.(*tls.Conn); ok && err == nil {
-		return trackedConn{conn, track(d.TLS, secured)}, nil
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	conn, err := d.Host.Dial(ctx, network, address)
+	if err != nil || !secure {
+		return conn, err
 	}
-	return nil, err
+	config := d.TLS.Client(to.Hostname())
+	config.ServerName = cmp.Or(config.ServerName, address) // the URL of a socket file may name no host
+	secured := tls.Client(conn, config)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = conn.Close() // a cancelled handshake has closed it
+		return nil, err
+	}
+	return trackedConn{secured, track(d.TLS, secured)}, nil
 }
 
 // track has the connection closed once its other end is no longer trusted.
@@ -109,14 +116,14 @@ type Port struct {
 }
 
 // Listen binds every URL. Callers wait in the kernel's queue until Serve.
-func Listen(urls []url.URL, source *tlsconfig.Source) (*Port, error) {
+func Listen(on host.Host, urls []url.URL, source *tlsconfig.Source) (*Port, error) {
 	p := &Port{source: source}
 	for _, u := range urls {
 		_, _, secure := endpoint(&u)
 		if secure && source == nil {
 			return nil, errors.Join(fmt.Errorf("--listen-peer-urls has %s, which needs --peer-cert-file and --peer-key-file", &u), p.Close())
 		}
-		listener, err := listen.Bind(u)
+		listener, err := listen.Bind(on, u)
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("--listen-peer-urls: %w", err), p.Close())
 		}

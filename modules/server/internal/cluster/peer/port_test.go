@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 func check(t *testing.T, err error) {
@@ -23,7 +25,7 @@ func reach(t *testing.T, address string) {
 	const route = "/rung/join/members"
 	u, err := url.Parse(address)
 	check(t, err)
-	port, err := Listen([]url.URL{*u}, nil)
+	port, err := Listen(host.Host{}, []url.URL{*u}, nil)
 	check(t, err)
 	defer func() { check(t, port.Close()) }()
 	routes := http.NewServeMux()

@@ -38,7 +38,7 @@ type Config struct {
 	Key func() move.Key
 	// Timeout bounds each request, and the wait for a usable member.
 	Timeout time.Duration
-	// Dial, unless it is nil, stands in for the network.
+	// Dial connects to a member.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 

@@ -50,9 +50,6 @@ type link struct {
 }
 
 func newMember(u url.URL, cfg Config) (_ *Member, err error) {
-	if cfg.Dial == nil {
-		cfg.Dial = new(net.Dialer).DialContext
-	}
 	l := &link{URL: u.String(), cfg: cfg, operator: newLogin(cfg.User, cfg.Password), byUser: map[string]*login{}}
 	security, web := insecure.NewCredentials(), &http.Transport{DisableKeepAlives: true, DialContext: cfg.Dial}
 	if u.Scheme == "https" {

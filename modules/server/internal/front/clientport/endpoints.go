@@ -30,7 +30,7 @@ func bindAll(options Options) (endpoints []*endpoint, err error) {
 		e := bound[u.Host+u.Path]
 		if anyPort := u.Port() == "0" && u.Scheme != "unix" && u.Scheme != "unixs"; e == nil || anyPort {
 			e = &endpoint{servesGRPC: servesGRPC, servesHTTP: servesHTTP}
-			if e.Listener, err = options.Sockets.Bind(u); err != nil {
+			if e.Listener, err = options.Sockets.Bind(options.Host, u); err != nil {
 				return err
 			}
 			bound[u.Host+u.Path], endpoints = e, append(endpoints, e)

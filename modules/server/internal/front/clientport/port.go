@@ -16,6 +16,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/limit"
 	"github.com/rungkv/rung/modules/server/internal/base/listen"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
@@ -39,6 +40,8 @@ type Options struct {
 	HTTPURLs []url.URL
 	// Sockets are used for the URLs that they listen on.
 	Sockets listen.Inherited
+	// Host listens on the others.
+	Host host.Host
 	// TLS is needed for https and unixs URLs.
 	TLS     *tlsconfig.Source
 	Handler http.Handler

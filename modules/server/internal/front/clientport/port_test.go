@@ -28,6 +28,7 @@ import (
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/listen"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig/tlstest"
@@ -376,18 +377,18 @@ func TestBindingFailures(t *testing.T) {
 	}
 	t.Chdir(t.TempDir())
 	socket := url.URL{Scheme: "unix", Host: "socket"}
-	first := must(listen.Bind(socket))
-	if _, err := listen.Bind(socket); err == nil {
+	first := must(listen.Bind(host.Host{}, socket))
+	if _, err := listen.Bind(host.Host{}, socket); err == nil {
 		t.Fatal("a live socket was replaced")
 	}
 	first.(*net.UnixListener).SetUnlinkOnClose(false)
 	_ = first.Close()
-	_ = must(listen.Bind(socket)).Close()
+	_ = must(listen.Bind(host.Host{}, socket)).Close()
 
 	if err := os.WriteFile("socket", []byte("data"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := listen.Bind(socket); err == nil || string(must(os.ReadFile("socket"))) != "data" {
+	if _, err := listen.Bind(host.Host{}, socket); err == nil || string(must(os.ReadFile("socket"))) != "data" {
 		t.Fatal("an ordinary file was replaced")
 	}
 }

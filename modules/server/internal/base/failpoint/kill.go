@@ -8,9 +8,11 @@ import (
 	"syscall"
 )
 
-// Reach kills the process if the step is armed. It reads a file, so it does
-// not belong on the path of a request.
-func Reach(step Name) {
+func init() { OnReach(killIfArmed) }
+
+// killIfArmed sends the process SIGKILL if the file that RUNG_FAILPOINT_FILE names holds
+// the step's name. It removes the file first, so the next process goes on.
+func killIfArmed(step Name) {
 	path := os.Getenv("RUNG_FAILPOINT_FILE")
 	armed, err := os.ReadFile(path)
 	if err != nil || Name(bytes.TrimSpace(armed)) != step {

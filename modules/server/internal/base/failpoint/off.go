@@ -1,6 +1,0 @@
-//go:build !failpoints
-
-package failpoint
-
-// Reach marks a step. It does nothing in this build.
-func Reach(Name) {}
