@@ -5,6 +5,8 @@ package wake
 import (
 	"context"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 // Signal tells one receiver to look again. Signals that it has not yet received
@@ -29,4 +31,9 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 	}
 	return ctx.Err()
+}
+
+// Backoff returns pauses that double from first to longest, without jitter.
+func Backoff(first, longest time.Duration) *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: first, Multiplier: 2, MaxInterval: longest}
 }

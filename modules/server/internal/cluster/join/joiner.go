@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strings"
@@ -65,7 +64,9 @@ func (j Joiner) Join(ctx context.Context, stage func(Admission, io.Reader) error
 		return Admission{}, refuse("--initial-cluster names no other member; use the value that `etcdctl member add` printed")
 	}
 	downloads := 0
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	pauses := wake.Backoff(firstPause, longestPause)
+	pauses.RandomizationFactor = 0.5
+	for {
 		for _, peer := range peers {
 			admission, err := j.attempt(ctx, peer, self, stage)
 			if errors.Is(err, errDownload) {
@@ -79,7 +80,7 @@ func (j Joiner) Join(ctx context.Context, stage func(Admission, io.Reader) error
 			}
 			j.Logger.Warn("cannot join yet, and will ask again", "peer", peer, "reason", err)
 		}
-		if err := wake.Sleep(ctx, pause/2+rand.N(pause)); err != nil {
+		if err := wake.Sleep(ctx, pauses.NextBackOff()); err != nil {
 			return Admission{}, err
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/rungkv/rung/modules/core/consensus"
 )
 
@@ -16,26 +18,22 @@ import (
 func (j Joiner) CheckReturning(ctx context.Context, cluster uint64, id consensus.ID) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	answers := make(chan *memberList, len(j.Peers))
+	var asking errgroup.Group
 	for _, address := range j.Peers {
-		go func() {
-			list, err := fetch[*memberList](ctx, j, http.MethodGet, address+membersRoute, nil)
-			if err != nil {
-				list = nil
+		asking.Go(func() error {
+			if list, err := fetch[memberList](ctx, j, http.MethodGet, address+membersRoute, nil); err == nil && list.ClusterID == cluster {
+				cancel()
+				if slices.ContainsFunc(list.Members, func(m listedMember) bool { return m.ID == id && !m.Started && !m.Removed }) {
+					return refoundedWithout(id)
+				}
 			}
-			answers <- list
-		}()
+			return nil
+		})
 	}
-	unknown := false
-	for range j.Peers {
-		if list := <-answers; list != nil && list.ClusterID == cluster {
-			unknown = unknown || slices.ContainsFunc(list.Members, func(m listedMember) bool { return m.ID == id && !m.Started && !m.Removed })
-			cancel()
-		}
-	}
-	if !unknown {
-		return nil
-	}
+	return asking.Wait()
+}
+
+func refoundedWithout(id consensus.ID) error {
 	return refuse("member %s and its peers hold different histories of the cluster: they were founded again without it. To give up this "+
 		"member's history: `etcdctl member remove %[1]s`, delete its data directory, `etcdctl member add`, and start it with "+
 		"--initial-cluster-state=existing. To keep only this member's history: stop all members, and start it with --force-new-cluster", id)

@@ -119,12 +119,10 @@ func (k *Keeper) call(ctx context.Context, leader consensus.ID, q question, ids 
 	if q == askPromptRenewal {
 		calls = k.promptCalls
 	}
-	select {
-	case calls <- struct{}{}:
-		defer func() { <-calls }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := calls.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	defer calls.Release(1)
 
 	request := append(make([]byte, 0, 1+len(ids)*numberSize), byte(q))
 	for _, id := range ids {

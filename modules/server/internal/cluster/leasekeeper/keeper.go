@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/core/consensus"
@@ -83,15 +84,15 @@ type Keeper struct {
 	// timers show a batch exactly when the rest of the state does.
 	timers *timers
 
-	// promptCalls and slowCalls hold a token for each call to the leader.
-	promptCalls, slowCalls chan struct{}
+	// promptCalls and slowCalls bound the calls to the leader.
+	promptCalls, slowCalls *semaphore.Weighted
 
 	renewals prometheus.Counter
 }
 
 // New returns a keeper, which does nothing until it is run and made active.
 func New(cfg Config) *Keeper {
-	k := &Keeper{cfg: cfg, wake: wake.NewSignal(), promptCalls: make(chan struct{}, maxCalls), slowCalls: make(chan struct{}, maxCalls)}
+	k := &Keeper{cfg: cfg, wake: wake.NewSignal(), promptCalls: semaphore.NewWeighted(maxCalls), slowCalls: semaphore.NewWeighted(maxCalls)}
 	k.leadership, k.endLeadership = context.WithCancel(context.Background())
 	k.renewals = prometheus.NewCounter(prometheus.CounterOpts{Name: "etcd_debugging_lease_renewed_total", Help: "Renewals seen while leading."})
 	cfg.Table.Observe(observer{k})

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/schema"
@@ -82,12 +84,12 @@ type Config struct {
 type Exchange struct {
 	cfg Config
 	// surveying admits one scan of all the data at a time.
-	surveying chan struct{}
+	surveying *semaphore.Weighted
 	surveyed  atomic.Int64
 }
 
 // New returns an exchange that can ask at once, and answers once it serves.
-func New(cfg Config) *Exchange { return &Exchange{cfg: cfg, surveying: make(chan struct{}, 1)} }
+func New(cfg Config) *Exchange { return &Exchange{cfg: cfg, surveying: semaphore.NewWeighted(1)} }
 
 // Serve answers the other members until stop is called.
 func (e *Exchange) Serve() (stop func()) {

@@ -69,12 +69,10 @@ func (e *Exchange) survey(ctx context.Context, target version.Version, extent Ex
 			return read <= sampleBytes && time.Since(began) < sampleTime
 		})
 	}
-	select {
-	case e.surveying <- struct{}{}:
-		defer func() { <-e.surveying }()
-	case <-ctx.Done():
-		return downgrade.Survey{}, ctx.Err()
+	if err := e.surveying.Acquire(ctx, 1); err != nil {
+		return downgrade.Survey{}, err
 	}
+	defer e.surveying.Release(1)
 	defer e.surveyed.Store(0)
 	return e.estimate(ctx, target, func(bytes int) bool {
 		e.surveyed.Add(int64(bytes))

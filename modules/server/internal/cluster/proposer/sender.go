@@ -9,6 +9,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/format/command"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 )
@@ -82,11 +83,11 @@ func (s *sender) sendTo(ctx context.Context, leader LeaderState) {
 		catchingUp chan struct{}
 		// inDoubt is set when the leader should be asked.
 		inDoubt bool
-		pause   = retryPause
+		pauses  = wake.Backoff(retryPause, maxRetryPause)
 	)
 	backOff := func() {
 		if paused == nil {
-			paused, pause = time.After(pause), min(2*pause, maxRetryPause)
+			paused = time.After(pauses.NextBackOff())
 		}
 	}
 	for {
@@ -130,7 +131,7 @@ func (s *sender) sendTo(ctx context.Context, leader LeaderState) {
 			if leader.Leader != 0 && !s.wasAway() {
 				s.inTouch = time.Now()
 			}
-			pause = retryPause
+			pauses.Reset()
 			s.withQueue(func(q *queue) {
 				s.expire(q, now)
 				inDoubt = inDoubt || q.hasSent(now.Add(-s.cfg.Inquire))

@@ -103,7 +103,8 @@ func (r *Runner[State]) repeat(ctx context.Context, t Task[State]) {
 	ctx, cancel := r.Watch.While(ctx, t.During)
 	defer cancel()
 	defer r.Works(t.Name)
-	for pause := firstPause; ctx.Err() == nil; {
+	pauses := wake.Backoff(firstPause, t.LongestPause)
+	for ctx.Err() == nil {
 		s, _ := r.Watch()
 		if !t.During(s) {
 			return
@@ -114,14 +115,14 @@ func (r *Runner[State]) repeat(ctx context.Context, t Task[State]) {
 			return
 		}
 		if err == nil || time.Since(began) > t.LongestPause {
-			pause = firstPause
+			pauses.Reset()
 		}
 		wait := t.Interval
 		if err == nil {
 			r.Works(t.Name)
 		} else {
 			r.failed(t.Name, err)
-			wait, pause = pause, min(2*pause, t.LongestPause)
+			wait = pauses.NextBackOff()
 		}
 		select {
 		case <-time.After(wait):

@@ -84,7 +84,7 @@ func (a *Agent) Run(ctx context.Context) {
 	state, changed := a.cfg.Members.Watch()
 	wg.Go(func() { a.watchAndLog(ctx, state, changed) })
 
-	pause := firstPause
+	pauses := wake.Backoff(firstPause, longestPause)
 	for ctx.Err() == nil {
 		a.busy.Store(true)
 		state, changed := a.cfg.Members.Watch()
@@ -95,10 +95,10 @@ func (a *Agent) Run(ctx context.Context) {
 		case err != nil:
 			a.problem.Store(&err)
 			a.cfg.Logger.Warn("a step of the version negotiation failed and will be repeated", "error", err)
-			retry, pause = time.After(pause), min(2*pause, longestPause)
+			retry = time.After(pauses.NextBackOff())
 		default:
 			a.problem.Store(nil)
-			pause = firstPause
+			pauses.Reset()
 			if step.Action != version.Wait {
 				continue
 			}

@@ -75,7 +75,8 @@ type attempt func(context.Context, move.State) error
 func (f *Front) route(ctx context.Context, here, onSource attempt) error {
 	bounded, cancel := context.WithTimeout(ctx, f.local.RequestTimeout)
 	defer cancel()
-	for pause, began := firstPause, time.Now(); ; pause = min(2*pause, longestPause) {
+	pauses, began := wake.Backoff(firstPause, longestPause), time.Now()
+	for {
 		s, changed := f.local.Watch()
 		err := gate.Stopped(s)
 		switch {
@@ -94,7 +95,7 @@ func (f *Front) route(ctx context.Context, here, onSource attempt) error {
 		var again <-chan time.Time
 		switch _, notYet := errors.AsType[gate.NotYet](err); {
 		case notYet, errors.Is(err, rpctypes.ErrGRPCCorrupt) && s.Phase == move.Following:
-			again = time.After(pause)
+			again = time.After(pauses.NextBackOff())
 		case errors.Is(err, handover.ErrNotSent), errors.Is(err, move.ErrNotOwner):
 			err = errHeld
 		case errors.Is(err, move.ErrUntrailed) && time.Since(began) < trailPatience:

@@ -26,7 +26,8 @@ func (f *Front) Wait(ctx context.Context) error {
 	}
 	bounded, cancel := context.WithTimeout(ctx, f.local.RequestTimeout)
 	defer cancel()
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	pauses := wake.Backoff(firstPause, longestPause)
+	for {
 		if err := f.local.Barrier(bounded); err != nil {
 			return forClient(ctx, err)
 		}
@@ -36,7 +37,7 @@ func (f *Front) Wait(ctx context.Context) error {
 		}
 		// Another phase, or another member of the source, may end a failure.
 		err := f.unlessRefused(f.catchUp(bounded, s))
-		if err == nil || !passing(err) && s.Continues(f.local.State()) || wake.Sleep(bounded, pause) != nil {
+		if err == nil || !passing(err) && s.Continues(f.local.State()) || wake.Sleep(bounded, pauses.NextBackOff()) != nil {
 			return forClient(ctx, err)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
 	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
@@ -132,7 +133,8 @@ func (g *Gate) Blocked() error {
 // at most a request's time. Its error is for the client.
 func (g *Gate) Admit(ctx context.Context) error {
 	var deadline time.Time
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	pauses := wake.Backoff(firstPause, longestPause)
+	for {
 		s, changed := g.local.Watch()
 		var err error
 		if s.Phase.Mirrors() {
@@ -149,6 +151,7 @@ func (g *Gate) Admit(ctx context.Context) error {
 		if time.Now().After(deadline) {
 			return err
 		}
+		pause := pauses.NextBackOff()
 		// A client is told the cause just before it would give up without one.
 		if limit, limited := ctx.Deadline(); limited && time.Until(limit) < 3*longestPause && pause == longestPause {
 			return err
