@@ -3,7 +3,6 @@ package logging
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"path"
@@ -19,11 +18,12 @@ const (
 
 var escapeLineBreaks = strings.NewReplacer("\n", `\n`, "\r", `\r`)
 
-// handler formats records. Groups become dotted prefixes of keys.
+// handler gives records the shape of etcd's, and leaves the encoding of JSON to slog.
+// Groups become dotted prefixes of keys.
 type handler struct {
 	log    *Log
 	prefix string
-	fields []byte // JSON members, each led by a comma
+	fields []slog.Attr
 }
 
 func (h *handler) Enabled(_ context.Context, level slog.Level) bool {
@@ -50,7 +50,7 @@ func (h *handler) Handle(_ context.Context, record slog.Record) error {
 	if record.Level < h.log.levelOf(pkg) {
 		return nil
 	}
-	fields := slices.Clone(h.fields)
+	fields := append(make([]slog.Attr, 0, len(h.fields)+record.NumAttrs()), h.fields...)
 	record.Attrs(func(attr slog.Attr) bool {
 		fields = appendField(fields, h.prefix, attr)
 		return true
@@ -61,15 +61,17 @@ func (h *handler) Handle(_ context.Context, record slog.Record) error {
 	switch h.log.format {
 	case Console:
 		line = fmt.Appendf(nil, "%s\t%s\t%s\t%s", record.Time.Format(zapTime), level, caller, escapeLineBreaks.Replace(record.Message))
-		line = appendObject(line, '\t', fields)
+		line = endText(line, '\t', fields)
 	case Capnslog:
 		line = fmt.Appendf(nil, "%s %s | %s: %s", record.Time.Format(capnslogTime), strings.ToUpper(level[:1]), pkg, escapeLineBreaks.Replace(record.Message))
-		line = appendObject(line, ' ', fields)
+		line = endText(line, ' ', fields)
 	default:
-		line = fmt.Appendf(nil, `{"level":%q,"ts":%q,"caller":%s,"msg":%s%s}`,
-			level, record.Time.Format(zapTime), encode(caller), encode(record.Message), fields)
+		line = appendJSON(nil, append([]slog.Attr{
+			slog.Any("level", own(level)), slog.String("ts", record.Time.Format(zapTime)),
+			slog.String("caller", caller), slog.Any("msg", own(record.Message)),
+		}, fields...))
 	}
-	return h.log.write(record.Level, append(line, '\n'))
+	return h.log.write(record.Level, line)
 }
 
 // locate returns the package that logged, and "package/file.go:line".
@@ -82,54 +84,59 @@ func locate(pc uintptr) (pkg, caller string) {
 	return pkg, fmt.Sprintf("%s/%s:%d", pkg, path.Base(frame.File), frame.Line)
 }
 
-func appendObject(line []byte, separator byte, fields []byte) []byte {
-	if len(fields) == 0 {
-		return line
-	}
-	return fmt.Appendf(line, "%c{%s}", separator, fields[1:])
-}
-
-func appendField(fields []byte, prefix string, attr slog.Attr) []byte {
-	value := attr.Value.Resolve()
-	if value.Kind() == slog.KindGroup {
+func appendField(fields []slog.Attr, prefix string, attr slog.Attr) []slog.Attr {
+	key, value := prefix+attr.Key, attr.Value.Resolve()
+	switch value.Kind() {
+	case slog.KindGroup:
 		if attr.Key != "" {
-			prefix += attr.Key + "."
+			prefix = key + "."
 		}
 		for _, member := range value.Group() {
 			fields = appendField(fields, prefix, member)
 		}
 		return fields
+	case slog.KindTime:
+		value = slog.StringValue(value.Time().Format(zapTime))
+	case slog.KindDuration, slog.KindAny:
+		switch v := value.Any().(type) {
+		case error, fmt.Stringer:
+			value = slog.StringValue(fmt.Sprint(v)) // fmt survives a nil receiver
+		}
 	}
-	if attr.Key == "" {
-		return fields
-	}
-	key := prefix + attr.Key
 	switch key {
+	case prefix:
+		return fields
 	case "level", "ts", "caller", "msg":
 		key += "_" // a duplicate would replace the record's own in most parsers
 	}
-	return fmt.Appendf(fields, ",%s:%s", encode(key), encodeValue(value))
+	return append(fields, slog.Attr{Key: key, Value: value})
 }
 
-func encodeValue(value slog.Value) []byte {
-	if value.Kind() == slog.KindTime {
-		return encode(value.Time().Format(zapTime))
+func endText(line []byte, separator byte, fields []slog.Attr) []byte {
+	if len(fields) == 0 {
+		return append(line, '\n')
 	}
-	switch v := value.Any().(type) {
-	case error, fmt.Stringer:
-		return encode(fmt.Sprint(v)) // fmt survives a nil receiver
-	default:
-		return encode(v)
-	}
+	return appendJSON(append(line, separator), fields)
 }
 
-// encode returns value as JSON, or its description if it has no JSON form.
-func encode(value any) []byte {
-	var buffer bytes.Buffer
-	encoder := json.NewEncoder(&buffer)
-	encoder.SetEscapeHTML(false)
-	if encoder.Encode(value) != nil {
-		return encode(fmt.Sprintf("%+v", value))
+// own marks the level and the message that replace slog's, whose names and order differ from zap's.
+type own string
+
+var fieldsOnly = &slog.HandlerOptions{ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
+	if attr.Key != slog.LevelKey && attr.Key != slog.MessageKey {
+		return attr
 	}
-	return bytes.TrimSuffix(buffer.Bytes(), []byte("\n"))
+	if text, isOwn := attr.Value.Any().(own); isOwn {
+		return slog.String(attr.Key, string(text))
+	}
+	return slog.Attr{}
+}}
+
+// appendJSON appends an object and a line break.
+func appendJSON(line []byte, fields []slog.Attr) []byte {
+	var record slog.Record
+	record.AddAttrs(fields...)
+	buffer := bytes.NewBuffer(line)
+	_ = slog.NewJSONHandler(buffer, fieldsOnly).Handle(context.Background(), record) // a buffer takes every write
+	return buffer.Bytes()
 }
