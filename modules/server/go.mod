@@ -3,8 +3,8 @@ module github.com/rungkv/rung/modules/server
 go 1.26.0
 
 require (
-	github.com/coder/websocket v1.8.15
 	github.com/cenkalti/backoff/v5 v5.0.3
+	github.com/coder/websocket v1.8.15
 	github.com/coreos/go-systemd/v22 v22.7.0
 	github.com/foxcpp/go-mockdns v1.3.0
 	github.com/golang-jwt/jwt/v5 v5.3.1

@@ -26,6 +26,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/published"
+	"github.com/rungkv/rung/modules/server/internal/state/statetest"
 )
 
 const (
@@ -180,24 +181,11 @@ func (l link) serve(ctx context.Context, request any) (proto.Message, error) {
 	if err := view.CheckRoot(caller); err != nil && !slices.Contains(view.User(caller.User).GetRoles(), r.GetRole()) {
 		return nil, err
 	}
+	if reply, err := statetest.ReadAuth(view, nil, request); reply != nil || err != nil {
+		return reply, err
+	}
 
 	switch r := request.(type) {
-	case *pb.AuthStatusRequest:
-		return &pb.AuthStatusResponse{Enabled: view.Enabled(), AuthRevision: view.Revision()}, nil
-	case *pb.AuthUserListRequest:
-		return &pb.AuthUserListResponse{Users: view.UserNames()}, nil
-	case *pb.AuthRoleListRequest:
-		return &pb.AuthRoleListResponse{Roles: view.RoleNames()}, nil
-	case *pb.AuthUserGetRequest:
-		if view.User(r.Name) == nil {
-			return nil, rpctypes.ErrGRPCUserNotFound
-		}
-		return &pb.AuthUserGetResponse{Roles: view.User(r.Name).Roles}, nil
-	case *pb.AuthRoleGetRequest:
-		if view.Role(r.Role) == nil {
-			return nil, rpctypes.ErrGRPCRoleNotFound
-		}
-		return &pb.AuthRoleGetResponse{Perm: view.Role(r.Role).KeyPermission}, nil
 	case *pb.RangeRequest:
 		return &pb.RangeResponse{Header: &pb.ResponseHeader{Revision: fakeRevision}}, nil
 	case *pb.MemberListRequest:

@@ -98,7 +98,7 @@ func (k *closer) keepClosed(ctx context.Context, s move.State) error {
 	}
 	switch m = k.gate.WhileClosed(s, m); {
 	case s.Closed:
-		err = k.users.Close(ctx, m.Guarded(k.attempt(s, m).MayClose), users.Closing{Key: s.Key, Final: s.Reason == finalizing})
+		err = k.renewClosing(ctx, s, m)
 	case k.local.Closes():
 		// The cluster took over at a version that did not close its source.
 		err = k.attempt(s, m).Run(ctx, handover.Close)
@@ -107,7 +107,7 @@ func (k *closer) keepClosed(ctx context.Context, s move.State) error {
 		return err
 	}
 	k.fenced = time.Now()
-	return k.fence(ctx, m)
+	return k.attempt(s, m).FenceForGood(ctx)
 }
 
 // recordUsers brings the closed source's record up to the users that have been committed.
@@ -120,11 +120,12 @@ func (k *closer) recordUsers(ctx context.Context) error {
 	if m == nil || !s.Closed || !s.Phase.Owns() || s.OwesClosing() {
 		return nil
 	}
-	return k.users.Close(ctx, k.gate.WhileClosed(s, m).Guarded(k.attempt(s, m).MayClose), users.Closing{Key: s.Key, Final: s.Reason == finalizing})
+	return k.renewClosing(ctx, s, k.gate.WhileClosed(s, m))
 }
 
-func (k *closer) fence(ctx context.Context, m *source.Member) error {
-	return m.Fence(ctx, uint64(move.FinalFence(k.local.ID)))
+// renewClosing closes a closed source again, which gives it this cluster's present users.
+func (k *closer) renewClosing(ctx context.Context, s move.State, m *source.Member) error {
+	return k.users.Close(ctx, m.Guarded(k.attempt(s, m).MayClose), users.Closing{Key: s.Key, Final: s.Reason == finalizing})
 }
 
 // takeUp closes a source that has come back open, and trails it again if it is equal to
@@ -197,16 +198,6 @@ func (k *closer) equalAt(ctx context.Context, s move.State, m *source.Member) (r
 	return at.Revision, nil, err
 }
 
-// seal closes and fences the source of a move that ends.
-func (k *closer) seal(ctx context.Context, s move.State, m *source.Member) error {
-	if s.Key != "" {
-		if err := k.users.Close(ctx, m, users.Closing{Key: s.Key, Final: true}); err != nil {
-			return err
-		}
-	}
-	return k.fence(ctx, m)
-}
-
 // closeForGood seals a source that was out of reach when the move ended. It leaves alone
 // one that the operator has gone back to, or that another move has closed.
 func (k *closer) closeForGood(ctx context.Context, s move.State) error {
@@ -218,7 +209,8 @@ func (k *closer) closeForGood(ctx context.Context, s move.State) error {
 		k.local.Logger.Warn("the source has come back with writes that this cluster lacks", "copied", s.Final, "revision", at.Revision)
 	}
 	var reason string
-	switch err := k.attempt(s, m).Run(ctx, handover.CloseForGood); {
+	a := k.attempt(s, m)
+	switch err := a.Run(ctx, handover.CloseForGood); {
 	case errors.Is(err, handover.ErrAbandoned):
 		reason = "the source was opened with `rungctl move abandon`, and has been left open; both clusters take writes, so stop one of them"
 	case errors.Is(err, closing.ErrOtherMove):
@@ -227,12 +219,5 @@ func (k *closer) closeForGood(ctx context.Context, s move.State) error {
 		return err
 	}
 	k.local.Logger.Error(reason)
-	return k.forgetKey(ctx, s, reason)
-}
-
-func (k *closer) forgetKey(ctx context.Context, s move.State, reason string) error {
-	if s.Key == "" {
-		return nil
-	}
-	return k.local.Propose(ctx, s.Stamp, &recordpb.MoveCommand{Key: string(s.Key), Op: &recordpb.MoveCommand_ForgetKey{ForgetKey: reason}})
+	return a.ForgetKey(ctx, reason)
 }

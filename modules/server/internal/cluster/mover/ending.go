@@ -10,6 +10,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/follow"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/gate"
+	"github.com/rungkv/rung/modules/server/internal/cluster/mover/handover"
 	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
@@ -49,21 +50,27 @@ func (st *steps) finalize(ctx context.Context, r *run) error {
 		}
 		failpoint.Reach("move-detached")
 	}
-	s, sealed := st.local.State(), false
+	// sealed is the attempt that has sealed the source, if one has.
+	var sealed *handover.Attempt
+	s := st.local.State()
 	if !r.Force || st.source.Usable(s.Source.ClusterID) != nil {
 		m, err := st.source.Pick(ctx, s.Source.ClusterID)
 		if err == nil {
-			err = st.closer.seal(ctx, s, st.gate.WhileClosed(s, m))
+			a := st.closer.attempt(s, st.gate.WhileClosed(s, m))
+			a.Key = s.Key // a key that is not in the log must not close the source
+			if err = a.Run(ctx, handover.Seal); err == nil {
+				sealed = a
+			}
 		}
-		if sealed = err == nil; !sealed && !r.Force {
+		if err != nil && !r.Force {
 			return err
 		}
 	}
 	if err := st.local.Propose(ctx, s.Stamp, &recordpb.MoveCommand{Op: &recordpb.MoveCommand_Finalize{Finalize: true}}); err != nil {
 		return err
 	}
-	if r.note("The move is finalized."); sealed {
-		_ = st.closer.forgetKey(ctx, s, "") // a task does it otherwise
+	if r.note("The move is finalized."); sealed != nil && s.Key != "" {
+		_ = sealed.ForgetKey(ctx, "") // a task does it otherwise
 	}
 	return nil
 }

@@ -26,9 +26,18 @@ func (m *Member) Txn(ctx context.Context, r *pb.TxnRequest) (*pb.TxnResponse, er
 	return pb.NewKVClient(m).Txn(ctx, r)
 }
 
-// Compact compacts the history, unless that has been done.
-func (m *Member) Compact(ctx context.Context, revision int64) error {
-	_, err := pb.NewKVClient(m).Compact(ctx, &pb.CompactionRequest{Revision: revision})
+// Compact compacts the history, unless that has been done. A physical compaction has no
+// timeout, because it returns only when the member has freed the space.
+func (m *Member) Compact(ctx context.Context, request *pb.CompactionRequest) error {
+	if !request.Physical {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, m.cfg.Timeout)
+		defer cancel()
+	}
+	err := m.loggedIn(ctx, pb.KV_Compact_FullMethodName, func(ctx context.Context) error {
+		_, err := pb.NewKVClient(m.conn).Compact(ctx, request)
+		return err
+	})
 	if errors.Is(err, rpctypes.ErrGRPCCompacted) {
 		return nil
 	}
@@ -174,18 +183,6 @@ func (m *Member) Defragment(ctx context.Context) error {
 		_, err := pb.NewMaintenanceClient(m.conn).Defragment(ctx, new(pb.DefragmentRequest))
 		return err
 	})
-}
-
-// CompactNow is Compact, and returns once the member has freed the space.
-func (m *Member) CompactNow(ctx context.Context, revision int64) error {
-	err := m.loggedIn(ctx, pb.KV_Compact_FullMethodName, func(ctx context.Context) error {
-		_, err := pb.NewKVClient(m.conn).Compact(ctx, &pb.CompactionRequest{Revision: revision, Physical: true})
-		return err
-	})
-	if errors.Is(err, rpctypes.ErrGRPCCompacted) {
-		return nil
-	}
-	return err
 }
 
 // MoveLeader asks the leader to hand over to another member.

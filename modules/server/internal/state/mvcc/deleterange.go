@@ -79,7 +79,7 @@ func inGroups(from []byte, scan func(from []byte, add func(key []byte) (more boo
 		if err := list.groups(use); err != nil || !list.full() {
 			return err
 		}
-		from = keyAfter(list.last)
+		from = KeyAfter(list.last)
 	}
 }
 
@@ -121,7 +121,7 @@ func (r *reader) sortedHeads(keys [][]byte) (heads []*head, err error) {
 	heads = make([]*head, len(keys))
 	next := func(key []byte) (*head, error) { return readHead(r.src, key) }
 	if len(keys) >= cursorKeys {
-		lower, upper := Span{keys[0], keyAfter(keys[len(keys)-1])}.indexBounds()
+		lower, upper := Span{keys[0], KeyAfter(keys[len(keys)-1])}.indexBounds()
 		c := r.src.Cursor(tables.Keys, lower, upper)
 		defer closeCursor(c, &err)
 		next = func(key []byte) (*head, error) {

@@ -73,7 +73,7 @@ func (r *reader) answerList(ctx context.Context, req *pb.RangeRequest, revision 
 		return err
 	}
 	if int64(len(items)) == candidates(req) {
-		rest, err := r.count(ctx, Span{keyAfter(items[len(items)-1].key), span.End}, revision)
+		rest, err := r.count(ctx, Span{KeyAfter(items[len(items)-1].key), span.End}, revision)
 		if err != nil {
 			return err
 		}

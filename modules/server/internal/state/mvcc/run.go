@@ -44,7 +44,7 @@ func (r *reader) scanKeys(ctx context.Context, span Span, lease int64, visit fun
 	return r.scan(ctx, span, r.Revision, func(key []byte, _ meta) (bool, error) { return visit(key), nil })
 }
 
-func (c Mirrored) span() Span { return Span{c.KV.Key, keyAfter(c.Run.Last)} }
+func (c Mirrored) span() Span { return Span{c.KV.Key, KeyAfter(c.Run.Last)} }
 
 // checkRun only counts. The proposer has compared the keys, in the same state.
 func (w *Writer) checkRun(c Mirrored, put map[string]bool) (err error) {

@@ -132,7 +132,7 @@ func TestPagingIsLinearWhileKeysChange(t *testing.T) {
 			if resp.Count != int64(keys-seen) || string(resp.Kvs[0].Key) != numbered(seen) {
 				t.Fatalf("after %d keys, a page starts at %s and counts %d", seen, resp.Kvs[0].Key, resp.Count)
 			}
-			req.Key = keyAfter(resp.Kvs[page-1].Key)
+			req.Key = KeyAfter(resp.Kvs[page-1].Key)
 		}
 	})
 	if n > 5*keys {

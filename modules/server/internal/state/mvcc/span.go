@@ -15,7 +15,7 @@ type Span struct{ Start, End []byte }
 func NewSpan(key, rangeEnd []byte) Span {
 	switch {
 	case len(rangeEnd) == 0:
-		return Span{key, keyAfter(key)}
+		return Span{key, KeyAfter(key)}
 	case len(rangeEnd) == 1 && rangeEnd[0] == 0:
 		return Span{Start: key}
 	}
@@ -54,7 +54,8 @@ func (s Span) intersect(o Span) Span {
 	return s
 }
 
-func keyAfter(key []byte) []byte { return append(slices.Clip(key), 0) }
+// KeyAfter returns the least key that is greater than key.
+func KeyAfter(key []byte) []byte { return append(slices.Clip(key), 0) }
 
 // stemSize is the length of the longest key that the index holds whole.
 const stemSize = 2048

@@ -114,7 +114,7 @@ func (s *scanner) cacheSiblings(ctx context.Context, prefix []byte, found *lowes
 	if len(s.longKeys) == 0 {
 		entry = s.cache.stems.reserve(prefix, s.Revision)
 	}
-	c := s.src.Cursor(tables.Keys, keyAfter(prefix), stemEnd(prefix))
+	c := s.src.Cursor(tables.Keys, KeyAfter(prefix), stemEnd(prefix))
 	if c.Next() {
 		_, err = s.readSiblings(ctx, c, prefix, found, allKeys)
 	}

@@ -74,8 +74,12 @@ func (a *Attempt) openSource(ctx context.Context) error {
 	return a.Closer.Open(ctx, a.At, a.mayOpen)
 }
 
-func (a *Attempt) forgetKey(ctx context.Context) error {
-	return a.Log.Propose(ctx, a.At, &recordpb.MoveCommand{Key: string(a.Key), Op: new(recordpb.MoveCommand_ForgetKey)})
+func (a *Attempt) forgetKey(ctx context.Context) error { return a.ForgetKey(ctx, "") }
+
+// ForgetKey takes the key out of the move's state. A reason says why a source that was
+// owed a closing has been left open.
+func (a *Attempt) ForgetKey(ctx context.Context, reason string) error {
+	return a.Log.Propose(ctx, a.At, &recordpb.MoveCommand{Key: string(a.Key), Op: &recordpb.MoveCommand_ForgetKey{ForgetKey: reason}})
 }
 
 func (a *Attempt) renewLeases(ctx context.Context) (err error) {

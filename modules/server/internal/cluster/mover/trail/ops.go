@@ -12,6 +12,7 @@ import (
 
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/verify"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
 // opsOf expresses a revision with one operation for each key.
@@ -77,7 +78,7 @@ func leadingOp(ctx context.Context, c *local.Cluster, changed []*mvccpb.KeyValue
 	kv := changed[0]
 	if kv.Version == 0 {
 		if n, err = leadingRange(ctx, c, changed, put); n > 1 {
-			return deleteOp(kv.Key, verify.KeyAfter(changed[n-1].Key)), n, err
+			return deleteOp(kv.Key, mvcc.KeyAfter(changed[n-1].Key)), n, err
 		}
 		return deleteOp(kv.Key, nil), 1, err
 	}
@@ -108,7 +109,7 @@ func leadingRange(ctx context.Context, c *local.Cluster, changed []*mvccpb.KeyVa
 	// The range ends before the first key that stayed.
 	same := 0
 	err = c.Parts.Keys.RangeStream(ctx, &pb.RangeRequest{
-		Key: changed[0].Key, RangeEnd: verify.KeyAfter(changed[n-1].Key), Revision: changed[0].ModRevision - 1, KeysOnly: true,
+		Key: changed[0].Key, RangeEnd: mvcc.KeyAfter(changed[n-1].Key), Revision: changed[0].ModRevision - 1, KeysOnly: true,
 	}, func(page *pb.RangeResponse) error {
 		for _, kv := range page.Kvs {
 			if same == n || !bytes.Equal(kv.Key, changed[same].Key) {

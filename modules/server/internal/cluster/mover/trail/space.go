@@ -39,7 +39,7 @@ func KeepLeases(ctx context.Context, m Renewer) (stop func()) {
 type FullMember interface {
 	Renewer
 	Status(context.Context) (*pb.StatusResponse, error)
-	CompactNow(ctx context.Context, revision int64) error
+	Compact(context.Context, *pb.CompactionRequest) error
 	Defragment(context.Context) error
 	MoveLeader(ctx context.Context, to uint64) error
 	Alarms(context.Context) ([]*pb.AlarmMember, error)
@@ -68,7 +68,7 @@ func MakeRoom(ctx context.Context, members []FullMember, confirmed int64) error 
 	}
 	stop := KeepLeases(ctx, leader)
 	defer func() { stop() }()
-	if err := leader.CompactNow(ctx, confirmed); err != nil {
+	if err := leader.Compact(ctx, &pb.CompactionRequest{Revision: confirmed, Physical: true}); err != nil {
 		return err
 	}
 	for _, m := range followers {

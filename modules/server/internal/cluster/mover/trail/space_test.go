@@ -35,8 +35,11 @@ func (fullMember) Alarms(context.Context) ([]*pb.AlarmMember, error) {
 	return []*pb.AlarmMember{{Alarm: pb.AlarmType_CORRUPT}, {Alarm: pb.AlarmType_NOSPACE}}, nil
 }
 
-func (fullMember) RenewAll(context.Context) (source.TTLs, error)   { return source.TTLs{}, nil }
-func (m fullMember) CompactNow(_ context.Context, at int64) error  { return m.note("compact", at) }
+func (fullMember) RenewAll(context.Context) (source.TTLs, error) { return source.TTLs{}, nil }
+func (m fullMember) Compact(_ context.Context, r *pb.CompactionRequest) error {
+	return m.note("compact", r.Revision)
+}
+
 func (m fullMember) MoveLeader(_ context.Context, to uint64) error { return m.note("hand over", to) }
 func (m fullMember) Disarm(_ context.Context, a *pb.AlarmMember) error {
 	return m.note("disarm", a.Alarm)

@@ -40,7 +40,7 @@ type Source interface {
 	handover.Fences
 	leaseSource
 	Txn(context.Context, *pb.TxnRequest) (*pb.TxnResponse, error)
-	Compact(ctx context.Context, revision int64) error
+	Compact(context.Context, *pb.CompactionRequest) error
 	Compaction(ctx context.Context, above int64) (int64, error)
 }
 
@@ -200,7 +200,7 @@ func (t *Trail) tidy(ctx context.Context, works func()) error {
 			return err
 		}
 		if revision := t.local.Parts.Keys.CompactRevision(); revision > compacted && t.from.KeepsTrail(t.local.State()) {
-			if err := t.source.Compact(ctx, revision); err != nil {
+			if err := t.source.Compact(ctx, &pb.CompactionRequest{Revision: revision}); err != nil {
 				return fmt.Errorf("compact the source: %s", source.Explain(err))
 			}
 			compacted = revision

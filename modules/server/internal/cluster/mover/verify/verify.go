@@ -14,6 +14,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
 	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
 // everyKey, as both ends of a range, stands for all keys.
@@ -62,7 +63,7 @@ func Keys(ctx context.Context, c *local.Cluster, m Source, revision int64) (keys
 	err = c.Parts.Keys.RangeStream(ctx, &pb.RangeRequest{Key: everyKey, RangeEnd: everyKey, Revision: revision}, func(page *pb.RangeResponse) error {
 		request := &pb.RangeRequest{Key: from, RangeEnd: everyKey, Revision: revision, Limit: int64(len(page.Kvs)) + 1, Serializable: true}
 		if page.Header == nil && len(page.Kvs) > 0 {
-			request.RangeEnd = KeyAfter(page.Kvs[len(page.Kvs)-1].Key)
+			request.RangeEnd = mvcc.KeyAfter(page.Kvs[len(page.Kvs)-1].Key)
 		}
 		from, keys = request.RangeEnd, keys+len(page.Kvs)
 		defer pacer.Step()
@@ -96,9 +97,6 @@ func Before(ctx context.Context, c *local.Cluster, changed *mvccpb.KeyValue) (*m
 func OnlyDeletes(changed []*mvccpb.KeyValue) bool {
 	return !slices.ContainsFunc(changed, func(kv *mvccpb.KeyValue) bool { return kv.Version > 0 })
 }
-
-// KeyAfter returns the least key that is greater than key.
-func KeyAfter(key []byte) []byte { return append(slices.Clip(key), 0) }
 
 // SameKey compares all that a client can see of two keys.
 func SameKey(a, b *mvccpb.KeyValue) bool {
