@@ -45,8 +45,8 @@ func (n *node) supervise() {
 // supervise's timer.
 type electionWait struct {
 	since *leadership
-	// ticks is the age of since. restarts counts the restarts of the engine since
-	// there last was a leader.
+	// ticks counts the ticks for which the leadership has been the one in since. restarts
+	// counts the restarts of the engine since there last was a leader.
 	ticks, restarts int
 }
 

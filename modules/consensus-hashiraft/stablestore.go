@@ -8,7 +8,8 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 )
 
-// The library's keys. The only other holds the candidate that was voted for.
+// These are two of the library's three keys. The third holds the candidate that was voted
+// for.
 const (
 	keyTerm     = "CurrentTerm"
 	keyVoteTerm = "LastVoteTerm"

@@ -131,9 +131,9 @@ func (o downgradeOptions) ask(ctx context.Context, c cluster, target string) (*d
 	return verdict, err
 }
 
-// checkAmbiguous refuses a series that stands for the present cluster version
-// while it has an earlier release. That release's binary knew of no later one, so
-// its own messages tell the operator to type just the series.
+// checkAmbiguous refuses a series, such as "3.7", that stands for the present cluster
+// version and also has an earlier release. The operator may mean the earlier one, whose
+// binary names itself by the series alone in its advice.
 func checkAmbiguous(ctx context.Context, c cluster, typed string, verdict *downgrade.Verdict) error {
 	first, err := version.Parse(typed)
 	if err != nil || typed != first.Series() || verdict.From != verdict.Target || first == verdict.Target {

@@ -21,7 +21,7 @@ type moveStep struct {
 	question string
 }
 
-// moveSteps are those that Rung takes.
+// moveSteps are the subcommands that ask Rung to take a step.
 var moveSteps = []moveStep{
 	{
 		step:  admin.MoveCutover,

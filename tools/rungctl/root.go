@@ -68,9 +68,9 @@ func (c cluster) withTimeout(ctx context.Context, call func(context.Context) err
 	return call(ctx)
 }
 
-// reporterIsOlder reports whether the member that answered may know fewer
-// releases than this program. Its advice can then give two of them one name: the
-// first published build calls both 3.7.0 and 3.7.100 "3.7".
+// reporterIsOlder reports whether the member that answered may know fewer releases than
+// this program. Its advice can then be ambiguous, as when it calls both 3.7.0 and 3.7.100
+// "3.7".
 func reporterIsOlder(s *admin.Status) bool {
 	return slices.ContainsFunc(s.Members, func(m admin.Member) bool {
 		return m.ID == s.Reporter && m.BinaryVersion.Less(admin.Releases().Newest().Version)

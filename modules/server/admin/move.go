@@ -62,8 +62,8 @@ const (
 	MoveReturning   MovePhase = "returning"
 	MoveDetached    MovePhase = "detached"
 	MoveFinalized   MovePhase = "finalized"
-	// MoveAwaitingRestore decides, and trails again once the source has been restored
-	// from a backup of this cluster.
+	// In MoveAwaitingRestore this cluster decides. The source trails again once it has been
+	// restored from a backup of this cluster.
 	MoveAwaitingRestore MovePhase = "awaiting-restore"
 	// MoveAbandoned serves nothing, because the source has been opened again.
 	MoveAbandoned MovePhase = "abandoned"

@@ -35,8 +35,8 @@ type Service interface {
 	// CancelDowngrade ends a downgrade, if there is one.
 	CancelDowngrade(ctx context.Context) error
 
-	// Move checks a step of a move from another cluster and, if nothing blocks
-	// it, takes it. A step that has been taken is done.
+	// Move checks a step of a move from another cluster and, if nothing blocks it, takes it.
+	// A step that was taken earlier is reported as done.
 	Move(ctx context.Context, request MoveRequest) (*MoveReport, error)
 
 	// Missing returns a page of the changes that the source of an abandoned move lacks.

@@ -18,7 +18,8 @@ type Discovery struct {
 	Token  string
 	Client clientv3.ConfigSpec
 
-	// V2 is a URL of the v2 protocol, which does only for a member that has its data.
+	// V2 is a URL of etcd's v2 discovery. It is accepted only on a member that already has
+	// its data.
 	V2 string
 }
 

@@ -45,7 +45,8 @@ func (l *loader) parseFile(path string, contents []byte) []assignment {
 		return nil
 	}
 	if root == nil {
-		// More likely a failed write than a wish for a new member without TLS.
+		// An empty file is refused, because it more likely comes from a failed write than from
+		// a wish for a new member without TLS.
 		l.fail("%s holds no settings; fill it in, or start without --config-file", path)
 		return nil
 	}
@@ -181,7 +182,8 @@ func listItems(node *yaml.Node, isList bool) (items []string, err error) {
 		if err := pair.value.Decode(&text); err != nil {
 			return nil, err
 		}
-		// Aliases can repeat a long value, and the caller refuses so much.
+		// Aliases can repeat a long value many times. The list is cut short at a size that the
+		// caller refuses anyway.
 		if size += len(text); size > 4*maxFileSize {
 			break
 		}

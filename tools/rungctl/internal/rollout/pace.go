@@ -21,7 +21,8 @@ type pacer struct {
 	lastReturn time.Time
 }
 
-// returned records that a member was away between two times at most.
+// returned records that a member is back. It left no earlier than left, and returned no
+// later than back.
 func (p *pacer) returned(id admin.ID, left, back time.Time) {
 	if p.redialed == nil {
 		p.redialed = map[admin.ID]time.Time{}

@@ -62,9 +62,9 @@ func (r *run) putBack(ctx context.Context, start state, before admin.Member) err
 	return err
 }
 
-// isDown reports whether a member is down, so that restarting it needs neither
-// a safety check nor the lock. In a cluster of one or two, neither is to be had
-// until that member is back. It also returns the latest state that is known.
+// isDown reports whether a member is down, so that restarting it needs neither a safety
+// check nor the lock. A cluster of one or two could give neither, having no quorum until
+// that member is back. isDown also returns the latest state that is known.
 func (r *run) isDown(ctx context.Context, start state, id admin.ID) (state, bool) {
 	s, err := r.observe(ctx)
 	if err != nil {

@@ -22,8 +22,8 @@ func nameOf(m admin.Member) string {
 	return display.Printable(m.Name)
 }
 
-// sameProcess and startedAgain compare two sightings of a member. Both are false
-// if either lacks a start time, which the first published build does not report.
+// sameProcess and startedAgain compare two sightings of a member. Both are false if either
+// lacks a start time, which older builds do not report.
 func sameProcess(before, now admin.Member) bool {
 	return !now.StartedAt.IsZero() && now.StartedAt.Equal(before.StartedAt)
 }

@@ -105,7 +105,8 @@ func (s *Source) Server(protocols ...string) *tls.Config {
 func (s *Source) Client(host string) *tls.Config {
 	trusted, unusable := s.trust()
 	if !s.peers {
-		// Another cluster's client keeps one configuration for all its connections.
+		// A client of another cluster keeps one configuration for all its connections, so a
+		// file that is unusable now must not fail it for good.
 		unusable = nil
 	}
 	config := s.base()
@@ -187,6 +188,7 @@ func (s *Source) clientAuth() tls.ClientAuthType {
 	case !s.peers:
 		return tls.NoClientCert
 	}
-	// verifyCaller checks it, unless it is anonymous.
+	// verifyCaller verifies the peer's certificate, unless the settings leave nothing to
+	// verify it by.
 	return tls.RequireAnyClientCert
 }

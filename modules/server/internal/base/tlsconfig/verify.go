@@ -33,8 +33,9 @@ func (s *Source) verifyCaller(ctx context.Context, trusted trust, state tls.Conn
 			return errors.New("only named callers are allowed, and this one has no verified certificate")
 		}
 		if s.peers && !s.anonymous() {
-			// etcd asks such peers for no certificate. The one that they serve with may
-			// not be meant for calling, nor name the address that they call from.
+			// Only the chain is verified, because etcd asks such peers for no certificate. The
+			// one that they serve with may not be meant for calling, nor name the address that
+			// they call from.
 			return trusted.verify(state.PeerCertificates)
 		}
 		return nil

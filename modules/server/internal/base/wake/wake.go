@@ -1,5 +1,5 @@
-// Package wake holds the two ways in which a background loop waits: for news,
-// and for a time.
+// Package wake holds the ways in which a loop waits: for news, for a time, and for longer
+// after each failure.
 package wake
 
 import (

@@ -17,8 +17,8 @@ import (
 
 const (
 	markTTL = 30 * 24 * time.Hour
-	// maxAttempt tells a fence from the ID of a member that has been removed, where no
-	// record names the cluster. A member's ID is random, and an attempt is a small number.
+	// A fence of an unknown cluster is recognized by an attempt number below maxAttempt. The
+	// ID of a removed member is random, and so is unlikely to look like one.
 	maxAttempt = 1 << 12
 )
 
@@ -32,8 +32,8 @@ type Traces struct {
 	Begun, Closed bool
 	// ClusterID is that of the Rung that closed the source, or zero.
 	ClusterID uint64
-	// Final says that the move was finalized. A final fence without a record counts, since
-	// it may mean that.
+	// Final says that the move was finalized. It is also set if the source has a final fence
+	// and no record, because a finalized move may have left it so.
 	Final bool
 	// Broken says that the source has a final fence, so the trail had ended.
 	Broken bool
@@ -140,8 +140,10 @@ func Abandon(ctx context.Context, conn grpc.ClientConnInterface, force bool) (do
 			return done, fmt.Errorf("lift the fence %x: %w", uint64(fence), err)
 		}
 	}
-	// A promoted Rung may have closed the source, and stopped before it could record that.
-	// One whose trail has broken cannot tell an opened source from a restored one by its history.
+	// The mark tells Rung that the source was abandoned, where Rung has no other sign. A
+	// promoted Rung may have closed the source and stopped before it could record that, and
+	// a Rung whose trail has broken cannot tell an opened source from a restored one by its
+	// history.
 	if !done.Closed || done.Final || done.Broken {
 		if err := mark(ctx, conn); err != nil {
 			done.Failures = append(done.Failures, fmt.Errorf("leave the lease that keeps a promoted Rung from closing the source: %w", err))
@@ -183,7 +185,8 @@ func shutOutRung(ctx context.Context, conn grpc.ClientConnInterface, force bool,
 		if !s.hasUser(User) && (waits > 0 || !done.Begun) {
 			return s, nil
 		}
-		// Both only narrow a window, and Abandon does them again. A fence refuses the mark.
+		// Errors are ignored: renewing and marking here only cover the wait, and Abandon does
+		// both again. They are skipped under a fence, which refuses the mark.
 		if len(done.Fences) == 0 && !slices.ContainsFunc(done.Alarms, isCorrupt) {
 			if _, _ = renewAll(ctx, conn, false); !done.Closed {
 				_ = mark(ctx, conn)

@@ -125,8 +125,8 @@ func (s *source) close(ctx context.Context, c Closing, careful bool) error {
 	return s.mark(ctx, sealMark, s.revision+1)
 }
 
-// makeWaysIn lets in Rung and the present admins before it shuts out the former ones,
-// and only then tells the new secret.
+// makeWaysIn gives access to Rung and the present admins before it shuts out the former
+// admins. It stores the new secret last, so that they cannot read it.
 func (s *source) makeWaysIn(ctx context.Context, want directory) error {
 	enter := func(next *directory) {
 		next.takeUsers(want, func(name string) bool { return Reserved(name) && name != rescue && want.hasUser(name) })
@@ -198,8 +198,8 @@ func (s *source) nextRecord(c Closing) (r *record, err error) {
 	return r, nil
 }
 
-// hashOf returns former if it fits. The passwords are random or public, so a higher cost
-// would protect nothing.
+// hashOf hashes a password, or returns former if that is already its hash. It uses the
+// lowest cost, because the passwords are random or public.
 func hashOf(password string, former []byte) ([]byte, error) {
 	if cost, err := bcrypt.Cost(former); err == nil && cost == bcrypt.MinCost && bcrypt.CompareHashAndPassword(former, []byte(password)) == nil {
 		return former, nil

@@ -42,7 +42,8 @@ func (s *source) clean(ctx context.Context, leftover func(name string) bool) err
 	if err := s.dropRecords(ctx); err != nil {
 		return err
 	}
-	// The caller is logged in as one of the last two, and Begun looks for them.
+	// The rescue user and User are deleted last, because the caller is logged in as one of
+	// them, and Begun looks for them.
 	return s.change(ctx,
 		func(next *directory) {
 			maps.DeleteFunc(next.Roles, func(name string, _ []permission) bool { return leftover(name) })
@@ -84,8 +85,9 @@ func (s *source) restore(ctx context.Context) error {
 		s.doubt(r.Stale)
 	}
 	want := s.opened(r)
-	// An empty hash does for a root that should have no password. The reverse has no
-	// such remedy, and takes a moment with auth off.
+	// A root that should have no password can be given an empty hash. A root that was added
+	// without a password and needs one has to be added anew, which etcd allows only with
+	// auth off.
 	root := want.Users[auth.Root]
 	renewRoot := slices.Contains(r.Stale, auth.Root) && (!want.Enabled || !root.NoPassword)
 
@@ -119,7 +121,8 @@ func (s *source) opened(r *record) directory {
 		maps.DeleteFunc(want.Roles, func(name string, _ []permission) bool { return !Reserved(name) && name != auth.Root })
 		maps.Copy(want.Roles, r.Rung.Roles)
 	}
-	// Close cannot delete these two.
+	// Close cannot delete the root user and the root role, so they go here if Rung lacks
+	// them.
 	if !r.Rung.hasUser(auth.Root) {
 		delete(want.Users, auth.Root)
 	}

@@ -55,8 +55,9 @@ type record struct {
 	Secret string `json:"secret"`
 
 	Stage stage `json:"stage"`
-	// Behind says that the source had other users, roles or permissions than Rung when
-	// the record was written. Until it is sealed, a difference is then nobody's intent.
+	// Behind says that the source had other users, roles or permissions than Rung when the
+	// record was written. Until the record is sealed, a difference between the two therefore
+	// does not show that anyone has changed the source.
 	Behind bool `json:"behind,omitempty"`
 	// Stale lists the users that have to be added anew: see account.stale. The seal
 	// says that this was done, except for root, which cannot be deleted while auth is on.

@@ -119,10 +119,11 @@ type Checker struct {
 	refusers map[consensus.ID]bool
 	// logged are the members whose conflict has been reported.
 	logged map[consensus.ID]bool
-	// witnessed are those whose going back in time has been.
+	// witnessed are the members that have been reported to run on an older copy of their
+	// data.
 	witnessed map[consensus.ID]bool
-	// heard holds the founders whose IDs were received in this run. It is true for
-	// those that another member holds to theirs.
+	// heard holds the founders whose directory IDs were received in this run. The value is
+	// true if another member requires that ID, so that the founder cannot replace it.
 	heard map[consensus.ID]bool
 	// progress is replaced, never modified. Its runs are durable, and with unsynced
 	// its terms and indexes may not be.
@@ -247,9 +248,10 @@ func (c *Checker) CalledByOtherCluster(cluster uint64, other, target consensus.I
 	defer c.mu.Unlock()
 	_, ranHere := theirs.Progress[target]
 	ranHere = ranHere || theirs.Founders[target] != ""
-	// A restore or a new token gives this member another ID. The operator may want a new
-	// cluster, which only a working one overrules. Under another name, this is a stranger
-	// at an address that was mistyped or has been used again.
+	// The caller may mean this member under another ID, which a restore or a new token gives
+	// it. Since the operator may want a new cluster, that counts only if the caller has a
+	// leader and expects this member's name. A call for another name has reached an address
+	// that was mistyped or used again.
 	name := theirs.Names[target]
 	meant := target == c.cfg.Self || theirs.HasLeader && name != "" && name == c.cfg.Names()[c.cfg.Self]
 	if ranHere && meant && c.cfg.Lone() {

@@ -37,8 +37,9 @@ func lostBefore(runs []datadir.Run, seen datadir.Progress) string {
 	return ""
 }
 
-// lostByOther is [lostBefore] for the runs of another member. Word of those may be out
-// of date, so one that they lack counts only if another run has its number.
+// lostByOther is [lostBefore] for the runs of another member. The list of its runs may be
+// out of date, so a run that the list lacks counts as lost only if a different run has the
+// same number.
 func lostByOther(runs []datadir.Run, seen datadir.Progress) string {
 	for _, run := range runs {
 		if slices.ContainsFunc(seen.Runs, func(r datadir.Run) bool { return r.Number == run.Number && r != run }) {
@@ -54,7 +55,8 @@ func lostByOther(runs []datadir.Run, seen datadir.Progress) string {
 func (c *Checker) overwrote(theirs Summary) bool {
 	for id, told := range theirs.Progress {
 		if lostByOther(told.Runs, c.progress[id]) != "" {
-			// It is their side that has gone back, perhaps to an earlier term than ours.
+			// The other member's side runs on an older copy, perhaps in an earlier term than
+			// this member's.
 			return false
 		}
 	}
@@ -70,8 +72,9 @@ func (c *Checker) overwrote(theirs Summary) bool {
 	return err == nil && term > theirs.Applied.Term
 }
 
-// witness says once that another member has gone back in time. This one then waits
-// for a leader, and must not look like the one to replace. The caller holds mu.
+// witness logs, once, that another member runs on an older copy of its data. This member
+// then waits for a leader, and without the message an operator might replace it instead.
+// The caller holds mu.
 func (c *Checker) witness(other consensus.ID, theirs Progress) {
 	evidence := lostByOther(theirs[other].Runs, c.progress[other])
 	if evidence != "" && !c.witnessed[other] {

@@ -25,8 +25,8 @@ func (all answers) digests() votes {
 	return cast
 }
 
-// compareDigests does so while this member leads, and orders the scans that the
-// answers call for.
+// compareDigests compares the members' digests while this member leads, and orders the
+// scans that the answers call for.
 func (c *Checker) compareDigests(ctx context.Context, scans chan scan) {
 	known := followers{}
 	for tick := time.Tick(digestInterval); ; {

@@ -101,7 +101,8 @@ func (c *Checker) answer(ctx context.Context, q question) (answer, error) {
 
 // ask returns the answers that come in time, about the newest applied entry.
 func (c *Checker) ask(ctx context.Context, q question, timeout time.Duration) answers {
-	// A build that does not know the question then has no hash to wait for or to give.
+	// A build that does not know the question reads only Compacted. This value lets it
+	// answer at once, with no hash.
 	q.Compacted = mvcc.NeverCompacted
 	q.Index = c.Machine.Position().Index
 	for _, member := range c.State.Members.Current().Members {

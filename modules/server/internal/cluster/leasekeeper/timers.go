@@ -36,8 +36,8 @@ type timer struct {
 
 func (t *timer) full() time.Duration { return time.Duration(t.ttl) * time.Second }
 
-// timers holds a timer for every lease, for one term. The keeper's timersMu
-// guards it.
+// timers holds a timer for every lease, for one term. The lock of the lease table guards
+// it.
 type timers struct {
 	term     consensus.Term
 	interval time.Duration

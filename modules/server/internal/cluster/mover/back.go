@@ -90,7 +90,8 @@ func (st *steps) back(ctx context.Context, r *run) error {
 	return nil
 }
 
-// checkOpen is a return that has been taken, unless the source has yet to be opened.
+// checkOpen checks a return in a phase in which the source decides already. The step is
+// done, unless the source has yet to be opened.
 func (st *steps) checkOpen(_ context.Context, r *run) error {
 	if r.report.Done = !r.from.OwesOpening(); r.report.Done {
 		r.note("%s", nothingToDo(r.from.Phase))

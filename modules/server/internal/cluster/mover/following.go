@@ -232,7 +232,8 @@ func (f *following) pollUsers(ctx context.Context, s move.State) error {
 	})
 }
 
-// usable is pick without the wait, for a client's sake.
+// usable returns a member of a source that is known to continue the copy. Unlike pick it
+// does not wait for one, because a client is waiting for the caller.
 func (f *following) usable() (*source.Member, error) {
 	s := f.local.State()
 	m := f.source.Usable(s.Source.ClusterID)

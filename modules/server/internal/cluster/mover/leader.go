@@ -21,8 +21,8 @@ import (
 
 const (
 	pollInterval = time.Second
-	// A task that keeps failing is repeated after the first pause while clients or the
-	// source's leases wait for it, and otherwise after the second.
+	// These are the longest pauses between the tries of a failing task. urgentPause is for a
+	// task that clients or the source's leases wait for.
 	urgentPause  = 200 * time.Millisecond
 	patientPause = 5 * time.Second
 

@@ -102,7 +102,8 @@ func (t *trailing) standDownIfAbandoned(ctx context.Context, s move.State) error
 	if !t.gate.StandsDown() || !t.local.Closes() {
 		return nil
 	}
-	// What a look has found may be this cluster's own opening, in a state that it lacked.
+	// A member that is behind may mistake this cluster's own opening of the source for an
+	// abandoning, so it catches up first.
 	if err := t.local.Barrier(ctx); err != nil || !s.Continues(t.local.State()) {
 		return err
 	}

@@ -101,7 +101,8 @@ func (s *sender) sendTo(ctx context.Context, leader LeaderState) {
 			done := make(chan struct{})
 			calls.Go(func() {
 				defer close(done)
-				// By the time that this gives up, the snapshot has long been taken.
+				// A timeout does no harm: by then the leader has taken any snapshot that this
+				// member needs, so later entries cannot end up inside it.
 				_ = s.cfg.CatchUp(ctx)
 			})
 			catchingUp = done
@@ -115,7 +116,8 @@ func (s *sender) sendTo(ctx context.Context, leader LeaderState) {
 			// The scheduler runs this next; let calls that are ready join first.
 			runtime.Gosched()
 		case <-s.refused:
-			// Otherwise it is a late refusal from an earlier leader.
+			// A refusal that arrives while no other member leads is a late one, from an earlier
+			// leader.
 			if leader.Leader != 0 && leader.Leader != s.cfg.Self {
 				inDoubt = true
 				backOff()

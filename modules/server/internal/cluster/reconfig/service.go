@@ -119,7 +119,8 @@ func (s *Service) MemberAdd(ctx context.Context, r *etcdserverpb.MemberAddReques
 	if err := s.keepsSteadyQuorum(state.Voters()); err != nil {
 		return nil, err
 	}
-	// No cluster could grow from one voter to two if that were checked.
+	// A cluster of one voter is exempt. The new voter is not running yet, so such a cluster
+	// could never grow.
 	if voters := state.Voters(); !m.Learner && len(voters) > 1 {
 		if err := s.keepsQuorum(ctx, state, append(voters, m.ID)); err != nil {
 			return nil, err

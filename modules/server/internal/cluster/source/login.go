@@ -150,7 +150,8 @@ func (m *Member) loggedIn(ctx context.Context, method string, call func(context.
 			}
 			return err
 		}
-		// While there is a key, the operator's flags are meant to be refused.
+		// The key's refusal is the one to report, because a closed source is expected to
+		// refuse the operator's login.
 		if refusal == nil || l != m.operator {
 			refusal = err
 		}

@@ -29,7 +29,8 @@ type Probe struct {
 	// Err says why the member is of no use now.
 	Err error
 
-	// rung says that the member is not etcd. It is asked only if its version is an early one.
+	// rung says that the member is Rung and not etcd. The probe finds that out only for a
+	// version that would be too early a patch of etcd.
 	rung bool
 	// tooOld is a [TooOld] or nil.
 	tooOld error

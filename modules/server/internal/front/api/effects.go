@@ -21,7 +21,8 @@ type effects struct {
 // maxValueBytes is the size of the largest write, on any member.
 const maxValueBytes = 64 << 20
 
-// returnsTooMuch judges by the present keys. A put returns one at most.
+// returnsTooMuch reports whether the response to c would exceed the limit, judging by the
+// present keys. A put is not checked, because it returns one key at most.
 func (l *Limits) returnsTooMuch(ctx context.Context, c *recordpb.Command) (bool, error) {
 	txn := c.GetTxn()
 	if del := c.GetDeleteRange(); del.GetPrevKv() {
@@ -44,7 +45,7 @@ func (l *Limits) effectsOf(ctx context.Context, c *recordpb.Command) (effects, e
 	return l.effectsOfOne(ctx, c.GetPut(), c.GetDeleteRange(), c.GetTxn())
 }
 
-// effectsOfOne takes one operation, and two nils.
+// effectsOfOne returns the effects of one operation. Two of put, del and txn are nil.
 func (l *Limits) effectsOfOne(ctx context.Context, put *pb.PutRequest, del *pb.DeleteRangeRequest, txn *pb.TxnRequest) (effects, error) {
 	switch keys := l.cfg.State.Keys; {
 	case put.GetIgnoreValue():

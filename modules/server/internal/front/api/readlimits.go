@@ -154,8 +154,8 @@ func (a *allowance) release() {
 	}
 }
 
-// releaseSoon returns a function that releases a, as sendPatience or the end of
-// the call's connection otherwise does.
+// releaseSoon releases the allowance when the returned function is called, when
+// sendPatience has passed, or when the call's connection ends, whichever is first.
 func (a *allowance) releaseSoon(call context.Context) func() {
 	sending, sent := context.WithTimeout(clientport.Connection(call), sendPatience)
 	context.AfterFunc(sending, a.release)

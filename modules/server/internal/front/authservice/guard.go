@@ -72,7 +72,8 @@ func (g *Guard) Caller(ctx context.Context) (*recordpb.Caller, error) {
 			return caller, err
 		}
 	}
-	// Named even while auth seems off, which it may not be when a write applies.
+	// The certificate names the caller even while auth is off here, because auth may be on
+	// by the time that a write applies.
 	if g.cfg.ClientCertAuth {
 		return certificateCaller(ctx), nil
 	}

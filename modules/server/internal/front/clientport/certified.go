@@ -74,7 +74,8 @@ func (c *certifiedConn) leave() {
 	}()
 }
 
-// sendGoAway does so if it is due and may come next. The caller holds writing.
+// sendGoAway sends GOAWAY if the client is to leave and that frame may come next. The
+// caller holds writing.
 func (c *certifiedConn) sendGoAway() {
 	if c.leaving.Load() && c.written.takesGoAway() {
 		c.written.advance(goAway)

@@ -77,7 +77,8 @@ func newHTTP2Side(handler http.Handler, addr net.Addr, logger *slog.Logger) *htt
 
 // goAway ends HTTP/2 connections once their requests are answered, or the server is closed.
 func (h *httpSide) goAway() {
-	// One round misses a connection that the server is just taking.
+	// Shutdown is repeated, because one call misses a connection that the server is just
+	// accepting.
 	for err := context.DeadlineExceeded; errors.Is(err, context.DeadlineExceeded); {
 		round, cancel := context.WithTimeout(context.Background(), acceptPause)
 		err = h.server.Shutdown(round)

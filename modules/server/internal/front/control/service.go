@@ -62,7 +62,8 @@ type Config struct {
 	Header        func() *etcdserverpb.ResponseHeader
 }
 
-// Service implements [admin.Service] but for the move, and prometheus.Collector.
+// Service implements prometheus.Collector, and all of [admin.Service] except the calls
+// about a move.
 type Service struct{ cfg Config }
 
 // New returns the service.

@@ -15,7 +15,8 @@ import (
 // until a key or range has changed at or after the revision from (if zero, the
 // next one), and returns the first whole revisions of those changes.
 func (s *Service) Await(ctx context.Context, key, rangeEnd []byte, from int64) ([]*mvccpb.Event, error) {
-	// It gives gRPC nothing, so it is never taken for a stalled stream.
+	// The queue needs no way to disconnect: it gives gRPC nothing, and so is never taken for
+	// a stalled stream.
 	q := newQueue(s.budget, nil)
 	defer s.dispatcher.close(q)
 	w, err := newWatcher(s.cfg.Store, q, mvcc.NewSpan(key, rangeEnd), &pb.WatchCreateRequest{StartRevision: from}, s.cfg.Store.Revision())

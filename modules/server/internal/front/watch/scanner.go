@@ -71,7 +71,8 @@ func (s *scanner) takeTurn(ctx context.Context) {
 		return cmp.Compare(a.next, b.next)
 	})
 	if first.overtaken {
-		// Steady writes could keep it a step behind for ever. The rest is short.
+		// The dispatcher is held still, or steady writes could keep this watcher a step behind
+		// for ever. Little is left to read.
 		s.dispatcher.advancing.Lock()
 		defer s.dispatcher.advancing.Unlock()
 	}

@@ -90,7 +90,7 @@ func (st *View) CheckRoot(caller *recordpb.Caller) error {
 type access struct {
 	unlimited          bool
 	readable, writable keySet
-	// refusal is the answer to anything else.
+	// refusal is the error for any key that the fields above do not allow.
 	refusal error
 }
 

@@ -40,7 +40,8 @@ var allBuckets = []string{
 // These are versions of etcd's layout, and owe nothing to the catalogue: every
 // release of Rung reads and writes the same files.
 var (
-	// writtenLayout is the oldest stamp that exists. etcd 3.5 ignores it.
+	// writtenLayout is the first version that etcd stamps on a file. etcd 3.5 ignores the
+	// stamp.
 	writtenLayout = version.MustParse("3.6.0")
 	newestLayout  = version.MustParse("3.7.0")
 )

@@ -39,8 +39,9 @@ type Reader struct {
 	digest  [sha256.Size]byte
 	// stamp is zero in the files of etcd 3.5 and earlier.
 	stamp version.Version
-	// compacted is the compaction that etcd finds. If the file has gaps, that is the end
-	// of the last, and the history is whole from finished on.
+	// compacted is the compaction revision that etcd finds in the file. If the file has
+	// gaps, that is the end of the last gap, and the history is in fact whole from the
+	// revision finished on.
 	compacted, finished int64
 	gaps                []mvcc.Gap
 	// fromEtcd says that etcd has had the file, and may have carried that compaction out.

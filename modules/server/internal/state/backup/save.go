@@ -160,7 +160,8 @@ func (b *Backup) fillAuth(t *tree) error {
 	return t.put([]byte(authRevisionKey), binary.BigEndian.AppendUint64(nil, b.auth.Revision))
 }
 
-// putNamed explains a name that is too long, which earlier releases accepted.
+// putNamed writes users or roles. It fails with advice for a name that is too long, since
+// released builds accept such names.
 func putNamed[M named](t *tree, kind string, all []M) error {
 	for _, m := range all {
 		if name := m.GetName(); len(name) > MaxNameBytes {

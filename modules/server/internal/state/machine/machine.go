@@ -243,7 +243,7 @@ func (m *Machine) View() (backend.View, error) {
 	return view, err
 }
 
-// view never waits for a commit.
+// view returns a view of the live backend, without waiting for a commit in progress.
 func (m *Machine) view() (view backend.View, err error) {
 	err = m.use(func(s *sharedBackend) error {
 		view, err = s.View()

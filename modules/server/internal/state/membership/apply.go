@@ -39,8 +39,9 @@ func (s *State) apply(c *recordpb.ClusterCommand, at consensus.Index) error {
 		if err := s.introduce(id, op.Announce); err != nil {
 			return err
 		}
-		// What a member says of itself stands even if its range does not count,
-		// as it does on a member that applied this before an offline migration.
+		// An announcement takes effect even if the negotiation refuses its range. A member
+		// that applied it before an offline migration has kept the rest of it, and all members
+		// must agree.
 		_ = s.negotiate(c, at)
 		return nil
 	case *recordpb.ClusterCommand_Join:

@@ -31,7 +31,8 @@ func succeeded(c *recordpb.ClusterCommand, before, after *State) bool {
 	is, exists := after.Member(id)
 	switch op := c.GetOp().(type) {
 	case *recordpb.ClusterCommand_Hold, *recordpb.ClusterCommand_Cancel:
-		// Only an offline migration makes these fail, whatever has followed them.
+		// These commands are refused only after an offline migration, so later commands need
+		// not be considered.
 		return after.Generation == c.GetGeneration()
 	case *recordpb.ClusterCommand_Downgrade:
 		return after.Version.Cluster.String() == op.Downgrade

@@ -102,7 +102,8 @@ func (r *Runner) Run(ctx context.Context, from, to version.Version, attempt uint
 }
 
 func (r *Runner) finish() error {
-	// Read first: the count then goes to this generation or to a later one.
+	// The generation is read first, so that the update goes to it or to a later one, and the
+	// stamp never counts a migration that its generation lacks.
 	gen := r.dir.Live()
 	var finished uint64
 	err := r.host.Update(func(b backend.Batch) (err error) {

@@ -18,8 +18,9 @@ var (
 		"rung: during a move, users and roles can be changed here only at cluster version 3.7.200 or later; upgrade every member")
 )
 
-// Admit refuses a command, other than a move's own, that the phase does not allow.
-// A cluster that closes its source can give that its changes to users and roles.
+// Admit refuses a command, other than a move's own, that the phase does not allow. Users
+// and roles may change only if the cluster version closes the source, because the closing
+// is what passes such changes on to it.
 func (s State) Admit(c *recordpb.Command, closes bool) error {
 	if !s.Phase.Active() {
 		return nil

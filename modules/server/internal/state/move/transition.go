@@ -149,7 +149,8 @@ func (s State) Own(at Stamp, members []consensus.ID, final, revision int64) (Sta
 	return s, err
 }
 
-// Abort ends a closing, a cut-over or a return, and leaves the deciding where it was.
+// Abort ends a closing, a cut-over or a return. The side that decided before it goes on
+// deciding.
 func (s State) Abort(at Stamp) (State, error) {
 	if s.Phase == Following && s.Key != "" {
 		// A leader that is still closing must not go on to cut over.

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// bucketRows is the size into which a bucket of twice as many is split.
+	// A bucket that reaches twice bucketRows is split into buckets of bucketRows.
 	bucketRows = 256
 	// minBucketRows is the size below which a bucket joins the next.
 	minBucketRows = bucketRows / 4

@@ -30,7 +30,8 @@ func (it *item) sum() uint64 {
 	return sum
 }
 
-// addToChangeSum leaves out an import, which has no store.
+// addToChangeSum counts a change in [Writer.ChangeSum]. The Writer of an import has no
+// store, and counts nothing.
 func (w *Writer) addToChangeSum(it *item) {
 	if w.store != nil {
 		w.store.changeSum += it.sum()

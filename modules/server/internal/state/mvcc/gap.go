@@ -173,8 +173,8 @@ func (s *state) compacted(from int64) int64 {
 	case from < s.CompactRevision:
 		return s.CompactRevision
 	case s.pastAJump(from):
-		// A lost history had jumped further than this one, which went by a wrong clock or
-		// by a bump that was too small.
+		// The watcher comes from a lost history that had jumped further than this store, whose
+		// own jump used a wrong clock or too small a bump.
 		return s.Revision
 	}
 	return 0

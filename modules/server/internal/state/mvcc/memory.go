@@ -14,7 +14,8 @@ func (w *Writer) Full() bool { return w.forgot || w.held >= maxHeldBytes/2 }
 // remember keeps a change for the cache and for watchers.
 func (w *Writer) remember(old, now *head) error {
 	if w.forgot && !now.live() {
-		// The batch has it, and the new cache has nothing that it would have to replace.
+		// The deletion need not be kept: the batch holds it, and the new cache has no entry
+		// for it to replace.
 		delete(w.changed, string(now.key))
 	} else {
 		w.changed[string(now.key)] = now

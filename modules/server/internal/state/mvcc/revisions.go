@@ -58,7 +58,8 @@ func (c *Cursor) Visit(ctx context.Context, visit func(*mvccpb.KeyValue) error) 
 			},
 		})
 		if errors.Is(err, errLargeRevision) {
-			// It gets a read of its own.
+			// The last revision is too large to buffer. It is dropped here, and gets a read of
+			// its own.
 			last := later[len(later)-1].Revision()
 			later = slices.DeleteFunc(later, func(e Event) bool { return e.Revision() == last })
 		} else if err != nil || c.next > page.Revision {

@@ -46,7 +46,8 @@ func (r *reader) scanKeys(ctx context.Context, span Span, lease int64, visit fun
 
 func (c Mirrored) span() Span { return Span{c.KV.Key, KeyAfter(c.Run.Last)} }
 
-// checkRun only counts. The proposer has compared the keys, in the same state.
+// checkRun checks that a run spans no key in put, and deletes as many keys as it says. It
+// compares no keys, because the proposer has done so in the same state.
 func (w *Writer) checkRun(c Mirrored, put map[string]bool) (err error) {
 	span := c.span()
 	for key := range put {

@@ -106,11 +106,12 @@ func (s state) try(e consensus.Entry) (err error) {
 	return s.machine.Apply([]consensus.Entry{e})
 }
 
-// compare applies to after an entry that took before on from cluster version was.
+// compare applies an entry to the migrated state, after, and fails if it acts differently
+// there. The unmigrated state, before, has applied it already, at cluster version was.
 //
-// A command that only the target refuses may pass: if it leaves the effects
-// alone, as a lease checkpoint does, the migration drops what it wrote. The other
-// way round, nothing would make up for it on the members that refused it.
+// A command that only the target refuses may pass: if it leaves the effects alone, as a
+// lease checkpoint does, the migration drops what it wrote. A command that only the target
+// accepts may not, because the members that refused it would lack its effects.
 func compare(e consensus.Entry, was version.Version, before, after state) error {
 	now, target := before.Members.ClusterVersion(), after.Members.ClusterVersion()
 	if now.Less(was) && now.Less(target) {

@@ -22,7 +22,7 @@ type Member struct {
 
 	Empty, HasLeader, Lone   bool
 	Voters, Awaited, Removed []consensus.ID
-	// Its log ends at the applied entry.
+	// Applied is the member's applied index, at which its log also ends.
 	Applied consensus.Index
 	Term    consensus.Term
 	// Terms holds the entries' terms, where they are not zero.

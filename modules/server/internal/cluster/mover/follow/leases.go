@@ -52,7 +52,8 @@ func (l *Leases) Poll(ctx context.Context, c *local.Cluster, s move.State, m Lea
 		return err
 	}
 	if i := slices.Index(ids, closing.MarkID); i >= 0 {
-		// The mark speaks to a cluster that has taken over, and would mislead this one later.
+		// The mark of an earlier abandoning is removed. After its next cut-over, this cluster
+		// would take it to mean that the source has been abandoned again.
 		if err := m.Revoke(ctx, closing.MarkID); err != nil && !errors.Is(err, rpctypes.ErrGRPCLeaseNotFound) {
 			return err
 		}
@@ -102,7 +103,9 @@ func StoreLeases(ctx context.Context, c *local.Cluster, s move.State, ttls sourc
 		if !errors.Is(err, move.ErrOvertaken) {
 			return err
 		}
-		// A cut-over reads the leases for itself, and one that has ended since is not to return.
+		// Another attempt has overtaken the command. It is repeated only if the same copy is
+		// following again: a cut-over reads the leases itself, and a lease that has ended
+		// since must not come back.
 		now := c.State()
 		if now.Phase != move.Following || now.Began != s.Began || now.Stamp == s.Stamp {
 			return nil

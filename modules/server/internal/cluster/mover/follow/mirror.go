@@ -112,7 +112,7 @@ func (b *backlog) add(ctx context.Context, revisions []source.Revision) error {
 	return nil
 }
 
-// take may return nothing.
+// take waits for the writer's signal, and empties the backlog. The result may be empty.
 func (b *backlog) take(ctx context.Context) (revisions []source.Revision, err error) {
 	select {
 	case <-b.filled:

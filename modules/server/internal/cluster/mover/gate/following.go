@@ -98,7 +98,8 @@ func (g *Gate) admitToCopy(ctx context.Context) error {
 	return g.checkPermissions(ctx)
 }
 
-// checkHistory goes by the leader, which alone compares the keys.
+// checkHistory fails unless the source is known to continue the copy. It asks the leader,
+// because only the leader compares the keys.
 func (g *Gate) checkHistory(ctx context.Context) error {
 	switch {
 	case g.SameHistory():

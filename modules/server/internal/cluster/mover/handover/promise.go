@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// rememberedRevisions outlasts the look for other clients at any rate that a
-	// source can keep up.
+	// rememberedRevisions is more revisions than a source can make while the preflight looks
+	// for other clients.
 	rememberedRevisions = 1 << 17
 	promisePause        = 20 * time.Millisecond
 )

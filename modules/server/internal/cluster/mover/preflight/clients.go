@@ -10,8 +10,8 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 )
 
-// streamSamples are taken over the look. This cluster's own short streams show in
-// some, and a client's in all.
+// streamSamples is how often the source's streams are counted. The lowest count is used,
+// because this cluster's own short streams show in some samples, and a client's in all.
 const streamSamples = 5
 
 // Forwarded returns the later revisions that any member's forwarded requests have made.

@@ -65,7 +65,7 @@ func (t *Trail) Drain(ctx context.Context, revision int64) error {
 	if t.writing.Acquire(ctx, 1) != nil {
 		return fmt.Errorf("it has %d revisions to go", t.Lag())
 	}
-	// The lock is kept past this call, and never released before its end.
+	// The lock is released when ctx ends, but not before this call returns.
 	defer func() { context.AfterFunc(ctx, func() { t.writing.Release(1) }) }()
 	if err := t.settle(ctx); err != nil {
 		return err

@@ -63,7 +63,8 @@ func listLeases(ctx context.Context, m leaseSource, current func(context.Context
 	if err != nil {
 		return nil, err
 	}
-	// Had the source taken over again, these would be its clients' leases.
+	// The trail must still last after the listing. If the source has taken over again, the
+	// leases are its clients', and must be left alone.
 	if err := current(ctx); err != nil {
 		return nil, err
 	}
@@ -113,7 +114,7 @@ func (s *leases) renew(ctx context.Context, chosen func(*sourceLease) bool) (los
 	return lost, nil
 }
 
-// nextRenewal needs the mutex.
+// nextRenewal returns when a lease is to be renewed again. The caller holds mu.
 func (s *leases) nextRenewal(renewed time.Time, ttl int64) time.Time {
 	often := max(shortInterval, time.Duration(len(s.byID))*renewalSpacing)
 	return renewed.Add(min(time.Duration(ttl)*time.Second/renewalsPerTTL, often))

@@ -88,7 +88,7 @@ func (t *Trail) sendThrough(ctx context.Context, last int64) error {
 			return cmp.Or(err, fmt.Errorf("this cluster has no changes at revision %d", revision))
 		}
 		if err := t.send(ctx, revision, changed); err != nil {
-			// The revision is not to be skipped by whoever writes next.
+			// The cursor goes back, so that the next writer sends this revision again.
 			t.unsent = t.local.Parts.Keys.Cursor(revision)
 			t.broken.Store(true)
 			return err
@@ -162,7 +162,8 @@ func (t *Trail) sendShortened(ctx context.Context, guard []*pb.Compare, changed 
 	}
 	reply, err := t.source.Txn(ctx, &pb.TxnRequest{Compare: guard, Success: ops})
 	if source.TooLarge(err) {
-		// The client's request was within a key's length of the limit.
+		// The guard can take a request that was just within the source's limit beyond it, so
+		// the revision is sent without one.
 		return t.source.Txn(ctx, &pb.TxnRequest{Success: ops})
 	}
 	return reply, err

@@ -41,7 +41,7 @@ func (k *Keeper) Change(ctx context.Context, m Source, follow Credentials, c *re
 		if err := follow.survive(view, change); err != nil {
 			return err
 		}
-		// The source's answer is the client's, so a request that is cut off is not left half done.
+		// A change may take several requests, so it goes on if the client leaves.
 		ctx := context.WithoutCancel(ctx)
 		if err := closing.Send(ctx, m, change); source.Refused(err) {
 			return ErrLater
@@ -122,7 +122,8 @@ func (follow Credentials) checkUser(u *recordpb.AuthUser) error {
 	return nil
 }
 
-// survive refuses a change after which this cluster could serve nothing.
+// survive refuses a change that would take the root role on the source from the --follow
+// credentials. This cluster could then serve nothing.
 func (follow Credentials) survive(view *auth.View, c *recordpb.AuthCommand) (err error) {
 	revoke := c.GetUserRevokeRole()
 	switch changed := passwordOf(view, c); {

@@ -110,7 +110,8 @@ func (k *Keeper) Confirm(ctx context.Context, m Source, snapshot func(context.Co
 			now.Revision() == exact.Revision && now.Enabled() != exact.Enabled && now.Enabled() != before.Enabled() {
 			return move.ErrOvertaken
 		}
-		// The stamp is from before the download, so no closing has begun since.
+		// The stamp is from before the download, so apply refuses these users if a closing has
+		// begun since.
 		return Store(ctx, k.local, s.Stamp, exact, false)
 	})
 }
