@@ -186,4 +186,5 @@ include packaging/targets.mk
 -include conformance/ecosystem/targets.mk
 include conformance/etcdsuites/targets.mk
 include conformance/planted/targets.mk
+include conformance/simulation/targets.mk
 include tools/checkapi/targets.mk

@@ -3,10 +3,9 @@
 .PHONY: faults planted test-verdict
 
 PLANS ?= 200
-SEED  ?= 1
 
 faults: test-binaries earlier ## Run PLANS= random fault plans, from SEED= on, over the four combinations
-	$(WITH_EARLIER) RUNG_PLANS=$(PLANS) RUNG_SEED=$(SEED) $(GINKGO) --timeout=24h --label-filter=plans ./conformance/matrix
+	$(WITH_EARLIER) RUNG_PLANS=$(PLANS) RUNG_SEED=$(or $(SEED),1) $(GINKGO) --timeout=24h --label-filter=plans ./conformance/matrix
 
 planted: ## Show that the suite catches each planted fault, or those in FAULTS=
 	go run ./conformance/planted $(FAULTS)

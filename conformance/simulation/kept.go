@@ -1,0 +1,104 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/rungkv/rung/conformance/internal/faults"
+	"github.com/rungkv/rung/conformance/internal/seeds"
+)
+
+// keptPlans holds the plans that have found a fault.
+const keptPlans = "conformance/simulation/kept"
+
+// savedPlan is the content of a plan's file. The plan alone is one too.
+type savedPlan struct {
+	// Fault says what the plan has found, once it is kept.
+	Fault string `json:",omitempty"`
+	// FoundBy is the seed from whose plan this one was shrunk.
+	FoundBy uint64
+	faults.Plan
+}
+
+func (s savedPlan) write(file string) error {
+	text, err := json.MarshalIndent(s, "", "\t")
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(file, append(text, '\n'), 0o644)
+}
+
+// readPlan refuses a field that plans do not have, since the plan would then test something else.
+func readPlan(file string) (saved savedPlan, err error) {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return saved, fmt.Errorf("reading the plan: %w", err)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err = decoder.Decode(&saved); err == nil {
+		err = seeds.Engines{Backend: saved.Backend, Consensus: saved.Consensus}.Check()
+	}
+	if err == nil && (saved.Members < 1 || saved.Backend == "" || saved.Consensus == "") {
+		err = errors.New("it lacks Members, Backend or Consensus")
+	}
+	if err != nil {
+		return saved, fmt.Errorf("%s holds no plan as `make simulate` saves one: %w", file, err)
+	}
+	return saved, nil
+}
+
+func readKept(dir string) (kept []savedPlan, err error) {
+	files, err := filepath.Glob(filepath.Join(dir, "*.json"))
+	if err != nil {
+		return nil, err
+	}
+	for _, file := range files {
+		saved, err := readPlan(file)
+		if err != nil {
+			return nil, err
+		}
+		if saved.Fault == "" {
+			return nil, fmt.Errorf("%s does not say which fault it found; add it with `make keep-plan`", file)
+		}
+		kept = append(kept, saved)
+	}
+	return kept, nil
+}
+
+var word = regexp.MustCompile(`[a-z0-9]+`)
+
+// nameWords is how many words of its fault name a kept plan.
+const nameWords = 8
+
+// keep copies the plan in a file to dir.
+func keep(out io.Writer, dir, file, fault string) error {
+	words := word.FindAllString(strings.ToLower(fault), nameWords)
+	if file == "" || len(words) == 0 {
+		return errors.New("give PLAN=FILE, and FAULT='One sentence on what the plan found.'")
+	}
+	saved, err := readPlan(file)
+	if err != nil {
+		return err
+	}
+	saved.Fault = fault
+	kept := filepath.Join(dir, strings.Join(words, "-")+".json")
+	if _, err := os.Stat(kept); err == nil {
+		return fmt.Errorf("%s exists; word FAULT differently, or remove that plan", kept)
+	}
+	if err := saved.write(kept); err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(out, "Commit %s, which `make test` now runs.\n", kept)
+	return err
+}
