@@ -18,9 +18,11 @@ var processEdits = []edit{
 	{"runtime/proc.go", "if tryWakeP {", "if holdIfFrozen(gp) { goto top }; $0"},
 	{"time/sleep.go", "return newTimer(when(d), 0, goFunc, f, nil)", "return newTimer(when(d), 0, goFunc, inThisProcess(f), nil)"},
 
-	// Time must pass while a goroutine waits for a lock whose holder waits for the disk.
+	// Time must pass while a goroutine waits for a lock whose holder waits for the disk, or
+	// on a channel that a package made before the bubble began.
 	{"runtime/runtime2.go", "var isIdleInSynctest = [len(waitReasonStrings)]bool{",
-		"$0 waitReasonSyncMutexLock: true, waitReasonSyncRWMutexRLock: true, waitReasonSyncRWMutexLock: true,"},
+		"$0 waitReasonSyncMutexLock: true, waitReasonSyncRWMutexRLock: true, waitReasonSyncRWMutexLock: true," +
+			"waitReasonSelect: true, waitReasonChanReceive: true, waitReasonChanSend: true,"},
 
 	{"sync/mutex.go", "func (m *Mutex) Lock() {", "$0 beforeLock(); countLocks(1)"},
 	{"sync/mutex.go", "return m.mu.TryLock()", "if !m.mu.TryLock() { return false }; countLocks(1); return true"},

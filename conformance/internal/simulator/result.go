@@ -18,8 +18,13 @@ type Result struct {
 	Events     []Event
 }
 
-// PlanLog is the file to which the seed program logs each step and fault.
-const PlanLog = "plan.log"
+// The seed program's own files.
+const (
+	// PlanLog has each step and fault.
+	PlanLog = "plan.log"
+	// Stacks has every goroutine after a failure, labelled with its machine and process.
+	Stacks = "stacks.txt"
+)
 
 // Event is something that happened to a machine, such as "cluster1/m2".
 type Event struct {
