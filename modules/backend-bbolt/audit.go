@@ -39,11 +39,11 @@ type auditor struct {
 // with good checksums, and so makes the file safe to read.
 func (f *file) auditBranches() (_ *auditor, err error) {
 	defer catch(&err)
-	info, err := f.os.Stat()
+	info, err := f.handle.OS().Stat()
 	if err != nil {
 		return nil, err
 	}
-	a := &auditor{from: f.os, pageSize: f.db.Info().PageSize}
+	a := &auditor{from: f.handle.OS(), pageSize: f.db.Info().PageSize}
 	meta, err := a.newestMeta()
 	if err != nil {
 		return nil, err

@@ -43,7 +43,7 @@ func (f *file) begin() (*base, error) {
 // load finds the base's size and buckets.
 func (b *base) load() (err error) {
 	defer b.file.guard(debug.SetPanicOnFault(true), &err)
-	info, err := b.file.os.Stat()
+	info, err := b.file.handle.OS().Stat()
 	if err != nil {
 		return err
 	}

@@ -1,10 +1,10 @@
 package bbolt
 
 import (
-	"os"
 	"path/filepath"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 // maxCopyGrowth bounds what the file grows by for the sake of one copy.
@@ -27,9 +27,9 @@ func newCopyGuard(dir string, copies backend.Copies) copyGuard {
 }
 
 // keepName leaves an empty file under a name that a copy may have listed.
-func (g *copyGuard) keepName(path string) {
+func (g *copyGuard) keepName(files host.Files, path string) {
 	if g.copies != nil {
-		_ = os.WriteFile(path, nil, 0o600) // the backend does not need it
+		_ = host.CreateEmpty(files, path, 0o600) // the backend does not need it
 	}
 }
 

@@ -113,7 +113,7 @@ func TestAFlippedByteNeverChangesWhatIsRead(t *testing.T) {
 // useDamaged may read, then writes and reads, and returns the first failure.
 func useDamaged(t *testing.T, dir string, want content, readFirst bool, when string) error {
 	t.Helper()
-	b, err := openBase(dir, false)
+	b, err := openBase(nil, dir, false)
 	if err != nil {
 		return err
 	}

@@ -74,14 +74,14 @@ func (s *store) Defragment(ctx context.Context) error {
 	if err := s.Sync(); err != nil {
 		return err
 	}
-	temp, err := createTemp(s.dir, s.Size().Allocated)
+	temp, err := createTemp(s.files, s.dir, s.Size().Allocated)
 	if err == nil {
 		err = errors.Join(s.rewriteTo(ctx, temp), temp.release())
 	}
 	if err = errors.Join(err, removeTemp(s.dir)); err != nil {
 		return fmt.Errorf("defragment the bbolt backend in %s: %w", s.dir, explain(err))
 	}
-	s.copies.keepName(filepath.Join(s.dir, tempName))
+	s.copies.keepName(s.files, filepath.Join(s.dir, tempName))
 	return nil
 }
 
@@ -115,7 +115,7 @@ func (s *store) advance(ctx context.Context, r *rewrite) (over bool, err error) 
 		s.rewrite = r
 		return false, nil
 	}
-	if err = publishTemp(s.dir); err == nil {
+	if err = publishTemp(s.files, s.dir); err == nil {
 		err = s.rebase(r.to)
 	}
 	if err != nil {

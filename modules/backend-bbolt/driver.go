@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 const (
@@ -28,14 +29,14 @@ func (Driver) Open(dir string, opts backend.Options) (backend.Backend, error) {
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)
 	}
-	b, err := openBase(dir, opts.ReadOnly)
+	b, err := openBase(opts.Files, dir, opts.ReadOnly)
 	if err != nil {
 		return nil, fmt.Errorf("open the bbolt backend in %s: %w", dir, explain(err))
 	}
 	return newStore(dir, b, opts), nil
 }
 
-func openBase(dir string, readOnly bool) (*base, error) {
+func openBase(files host.Files, dir string, readOnly bool) (*base, error) {
 	if _, err := os.Stat(dir); err != nil {
 		return nil, err
 	}
@@ -47,7 +48,7 @@ func openBase(dir string, readOnly bool) (*base, error) {
 		// bbolt would treat an empty file as a new database.
 		return nil, corrupt(fileName + " is empty")
 	case err == nil:
-		if f, err = openFile(path, info.Size(), readOnly); err == nil && !readOnly {
+		if f, err = openFile(files, path, info.Size(), readOnly); err == nil && !readOnly {
 			err = removeTemp(dir)
 		}
 	case !errors.Is(err, fs.ErrNotExist):
@@ -55,8 +56,8 @@ func openBase(dir string, readOnly bool) (*base, error) {
 		return emptyBase(), nil
 	default:
 		// A crash while bbolt creates a file can leave it unreadable.
-		if f, err = createTemp(dir, 0); err == nil {
-			err = publishTemp(dir)
+		if f, err = createTemp(files, dir, 0); err == nil {
+			err = publishTemp(files, dir)
 		}
 	}
 	if f == nil {
@@ -71,15 +72,15 @@ func openBase(dir string, readOnly bool) (*base, error) {
 }
 
 // createTemp starts an empty file that is expected to reach the given size.
-func createTemp(dir string, size int64) (*file, error) {
+func createTemp(files host.Files, dir string, size int64) (*file, error) {
 	if err := removeTemp(dir); err != nil {
 		return nil, err
 	}
-	f, err := openFile(filepath.Join(dir, tempName), size, false)
+	f, err := openFile(files, filepath.Join(dir, tempName), size, false)
 	if err != nil {
 		return nil, err
 	}
-	if err := f.db.Update(writeTableList); err != nil {
+	if err := f.update(writeTableList); err != nil {
 		return nil, errors.Join(err, f.release())
 	}
 	return f, nil
@@ -93,13 +94,9 @@ func removeTemp(dir string) error {
 }
 
 // publishTemp durably renames the temporary file to the backend's file.
-func publishTemp(dir string) error {
+func publishTemp(files host.Files, dir string) error {
 	if err := os.Rename(filepath.Join(dir, tempName), filepath.Join(dir, fileName)); err != nil {
 		return err
 	}
-	d, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(d.Sync(), d.Close())
+	return host.SyncDirs(files, dir)
 }

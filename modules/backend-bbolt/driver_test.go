@@ -34,7 +34,7 @@ func wantMessage(t *testing.T, err error, want string) {
 // openIdle opens a store without its background writer.
 func openIdle(t *testing.T, dir string) *store {
 	t.Helper()
-	b, err := openBase(dir, false)
+	b, err := openBase(nil, dir, false)
 	must(t, err)
 	return idleStore(dir, b)
 }
@@ -100,7 +100,7 @@ func TestWriteOutsDuringADefragmentationReachTheNewFile(t *testing.T) {
 	for key := 2; key <= 4; key++ {
 		must(t, errors.Join(put(s, key, rewriteStep), s.Sync()))
 	}
-	temp, err := createTemp(s.dir, 0)
+	temp, err := createTemp(s.files, s.dir, 0)
 	must(t, err)
 	r := &rewrite{to: temp}
 	if over, err := s.advance(t.Context(), r); over {

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 const (
@@ -26,9 +28,9 @@ const (
 
 // file is an open bbolt file. It closes when its last user releases it.
 type file struct {
-	db    *bolt.DB
-	os    *os.File // the database's own handle, which follows a rename
-	users atomic.Int32
+	db     *bolt.DB
+	handle host.File // the database's own, which follows a rename
+	users  atomic.Int32
 	// auditor is nil if the file is read-only.
 	auditor *auditor
 	// free is that of the newest transaction. Only the one who writes uses it.
@@ -38,13 +40,19 @@ type file struct {
 }
 
 // openFile opens a file of about the given size, with one user.
-func openFile(path string, size int64, readOnly bool) (_ *file, err error) {
-	f := new(file)
+func openFile(files host.Files, path string, size int64, readOnly bool) (_ *file, err error) {
+	f, flag := new(file), os.O_RDWR|os.O_CREATE
+	if readOnly {
+		flag = os.O_RDONLY
+	}
+	if f.handle, err = host.OpenFile(files, path, flag, 0o600); err != nil {
+		return nil, err
+	}
 	defer func() {
-		if err != nil && f.os != nil {
+		if err != nil {
 			// bbolt has done this, unless it panicked. Its map would keep the lock.
-			_ = syscall.Flock(int(f.os.Fd()), syscall.LOCK_UN)
-			_ = f.os.Close()
+			_ = syscall.Flock(int(f.handle.OS().Fd()), syscall.LOCK_UN)
+			_ = f.handle.Close()
 		}
 	}()
 	defer catch(&err)
@@ -52,18 +60,30 @@ func openFile(path string, size int64, readOnly bool) (_ *file, err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 
 	mapSize := int(min(2*size+mapHeadroom, math.MaxInt/2))
-	f.db, err = bolt.Open(path, 0o600, &bolt.Options{
+	options := &bolt.Options{
 		ReadOnly:        readOnly,
 		Timeout:         100 * time.Millisecond,
 		InitialMmapSize: mapSize,
 		MaxSize:         mapSize - growthStep,
 		FreelistType:    bolt.FreelistMapType,
 		PreLoadFreelist: true,
-		OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
-			f.os, err = os.OpenFile(name, flag, mode)
-			return f.os, err
-		},
-	})
+		OpenFile:        func(string, int, os.FileMode) (*os.File, error) { return f.handle.OS(), nil },
+	}
+	open := func() (err error) {
+		f.db, err = bolt.Open(path, 0o600, options)
+		return err
+	}
+	info, err := f.handle.OS().Stat()
+	switch {
+	case err != nil:
+	case info.Size() == 0: // bbolt writes and syncs the first pages
+		err = f.handle.SyncWith(open)
+	default:
+		err = open()
+	}
+	if err != nil && f.db != nil {
+		err = errors.Join(err, f.db.Close())
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +105,14 @@ func (f *file) release() error {
 	if f.users.Add(-1) > 0 {
 		return nil
 	}
-	return f.db.Close()
+	err := f.db.Close()
+	_ = f.handle.Close() // bbolt has closed the file itself, and reported on that
+	return err
+}
+
+// update commits and syncs a transaction.
+func (f *file) update(change func(*bolt.Tx) error) error {
+	return f.handle.SyncWith(func() error { return f.db.Update(change) })
 }
 
 // write applies rows, which are in order, in one synced transaction.
@@ -95,7 +122,7 @@ func (f *file) write(rows []*row) (err error) {
 	}
 	defer catch(&err)
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	err = f.db.Update(func(tx *bolt.Tx) error {
+	err = f.update(func(tx *bolt.Tx) error {
 		for rest := rows; len(rest) > 0; {
 			n := 1
 			for n < len(rest) && rest[n].table == rest[0].table {

@@ -20,11 +20,11 @@ type freePages struct {
 // readFreePages reads the list of the newest transaction. Nothing may write meanwhile.
 func (f *file) readFreePages() (_ freePages, err error) {
 	defer catch(&err)
-	info, err := f.os.Stat()
+	info, err := f.handle.OS().Stat()
 	if err != nil {
 		return freePages{}, err
 	}
-	a := &auditor{from: f.os, pageSize: f.db.Info().PageSize}
+	a := &auditor{from: f.handle.OS(), pageSize: f.db.Info().PageSize}
 	meta, err := a.newestMeta()
 	if err != nil {
 		return freePages{}, err

@@ -14,7 +14,7 @@ func pointToOlderCopy(t *testing.T) *store {
 	f := s.latest.base.file
 	pageSize := f.db.Info().PageSize
 	firstLeaf := func() (parent, leaf pageID) {
-		a := &auditor{from: f.os, pageSize: pageSize}
+		a := &auditor{from: f.handle.OS(), pageSize: pageSize}
 		for leaf = pageID(s.latest.base.buckets[1].Root()); ; {
 			p, err := a.readStart(leaf, 0)
 			must(t, err)
@@ -29,7 +29,7 @@ func pointToOlderCopy(t *testing.T) *store {
 	_, older := firstLeaf()
 	must(t, change(t, s, 0, 1, []byte("newer")))
 	parent, _ := firstLeaf()
-	_, err := f.os.WriteAt(native.AppendUint64(nil, uint64(older)), int64(parent)*int64(pageSize)+pageHeaderSize+8)
+	_, err := f.handle.OS().WriteAt(native.AppendUint64(nil, uint64(older)), int64(parent)*int64(pageSize)+pageHeaderSize+8)
 	must(t, err)
 	t.Cleanup(func() { _ = s.Close() }) // it may repeat the failure
 	return s

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 const (
@@ -25,6 +26,7 @@ const (
 // store is an open backend.
 type store struct {
 	dir    string
+	files  host.Files
 	logger *slog.Logger
 	pace   func()
 
@@ -48,7 +50,7 @@ type store struct {
 
 func newStore(dir string, b *base, opts backend.Options) *store {
 	s := &store{
-		dir: dir, logger: opts.Logger, pace: func() {}, copies: newCopyGuard(dir, opts.Copies),
+		dir: dir, files: opts.Files, logger: opts.Logger, pace: func() {}, copies: newCopyGuard(dir, opts.Copies),
 		wake: make(chan struct{}, 1), stop: make(chan struct{}), defragmenting: make(chan struct{}, 1),
 		latest: newState(layers{active: newOverlay(), frozen: newOverlay(), base: b}),
 	}

@@ -96,7 +96,7 @@ func (b *batch) write(t backend.Table, key, value []byte, deletes bool) error {
 func (b *batch) Commit() error {
 	defer b.Discard()
 	b.closeLookup()
-	if err := b.store.health.err(); err != nil {
+	if err := b.store.awaitRoom(); err != nil {
 		return err
 	}
 	all := b.indexed

@@ -8,6 +8,9 @@
 // They are flushed in order and never split a batch, so a crash leaves a prefix
 // of the batches, and opening replays nothing.
 //
+// After a failure of the disk nothing more is written, and every write and sync returns
+// that failure. The directory can be opened again once the backend is closed.
+//
 // A range in which cursors keep stepping over deleted rows is compacted in the
 // background.
 //

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -44,14 +45,14 @@ func (Driver) Open(dir string, opts backend.Options) (backend.Backend, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the pebble backend: %w", err)
 	}
-	var files vfs.FS = lockingFS{FS: vfs.Default, shared: opts.ReadOnly}
+	var files vfs.FS = hostFS{FS: vfs.Default, files: opts.Files, readOnly: opts.ReadOnly}
 	if opts.ReadOnly && len(entries) == 0 {
 		// Pebble cannot read a database that it has not created.
 		files, opts.ReadOnly = vfs.NewMem(), false
 	}
 	s, err := open(files, dir, opts)
 	if err != nil {
-		return nil, fmt.Errorf("open the pebble backend in %s: %w", dir, explainOpen(err))
+		return nil, err
 	}
 	return s, nil
 }
@@ -74,9 +75,10 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	if opts.Copies != nil {
 		files = copiedFS{FS: files, copies: opts.Copies, opened: &opened}
 	}
-	markers := &markerFS{FS: tableFS{files, pace}, logger: logger{opts.Logger}, opened: &opened}
-	s := &store{files: stoppableFS{FS: markers, opened: &opened}, health: newHealth(dir, opts.Logger), defragmenting: make(chan struct{}, 1)}
+	health := newHealth(dir, opts.Logger)
+	s := &store{files: stoppableFS{FS: tableFS{failStopFS{files, health}, pace}, opened: &opened}, health: health, defragmenting: make(chan struct{}, 1)}
 	s.deleted.due = make(chan struct{}, 1)
+	s.room.compacted = make(chan struct{}, 1)
 	o := &pebble.Options{
 		FS:                 &s.files,
 		ReadOnly:           opts.ReadOnly,
@@ -89,8 +91,8 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 		MemTableSize:                memtableSize,
 		MemTableStopWritesThreshold: 3,
 		L0CompactionThreshold:       8,
-		L0StopWritesThreshold:       24,
-		MaxManifestFileSize:         1 << 20, // Open reads all of it
+		L0StopWritesThreshold:       math.MaxInt32, // see room
+		MaxManifestFileSize:         1 << 20,       // Open reads all of it
 	}
 	for level := range o.Levels {
 		o.Levels[level] = pebble.LevelOptions{
@@ -103,32 +105,38 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 		}
 		o.TargetFileSizes[level] = memtableSize
 	}
-	o.EventListener.FlushEnd = func(pebble.FlushInfo) { pace.flushEnded() }
+	o.EventListener.FlushEnd = func(pebble.FlushInfo) { pace.flushEnded(); s.room.flushEnded() }
 	o.EventListener.CompactionBegin = func(pebble.CompactionInfo) { pace.compactionBegan() }
-	o.EventListener.CompactionEnd = func(pebble.CompactionInfo) { pace.compactionEnded() }
+	o.EventListener.CompactionEnd = func(pebble.CompactionInfo) { pace.compactionEnded(); s.room.compactionEnded() }
 	o.Experimental.SpanPolicyFunc = splitByTable
 	var err error
 	s.db, err = openDB(dir, o)
 	opened.Store(true)
+	switch failure := health.err(); {
+	case failure != nil && err == nil:
+		return nil, errors.Join(failure, s.db.Close())
+	case failure != nil:
+		return nil, failure
+	case err != nil:
+		return nil, fmt.Errorf("open the pebble backend in %s: %w", dir, explainOpen(err))
+	}
 	var compactor sync.WaitGroup
 	ctx, stop := context.WithCancel(context.Background())
 	s.stopCompacting = func() { stop(); compactor.Wait() }
-	if err == nil && !opts.ReadOnly {
+	if !opts.ReadOnly {
 		compactor.Go(func() { s.compactDeletedRanges(ctx) })
 	}
-	return s, err
+	return s, nil
 }
 
-// openDB opens the database. Pebble panics if it cannot sync its directory, and
-// openDB returns that as an error.
+// openDB opens the database. Files that break one of Pebble's invariants are an error.
 func openDB(dir string, o *pebble.Options) (db *pebble.DB, err error) {
 	defer func() {
-		cause := recover()
-		if cause == nil {
-			return
-		}
-		err, _ = cause.(error)
-		if _, fromDisk := errors.AsType[syscall.Errno](err); !fromDisk {
+		switch cause := recover().(type) {
+		case nil:
+		case brokenInvariant:
+			err = cause
+		default:
 			panic(cause)
 		}
 	}()

@@ -1,6 +1,7 @@
 package pebble
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -17,6 +18,7 @@ type store struct {
 	db     *pebble.DB
 	files  stoppableFS
 	health *health
+	room   room
 
 	deleted deletedRanges
 	empty   emptyRanges
@@ -84,17 +86,22 @@ func (s *store) Sync() error {
 	if err := s.health.err(); err != nil || commits == s.synced.Load() {
 		return err
 	}
+	if err := s.awaitRoom(); err != nil {
+		return err
+	}
 	flushed, err := s.db.AsyncFlush()
 	if err != nil {
 		return err
 	}
 	select {
 	case <-flushed:
-		s.synced.Store(commits)
-		return s.refresh()
 	case <-s.health.failed:
-		return s.health.cause
 	}
+	if err := s.health.err(); err != nil {
+		return err
+	}
+	s.synced.Store(commits)
+	return s.refresh()
 }
 
 func (s *store) Size() backend.Size {
@@ -130,7 +137,8 @@ func (s *store) compact(ctx context.Context, start, end []byte) error {
 	// In parallel mode Pebble takes the files in independent runs, between which
 	// the compactions that new writes need have their turn. Those come first, so
 	// this waits for as long as they keep the disk busy.
-	if err := s.db.Compact(ctx, start, end, true); err != nil {
+	err := s.db.Compact(ctx, start, end, true)
+	if err := cmp.Or(s.health.err(), err); err != nil {
 		return err
 	}
 	return s.refresh()

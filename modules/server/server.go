@@ -117,7 +117,8 @@ func newBuild(linked Engines, as version.Version, on host.Host) (build member.Bu
 			return build, err
 		}
 	}
-	build.Engines, err = engines.New(linked.Backends, linked.Consensus)
+	set, err := engines.New(linked.Backends, linked.Consensus)
+	build.Engines = set.On(on.Files)
 	return build, err
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 // MaxKeySize is the length of the longest key that every engine accepts.
@@ -25,8 +27,9 @@ type Driver interface {
 	Name() Name
 
 	// Open opens the backend in dir, an existing directory that belongs to
-	// the engine. An empty directory gives an empty backend. A closed
-	// backend's directory may be renamed.
+	// the engine. An empty directory gives an empty backend, also to a
+	// read-only open, which leaves it empty. A closed backend's directory may be
+	// renamed.
 	Open(dir string, opts Options) (Backend, error)
 }
 
@@ -46,6 +49,11 @@ type Options struct {
 	// Copies tells of programs, such as cp, that copy the directory while the
 	// backend is open. Nil means that none is known.
 	Copies Copies
+
+	// Files opens what the engine writes, syncs or locks: see [host.OpenFile].
+	// Nil means the machine's own. An engine that ignores it works, but cannot be
+	// simulated.
+	Files host.Files
 }
 
 // Copies lets an engine keep a copy of its files from failing.

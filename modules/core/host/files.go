@@ -1,9 +1,11 @@
 package host
 
 import (
+	"errors"
 	"io"
 	"io/fs"
 	"os"
+	"syscall"
 )
 
 // Files opens every file and directory that a member writes, syncs or locks.
@@ -54,3 +56,45 @@ type osFile struct{ *os.File }
 func (f osFile) SyncWith(write func() error) error { return write() }
 
 func (f osFile) OS() *os.File { return f.File }
+
+// OpenFile opens a file through files, or on the real machine if files is nil. The
+// functions below take nil in the same way.
+func OpenFile(files Files, name string, flag int, perm fs.FileMode) (File, error) {
+	return Host{Files: files}.OpenFile(name, flag, perm)
+}
+
+// WriteFile creates or replaces a file's content, and syncs it, but not its name. It
+// follows no link, with which the directory's owner could make root overwrite any file.
+func WriteFile(files Files, name string, content []byte, perm fs.FileMode) error {
+	f, err := OpenFile(files, name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW, perm)
+	if err != nil {
+		return err
+	}
+	if _, err = f.Write(content); err == nil {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+// CreateEmpty makes an empty file under a name that is free, and syncs nothing.
+func CreateEmpty(files Files, name string, perm fs.FileMode) error {
+	f, err := OpenFile(files, name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
+	if err != nil {
+		return err
+	}
+	return f.Close()
+}
+
+// SyncDirs makes the names in each directory durable, in order.
+func SyncDirs(files Files, dirs ...string) error {
+	for _, dir := range dirs {
+		f, err := OpenFile(files, dir, os.O_RDONLY, 0)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(f.Sync(), f.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

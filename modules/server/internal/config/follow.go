@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
@@ -69,7 +70,7 @@ func (l *loader) validateFollow() {
 }
 
 // Load checks the files, and returns the TLS settings. They are nil without URLs.
-func (f Follow) Load(logger *slog.Logger) (*tlsconfig.Source, error) {
+func (f Follow) Load(on host.Host, logger *slog.Logger) (*tlsconfig.Source, error) {
 	if len(f.URLs) == 0 {
 		return nil, nil
 	}
@@ -78,7 +79,7 @@ func (f Follow) Load(logger *slog.Logger) (*tlsconfig.Source, error) {
 			return nil, err
 		}
 	}
-	return tlsconfig.ForDialing(f.CAFile, f.CertFile, f.KeyFile, logger)
+	return tlsconfig.ForDialing(on, f.CAFile, f.CertFile, f.KeyFile, logger)
 }
 
 // Password reads the password file, without the end of its line.

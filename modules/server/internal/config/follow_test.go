@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
@@ -32,7 +33,7 @@ func TestMistakesInFollowAreNamed(t *testing.T) {
 	} {
 		invocation, err := Load(strings.Fields(args), nil, release.Stamped().Has)
 		if err == nil {
-			_, err = invocation.Config.Follow.Load(slog.New(slog.DiscardHandler))
+			_, err = invocation.Config.Follow.Load(host.Host{}, slog.New(slog.DiscardHandler))
 		}
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s: got %v, want %q", args, err, want)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 )
 
@@ -157,9 +158,10 @@ func strongest(s tlsconfig.Settings, prefix string) string {
 }
 
 // LoadTLS reads the files of both sides, and writes none. A side without TLS is nil.
-func (c *Config) LoadTLS(logger *slog.Logger) (clients, peers *tlsconfig.Source, err error) {
+func (c *Config) LoadTLS(on host.Host, logger *slog.Logger) (clients, peers *tlsconfig.Source, err error) {
 	client, peer := c.ClientTLS, c.PeerTLS
 	client.AutoDir, peer.AutoDir = filepath.Join(c.DataDir, "fixtures", "client"), filepath.Join(c.DataDir, "fixtures", "peer")
+	client.Host, peer.Host = on, on
 	peer.Domain = c.Discovery.Domain
 	clientURLs := slices.Concat(c.AdvertiseClientURLs, c.ListenClientURLs, c.ListenClientHTTPURLs, c.ListenMetricsURLs)
 	clients, clientErr := tlsconfig.ForClients(client, clientURLs.Hosts(), logger)

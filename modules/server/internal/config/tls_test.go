@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig/tlstest"
 )
 
@@ -69,7 +70,7 @@ func TestOwnCertificateMustNameTheSRVDomain(t *testing.T) {
 	line := peerHTTPS + "--discovery-srv=store.test --peer-cert-file=" + peer.CertFile + " --peer-key-file=" + peer.KeyFile
 	loadTLS := func(line string) error {
 		cfg := mustLoad(t, line).Config
-		_, _, err := cfg.LoadTLS(slog.New(slog.DiscardHandler))
+		_, _, err := cfg.LoadTLS(host.Host{}, slog.New(slog.DiscardHandler))
 		return err
 	}
 	expectError(t, line, loadTLS(line), "must name the domain store.test")

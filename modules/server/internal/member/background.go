@@ -87,7 +87,7 @@ func (bg *background) startVersioning(env *environment, r *replica) {
 	}
 	bg.agent = upgrade.New(upgrade.Config{
 		Self: self, Catalogue: env.release.Catalogue(), Members: r.state.Members, Proposer: r.proposer,
-		Storage: r.dir, Migrator: migration.NewRunner(r.machine, r.dir), Sync: r.machine.Sync, Logger: env.logger,
+		Storage: r.dir, Migrator: migration.NewRunner(r.machine, r.dir), Sync: r.machine.Sync, StartedAt: env.host.Now().UTC(), Logger: env.logger,
 		CutLog: func(ctx context.Context, through consensus.Index) error {
 			// A member that got the downgrade inside a snapshot could not tell its
 			// clients the results of their writes. One that stands still for a whole

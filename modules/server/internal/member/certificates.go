@@ -3,7 +3,6 @@ package member
 import (
 	"errors"
 	"net/http"
-	"time"
 
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 	"github.com/rungkv/rung/modules/server/internal/cluster/join"
@@ -12,7 +11,7 @@ import (
 
 // checkCertificates returns the reasons for which new TLS connections fail.
 func (e *environment) checkCertificates() error {
-	now := time.Now()
+	now := e.host.Now()
 	return errors.Join(e.clientTLS.Check(now), e.peerTLS.Check(now))
 }
 

@@ -114,8 +114,8 @@ func newEnvironment(cfg *config.Config, build Build, log *logging.Log) (*environ
 	_, noBackend := env.engines.Backend(backend.Name(cfg.Backend))
 	_, noModule := env.engines.Module(consensus.Name(cfg.Consensus))
 	var badTLS, badTokens error
-	env.clientTLS, env.peerTLS, badTLS = cfg.LoadTLS(env.logger)
-	env.followTLS, env.badFollow = cfg.Follow.Load(env.logger)
+	env.clientTLS, env.peerTLS, badTLS = cfg.LoadTLS(env.host, env.logger)
+	env.followTLS, env.badFollow = cfg.Follow.Load(env.host, env.logger)
 	env.tokens, badTokens = authservice.ParseTokens(cfg.AuthToken, cfg.AuthTokenTTL)
 	env.metrics = metrics.New(metrics.Options{
 		ServerVersion:   env.release.Reported().String(),

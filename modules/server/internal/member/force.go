@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
@@ -41,12 +40,12 @@ func forceNewCluster(ctx context.Context, env *environment, dir *datadir.Dir) er
 	if err := errors.Join(noBackend, noModule); err != nil {
 		return err
 	}
-	log, err := raftlog.Open(dir.LogPath(), raftlog.Options{})
+	log, err := raftlog.Open(dir.LogPath(), raftlog.Options{Files: dir.Files()})
 	if err != nil {
 		return err
 	}
 	clusterID := rand.Uint64N(math.MaxUint64) + 1
-	forced, err := replay.ForceNewCluster(ctx, env.release, replay.Log{Dir: dir, Records: log, Module: module}, driver, clusterID, time.Now().UnixMicro())
+	forced, err := replay.ForceNewCluster(ctx, env.release, replay.Log{Dir: dir, Records: log, Module: module}, driver, clusterID, env.host.Now().UnixMicro())
 	if err := errors.Join(err, log.Close()); err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ func (bg *background) startMove(env *environment, r *replica) error {
 	own := &local.Cluster{
 		ID: r.stamp.ClusterID, Self: r.stamp.MemberID, Parts: r.state, Machine: r.machine, Proposer: r.proposer, Barrier: r.barrier.Wait,
 		MaxRequestBytes: env.cfg.MaxRequestBytes, MaxTxnOps: env.cfg.MaxTxnOps, QuotaBytes: env.cfg.QuotaBytes,
-		Election: env.cfg.ElectionTimeout, RequestTimeout: env.requestTimeout(), Logger: env.logger,
+		Election: env.cfg.ElectionTimeout, RequestTimeout: env.requestTimeout(), Host: env.host, Logger: env.logger,
 	}
 	src, err := source.New(source.Config{
 		Dial: env.host.Dial, URLs: flags.URLs, TLS: env.followTLS, User: flags.User, Password: flags.Password, Key: own.Key, Timeout: env.requestTimeout(),

@@ -55,7 +55,7 @@ func (r *replica) noticeCopy(_ context.Context, env *environment) error {
 		return r.dir.MarkOriginal()
 	}
 	env.logger.Info("the data directory is a copy; the revision will jump, unless other members show that no write was lost")
-	r.putBack.unused = mvcc.JumpTarget(r.state.Keys.Revision(), time.Now().UnixMicro())
+	r.putBack.unused = mvcc.JumpTarget(r.state.Keys.Revision(), r.host.Now().UnixMicro())
 	r.putBack.pending.Store(true)
 	env.run(func(ctx context.Context) {
 		for ticks := time.Tick(settleInterval); r.putBack.pending.Load() && ctx.Err() == nil; {
@@ -100,7 +100,7 @@ func (r *replica) askForJump(ctx context.Context, c *recordpb.Command) error {
 		r.putBack.pending.Store(false) // a jump after this write would come too late
 	}
 	if c.JumpBelow != 0 || r.state.Keys.AwaitsJump() {
-		c.JumpTo = max(c.JumpBelow, mvcc.JumpTarget(r.state.Keys.Revision(), time.Now().UnixMicro()))
+		c.JumpTo = max(c.JumpBelow, mvcc.JumpTarget(r.state.Keys.Revision(), r.host.Now().UnixMicro()))
 	}
 	return nil
 }

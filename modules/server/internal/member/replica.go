@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/cluster/history"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/cluster/proposer"
@@ -18,6 +19,7 @@ import (
 
 // replica is a member's copy of the state, and what keeps it current.
 type replica struct {
+	host    host.Host
 	dir     *datadir.Dir
 	stamp   datadir.Stamp
 	state   machine.Parts
@@ -37,7 +39,7 @@ type replica struct {
 }
 
 func startReplica(ctx context.Context, env *environment) (*replica, error) {
-	r := new(replica)
+	r := &replica{host: env.host}
 	for _, step := range []func(context.Context, *environment) error{r.openDir, r.openState, r.loadHistory, r.noticeCopy, r.connect, r.prepareProposing, r.startWatches, r.startNode} {
 		if err := step(ctx, env); err != nil {
 			return nil, err
@@ -67,7 +69,7 @@ func (r *replica) prepareProposing(_ context.Context, env *environment) error {
 	})
 	r.guard = authservice.NewGuard(authservice.GuardConfig{
 		Store: r.state.Auth, Proposer: r.proposer, Barrier: r.barrier,
-		Tokens: env.tokens, ClientCertAuth: env.cfg.ClientTLS.ClientCertAuth, Logger: env.logger,
+		Tokens: env.tokens, ClientCertAuth: env.cfg.ClientTLS.ClientCertAuth, Host: env.host, Logger: env.logger,
 	})
 	return nil
 }

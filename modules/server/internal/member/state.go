@@ -24,6 +24,7 @@ func (env *environment) wants() datadir.Wants {
 		Backend:   backend.Name(env.cfg.Backend),
 		Consensus: consensus.Name(env.cfg.Consensus),
 		WALDir:    env.cfg.WALDir,
+		Files:     env.host.Files,
 	}
 }
 
@@ -50,7 +51,7 @@ func (r *replica) openDir(ctx context.Context, env *environment) (err error) {
 		env.logger.Info("moved the Raft log", "wal-dir", env.cfg.WALDir)
 	}
 	if env.cfg.DefaultDataDir {
-		datadir.KeepEtcdOutOfDefault(env.cfg.DataDir)
+		r.dir.KeepEtcdOutOfDefault()
 	}
 	r.stamp = r.dir.Stamp()
 	return nil
@@ -64,7 +65,7 @@ func (r *replica) openState(_ context.Context, env *environment) error {
 	if err != nil {
 		return fmt.Errorf("cannot open %s: %w", r.dir.Path(), err)
 	}
-	if r.log, err = raftlog.Open(r.dir.LogPath(), raftlog.Options{OnSync: env.metrics.ObserveLogSync, Copies: r.dir.Copies()}); err != nil {
+	if r.log, err = raftlog.Open(r.dir.LogPath(), raftlog.Options{OnSync: env.metrics.ObserveLogSync, Files: r.dir.Files(), Copies: r.dir.Copies()}); err != nil {
 		return err
 	}
 	env.onStop(r.log.Close)

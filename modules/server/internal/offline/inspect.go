@@ -82,7 +82,7 @@ func defineInspect(flags *flag.FlagSet) action {
 }
 
 func (found *inspection) lookInside(ctx context.Context, env Env, path, walDir string, quick bool) (err error) {
-	dir, err := openExisting(path, walDir)
+	dir, err := env.openExisting(path, walDir)
 	if err != nil {
 		return err
 	}

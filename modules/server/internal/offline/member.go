@@ -24,8 +24,8 @@ const lockRetry = 50 * time.Millisecond
 
 const walDirUsage = "The member's --wal-dir, `DIR`. Needed only if it is not where the member last had it."
 
-func openExisting(path, walDir string) (*datadir.Dir, error) {
-	dir, err := datadir.OpenExisting(path)
+func (env Env) openExisting(path, walDir string) (*datadir.Dir, error) {
+	dir, err := datadir.OpenExisting(env.Host.Files, path)
 	if err != nil {
 		return nil, err
 	}
@@ -36,9 +36,9 @@ func openExisting(path, walDir string) (*datadir.Dir, error) {
 }
 
 // lockDir waits up to patience for a server that is still stopping.
-func lockDir(ctx context.Context, path, walDir string, patience time.Duration) (*datadir.Dir, error) {
+func (env Env) lockDir(ctx context.Context, path, walDir string, patience time.Duration) (*datadir.Dir, error) {
 	for deadline := time.Now().Add(patience); ; {
-		dir, err := openExisting(path, walDir)
+		dir, err := env.openExisting(path, walDir)
 		if !errors.Is(err, datadir.ErrInUse) || !time.Now().Before(deadline) {
 			return dir, err
 		}
@@ -115,6 +115,7 @@ func fillGeneration(dir *datadir.Dir, driver backend.Driver, fill func(backend.B
 }
 
 func withLog(dir *datadir.Dir, opts raftlog.Options, use func(consensus.Log) error) error {
+	opts.Files = dir.Files()
 	log, err := raftlog.Open(dir.LogPath(), opts)
 	if err != nil {
 		return err

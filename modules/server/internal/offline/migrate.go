@@ -58,7 +58,7 @@ func (f migrateFlags) run(ctx context.Context, env Env) (err error) {
 			return fmt.Errorf("%w. Use a binary that serves both the directory's release and the target", err)
 		}
 	}
-	dir, err := lockDir(ctx, f.dataDir, f.walDir, f.timeout)
+	dir, err := env.lockDir(ctx, f.dataDir, f.walDir, f.timeout)
 	if err != nil {
 		return err
 	}
@@ -177,7 +177,7 @@ func (m *plan) applyCommitted(ctx context.Context, env Env, dir *datadir.Dir) er
 		return err
 	}
 	return env.withReplay(dir, raftlog.Options{}, func(log replay.Log) error {
-		return replay.Committed(ctx, env.Release, log, driver, m.tail.Committed, time.Now().UnixMicro())
+		return replay.Committed(ctx, env.Release, log, driver, m.tail.Committed, env.Host.Now().UnixMicro())
 	})
 }
 

@@ -80,7 +80,7 @@ func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error)
 		return err
 	}
 
-	dir, err := datadir.OpenNew(cfg.DataDir)
+	dir, err := datadir.OpenNew(env.Host.Files, cfg.DataDir)
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error)
 		return err
 	}
 	return withBackup(ctx, path, f.skipHash, newMeter(env.Stderr, "Checking "+path), func(r *backup.Reader) error {
-		plan := f.plan(env.Release, r, len(cfg.InitialCluster))
+		plan := f.plan(env, r, len(cfg.InitialCluster))
 		stamp := datadir.Stamp{Storage: cmp.Or(plan.version, env.Release.Range().Oldest), Backend: driver.Name(), Consensus: module.Name()}
 		var store mvcc.Summary
 		gen, err := fillGeneration(dir, driver, func(be backend.Backend) (err error) {

@@ -2,7 +2,6 @@ package offline
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/release"
@@ -20,9 +19,9 @@ type restorePlan struct {
 	bumped uint64
 }
 
-func (f restoreFlags) plan(binary release.Binary, from *backup.Reader, members int) *restorePlan {
+func (f restoreFlags) plan(env Env, from *backup.Reader, members int) *restorePlan {
 	p := new(restorePlan)
-	switch gaps := binary.Has(release.RevisionGaps); {
+	switch gaps := env.Release.Has(release.RevisionGaps); {
 	case f.bump != nil && *f.bump == 0:
 		p.revisions.KeepGaps = gaps && from.HasGaps()
 	case f.bump != nil:
@@ -31,7 +30,7 @@ func (f restoreFlags) plan(binary release.Binary, from *backup.Reader, members i
 		p.revisions.KeepGaps, p.revisions.Jump = true, true
 	case members == 1:
 		p.bump(func(revision int64) uint64 {
-			return uint64(mvcc.JumpTarget(revision, time.Now().UnixMicro()) - revision)
+			return uint64(mvcc.JumpTarget(revision, env.Host.Now().UnixMicro()) - revision)
 		})
 	default:
 		// Each member is restored at a time of its own, and this release has no entry by
@@ -39,7 +38,7 @@ func (f restoreFlags) plan(binary release.Binary, from *backup.Reader, members i
 		p.bump(func(int64) uint64 { return mvcc.FixedJump })
 	}
 	if p.revisions.KeepGaps {
-		p.version, _ = binary.Catalogue().Since(release.RevisionGaps)
+		p.version, _ = env.Release.Catalogue().Since(release.RevisionGaps)
 	}
 	return p
 }

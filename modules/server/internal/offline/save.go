@@ -41,7 +41,7 @@ func (f saveFlags) run(ctx context.Context, env Env, path string) (err error) {
 	if f.dataDir == "" {
 		return usagef("--data-dir is required; to back up a running cluster, use `etcdctl snapshot save`")
 	}
-	dir, err := lockDir(ctx, f.dataDir, f.walDir, f.timeout)
+	dir, err := env.lockDir(ctx, f.dataDir, f.walDir, f.timeout)
 	if err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func (f saveFlags) save(ctx context.Context, env Env, dir *datadir.Dir, view bac
 	if err != nil {
 		return err
 	}
-	if err := backup.WriteFile(ctx, view, path); err != nil {
+	if err := backup.WriteFile(ctx, env.Host.Files, view, path); err != nil {
 		return err
 	}
 	printf(env.Stdout, "Saved %d keys at revision %d to %s.\n", store.Keys, store.Revision, path)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 // The engines of a new data directory, if the binary has them.
@@ -29,6 +30,25 @@ func New(backends []backend.Driver, modules []consensus.Driver) (Set, error) {
 		return Set{}, errors.New("a server needs at least one backend and one consensus module")
 	}
 	return Set{preferring(defaultBackend, backends), preferring(defaultConsensus, modules)}, nil
+}
+
+// On returns the set with backends that open their files through a host's.
+func (e Set) On(files host.Files) Set {
+	e.Backends = slices.Clone(e.Backends)
+	for i, d := range e.Backends {
+		e.Backends[i] = hosted{d, files}
+	}
+	return e
+}
+
+type hosted struct {
+	backend.Driver
+	files host.Files
+}
+
+func (h hosted) Open(dir string, opts backend.Options) (backend.Backend, error) {
+	opts.Files = h.files
+	return h.Driver.Open(dir, opts)
 }
 
 // Backend finds a backend. No name means the default.

@@ -64,7 +64,7 @@ func (open *connections) recheck(now time.Time, trusted trust, logger *slog.Logg
 		if c.passed == trusted {
 			continue
 		}
-		switch err := trusted.stillAdmits(c.state); {
+		switch err := trusted.stillAdmits(c.state, now); {
 		case err == nil:
 			c.passed, c.failing = trusted, time.Time{}
 		case c.failing.IsZero():
@@ -83,7 +83,7 @@ func (open *connections) recheck(now time.Time, trusted trust, logger *slog.Logg
 
 // stillAdmits judges a connection that has passed its handshake. While the authority
 // that admitted it is in the bundle, no dates are compared.
-func (t trust) stillAdmits(state tls.ConnectionState) error {
+func (t trust) stillAdmits(state tls.ConnectionState, now time.Time) error {
 	if err := t.revoked.check(state); err != nil || t.authorities == nil {
 		return err
 	}
@@ -95,5 +95,5 @@ func (t trust) stillAdmits(state tls.ConnectionState) error {
 			return nil
 		}
 	}
-	return t.verify(state.PeerCertificates)
+	return t.verify(state.PeerCertificates, now)
 }

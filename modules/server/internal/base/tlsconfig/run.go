@@ -26,7 +26,7 @@ func (s *Source) Save() error {
 func (s *Source) Run(ctx context.Context) {
 	r := reviewer{Source: s}
 	for tick := time.Tick(reviewInterval); ; {
-		r.review(time.Now())
+		r.review(s.settings.Host.Now())
 		select {
 		case <-tick:
 		case <-ctx.Done():

@@ -20,6 +20,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/limit"
 )
 
@@ -35,6 +36,7 @@ const (
 // generated is a self-signed certificate. It is kept on disk, so that a client can
 // verify the member by it.
 type generated struct {
+	files    host.Files
 	dir      string
 	hosts    []string
 	validity time.Duration
@@ -49,8 +51,8 @@ type generated struct {
 }
 
 // loadGenerated reads the pair in dir, or makes one in memory if there is none to use.
-func loadGenerated(dir string, hosts []string, validity time.Duration) (*generated, error) {
-	g := &generated{dir: dir, hosts: slices.Compact(slices.Sorted(slices.Values(hosts))), validity: cmp.Or(validity, Year)}
+func loadGenerated(on host.Host, dir string, hosts []string, validity time.Duration) (*generated, error) {
+	g := &generated{files: on.Files, dir: dir, hosts: slices.Compact(slices.Sorted(slices.Values(hosts))), validity: cmp.Or(validity, Year)}
 	var contents [][]byte
 	for _, name := range []string{certName, keyName} {
 		file, err := limit.ReadFile(filepath.Join(dir, name), maxFileSize)
@@ -63,7 +65,7 @@ func loadGenerated(dir string, hosts []string, validity time.Duration) (*generat
 	if pair, err := parseKeyPair(contents); err == nil {
 		g.pair.Store(pair)
 	}
-	return g, g.renew(time.Now())
+	return g, g.renew(on.Now())
 }
 
 // renew makes a new pair, unless there is one that has not expired.
@@ -100,10 +102,10 @@ func (g *generated) save() error {
 	}
 	err := os.MkdirAll(g.dir, 0o700)
 	if err == nil {
-		err = replaceFile(filepath.Join(g.dir, keyName), g.unsaved[keyName], 0o600)
+		err = g.replace(keyName, 0o600)
 	}
 	if err == nil {
-		err = replaceFile(filepath.Join(g.dir, certName), g.unsaved[certName], 0o644)
+		err = g.replace(certName, 0o644)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot keep the pair for automatic TLS: %w", err)
@@ -112,23 +114,15 @@ func (g *generated) save() error {
 	return nil
 }
 
-func replaceFile(path string, contents []byte, mode fs.FileMode) error {
-	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
-	if err != nil {
+func (g *generated) replace(name string, mode fs.FileMode) error {
+	path := filepath.Join(g.dir, name)
+	if err := host.WriteFile(g.files, path+".new", g.unsaved[name], mode); err != nil {
 		return err
 	}
-	_, err = file.Write(contents)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+	if err := os.Rename(path+".new", path); err != nil {
 		return err
 	}
-	if err := os.Rename(file.Name(), path); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return host.SyncDirs(g.files, g.dir)
 }
 
 func selfSign(hosts []string, now time.Time, validity time.Duration) (certPEM, keyPEM []byte, err error) {

@@ -20,6 +20,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 // Settings holds the TLS settings of one side: clients or peers.
@@ -52,6 +54,9 @@ type Settings struct {
 
 	CipherSuites           []uint16
 	MinVersion, MaxVersion uint16
+
+	// Host has the clock by which certificates are judged, and the files of AutoDir.
+	Host host.Host
 }
 
 // Enabled reports whether there is a certificate to serve.

@@ -49,7 +49,7 @@ func load(settings Settings, peers bool, hosts []string, logger *slog.Logger) (*
 	s := &Source{settings: settings, peers: peers, resolver: systemResolver, logger: logger}
 	var badPair, badClientPair, badCA, badList error
 	if settings.SelfSigned() {
-		s.generated, badPair = loadGenerated(settings.AutoDir, hosts, settings.AutoValidity)
+		s.generated, badPair = loadGenerated(settings.Host, settings.AutoDir, hosts, settings.AutoValidity)
 		s.serverCert = func() *tls.Certificate { return s.generated.pair.Load() }
 	} else {
 		s.serverCert, badPair = watchKeyPair(logger, settings.CertFile, settings.KeyFile)
@@ -169,6 +169,7 @@ func (s *Source) base() *tls.Config {
 		MinVersion:   cmp.Or(s.settings.MinVersion, tls.VersionTLS12),
 		MaxVersion:   s.settings.MaxVersion,
 		CipherSuites: s.settings.CipherSuites,
+		Time:         s.settings.Host.Now,
 	}
 }
 

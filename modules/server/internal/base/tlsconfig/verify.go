@@ -36,7 +36,7 @@ func (s *Source) verifyCaller(ctx context.Context, trusted trust, state tls.Conn
 			// Only the chain is verified, because etcd asks such peers for no certificate. The
 			// one that they serve with may not be meant for calling, nor name the address that
 			// they call from.
-			return trusted.verify(state.PeerCertificates)
+			return trusted.verify(state.PeerCertificates, s.settings.Host.Now())
 		}
 		return nil
 	}
@@ -61,8 +61,10 @@ type trust struct {
 }
 
 // verify checks a chain, whatever use its certificate is meant for.
-func (t trust) verify(chain []*x509.Certificate) error {
-	options := x509.VerifyOptions{Roots: t.authorities.roots(), Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+func (t trust) verify(chain []*x509.Certificate, now time.Time) error {
+	options := x509.VerifyOptions{
+		CurrentTime: now, Roots: t.authorities.roots(), Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+	}
 	for _, cert := range chain[1:] {
 		options.Intermediates.AddCert(cert)
 	}

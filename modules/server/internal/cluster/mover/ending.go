@@ -102,7 +102,7 @@ func (st *steps) checkPromote(_ context.Context, r *run) error {
 
 func (st *steps) promote(ctx context.Context, r *run) error {
 	copied := st.local.Revision()
-	jump := max(mvcc.JumpTarget(copied, time.Now().UnixMicro())-copied, mvcc.FixedJump)
+	jump := max(mvcc.JumpTarget(copied, st.local.Host.Now().UnixMicro())-copied, mvcc.FixedJump)
 	key := st.closer.attempt(r.from, nil).Key
 	if err := st.local.Propose(ctx, r.from.Stamp, &recordpb.MoveCommand{Key: string(key), Op: &recordpb.MoveCommand_Promote{Promote: jump}}); err != nil {
 		return err

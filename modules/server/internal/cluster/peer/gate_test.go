@@ -87,14 +87,14 @@ func TestPeersFromSRVRecordsMustNameTheDomain(t *testing.T) {
 	member := withoutCAFile(t, ca.Issue("member", "store.test"), "store.test")
 	impostor := withoutCAFile(t, ca.Issue("impostor", "host.test"), "")
 	cluster := &membership.State{Members: []membership.Member{{ID: 1, PeerURLs: []string{"https://host.test:1"}}}}
-	call := func(from, to *tlsconfig.Source, host string) error {
+	call := func(from, to *tlsconfig.Source, name string) error {
 		port, err := Listen(host.Host{}, []url.URL{{Scheme: "https", Host: "127.0.0.1:0"}}, to)
 		check(t, err)
 		defer func() { check(t, port.Close()) }()
 		gate := &Gate{TLS: to, Members: func() *membership.State { return cluster }, Logger: quiet}
 		port.Serve(gate.Guard(http.NotFoundHandler()), quiet)
 		_, number, _ := net.SplitHostPort(port.listeners[0].Addr().String())
-		response, err := Dialer{TLS: from}.Client().Get("https://" + net.JoinHostPort(host, number) + "/rung/join/version")
+		response, err := Dialer{TLS: from}.Client().Get("https://" + net.JoinHostPort(name, number) + "/rung/join/version")
 		if err != nil {
 			return err
 		}

@@ -47,13 +47,14 @@ type Config struct {
 	Sync func() (consensus.Position, error)
 	// CutLog durably drops the log through an index that Sync has covered.
 	CutLog func(ctx context.Context, through consensus.Index) error
-	Logger *slog.Logger
+	// StartedAt is what the wall clock read when the member started.
+	StartedAt time.Time
+	Logger    *slog.Logger
 }
 
 // Agent takes one member's steps.
 type Agent struct {
 	cfg       Config
-	startedAt time.Time
 	leader    atomic.Bool
 	elected   wake.Signal
 	announced chan struct{}
@@ -64,7 +65,7 @@ type Agent struct {
 
 // New returns an agent that does nothing until it is run.
 func New(cfg Config) *Agent {
-	return &Agent{cfg: cfg, startedAt: time.Now().UTC(), elected: wake.NewSignal(), announced: make(chan struct{})}
+	return &Agent{cfg: cfg, elected: wake.NewSignal(), announced: make(chan struct{})}
 }
 
 // OnLeader tells the agent who leads. It does not block.
@@ -201,7 +202,7 @@ func (a *Agent) Status() Status {
 	state := a.cfg.Members.Current().Version
 	busy := a.busy.Load()
 	l := a.local()
-	s := Status{Progress: state.Progress(l), Range: l.Range, Announced: l.Announced, StartedAt: a.startedAt}
+	s := Status{Progress: state.Progress(l), Range: l.Range, Announced: l.Announced, StartedAt: a.cfg.StartedAt}
 	s.Idle = s.Idle && !busy
 	if p := a.cfg.Migrator.Progress(); !p.Done() {
 		s.Percent, s.Scanned, s.Total = p.Percent(), p.Scanned, p.Total

@@ -11,7 +11,6 @@
 package copying
 
 import (
-	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -21,6 +20,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/disk/space"
 )
 
@@ -45,6 +45,9 @@ const (
 // Watcher notices copies of some directories. It is safe for concurrent use, and its
 // zero value watches none.
 type Watcher struct {
+	// Files opens the directories. It is set before the first use.
+	Files host.Files
+
 	// deleting keeps deletions in order, and is taken before mu.
 	deleting sync.Mutex
 	waiting  []deletion
@@ -60,7 +63,7 @@ type Watcher struct {
 }
 
 type folder struct {
-	*os.File
+	host.File
 	watch int
 	// reading holds the names that have been opened and not closed.
 	reading map[string]bool
@@ -99,7 +102,7 @@ type deletion struct {
 func (w *Watcher) Watch(dir string) (stop func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	file, err := os.Open(filepath.Clean(dir))
+	file, err := host.OpenFile(w.Files, filepath.Clean(dir), os.O_RDONLY, 0)
 	if err != nil {
 		return func() {}
 	}
@@ -121,7 +124,7 @@ func (w *Watcher) Watch(dir string) (stop func()) {
 
 func (w *Watcher) folder(dir string) *folder {
 	for _, f := range w.folders {
-		if f.Name() == filepath.Clean(dir) {
+		if f.OS().Name() == filepath.Clean(dir) {
 			return f
 		}
 	}
@@ -136,11 +139,7 @@ func (w *Watcher) SyncDir(dir string) error {
 	if f != nil {
 		return f.Sync()
 	}
-	file, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
+	return host.SyncDirs(w.Files, dir)
 }
 
 // ReadDir is like [os.ReadDir].
@@ -155,10 +154,10 @@ func (w *Watcher) readDir(dir string) ([]fs.DirEntry, error) {
 	if f == nil {
 		return os.ReadDir(dir)
 	}
-	if _, err := f.Seek(0, io.SeekStart); err != nil {
+	if _, err := f.OS().Seek(0, io.SeekStart); err != nil {
 		return nil, err
 	}
-	entries, err := f.ReadDir(0)
+	entries, err := f.OS().ReadDir(0)
 	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
 	return entries, err
 }
@@ -197,7 +196,7 @@ func (w *Watcher) notice() {
 	if copied {
 		var bytes int64
 		for _, f := range w.folders {
-			bytes += w.size(f.Name())
+			bytes += w.size(f.OS().Name())
 		}
 		w.copyEnds = now.Add(minCopyTime + time.Duration(bytes/copyRate)*time.Second)
 	}

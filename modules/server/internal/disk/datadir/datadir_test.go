@@ -168,7 +168,7 @@ func TestLockIsExclusive(t *testing.T) {
 	if _, err := Open(d.Path(), anyRelease); !errors.Is(err, ErrInUse) {
 		t.Fatalf("second Open: %v", err)
 	}
-	if _, err := OpenExisting(d.Path()); !errors.Is(err, ErrInUse) {
+	if _, err := OpenExisting(nil, d.Path()); !errors.Is(err, ErrInUse) {
 		t.Fatalf("OpenExisting: %v", err)
 	}
 	check(t, d.Close())
@@ -187,7 +187,7 @@ func TestInterruptedCreationStartsOver(t *testing.T) {
 	check(t, os.WriteFile(filepath.Join(d.LogPath(), "segment"), nil, 0o600))
 	kill(t, d)
 
-	d, err := OpenNew(path)
+	d, err := OpenNew(nil, path)
 	check(t, err)
 	if !d.Empty() || exists(d.LogPath(), "segment") {
 		t.Fatal("the first attempt's files are still there")
@@ -202,7 +202,7 @@ func TestInterruptedCreationStartsOver(t *testing.T) {
 func TestInterruptedRestoreIsNotTakenForAnEmptyDirectory(t *testing.T) {
 	path := t.TempDir()
 	for range 2 {
-		d, err := OpenNew(path)
+		d, err := OpenNew(nil, path)
 		check(t, err)
 		fill(t, d, "half")
 		kill(t, d)
@@ -231,11 +231,11 @@ func TestOpenNewRefusesAnythingElse(t *testing.T) {
 	other := t.TempDir()
 	check(t, os.WriteFile(filepath.Join(other, "notes"), nil, 0o600))
 	for _, path := range []string{d.Path(), other} {
-		if _, err := OpenNew(path); !errors.Is(err, ErrNotEmpty) {
+		if _, err := OpenNew(nil, path); !errors.Is(err, ErrNotEmpty) {
 			t.Errorf("%s: %v", path, err)
 		}
 	}
-	if _, err := OpenExisting(other); !errors.Is(err, ErrNoData) {
+	if _, err := OpenExisting(nil, other); !errors.Is(err, ErrNoData) {
 		t.Errorf("OpenExisting: %v", err)
 	}
 }

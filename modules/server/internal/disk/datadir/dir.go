@@ -10,6 +10,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/disk/copying"
@@ -19,10 +20,11 @@ import (
 // getters never wait for the disk. Every change is durable when it returns.
 type Dir struct {
 	// top is the data directory. A file's place in it depends on the layout: see [Dir.entry].
-	top  string
-	lock *os.File
+	top   string
+	files host.Files
+	lock  host.File
 	// partLocks are on what can be moved or linked into another data directory.
-	partLocks []*os.File
+	partLocks []host.File
 	// foundLog is for a log outside the directory: see waldir.go.
 	foundLog string
 	// made lists the directories that opening had to make, outermost first.
@@ -65,6 +67,9 @@ func (d *Dir) Path() string { return d.top }
 // ScratchPath returns an existing directory for temporary files, which is
 // emptied at every start.
 func (d *Dir) ScratchPath() string { return d.lasting(scratchName) }
+
+// Files returns what the directory was opened through.
+func (d *Dir) Files() host.Files { return d.files }
 
 // Copies returns the watcher through which the engines delete their files.
 func (d *Dir) Copies() *copying.Watcher { return &d.copies }
@@ -141,7 +146,7 @@ func (d *Dir) Create(stamp Stamp, gen Generation) error {
 	if !d.Empty() {
 		return fmt.Errorf("data directory %s is %w", d.top, ErrNotEmpty)
 	}
-	if err := syncDirs(gen.path, d.LogPath(), d.top); err != nil {
+	if err := d.syncDirs(gen.path, d.LogPath(), d.top); err != nil {
 		return err
 	}
 	if err := d.commit(record{Stamp: stamp, Generation: gen.number}, firstStampName); err != nil {
@@ -244,7 +249,7 @@ func (d *Dir) commit(r record, temporary string) error {
 			return err
 		}
 	}
-	if err = writeSynced(d.entry(temporary), content); err == nil && !inside && r.MemberFile {
+	if err = d.writeSynced(d.entry(temporary), content); err == nil && !inside && r.MemberFile {
 		err = d.writeMemberFile(r)
 	}
 	if err := errors.Join(err, d.keepOwner()); err != nil {
@@ -256,7 +261,7 @@ func (d *Dir) commit(r record, temporary string) error {
 		}
 	}
 	stamp := d.entry(stampName)
-	if err := inOrder(d.renameDraft(d.entry(temporary), stamp), func() error { return syncDirs(filepath.Dir(stamp)) }); err != nil {
+	if err := inOrder(d.renameDraft(d.entry(temporary), stamp), func() error { return d.syncDirs(filepath.Dir(stamp)) }); err != nil {
 		return d.fail("replace the data directory's stamp", err)
 	}
 	if nested(r.Storage) {
@@ -310,7 +315,7 @@ func (d *Dir) Tidy() error {
 
 // beginCreation uses the older layout whatever the storage version will be.
 func (d *Dir) beginCreation() error {
-	if err := writeSynced(d.outer(firstStampName), nil); err != nil {
+	if err := d.writeSynced(d.outer(firstStampName), nil); err != nil {
 		return fmt.Errorf("write to the data directory: %w", err)
 	}
 	d.creating, d.tidied = true, true

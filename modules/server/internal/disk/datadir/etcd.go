@@ -34,7 +34,7 @@ func (d *Dir) writeMemberFile(r record) error {
 	if found, _ := os.ReadFile(path); bytes.Equal(found, content) {
 		return nil
 	}
-	return inOrder(remove(next), func() error { return writeSynced(next, content) }, d.replaceMember)
+	return inOrder(remove(next), func() error { return d.writeSynced(next, content) }, d.replaceMember)
 }
 
 // replaceMember puts "member.next" in the place of a "member" that holds no data.

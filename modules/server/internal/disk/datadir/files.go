@@ -1,14 +1,14 @@
 package datadir
 
 import (
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
+
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 const (
@@ -62,7 +62,7 @@ func holdsData(name string) bool {
 // replaceFile durably replaces one of the smallFiles. The caller holds d.writing.
 func (d *Dir) replaceFile(name string, content []byte) error {
 	next := d.entry(name) + nextSuffix
-	return inOrder(func() error { return writeSynced(next, content) }, d.keepOwner, d.renameDraft(next, d.entry(name)), d.sync)
+	return inOrder(func() error { return d.writeSynced(next, content) }, d.keepOwner, d.renameDraft(next, d.entry(name)), d.sync)
 }
 
 // renameDraft leaves an empty file under the old name, which a copy of the running member
@@ -72,8 +72,8 @@ func (d *Dir) renameDraft(draft, to string) func() error {
 		if err := os.Rename(draft, to); err != nil || filepath.Ext(draft) != nextSuffix {
 			return err
 		}
-		if empty, err := os.OpenFile(draft, os.O_CREATE|os.O_EXCL, fileMode); err == nil {
-			return errors.Join(empty.Close(), d.giveToOwner([]string{draft}))
+		if host.CreateEmpty(d.files, draft, fileMode) == nil {
+			return d.giveToOwner([]string{draft})
 		}
 		return nil // the member does not need it
 	}
@@ -96,7 +96,7 @@ func exists(elem ...string) bool {
 
 // makeAll durably makes path and its parents, and returns those that were
 // missing, outermost first.
-func makeAll(path string) ([]string, error) {
+func (d *Dir) makeAll(path string) ([]string, error) {
 	var missing []string
 	for p := filepath.Clean(path); !exists(p) && p != filepath.Dir(p); p = filepath.Dir(p) {
 		missing = append(missing, p)
@@ -106,35 +106,15 @@ func makeAll(path string) ([]string, error) {
 		return nil, err
 	}
 	for _, p := range missing {
-		if err := syncDirs(filepath.Dir(p)); err != nil {
+		if err := d.syncDirs(filepath.Dir(p)); err != nil {
 			return nil, err
 		}
 	}
 	return missing, nil
 }
 
-// writeSynced follows no link, with which the directory's owner could make root
-// overwrite any file.
-func writeSynced(path string, content []byte) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW, fileMode)
-	if err != nil {
-		return err
-	}
-	if _, err = f.Write(content); err == nil {
-		err = f.Sync()
-	}
-	return errors.Join(err, f.Close())
+func (d *Dir) writeSynced(path string, content []byte) error {
+	return host.WriteFile(d.files, path, content, fileMode)
 }
 
-func syncDirs(paths ...string) error {
-	for _, path := range paths {
-		f, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(f.Sync(), f.Close()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+func (d *Dir) syncDirs(paths ...string) error { return host.SyncDirs(d.files, paths...) }

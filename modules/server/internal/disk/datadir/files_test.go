@@ -61,7 +61,7 @@ func TestRootGivesAwayOnlyWhatItMadeForTheService(t *testing.T) {
 	}
 
 	path := filepath.Join(parent, "new", "data")
-	d, err := OpenNew(path)
+	d, err := OpenNew(nil, path)
 	check(t, err)
 	check(t, d.Create(member, fill(t, d, "restored")))
 	kill(t, d)
@@ -93,7 +93,7 @@ func TestNothingIsWrittenThroughALink(t *testing.T) {
 		os.Symlink(outside, filepath.Join(empty, firstStampName)),
 		os.Symlink(outside, filepath.Join(d.Path(), historyName+nextSuffix)),
 	))
-	if restoring, err := OpenNew(empty); err == nil {
+	if restoring, err := OpenNew(nil, empty); err == nil {
 		t.Errorf("a restore accepted the link (closing: %v)", restoring.Close())
 	}
 	if _, err := d.LoadHistory(); err == nil {

@@ -36,7 +36,7 @@ func (d *Dir) SetForced(forced bool) (err error) {
 	case forced == was:
 		return nil
 	case forced:
-		err = writeSynced(path, nil)
+		err = d.writeSynced(path, nil)
 	default:
 		err = os.Remove(path)
 	}

@@ -36,7 +36,7 @@ func (d *Dir) writeIdentity() error {
 	d.writing.Lock()
 	defer d.writing.Unlock()
 	draft := d.entry(identityName) + nextSuffix
-	if err := inOrder(d.checkWritable, func() error { return writeSynced(draft, nil) }); err != nil {
+	if err := inOrder(d.checkWritable, func() error { return d.writeSynced(draft, nil) }); err != nil {
 		return err
 	}
 	content, err := encodeIdentity(draft)

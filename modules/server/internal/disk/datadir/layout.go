@@ -78,9 +78,9 @@ func (d *Dir) makeDir(name string) error {
 // sync makes the names of the member's files durable.
 func (d *Dir) sync() error {
 	if isDir(d.outer(memberName)) {
-		return syncDirs(d.outer(memberName), d.top)
+		return d.syncDirs(d.outer(memberName), d.top)
 	}
-	return syncDirs(d.top)
+	return d.syncDirs(d.top)
 }
 
 // exchange is a variable so that tests can be on a file system that lacks it.
@@ -140,7 +140,7 @@ func (d *Dir) moveIn() error {
 	if !exists(d.inner(snapName)) {
 		next := d.outer(nextMemberName)
 		err := inOrder(remove(next), func() error { return os.Mkdir(next, dirMode) }, d.keepOwner, func() error {
-			return errors.Join(writeSynced(filepath.Join(next, snapName), []byte(snapNotice)), syncDirs(next))
+			return errors.Join(d.writeSynced(filepath.Join(next, snapName), []byte(snapNotice)), d.syncDirs(next))
 		}, d.replaceMember)
 		if err != nil {
 			return err
@@ -179,7 +179,7 @@ func (d *Dir) moveOut(r record) error {
 	// A lookup that has read a shortcut just before its exchange meets it again in
 	// "member". This link leads it on to the top.
 	back := d.inner(memberName)
-	sync := func() error { return syncDirs(d.top, d.outer(memberName)) } // the destination first
+	sync := func() error { return d.syncDirs(d.top, d.outer(memberName)) } // the destination first
 	if err := inOrder(link("..", back), func() error { return d.takeOut(stampName) }, sync); err != nil {
 		return err
 	}

@@ -84,7 +84,7 @@ func TestTheLayoutFollowsTheStorageVersionAndSurvivesAKillAtEachStep(t *testing.
 			exchange = real
 			for _, image := range images {
 				before := contents(t, image)
-				offline, err := OpenExisting(image)
+				offline, err := OpenExisting(nil, image)
 				check(t, err)
 				check(t, errors.Join(offline.Check(anyRelease), offline.Close()))
 				if !maps.Equal(before, contents(t, image)) || offline.StorageVersion() != inside {
@@ -130,7 +130,10 @@ func TestMemberIsAllOfTheData(t *testing.T) {
 
 	aside := filepath.Join(first, "member.old")
 	check(t, os.Rename(in(first), aside))
-	for _, open := range []func(string) (*Dir, error){func(p string) (*Dir, error) { return Open(p, anyRelease) }, OpenNew} {
+	for _, open := range []func(string) (*Dir, error){
+		func(p string) (*Dir, error) { return Open(p, anyRelease) },
+		func(p string) (*Dir, error) { return OpenNew(nil, p) },
+	} {
 		d, err := open(first)
 		check(t, err)
 		if !d.Empty() || d.HasHistory() {
@@ -163,7 +166,7 @@ func TestADirectoryWithNoDataIsNew(t *testing.T) {
 	for _, folder := range []string{"lost+found", "fixtures/peer", memberName} {
 		path := t.TempDir()
 		check(t, os.MkdirAll(filepath.Join(path, folder), 0o700))
-		d, err := OpenNew(path)
+		d, err := OpenNew(nil, path)
 		check(t, err)
 		check(t, errors.Join(d.Create(member, fill(t, d, "rows")), d.SetStorageVersion(inside), d.SetStorageVersion(v37)))
 		if !exists(path, folder) {
@@ -259,7 +262,7 @@ func TestWhatTheReleasesLeaveAsMemberIsAccepted(t *testing.T) {
 			r := d.current()
 			r.MemberFile = false
 			stamp, err := r.encode()
-			check(t, errors.Join(err, d.Close(), writeSynced(d.outer(stampName), stamp), os.Remove(d.outer(memberName)), leave(d)))
+			check(t, errors.Join(err, d.Close(), d.writeSynced(d.outer(stampName), stamp), os.Remove(d.outer(memberName)), leave(d)))
 			if !isFile(mustOpen(t, d.Path()).outer(memberName)) {
 				t.Error("nothing makes etcd exit")
 			}

@@ -26,10 +26,10 @@ func (d *Dir) nameLogUser(log string) error {
 	if named, _ := os.ReadFile(file); string(named) == home {
 		return nil
 	}
-	if err := writeSynced(file, []byte(home)); err != nil {
+	if err := d.writeSynced(file, []byte(home)); err != nil {
 		return fmt.Errorf("name the member in its log: %w", err)
 	}
-	return syncDirs(log)
+	return d.syncDirs(log)
 }
 
 // checkLogUser refuses a log of another member, or one that another directory uses.

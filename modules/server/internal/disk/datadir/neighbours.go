@@ -38,10 +38,11 @@ func CheckDefault(path string) error {
 
 // KeepEtcdOutOfDefault puts a plain file where etcd, with the command line that gave Rung the
 // default directory path, would found an empty cluster. Where it cannot, nor can etcd.
-func KeepEtcdOutOfDefault(path string) {
+func (d *Dir) KeepEtcdOutOfDefault() {
+	path := d.top
 	etcds := strings.TrimSuffix(path, rungSuffix) + etcdSuffix
 	if !present(etcds) {
-		_ = writeSynced(etcds, []byte("This member's data is in "+filepath.Base(path)+". "+backToEtcd))
+		_ = d.writeSynced(etcds, []byte("This member's data is in "+filepath.Base(path)+". "+backToEtcd))
 	}
 }
 

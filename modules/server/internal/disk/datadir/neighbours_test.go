@@ -15,7 +15,7 @@ func TestNoClusterIsFoundedNextToTheDataThatWasMeant(t *testing.T) {
 			t.Errorf("got %v, want %v", got, want)
 		}
 	}
-	KeepEtcdOutOfDefault("a.rung")
+	(&Dir{top: "a.rung"}).KeepEtcdOutOfDefault()
 	expect(errors.Join(CheckDefault("a.rung"), CheckRenamed("a.rung", []string{"a"}), CheckParent(".")), nil)
 
 	check(t, os.MkdirAll("b.etcd/member/snap", 0o700))

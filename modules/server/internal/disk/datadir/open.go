@@ -11,7 +11,9 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/disk/copying"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
@@ -43,12 +45,14 @@ type Wants struct {
 	Consensus consensus.Name
 	// WALDir is for [Dir.FindLog].
 	WALDir string
+	// Files is for [Open]. Nil means the machine's own, here and wherever else it is taken.
+	Files host.Files
 }
 
 // Open locks path for a server, making the directory if need be. If it is
 // [Dir.Empty], the caller goes on to [Dir.Create].
 func Open(path string, wants Wants) (*Dir, error) {
-	return open(path, true, func(d *Dir) error {
+	return open(wants.Files, path, true, func(d *Dir) error {
 		if err := inOrder(func() error { return d.admitServer(wants) }, d.lockFoundLog); err != nil {
 			return err
 		}
@@ -78,8 +82,8 @@ func (d *Dir) admitServer(wants Wants) error {
 }
 
 // OpenNew locks path for a restore. It must be missing or empty.
-func OpenNew(path string) (*Dir, error) {
-	return open(path, true, func(d *Dir) error {
+func OpenNew(files host.Files, path string) (*Dir, error) {
+	return open(files, path, true, func(d *Dir) error {
 		entries, err := os.ReadDir(path)
 		if err != nil {
 			return err
@@ -93,15 +97,15 @@ func OpenNew(path string) (*Dir, error) {
 		if err := errors.Join(d.inheritOwner(), d.Tidy()); err != nil {
 			return err
 		}
-		return errors.Join(writeSynced(filepath.Join(path, restoringName), nil), syncDirs(path))
+		return errors.Join(d.writeSynced(filepath.Join(path, restoringName), nil), d.syncDirs(path))
 	})
 }
 
 // OpenExisting locks a member's directory for an offline tool. It writes
 // nothing, and leaves [Dir.Check], [Dir.CheckSettled] and [Dir.Tidy] to the
 // caller.
-func OpenExisting(path string) (*Dir, error) {
-	return open(path, false, func(d *Dir) error {
+func OpenExisting(files host.Files, path string) (*Dir, error) {
+	return open(files, path, false, func(d *Dir) error {
 		if d.Empty() {
 			return noData(path)
 		}
@@ -123,18 +127,18 @@ func noData(path string) error {
 	return fmt.Errorf("data directory %s %w: check --data-dir", path, ErrNoData)
 }
 
-func open(path string, create bool, admit func(*Dir) error) (*Dir, error) {
-	d := &Dir{top: path}
+func open(files host.Files, path string, create bool, admit func(*Dir) error) (*Dir, error) {
+	d := &Dir{top: path, files: files, copies: copying.Watcher{Files: files}}
 	err := d.checkTop()
 	if err != nil {
 		return nil, err
 	}
 	if create {
-		if d.made, err = makeAll(path); err != nil {
+		if d.made, err = d.makeAll(path); err != nil {
 			return nil, fmt.Errorf("create data directory: %w", err)
 		}
 	}
-	if d.lock, err = lock(path); err != nil {
+	if d.lock, err = d.lockDir(path); err != nil {
 		return nil, err
 	}
 	// A mounted volume often belongs to another user, and only its files to the service.
@@ -169,22 +173,22 @@ func (d *Dir) lockMember() error {
 	if !present(d.inner(stampName)) {
 		return nil
 	}
-	held, err := lock(d.outer(memberName))
+	held, err := d.lockDir(d.outer(memberName))
 	if err == nil {
 		d.partLocks = append(d.partLocks, held)
 	}
 	return err
 }
 
-func lock(path string) (*os.File, error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+func (d *Dir) lockDir(path string) (host.File, error) {
+	f, err := host.OpenFile(d.files, path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("data directory %s does not exist, and so %w: check --data-dir", path, ErrNoData)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open data directory: %w", err)
 	}
-	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+	if err := syscall.Flock(int(f.OS().Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
 		_ = f.Close()
 		if errors.Is(err, syscall.EWOULDBLOCK) {
 			return nil, fmt.Errorf("data directory %s is %w: stop that process, or choose another --data-dir", path, ErrInUse)
@@ -198,7 +202,7 @@ func lock(path string) (*os.File, error) {
 // copy of the descriptor for a moment.
 func (d *Dir) unlock() (err error) {
 	for _, held := range append(d.partLocks, d.lock) {
-		err = errors.Join(err, syscall.Flock(int(held.Fd()), syscall.LOCK_UN), held.Close())
+		err = errors.Join(err, syscall.Flock(int(held.OS().Fd()), syscall.LOCK_UN), held.Close())
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 const (
@@ -71,14 +72,14 @@ func (d *Dir) LoadProgress() (map[consensus.ID]Progress, error) {
 
 // SaveProgress durably replaces the stored progress.
 func (d *Dir) SaveProgress(members map[consensus.ID]Progress) error {
-	return d.writeProgress(members, func(content []byte) error { return d.overwriteProgress(content, (*os.File).Sync, 0, progressHalf) })
+	return d.writeProgress(members, func(content []byte) error { return d.overwriteProgress(content, host.File.Sync, 0, progressHalf) })
 }
 
 // NoteProgress is [Dir.SaveProgress] without a sync. It outlasts the process, but a
 // loss of power may undo it.
 func (d *Dir) NoteProgress(members map[consensus.ID]Progress) error {
 	return d.writeProgress(members, func(content []byte) error {
-		return d.overwriteProgress(content, func(*os.File) error { return nil }, 0)
+		return d.overwriteProgress(content, func(host.File) error { return nil }, 0)
 	})
 }
 
@@ -123,8 +124,8 @@ func (d *Dir) replaceProgress(content []byte) error {
 	return d.replaceFile(progressName, file)
 }
 
-func (d *Dir) overwriteProgress(content []byte, settle func(*os.File) error, offsets ...int64) error {
-	f, err := os.OpenFile(d.progressPath(), os.O_WRONLY|syscall.O_NOFOLLOW, 0)
+func (d *Dir) overwriteProgress(content []byte, settle func(host.File) error, offsets ...int64) error {
+	f, err := host.OpenFile(d.files, d.progressPath(), os.O_WRONLY|syscall.O_NOFOLLOW, 0)
 	if err != nil {
 		return err
 	}

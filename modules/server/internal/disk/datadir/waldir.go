@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
 )
 
@@ -109,7 +110,7 @@ func (d *Dir) lockLog() error {
 	if _, linked := d.logLink(); d.Empty() || !linked || !d.hasLog() {
 		return nil
 	}
-	held, err := lock(d.LogPath())
+	held, err := d.lockDir(d.LogPath())
 	if errors.Is(err, ErrInUse) {
 		return fmt.Errorf("the log to which %s leads is %w: this directory is a copy of a running member's", d.LogPath(), ErrInUse)
 	}
@@ -174,7 +175,7 @@ func (d *Dir) MoveLog(walDir string) (moved bool, err error) {
 }
 
 func (d *Dir) linkLog(place string) error {
-	made, err := makeAll(filepath.Dir(place))
+	made, err := d.makeAll(filepath.Dir(place))
 	if err != nil {
 		return err
 	}
@@ -194,7 +195,7 @@ func (d *Dir) linkLog(place string) error {
 		err = os.Mkdir(place, dirMode)
 	}
 	if err == nil {
-		err = errors.Join(d.nameLogUser(place), copyLog(d.LogPath(), place), d.giveToOwner(append(made, place)))
+		err = errors.Join(d.nameLogUser(place), d.copyLog(d.LogPath(), place), d.giveToOwner(append(made, place)))
 	}
 	if err != nil {
 		return err
@@ -214,7 +215,7 @@ func (d *Dir) bringLogHome() error {
 	if err := os.Mkdir(spare, dirMode); err != nil {
 		return err
 	}
-	if err := copyLog(d.LogPath(), spare); err != nil {
+	if err := d.copyLog(d.LogPath(), spare); err != nil {
 		return err
 	}
 	return inOrder(remove(d.entry(logName)), d.sync, rename(spare, d.entry(logName)), d.sync)
@@ -272,7 +273,7 @@ func SameFile(a, b string) bool {
 }
 
 // copyLog durably copies a log into a new directory.
-func copyLog(from, to string) error {
+func (d *Dir) copyLog(from, to string) error {
 	segments, err := os.ReadDir(from)
 	if err != nil {
 		return err
@@ -281,20 +282,20 @@ func copyLog(from, to string) error {
 		if !segment.Type().IsRegular() || filepath.Ext(segment.Name()) != segmentExtension {
 			continue
 		}
-		if err := copySynced(filepath.Join(from, segment.Name()), filepath.Join(to, segment.Name())); err != nil {
+		if err := d.copySynced(filepath.Join(from, segment.Name()), filepath.Join(to, segment.Name())); err != nil {
 			return err
 		}
 	}
-	return syncDirs(to, filepath.Dir(to))
+	return d.syncDirs(to, filepath.Dir(to))
 }
 
-func copySynced(from, to string) error {
+func (d *Dir) copySynced(from, to string) error {
 	source, err := os.Open(from)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = source.Close() }() // nothing was written
-	f, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
+	f, err := host.OpenFile(d.files, to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
 	if err != nil {
 		return err
 	}

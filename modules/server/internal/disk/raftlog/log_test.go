@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/disk/copying"
 )
 
@@ -131,20 +132,20 @@ func cutAtRandom(t *testing.T, random *rand.Rand, l *Log, c *content) {
 	must(t, l.Reset(c.base, c.baseTerm))
 }
 
-// hookedDevice runs a function in place of each sync, and may refuse writes.
-type hookedDevice struct {
-	device
+// hookedFile runs a function in place of each sync, and may refuse writes.
+type hookedFile struct {
+	host.File
 	onSync   func() error
 	writeErr error
 }
 
-func (d hookedDevice) SyncData() error { return d.onSync() }
+func (d hookedFile) SyncData() error { return d.onSync() }
 
-func (d hookedDevice) WriteAt(b []byte, offset int64) (int, error) {
+func (d hookedFile) WriteAt(b []byte, offset int64) (int, error) {
 	if d.writeErr != nil {
 		return 0, d.writeErr
 	}
-	return d.device.WriteAt(b, offset)
+	return d.File.WriteAt(b, offset)
 }
 
 func TestAgreesWithAModel(t *testing.T) {
@@ -159,14 +160,14 @@ func TestAgreesWithAModel(t *testing.T) {
 				must(t, l.Sync())
 			case roll < 92:
 				// These writes land while a group is in flight.
-				s, plain := l.active, l.active.device
-				s.device = hookedDevice{device: plain, onSync: func() error {
+				s, plain := l.active, l.active.file
+				s.file = hookedFile{File: plain, onSync: func() error {
 					mutate(t, random, l, &want)
 					wantContent(t, l, want)
 					return nil
 				}}
 				must(t, l.Sync())
-				s.device = plain
+				s.file = plain
 			case roll < 96:
 				cutAtRandom(t, random, l, &want)
 			default:
@@ -285,7 +286,7 @@ func TestReadsRaceWithWritesAndCuts(t *testing.T) {
 }
 
 func TestAFailedWriteIsFinal(t *testing.T) {
-	for name, broken := range map[string]hookedDevice{
+	for name, broken := range map[string]hookedFile{
 		"write": {writeErr: syscall.ENOSPC},
 		"sync":  {onSync: func() error { return syscall.ENOSPC }},
 	} {
@@ -293,13 +294,13 @@ func TestAFailedWriteIsFinal(t *testing.T) {
 			dir := t.TempDir()
 			l := open(t, dir, Options{})
 			must(t, errors.Join(l.Append(records(1, 3, 1, 10)), l.Sync()))
-			broken.device, l.active.device = l.active.device, &broken
+			broken.File, l.active.file = l.active.file, &broken
 			must(t, l.Append(records(4, 1, 1, 10)))
 			err := l.Sync()
 			if !errors.Is(err, syscall.ENOSPC) || !strings.Contains(err.Error(), dir+" is full") {
 				t.Fatalf("got %v", err)
 			}
-			l.active.device = broken.device
+			l.active.file = broken.File
 			for _, err := range []error{l.Sync(), l.Append(records(5, 1, 1, 10)), l.Compact(1), l.Close()} {
 				wantError(t, err, syscall.ENOSPC)
 			}

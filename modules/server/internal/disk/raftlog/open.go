@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/disk/copying"
 )
 
@@ -23,6 +24,9 @@ type Options struct {
 	// sync. It must not call the log.
 	OnSync func(bytes int, took time.Duration)
 
+	// Files opens what the log writes. Nil means the machine's own.
+	Files host.Files
+
 	// Copies, if set, watches the directory and deletes its segments.
 	Copies *copying.Watcher
 
@@ -35,7 +39,7 @@ type Options struct {
 func Open(dir string, opts Options) (*Log, error) {
 	opts.segmentSize = cmp.Or(opts.segmentSize, defaultSegmentSize)
 	opts.tailSize = cmp.Or(opts.tailSize, defaultTailSize)
-	l := &Log{dir: dir, opts: opts, files: cmp.Or(opts.Copies, new(copying.Watcher)), unwatch: func() {}}
+	l := &Log{dir: dir, opts: opts, files: cmp.Or(opts.Copies, &copying.Watcher{Files: opts.Files}), unwatch: func() {}}
 	if err := l.open(); err != nil {
 		return nil, fmt.Errorf("open the Raft log: %w", explain(dir, err))
 	}
@@ -55,7 +59,7 @@ func (l *Log) open() error {
 	if err != nil {
 		return err
 	}
-	r := recovery{dir: l.dir}
+	r := recovery{files: l.opts.Files, dir: l.dir}
 	if err := r.replay(found); err != nil {
 		return err
 	}
@@ -73,15 +77,15 @@ func (l *Log) open() error {
 	case len(found) > 0:
 		l.active, err = r.resume()
 	default:
-		if err = syncPath(filepath.Dir(filepath.Clean(l.dir))); err == nil {
-			l.active, err = createSegment(l.files, l.dir, 1, 0)
+		if err = host.SyncDirs(l.opts.Files, filepath.Dir(filepath.Clean(l.dir))); err == nil {
+			l.active, err = l.createSegment(1, 0)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	if l.syncedFile, err = openSynced(l.dir, l.active.syncedEnd()); err != nil {
-		return errors.Join(err, l.active.device.Close())
+	if l.syncedFile, err = openSynced(l.opts.Files, l.dir, l.active.syncedEnd()); err != nil {
+		return errors.Join(err, l.active.file.Close())
 	}
 	return nil
 }
@@ -89,7 +93,8 @@ func (l *Log) open() error {
 // recovery rebuilds a log's state from its segments.
 type recovery struct {
 	state
-	dir string
+	files host.Files
+	dir   string
 	// newest is the segment last read, and before the one that it continues, if any.
 	newest, before scanned
 	groups         int
@@ -106,12 +111,12 @@ type scanned struct {
 // that a crash interrupted.
 func (r *recovery) resume() (*segment, error) {
 	// This makes the segment's name durable, which must precede the seal.
-	s, err := resumeSegment(r.dir, r.newest.header, r.newest.end)
+	s, err := resumeSegment(r.files, r.dir, r.newest.header, r.newest.end)
 	if err != nil || r.newest.end > headerSize || r.before.end == 0 {
 		return s, err
 	}
-	if err := resealSegment(r.dir, r.before.header, r.before.end); err != nil {
-		return nil, errors.Join(err, s.device.Close())
+	if err := resealSegment(r.files, r.dir, r.before.header, r.before.end); err != nil {
+		return nil, errors.Join(err, s.file.Close())
 	}
 	return s, nil
 }

@@ -58,7 +58,7 @@ func TestTheSealIsSyncedAfterTheNextSegmentAndBeforeItsFirstGroup(t *testing.T) 
 	must(t, errors.Join(l.Append(first), l.Sync()))
 
 	full := l.active
-	full.device = hookedDevice{device: full.device, onSync: func() error {
+	full.file = hookedFile{File: full.file, onSync: func() error {
 		im := capture(t, dir)
 		if sealed := isSeal(im[1][full.end:], full.salt, full.end); !sealed || len(im[2]) != headerSize {
 			t.Errorf("at the sync, sealed is %t and the next segment has %d bytes", sealed, len(im[2]))

@@ -3,7 +3,6 @@ package raftlog
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/disk/copying"
 )
 
@@ -71,84 +71,73 @@ func removeSegments(files *copying.Watcher, dir string, floor sequence) error {
 	return nil
 }
 
-// device is what a segment is written to. Tests make it stall or fail.
-type device interface {
-	io.WriterAt
-	io.Closer
-	SyncData() error
-}
-
-type dataFile struct{ *os.File }
-
 // segment is the file that takes new groups.
 type segment struct {
 	header
-	device device
-	end    int64 // where the groups end
-	size   int64 // where the zeros after them end
+	file host.File
+	end  int64 // where the groups end
+	size int64 // where the zeros after them end
 }
 
-// createSegment durably adds an empty segment to dir.
-func createSegment(files *copying.Watcher, dir string, seq sequence, previous int64) (*segment, error) {
+// createSegment durably adds an empty segment.
+func (l *Log) createSegment(seq sequence, previous int64) (*segment, error) {
+	files, dir := l.opts.Files, l.dir
 	h := header{sequence: seq, previous: previous, salt: salt(rand.Uint32())}
 	draft := filepath.Join(dir, draftName)
-	if err := os.WriteFile(draft, h.encode(), 0o600); err != nil {
-		return nil, err
-	}
-	if err := syncPath(draft); err != nil {
+	if err := host.WriteFile(files, draft, h.encode(), 0o600); err != nil {
 		return nil, err
 	}
 	if err := os.Rename(draft, segmentPath(dir, seq)); err != nil {
 		return nil, err
 	}
-	_ = os.WriteFile(draft, nil, 0o600) // only for a copy, which may have listed that name
-	if err := files.SyncDir(dir); err != nil {
+	_ = host.CreateEmpty(files, draft, 0o600) // only for a copy, which may have listed that name
+	if err := l.files.SyncDir(dir); err != nil {
 		return nil, err
 	}
-	f, err := os.OpenFile(segmentPath(dir, seq), os.O_WRONLY, 0)
+	f, err := host.OpenFile(files, segmentPath(dir, seq), os.O_WRONLY, 0)
 	if err != nil {
 		return nil, err
 	}
-	return &segment{header: h, device: dataFile{f}, end: headerSize, size: headerSize}, nil
+	return &segment{header: h, file: f, end: headerSize, size: headerSize}, nil
 }
 
 // resumeSegment opens the last segment for writing. It cuts off whatever
 // follows the groups, and syncs those: a killed process may have left them in
 // the page cache only.
-func resumeSegment(dir string, h header, end int64) (*segment, error) {
-	f, err := os.OpenFile(segmentPath(dir, h.sequence), os.O_WRONLY, 0)
+func resumeSegment(files host.Files, dir string, h header, end int64) (*segment, error) {
+	f, err := host.OpenFile(files, segmentPath(dir, h.sequence), os.O_WRONLY, 0)
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(f.Truncate(end), f.Sync(), syncPath(dir)); err != nil {
+	if err := errors.Join(f.Truncate(end), f.Sync(), host.SyncDirs(files, dir)); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	return &segment{header: h, device: dataFile{f}, end: end, size: end}, nil
+	return &segment{header: h, file: f, end: end, size: end}, nil
 }
 
 // resealSegment seals a full segment whose successor has no group yet. A seal
 // that it already has may be in the page cache only, so it is written again.
-func resealSegment(dir string, h header, end int64) error {
-	f, err := os.OpenFile(segmentPath(dir, h.sequence), os.O_WRONLY, 0)
+func resealSegment(files host.Files, dir string, h header, end int64) error {
+	f, err := host.OpenFile(files, segmentPath(dir, h.sequence), os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
-	full := segment{header: h, device: dataFile{f}, end: end}
+	full := segment{header: h, file: f, end: end}
 	return full.seal()
 }
 
 // seal durably records that the next segment exists, and closes this one.
 func (s *segment) seal() error {
-	_, err := s.device.WriteAt(encodeSeal(s.salt, s.end), s.end)
+	_, err := s.file.WriteAt(encodeSeal(s.salt, s.end), s.end)
 	if err == nil {
-		err = s.device.SyncData()
+		err = s.file.SyncData()
 	}
-	return errors.Join(err, s.device.Close())
+	return errors.Join(err, s.file.Close())
 }
 
 // write durably adds an encoded group.
 func (s *segment) write(encoded []byte) error {
-	if _, err := s.device.WriteAt(encoded, s.end); err != nil {
+	if _, err := s.file.WriteAt(encoded, s.end); err != nil {
 		return err
 	}
 	s.end += int64(len(encoded))
@@ -160,22 +149,14 @@ func (s *segment) write(encoded []byte) error {
 			}
 		}
 	}
-	return s.device.SyncData()
+	return s.file.SyncData()
 }
 
 func (s *segment) zeroAhead() error {
 	for goal := s.size + min(s.size, maxZeroStep); s.size < goal; s.size += minZeroStep {
-		if _, err := s.device.WriteAt(zeros[:], s.size); err != nil {
+		if _, err := s.file.WriteAt(zeros[:], s.size); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func syncPath(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
 }

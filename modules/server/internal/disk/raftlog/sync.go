@@ -132,7 +132,7 @@ func (l *Log) writeGroup() (sequence, error) {
 func (l *Log) store(g *group) (span, error) {
 	began := time.Now()
 	if full := l.active; full.end >= l.opts.segmentSize {
-		next, err := createSegment(l.files, l.dir, full.sequence+1, full.end)
+		next, err := l.createSegment(full.sequence+1, full.end)
 		if err != nil {
 			return span{}, err
 		}
@@ -176,7 +176,7 @@ func (l *Log) Close() error {
 		// An empty group proves to Open that the one before was not torn.
 		_, err = l.writeGroup()
 	}
-	err = errors.Join(err, l.active.device.Close())
+	err = errors.Join(err, l.active.file.Close())
 	l.syncedFile.close()
 	l.unwatch()
 	l.active = nil

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/disk/copying"
 )
@@ -102,15 +103,15 @@ func (e syncedEnd) check(dir string, newest scanned) error {
 // any older content is true as well. For the same reason a failure to write it is
 // ignored.
 type syncedFile struct {
-	file       *os.File
+	file       host.File
 	here       origin
 	newest     atomic.Pointer[syncedEnd]
 	moved      wake.Signal
 	stop, done chan struct{}
 }
 
-func openSynced(dir string, at *syncedEnd) (*syncedFile, error) {
-	file, err := os.OpenFile(filepath.Join(dir, syncedName), os.O_WRONLY|os.O_CREATE, 0o600)
+func openSynced(files host.Files, dir string, at *syncedEnd) (*syncedFile, error) {
+	file, err := host.OpenFile(files, filepath.Join(dir, syncedName), os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}

@@ -21,6 +21,7 @@ type extender struct {
 	store    *auth.Store
 	proposer Proposer
 	logger   *slog.Logger
+	now      func() time.Time
 	ttl      time.Duration
 	noted    wake.Signal
 
@@ -84,7 +85,7 @@ func (e *extender) flush(ctx context.Context) error {
 	}
 
 	// Rows are kept for a TTL past their end, for members whose clocks are behind.
-	extend := &recordpb.ExtendTokens{DropBefore: int64(milli(time.Now().Add(-e.ttl)))}
+	extend := &recordpb.ExtendTokens{DropBefore: int64(milli(e.now().Add(-e.ttl)))}
 	for id, until := range sent {
 		extend.Tokens = append(extend.Tokens, &recordpb.TokenExtension{Id: uint64(id), Until: int64(until)})
 	}

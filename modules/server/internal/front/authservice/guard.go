@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"log/slog"
 	"strings"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/credentials"
@@ -14,6 +13,7 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
@@ -43,7 +43,9 @@ type GuardConfig struct {
 	// ClientCertAuth makes a verified certificate's common name the user of a
 	// request that has no token.
 	ClientCertAuth bool
-	Logger         *slog.Logger
+	// Host has the clock by which tokens expire.
+	Host   host.Host
+	Logger *slog.Logger
 }
 
 // Guard identifies the clients behind requests.
@@ -56,7 +58,7 @@ type Guard struct {
 // NewGuard returns a guard. Tokens are extended only while it is run.
 func NewGuard(cfg GuardConfig) *Guard {
 	return &Guard{cfg: cfg, store: cfg.Store, extender: &extender{
-		store: cfg.Store, proposer: cfg.Proposer, logger: cfg.Logger, ttl: cfg.Tokens.ttl,
+		store: cfg.Store, proposer: cfg.Proposer, logger: cfg.Logger, now: cfg.Host.Now, ttl: cfg.Tokens.ttl,
 		noted: wake.NewSignal(), pending: auth.Extensions{},
 	}}
 }
@@ -161,7 +163,7 @@ func (g *Guard) tokenCaller(ctx context.Context, text string) (*recordpb.Caller,
 // state. The caller is nil if no state could make the token valid.
 func (g *Guard) read(text string) (caller *recordpb.Caller, valid func(*auth.View) bool) {
 	if signer := g.cfg.Tokens.jwt; signer != nil {
-		claimed := signer.verify(text)
+		claimed := signer.verify(text, g.cfg.Host.Now)
 		return claimed, func(st *auth.View) bool { return st.LoginHolds(claimed) }
 	}
 	token, ok := decodeSimple(text)
@@ -170,21 +172,21 @@ func (g *Guard) read(text string) (caller *recordpb.Caller, valid func(*auth.Vie
 	}
 	claimed := &recordpb.Caller{User: token.user, Revision: token.revision}
 	return claimed, func(st *auth.View) bool {
-		return token.signedWith(st.Secret()) && st.LoginHolds(claimed) && g.extender.use(token.simpleToken, time.Now())
+		return token.signedWith(st.Secret()) && st.LoginHolds(claimed) && g.extender.use(token.simpleToken, g.cfg.Host.Now())
 	}
 }
 
 // issue makes a token for a user whose password was checked at a revision.
 func (g *Guard) issue(ctx context.Context, user string, revision uint64) (string, error) {
 	if signer := g.cfg.Tokens.jwt; signer != nil {
-		return signer.issue(user, revision)
+		return signer.issue(user, revision, g.cfg.Host.Now())
 	}
 	secret, err := g.secret(ctx)
 	if err != nil {
 		return "", err
 	}
 	id := auth.TokenID(binary.BigEndian.Uint64(randomBytes(8)))
-	return simpleToken{id: id, revision: revision, until: g.extender.expiry(time.Now()), user: user}.encode(secret), nil
+	return simpleToken{id: id, revision: revision, until: g.extender.expiry(g.cfg.Host.Now()), user: user}.encode(secret), nil
 }
 
 // secret returns the key of simple tokens. The first login after auth is enabled,

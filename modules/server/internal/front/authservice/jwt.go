@@ -122,20 +122,20 @@ func setKeyPair[Private crypto.PrivateKey, Public crypto.PublicKey](s *jwtSigner
 	return nil
 }
 
-func (s *jwtSigner) issue(user string, revision uint64) (string, error) {
+func (s *jwtSigner) issue(user string, revision uint64, now time.Time) (string, error) {
 	if s.private == nil {
 		return "", errVerifyOnly
 	}
 	claims := jwtClaims{User: user, Revision: revision}
-	claims.ExpiresAt = jwt.NewNumericDate(time.Now().Add(s.ttl))
+	claims.ExpiresAt = jwt.NewNumericDate(now.Add(s.ttl))
 	return jwt.NewWithClaims(s.method, claims).SignedString(s.private)
 }
 
 // verify returns nil for a token that is forged, incomplete or expired.
-func (s *jwtSigner) verify(text string) *recordpb.Caller {
+func (s *jwtSigner) verify(text string, now func() time.Time) *recordpb.Caller {
 	var claims jwtClaims
 	key := func(*jwt.Token) (any, error) { return s.public, nil }
-	_, err := jwt.ParseWithClaims(text, &claims, key, jwt.WithValidMethods([]string{s.method.Alg()}))
+	_, err := jwt.ParseWithClaims(text, &claims, key, jwt.WithValidMethods([]string{s.method.Alg()}), jwt.WithTimeFunc(now))
 	if err != nil || claims.User == "" || claims.Revision == 0 {
 		return nil
 	}

@@ -213,7 +213,7 @@ func TestCancelledSaveLeavesNothing(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	m.Read(func(view backend.View) {
-		err := WriteFile(ctx, view, filepath.Join(dir, "backup"))
+		err := WriteFile(ctx, nil, view, filepath.Join(dir, "backup"))
 		if left, _ := os.ReadDir(dir); !errors.Is(err, context.Canceled) || len(left) > 0 {
 			t.Fatalf("got %v, and left %v", err, left)
 		}

@@ -10,19 +10,20 @@ import (
 	"path/filepath"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
 )
 
 // WriteFile durably replaces the file at path with a backup of one view. Until the
 // backup is complete it is named path.part, as with etcdctl.
-func WriteFile(ctx context.Context, view backend.Reader, path string) error {
+func WriteFile(ctx context.Context, files host.Files, view backend.Reader, path string) error {
 	part := path + ".part"
 	if err := os.Remove(part); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	b, err := Measure(ctx, view)
 	if err == nil {
-		err = b.create(ctx, part)
+		err = b.create(ctx, files, part)
 	}
 	if err == nil {
 		failpoint.Reach("backup-written")
@@ -32,16 +33,12 @@ func WriteFile(ctx context.Context, view backend.Reader, path string) error {
 		_ = os.Remove(part) // it may never have been made
 		return fmt.Errorf("write the backup %s: %w", path, err)
 	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return host.SyncDirs(files, filepath.Dir(path))
 }
 
 // create writes a new file, and syncs it.
-func (b *Backup) create(ctx context.Context, path string) (err error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+func (b *Backup) create(ctx context.Context, files host.Files, path string) (err error) {
+	file, err := host.OpenFile(files, path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}

@@ -83,7 +83,7 @@ func TestWhichEntriesAreKnownToBeCommitted(t *testing.T) {
 // force closes a member, and returns it as the only one of cluster 99.
 func force(t *testing.T, m *statetest.Member) *statetest.Member {
 	m.Close()
-	dir, err := datadir.OpenExisting(m.Dir.Path())
+	dir, err := datadir.OpenExisting(nil, m.Dir.Path())
 	check(t, err)
 	log, err := raftlog.Open(dir.LogPath(), raftlog.Options{})
 	check(t, err)
@@ -142,7 +142,7 @@ func TestAForcedClusterThatMayRiseKeepsItsHistory(t *testing.T) {
 
 // The flag may have been left in a unit file since an earlier recovery.
 func TestOneOfSeveralRestoredMembersIsNotForced(t *testing.T) {
-	dir, err := datadir.OpenNew(t.TempDir())
+	dir, err := datadir.OpenNew(nil, t.TempDir())
 	check(t, err)
 	gen, err := dir.NewGeneration()
 	check(t, err)

@@ -52,7 +52,7 @@ func Check(t testing.TB, err error) {
 // Found makes the only member of a new cluster, at a cluster version.
 func Found(t testing.TB, at version.Version) *Member {
 	t.Helper()
-	dir, err := datadir.OpenNew(t.TempDir())
+	dir, err := datadir.OpenNew(nil, t.TempDir())
 	Check(t, err)
 	gen, err := dir.NewGeneration()
 	Check(t, err)

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/release"
@@ -39,6 +40,8 @@ type Cluster struct {
 	QuotaBytes                 int64
 	Election, RequestTimeout   time.Duration
 
+	// Host has the wall clock.
+	Host   host.Host
 	Logger *slog.Logger
 
 	// begun stays true when a downgrade makes the cluster forget its move.
