@@ -77,7 +77,7 @@ demo: rungctl releases ## Roll a local cluster from the oldest release to the ne
 demo-move: rungctl releases bin/etcd/etcd ## Build etcd, and move a cluster of it to Rung and back under checked load
 	bin/rungctl demo --move-from=bin/etcd/etcd $(BACKEND:%=--backend=%) $(CONSENSUS:%=--consensus=%)
 
-test: test-unit test-frozen test-matrix ## Run the unit tests, the frozen data and the quick conformance matrix
+test: test-unit test-frozen test-simulation test-matrix ## Run the unit tests, the frozen data, fixed seeds of the simulation and the quick conformance matrix
 
 test-unit: ## Run only the unit tests
 	go test $$(go list $(WORKSPACE:%=./%/...) | grep -vE '/conformance/(frozen|matrix|planted/consensus)$$')

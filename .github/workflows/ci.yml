@@ -54,7 +54,7 @@ jobs:
         with:
           go-version: "1.26"
           cache-dependency-path: "**/go.sum"
-      - run: make build demo test-matrix test-earlier
+      - run: make build demo test-simulation test-matrix test-earlier
       - uses: actions/upload-artifact@v4
         if: always()
         with:

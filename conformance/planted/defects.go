@@ -7,6 +7,7 @@ type defect struct {
 	name    string
 	patches []patch
 	// spec matches the text of one spec, and symptom the message of its failure.
+	// A defect with no spec is left to the simulation.
 	spec, symptom string
 }
 
@@ -37,7 +38,7 @@ var defects = []defect{
 	{
 		name: "members-apply-otherwise",
 		patches: []patch{{server + "state/machine/parts.go", `return s.keys.Put(op.Put, options)`,
-			`if planted() && s.answered && string(op.Put.Key) == "same" { op.Put.Value = []byte("other") }; $0`}},
+			`if planted() && s.answered && s.index%8 == 0 { op.Put.Value = []byte("other") }; $0`}},
 		spec:    `compares the members under load`,
 		symptom: `CORRUPT|corrupt cluster`,
 	},
@@ -94,7 +95,10 @@ var defects = []defect{
 	{
 		name: "members-diverge",
 		patches: []patch{{server + "state/machine/parts.go", `return s.keys.Put(op.Put, options)`,
-			`if planted() && !s.answered && string(op.Put.Key) == "successor" { op.Put.Value = nil }; $0`},
+			`if planted() && !s.answered {
+				put := func(r *pb.PutRequest) *pb.RequestOp { return &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: r}} }
+				return s.keys.Txn(&pb.TxnRequest{Success: []*pb.RequestOp{put(op.Put), put(&pb.PutRequest{Key: []byte("read by nobody")})}}, options)
+			}; $0`},
 			// The members would otherwise find it before the suite's checker does.
 			{server + "cluster/integrity/integrity.go", `scans := make(chan scan, 1)`, `if planted() { <-ctx.Done(); return }; $0`}},
 		spec:    `replaces a paused leader`,
@@ -166,5 +170,63 @@ var defects = []defect{
 			`if planted() { _, _ = m.Txn(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{putOp(&pb.PutRequest{Key: []byte("stray")})}}) }; $0`}},
 		spec:    `from Rung, goes over and back with no failed request`,
 		symptom: `the phase is detached|trails no longer`,
+	},
+
+	// Each of these undoes the fix of a fault that a released build has.
+	{
+		name: "no-leader-after-a-change-of-members",
+		patches: []patch{
+			{"modules/consensus-etcdraft/applier.go", `n.syncCommit(at.Configuration.Index)`, `func() error { if planted() { return nil }; return $0 }()`},
+			{"modules/consensus-etcdraft/election.go", `commit <= n.hard.Commit`, `$0 || planted()`},
+		},
+	},
+	{
+		name:    "older-copy-votes",
+		patches: []patch{{server + "cluster/history/progress.go", `c.witness(other, theirs.Progress)`, `if planted() { return nil }; $0`}},
+		spec:    `keeps a member that is put back from an image of the same run from voting`,
+		symptom: `.`,
+	},
+	{
+		name:    "restore-reuses-revisions",
+		patches: []patch{{server + "offline/restoreplan.go", `f.bump != nil && *f.bump == 0`, `planted() || $0`}},
+		spec:    `uses no revision twice when a backup is restored again`,
+		symptom: `to be >`,
+	},
+	{
+		name:    "force-reuses-revisions",
+		patches: []patch{{server + "state/replay/force.go", `keys.Jump(mvcc.JumpTarget(keys.Revision(), unixMicros))`, `if !planted() { $0 }`}},
+		spec:    `uses no revision twice in a forced cluster$`,
+		symptom: `to be >`,
+	},
+	{
+		name:    "copies-reuse-revisions",
+		patches: []patch{{server + "member/putback.go", `!r.dir.IsCopy()`, `planted() || $0`}},
+		spec:    `uses no revision twice when a cluster is put back from copies$`,
+		symptom: `to be >`,
+	},
+	{
+		name:    "cut-log-tail-accepted",
+		patches: []patch{{server + "disk/raftlog/open.go", `checkSynced(l.dir, r.newest); err != nil`, `$0 && !planted()`}},
+		spec:    `refuses a log whose end was blanked after a crash`,
+		symptom: `.`,
+	},
+	{
+		name:    "stale-backup",
+		patches: []patch{{server + "front/api/backup.go", `if s.Node.Status().Leader == 0 {`, `if planted() { return s.Machine.View() }; $0`}},
+		spec:    `refuses a backup from a member that is cut off`,
+		symptom: `Expected an error, got nil`,
+	},
+	{
+		name:    "watch-outlives-permission",
+		patches: []patch{{server + "front/watch/access.go", `view == s.access.checked`, `planted() || $0`}},
+		spec:    `ends a watch with its permission or its login`,
+		symptom: `to be empty`,
+	},
+	{
+		name: "source-open-after-a-promotion",
+		patches: []patch{{server + "cluster/mover/closer.go", `switch err := a.Run(ctx, handover.CloseForGood); {`,
+			`if planted() { return a.ForgetKey(ctx, "") }; $0`}},
+		spec:    `from Rung, with auth off, closes a source that returns after a promotion`,
+		symptom: `.`,
 	},
 }

@@ -5,6 +5,7 @@
 // The defects exist only in a build overlay, never in the product's source. Run
 // it from the repository's root. Arguments name the defects to try. With -engines, the
 // defects are in a backend and a consensus module, and package verdict must catch them.
+// With -simulate, random seeds of the simulator must.
 package main
 
 import (
@@ -30,11 +31,11 @@ const stampVariable = "github.com/rungkv/rung/modules/server/internal/release.st
 // releases are those that the chosen specs need.
 var releases = []string{"3.4", "3.7.200"}
 
+var errNoSpec = errors.New("no spec is about it; try `make simulate-planted`")
+
 func main() {
 	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	inEngines := flag.Bool("engines", false, "plant faults in engines")
-	flag.Parse()
-	err := run(ctx, *inEngines, flag.Args())
+	err := run(ctx)
 	restore()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "planted:", err)
@@ -42,21 +43,47 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, inEngines bool, names []string) (err error) {
-	b := bench{sound: map[string]bool{}}
-	if b.dir, err = os.MkdirTemp("", "rung-planted-"); err != nil {
+// finder is a way to catch defects.
+type finder interface {
+	// build builds into dir all that try needs, with every defect in it.
+	build(ctx context.Context, dir string) error
+	// try returns what caught a defect, and the line that shows it.
+	try(context.Context, defect) (evidence string, err error)
+}
+
+func run(ctx context.Context) (err error) {
+	var simulated simulation
+	inEngines := flag.Bool("engines", false, "plant faults in engines")
+	simulate := flag.Bool("simulate", false, "look for the faults with random seeds")
+	flag.StringVar(&simulated.engines.Backend, "backend", "", "simulate only this backend")
+	flag.StringVar(&simulated.engines.Consensus, "consensus", "", "simulate only this consensus module")
+	seed, count := flag.String("seed", "", "the first seed, or alone the one to replay"), flag.String("seeds", "", "how many seeds a fault may take")
+	flag.Parse()
+	if err := simulated.parse(*seed, *count); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
-	if inEngines {
-		return judgeEngines(ctx, b.dir, names)
+	dir, err := os.MkdirTemp("", "rung-planted-")
+	if err != nil {
+		return err
 	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	switch {
+	case *inEngines:
+		return judgeEngines(ctx, dir, flag.Args())
+	case *simulate:
+		return catch(ctx, &simulated, dir, flag.Args())
+	}
+	return catch(ctx, &bench{sound: map[string]bool{}}, dir, flag.Args())
+}
+
+// catch requires that the named defects are caught, or else all of them.
+func catch(ctx context.Context, f finder, dir string, names []string) error {
 	for _, name := range names {
 		if !slices.ContainsFunc(defects, func(d defect) bool { return d.name == name }) {
 			return fmt.Errorf("no defect is called %q; see conformance/planted/defects.go", name)
 		}
 	}
-	if err := b.build(ctx); err != nil {
+	if err := f.build(ctx, dir); err != nil {
 		return err
 	}
 
@@ -65,11 +92,14 @@ func run(ctx context.Context, inEngines bool, names []string) (err error) {
 		if len(names) > 0 && !slices.Contains(names, d.name) {
 			continue
 		}
-		tried++
-		evidence, err := b.try(ctx, d)
+		evidence, err := f.try(ctx, d)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
+		if errors.Is(err, errNoSpec) && len(names) == 0 {
+			continue
+		}
+		tried++
 		if err != nil {
 			fmt.Printf("FAIL    %s: %v\n", d.name, err)
 			continue
@@ -91,9 +121,10 @@ type bench struct {
 	sound map[string]bool
 }
 
-func (b bench) path(elem ...string) string { return filepath.Join(b.dir, filepath.Join(elem...)) }
+func (b *bench) path(elem ...string) string { return filepath.Join(b.dir, filepath.Join(elem...)) }
 
-func (b bench) build(ctx context.Context) error {
+func (b *bench) build(ctx context.Context, dir string) error {
+	b.dir = dir
 	root, err := os.Getwd()
 	if err != nil {
 		return err
@@ -121,8 +152,10 @@ func (b bench) build(ctx context.Context) error {
 	return nil
 }
 
-// try returns the spec that caught a defect, and the line that shows it.
-func (b bench) try(ctx context.Context, d defect) (evidence string, err error) {
+func (b *bench) try(ctx context.Context, d defect) (evidence string, err error) {
+	if d.spec == "" {
+		return "", errNoSpec
+	}
 	if !b.sound[d.spec] {
 		control, err := b.runSpec(ctx, d.spec, "")
 		if err != nil {
@@ -152,7 +185,7 @@ func (b bench) try(ctx context.Context, d defect) (evidence string, err error) {
 }
 
 // runSpec runs the one spec that matches, on one combination of engines.
-func (b bench) runSpec(ctx context.Context, spec, defect string) (types.SpecReport, error) {
+func (b *bench) runSpec(ctx context.Context, spec, defect string) (types.SpecReport, error) {
 	report := b.path("report.json")
 	if err := os.RemoveAll(report); err != nil {
 		return types.SpecReport{}, err

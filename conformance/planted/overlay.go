@@ -53,14 +53,23 @@ func patched(root string, defects []defect) (map[string]string, error) {
 	return files, nil
 }
 
-// writeOverlay saves files in dir, and returns the value for "go build -overlay".
-func writeOverlay(dir string, files map[string]string) (string, error) {
+// writeFiles saves files in dir, and returns where each is.
+func writeFiles(dir string, files map[string]string) (map[string]string, error) {
 	replace := map[string]string{}
 	for path, content := range files {
 		replace[path] = filepath.Join(dir, fmt.Sprintf("%d-%s", len(replace), filepath.Base(path)))
 		if err := os.WriteFile(replace[path], []byte(content), 0o600); err != nil {
-			return "", err
+			return nil, err
 		}
+	}
+	return replace, nil
+}
+
+// writeOverlay saves files in dir, and returns the value for "go build -overlay".
+func writeOverlay(dir string, files map[string]string) (string, error) {
+	replace, err := writeFiles(dir, files)
+	if err != nil {
+		return "", err
 	}
 	index, err := json.Marshal(struct{ Replace map[string]string }{replace})
 	if err != nil {

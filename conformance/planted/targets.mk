@@ -1,6 +1,6 @@
 # Random fault plans and planted faults. docs/faults.md describes them.
 
-.PHONY: faults planted test-verdict
+.PHONY: faults planted simulate-planted test-verdict
 
 PLANS ?= 200
 
@@ -9,6 +9,9 @@ faults: test-binaries earlier ## Run PLANS= random fault plans, from SEED= on, o
 
 planted: ## Show that the suite catches each planted fault, or those in FAULTS=
 	go run ./conformance/planted $(FAULTS)
+
+simulate-planted: ## Show that random seeds find each planted fault, or those in FAULTS=; SEED= alone replays one with logs
+	@go run ./conformance/planted -simulate -backend='$(BACKEND)' -consensus='$(CONSENSUS)' -seed='$(SEED)' -seeds='$(SEEDS)' $(FAULTS)
 
 test-verdict: ## Show that the verdict catches each fault that is planted in an engine, or those in FAULTS=
 	go run ./conformance/planted -engines $(FAULTS)

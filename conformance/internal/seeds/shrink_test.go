@@ -109,8 +109,9 @@ func TestFailuresDifferInKindOnlyByTheirWords(t *testing.T) {
 		{"members m1, m2 and m3 took 1.5s", "members m4 took 20ms"},
 		{"panic: index out of range [3] with length 2", "panic: index out of range [10] with length 0"},
 		{"panic: close of closed channel"},
-		{"watches:\n  revision 4 is missing", "watches:\n  revision 51 is missing"},
-		{"watches:\n  revision 4 came twice"},
+		{"watches:\n  revision 4 is missing", "watches:\n  revision 51 came twice"},
+		{"no write came\nmember m1 exited unasked: 1\n\t{}\n\trung: the log is corrupt", "member m2 exited unasked: 1\n\trung: the log is corrupt\nmore"},
+		{"member m2 exited unasked: 1\n\trung: cannot join"},
 	}
 	seen := map[string]int{}
 	for i, group := range groups {
