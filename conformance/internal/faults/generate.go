@@ -14,6 +14,8 @@ type Space struct {
 	Backends, Consensus []string
 	// Simulated allows what only the simulator can do, and keeps plans cheap in processor time.
 	Simulated bool
+	// Moves makes every plan a move. Otherwise one simulated plan in four is.
+	Moves bool
 }
 
 // Generate returns the plan of a seed.
@@ -28,6 +30,10 @@ func Generate(seed uint64, space Space) Plan {
 	steps := 5
 	if space.Simulated {
 		g.plan.Heartbeat, steps = 100*time.Millisecond, 2
+	}
+	if space.Moves || space.Simulated && g.random.IntN(4) == 0 {
+		g.plan.Move = g.move()
+		return g.plan
 	}
 	for len(g.plan.Steps()) < steps {
 		if g.at == 0 || (g.at < len(space.Releases)-1 && g.random.IntN(2) == 0) {

@@ -158,6 +158,8 @@ type Plan struct {
 	Auth      bool       `json:",omitempty"`
 	TLS       bool       `json:",omitempty"`
 	Sequences []Sequence `json:",omitempty"`
+	// Move takes the place of the sequences.
+	Move *MovePlan `json:",omitempty"`
 }
 
 // Steps returns the steps of all the sequences.
@@ -165,6 +167,9 @@ func (p Plan) Steps() []Step { return slices.Concat(p.Sequences...) }
 
 func (p Plan) String() string {
 	lines := []string{fmt.Sprintf("plan %d: %d members on %s, %s and %s, short log %t", p.Seed, p.Members, p.Start, p.Backend, p.Consensus, p.ShortLog)}
+	if p.Move != nil {
+		lines = append(lines, p.Move.String())
+	}
 	for i, step := range p.Steps() {
 		lines = append(lines, fmt.Sprintf("%3d. %s", i+1, step))
 	}

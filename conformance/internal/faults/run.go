@@ -19,6 +19,8 @@ type World struct {
 	// System is nil for real processes.
 	System cluster.System
 	Builds Builds
+	// Etcd has the sources of moves from etcd.
+	Etcd cluster.Binaries
 	// Logf is told of each step, and of what each fault turned out to hit.
 	Logf func(format string, args ...any)
 	// Saw is given the history of each load, before that is checked.
@@ -27,6 +29,9 @@ type World struct {
 
 // Run performs a plan and checks all that it promises. It leaves nothing running.
 func Run(ctx context.Context, w World, p Plan) (err error) {
+	if p.Move != nil {
+		return runMove(ctx, w, p)
+	}
 	r, err := newRunner(w, p, "cluster", nil)
 	if err != nil {
 		return err

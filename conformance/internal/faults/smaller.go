@@ -9,6 +9,9 @@ import (
 
 // Smaller returns the valid plans that have one sequence, step or fault less, the largest cuts first.
 func (p Plan) Smaller() iter.Seq[Plan] {
+	if p.Move != nil {
+		return p.withSmallerMoves
+	}
 	return slices.Values(slices.Concat(p.withFewerSequences(), p.withSmallerSequences()))
 }
 

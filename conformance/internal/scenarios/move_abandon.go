@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 	"regexp"
-	"slices"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/rungkv/rung/conformance/internal/faults"
 	"github.com/rungkv/rung/modules/server/admin"
 )
 
@@ -111,26 +111,16 @@ func expectAbandonedWhilePaused(g *guarded) {
 func expectAbandonedWhileAlive(g *guarded) {
 	g.follow(withSize(3))
 	g.step(admin.MoveCutover)
-	writer := startLedger(g.fixture, g.leaderLast()[0], "order/")
-	writer.awaitWrites()
+	writer := got(faults.StartLedger(g.leaderLast()[0], "order/", heartbeat))
+	ginkgo.DeferCleanup(writer.Stop)
+	must(writer.AwaitWrites(g.ctx()))
 	succeeds(g.abandon(g.sourceFlags()))
-	writer.shutOut()
+	writer.ShutOut()
 	g.expectStoodDown(g.lease)
 	g.expectOpen()
 	g.awaitPhase(admin.MoveAbandoned)
-	g.expectAccountedFor(writer)
+	must(writer.CheckAccountedFor(g.ctx(), g.onSource(), g.client()))
 	g.followAgain()
-}
-
-// expectAccountedFor stops a writer of an abandoned Rung, and requires each of its
-// acknowledged writes to be either on the source or given as missing.
-func (m *moving) expectAccountedFor(writer *ledger) {
-	ginkgo.GinkgoHelper()
-	acknowledged, kept, missing := writer.finish(), keysOn(m.ctx(), m.onSource(), writer.prefix), m.missing(writer.prefix)
-	for _, key := range missing {
-		gomega.Expect(slices.Contains(kept, key)).To(gomega.BeFalse(), "%s is given as missing, and is on the source", key)
-	}
-	expectNoneLost(acknowledged, slices.Concat(kept, missing))
 }
 
 func keysOn(ctx context.Context, client *clientv3.Client, prefix string) (keys []string) {

@@ -4,14 +4,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
-	"go.etcd.io/bbolt"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/rungkv/rung/conformance/internal/faults"
 	"github.com/rungkv/rung/internal/cluster"
 	"github.com/rungkv/rung/modules/server/admin"
 )
@@ -190,33 +189,7 @@ func rootLoginFlags(f *fixture) []string {
 	return []string{"--follow-user=" + cluster.RootUser, "--follow-password-file=" + file}
 }
 
-// accounts returns whether auth is on, and each stored user and role. Only a backup shows
-// the users' hashes.
-func (m *moving) accounts(of *cluster.Cluster) (lines []string) {
+func (m *moving) accounts(of *cluster.Cluster) []string {
 	ginkgo.GinkgoHelper()
-	own := m.cluster
-	defer func() { m.cluster = own }()
-	m.cluster = of
-	lines = []string{fmt.Sprint("auth is on: ", got(m.client().AuthStatus(m.ctx())).Enabled)}
-	db := got(bbolt.Open(m.backups.save(), 0o600, &bbolt.Options{ReadOnly: true}))
-	defer func() { _ = db.Close() }()
-	must(db.View(func(tx *bbolt.Tx) error {
-		for _, bucket := range []string{"authUsers", "authRoles"} {
-			for name, stored := range rowsOf(tx.Bucket([]byte(bucket))) {
-				lines = append(lines, fmt.Sprintf("%s %s: %q", bucket, name, stored))
-			}
-		}
-		return nil
-	}))
-	slices.Sort(lines)
-	return lines
-}
-
-func rowsOf(bucket *bbolt.Bucket) map[string]string {
-	rows := map[string]string{}
-	must(bucket.ForEach(func(key, value []byte) error {
-		rows[string(key)] = string(value)
-		return nil
-	}))
-	return rows
+	return got(faults.Accounts(m.ctx(), of))
 }

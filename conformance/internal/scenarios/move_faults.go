@@ -2,7 +2,6 @@ package scenarios
 
 import (
 	"fmt"
-	"path/filepath"
 	"slices"
 
 	"github.com/onsi/ginkgo/v2"
@@ -10,6 +9,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/rungkv/rung/conformance/internal/faults"
 	"github.com/rungkv/rung/internal/cluster"
 	"github.com/rungkv/rung/modules/server/admin"
 )
@@ -136,10 +136,7 @@ func restoreSource(m *moving, backup string, flags ...string) {
 	if m.etcd == "" {
 		succeeds(m.backups.tryRestore(member, backup, flags...))
 	} else {
-		// Only the newest etcd is built with its tools.
-		newest := got(m.EtcdBinaries.Release(slices.MaxFunc(m.EtcdBinaries.Releases(), cluster.Release.Compare)))
-		etcdutl := filepath.Join(filepath.Dir(got(filepath.EvalSymlinks(string(newest)))), "etcdutl")
-		succeeds(got(member.Offline(m.ctx(), cluster.Binary(etcdutl), slices.Concat([]string{"snapshot", "restore", backup}, member.IdentityFlags())...)))
+		succeeds(got(member.Offline(m.ctx(), got(faults.Etcdutl(m.EtcdBinaries)), slices.Concat([]string{"snapshot", "restore", backup}, member.IdentityFlags())...)))
 	}
 	must(m.source.Start(m.ctx()))
 }

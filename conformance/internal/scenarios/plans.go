@@ -81,6 +81,7 @@ func runPlan(f *fixture, plan faults.Plan, earlier cluster.Binaries) {
 	ginkgo.AddReportEntry("Plan", plan.String(), ginkgo.ReportEntryVisibilityFailureOrVerbose)
 	must(faults.Run(f.specContext, faults.World{
 		Dir:    f.dir,
+		Etcd:   f.EtcdBinaries,
 		Builds: faults.Builds{Current: f.Binaries, Earlier: earlier, Seed: plan.Seed},
 		Logf:   func(format string, args ...any) { ginkgo.GinkgoWriter.Printf(format+"\n", args...) },
 		Saw:    func(history *load.History) { f.load.history = history },
