@@ -11,6 +11,7 @@ linters:
     - depguard
     - durationcheck
     - errorlint
+    - forbidigo
     - misspell
     - nolintlint
     - revive
@@ -21,6 +22,15 @@ linters:
     errorlint:
       # Plain comparison is how the Raft libraries recognise their sentinels.
       comparison: false
+    # Product code reaches its machine through core/host, or a simulator would not see it.
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - {pattern: '^os\.(OpenFile|Create|WriteFile|Truncate|CopyFS)$', msg: write through host.Files}
+        - {pattern: '^(os\.File\.Sync|(syscall|unix)\.(Fsync|Fdatasync))$', msg: sync through host.File}
+        - {pattern: '^(net|tls)\.(Listen(Config|TCP|Unix)?|Dial.*)$', msg: listen and dial through host.Host}
+        - {pattern: '^http\.(Get|Post|DefaultClient|DefaultTransport|ListenAndServe)$', msg: listen and dial through host.Host}
+        - {pattern: '^(os\.(Exit|Args|Environ|Getenv|LookupEnv|Stdout|Stderr)|log\.Fatal.*|fmt\.Print.*|signal\.Notify.*)$', msg: only server.Main may use the process}
     revive:
       rules:
         - name: exported
@@ -143,6 +153,13 @@ linters:
             - {pkg: net$, desc: apply uses no network}
             - {pkg: net/http, desc: apply uses no network}
             - {pkg: google.golang.org/grpc$, desc: apply uses no network}
+
+  exclusions:
+    rules:
+      - {linters: [forbidigo], path-except: '^modules/'}
+      - {linters: [forbidigo], path: '_test\.go$|test/'}
+      # These are the real machine and the real process.
+      - {linters: [forbidigo], path: '^modules/(core/host/|server/main\.go|server/internal/base/(failpoint/kill|logging/output)\.go)'}
 
 formatters:
   enable: [gofmt]

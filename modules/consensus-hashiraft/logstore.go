@@ -111,7 +111,11 @@ func (s *logStore) GetLog(index uint64, entry *raft.Log) error {
 	case errors.Is(err, consensus.ErrCompacted), errors.Is(err, consensus.ErrUnavailable):
 		term, err := s.n.cfg.Log.Term(i)
 		if err != nil || i > s.n.cfg.Log.Bounds().Base {
-			return raft.ErrLogNotFound // The library compares by identity.
+			if s.n.ctx.Err() == nil {
+				return raft.ErrLogNotFound // The library compares by identity.
+			}
+			// The node may have halted between a truncation and the append after it. The
+			// library then counts on the dropped entries, and panics if it commits one.
 		}
 		*entry = raft.Log{Index: index, Term: uint64(term), Type: raft.LogNoop, Extensions: placeholder}
 		return nil
