@@ -217,14 +217,14 @@ func (m *mover) breakTrail(ctx context.Context, client *clientv3.Client) error {
 	return err
 }
 
-// compact may be refused for good by a cluster whose trail is behind, so it asks for half of the history.
+// compact spares the latest revisions, since Rung refuses to compact what the source lacks.
 func (m *mover) compact(ctx context.Context) error {
 	return m.rung.call(ctx, "a compaction", func(ctx context.Context, client *clientv3.Client) error {
 		now, err := client.Get(ctx, "revision")
 		if err != nil {
 			return err
 		}
-		if _, err = client.Compact(ctx, now.Header.GetRevision()-writesPerStep); errors.Is(err, rpctypes.ErrCompacted) {
+		if _, err = client.Compact(ctx, now.Header.GetRevision()-writesPerMoveStep); errors.Is(err, rpctypes.ErrCompacted) {
 			return nil
 		}
 		return err
@@ -304,6 +304,10 @@ func (m *mover) loseSource(ctx context.Context) error {
 		m.owed = append(m.owed, m.onlyCopied)
 	} else if err := inTurn(ctx, m.stopLoad, m.retireStray, m.awaitEqual); err != nil {
 		return err
+	}
+	// The copy learns of a lease without keys only when it polls, and a promotion does not wait for that.
+	for _, l := range m.owed {
+		l.granted, l.revoked = nil, nil
 	}
 	m.route.cut()
 	return m.replaceStray(ctx)

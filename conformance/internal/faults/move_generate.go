@@ -92,9 +92,9 @@ func (m *moveGenerator) action() MoveAction {
 	return action
 }
 
-// needsNewest reports whether an action leads to the closing of the source.
+// needsNewest reports whether an action, or the way on from it, is refused at an older cluster version.
 func needsNewest(action MoveAction) bool {
-	return action == CutOver || action == CutOverUnpromised || action == Promote || action == Diverge
+	return action == CutOver || action == CutOverUnpromised || action == Promote || action == Diverge || action == ChangeUsers
 }
 
 func (m *moveGenerator) sometimes(inEight int) bool { return m.random.IntN(8) < inEight }

@@ -62,7 +62,8 @@ const (
 	// promoted has yet to reach its source, so both sides take writes.
 	promoted  stage = "promoted"
 	finalized stage = "finalized"
-	// parted is the end of a move that was abandoned too late for Rung to stand down.
+	// parted is an end in which both sides go on. The move was abandoned too late for Rung to
+	// stand down, or Rung was promoted over a source that had been replaced.
 	parted stage = "parted"
 )
 
@@ -93,7 +94,7 @@ var passages = map[stage][]passage{
 	},
 	detached:  {{FinalizeMove, finalized, 1}, {AwaitRestore, awaiting, 5}, {CarryOn, detached, 2}, {Abandon, following, 1}},
 	awaiting:  {{RestoreTrail, trailing, 4}, {CarryOn, awaiting, 3}, {FinalizeMove, finalized, 1}, {Abandon, following, 1}},
-	diverged:  {{Reseed, following, 2}, {Promote, promoted, 1}, {CarryOn, diverged, 2}},
+	diverged:  {{Reseed, following, 2}, {Promote, parted, 1}, {CarryOn, diverged, 2}},
 	promoted:  {{MendRoute, finalized, 1}, {CarryOn, promoted, 1}},
 	finalized: {{CarryOn, finalized, 1}},
 }

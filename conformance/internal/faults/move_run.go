@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -37,6 +36,7 @@ type mover struct {
 
 	// load is nil in the stages in which Rung serves nothing.
 	load      *load.Load
+	loads     int
 	clients   *load.Switch
 	endpoints []string
 	// stray is the client that is left on the source. It is replaced when the source is.
@@ -108,6 +108,9 @@ func (m *mover) start(ctx context.Context) error {
 	return inTurn(ctx, m.startSource, m.fillSource, m.noteAccounts, m.prepareRung, m.replaceStray,
 		func(ctx context.Context) error { return m.startLoad(ctx, m.source) })
 }
+
+// writesPerMoveStep is how many writes the load completes between two steps.
+const writesPerMoveStep = 6
 
 // cheapHashes is for both sides. A closing adds users even where auth is off.
 const cheapHashes = "--bcrypt-cost=4"
@@ -351,9 +354,13 @@ func (m *mover) settle(ctx context.Context) error {
 		return m.startLoad(ctx, m.rung)
 	}
 	if slices.Equal(m.endpoints, m.source.Cluster.Endpoints()) {
+		if m.plan.Auth {
+			// A client of both sides would log in to one, and show the token to the other.
+			return m.moveClients(ctx, m.rung)
+		}
 		return m.moveClients(ctx, m.source, m.rung)
 	}
-	return m.load.AwaitWrites(ctx, writesPerStep)
+	return m.load.AwaitWrites(ctx, writesPerMoveStep)
 }
 
 // calm reports whether a plan has only steps that fail no request.
@@ -363,7 +370,12 @@ func (p Plan) calm() bool {
 }
 
 func (m *mover) startLoad(ctx context.Context, on *Runner) (err error) {
-	config := m.rung.loadConfig()
+	// Two clusters handle each request, so the load is light.
+	m.loads++
+	config := load.Config{
+		Seed: m.plan.Seed + uint64(m.loads), Prefix: fmt.Sprintf("/%d/", m.loads),
+		Writers: 3, Watchers: 1, Leases: 1, ValueSize: 160, Interval: m.plan.Heartbeat * 3 / 2,
+	}
 	m.clients, m.endpoints = &load.Switch{Dial: on.Cluster.Network().Dial}, on.Cluster.Endpoints()
 	config.Client = m.clients.Configure(on.Cluster.ClientConfig())
 	if !m.plan.calm() {
@@ -373,7 +385,7 @@ func (m *mover) startLoad(ctx context.Context, on *Runner) (err error) {
 	if m.load, err = load.Start(ctx, config); err != nil {
 		return err
 	}
-	return m.load.AwaitWrites(ctx, writesPerStep)
+	return m.load.AwaitWrites(ctx, writesPerMoveStep)
 }
 
 // moveClients spreads the load over all members of the clusters.
@@ -409,7 +421,7 @@ func (m *mover) stopLoad(ctx context.Context) error {
 }
 
 func (m *mover) startLedger(on *Runner, name string) (*Ledger, error) {
-	l, err := StartLedger(on.Cluster.Members()[0], fmt.Sprintf("%s/%d/", name, len(m.ledgers)), max(m.plan.Heartbeat, time.Millisecond))
+	l, err := StartLedger(on.Cluster.Members()[0], fmt.Sprintf("%s/%d/", name, len(m.ledgers)), 2*m.plan.Heartbeat)
 	if err == nil {
 		m.ledgers = append(m.ledgers, l)
 	}
