@@ -67,7 +67,7 @@ var defects = []defect{
 	},
 	{
 		name:    "acknowledged-before-sync",
-		patches: []patch{{server + "disk/raftlog/segment.go", `return s.device.SyncData()`, `if planted() { return nil }; $0`}},
+		patches: []patch{{server + "disk/raftlog/segment.go", `return s.file.SyncData()`, `if planted() { return nil }; $0`}},
 		spec:    `recovers alone from a torn log tail`,
 		symptom: `lost: |the Raft log is corrupt`,
 	},
