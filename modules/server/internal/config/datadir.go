@@ -32,7 +32,8 @@ func (l *loader) chooseDataDir() {
 	}
 }
 
-// holdsData also goes by the file "member" alone, which a start refuses.
+// holdsData reports whether dir is a data directory. A file "member" alone counts too,
+// because a start refuses such a directory.
 func holdsData(dir string) bool {
 	_, err := os.Lstat(filepath.Join(dir, "member"))
 	return err == nil || datadir.HoldsData(dir)

@@ -22,7 +22,7 @@ func (l *loader) describe() (string, error) {
 		if text == "" || s.name == "config-file" || s.name == "check-config" || s.name == "version" {
 			continue
 		}
-		// An @ in an address follows a password.
+		// An address with an @ is hidden, because a password may precede that.
 		if s.secret || s.name == "discovery-endpoints" && strings.Contains(text, "@") {
 			text = "(hidden)"
 		}

@@ -106,7 +106,8 @@ func inspect(ctx context.Context, conn grpc.ClientConnInterface) (s *source, t T
 	return s, t, nil
 }
 
-// linearizedHeader also leaves the member that answers up to date.
+// linearizedHeader returns the header of a linearizable read, which also brings the member
+// that answers up to date.
 func linearizedHeader(ctx context.Context, conn grpc.ClientConnInterface) (*pb.ResponseHeader, error) {
 	reply, err := pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte{0}, CountOnly: true})
 	return reply.GetHeader(), err

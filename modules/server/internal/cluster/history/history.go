@@ -94,8 +94,8 @@ type Config struct {
 	Empty     func() bool
 	HasLeader func() bool
 	Voters    func() []consensus.ID
-	// Copy is for the [Summary], and OnAdmitted is told that of each member that has
-	// admitted this one. Both may be nil.
+	// Copy reports whether this member's directory is a copy, for its [Summary]. OnAdmitted
+	// gets the summary of each member that has admitted this one. Both may be nil.
 	Copy       func() bool
 	OnAdmitted func(consensus.ID, Summary)
 	// Stop is told why this member can never serve its cluster.
@@ -269,7 +269,8 @@ func (c *Checker) GiveUp(reason error) {
 
 func (c *Checker) giveUp(reason error) { c.giveUpAs(c.cfg.Self, reason) }
 
-// giveUpAs takes the ID by which the cluster lists this member. The caller holds mu.
+// giveUpAs is [Checker.GiveUp] for a member that the cluster lists under the given ID. The
+// caller holds mu.
 func (c *Checker) giveUpAs(listed consensus.ID, reason error) {
 	if !c.gaveUp {
 		c.gaveUp = true

@@ -19,8 +19,8 @@ type Entry struct {
 
 const lostRun = "a later start than the one from which its data directory was copied"
 
-// lostBefore says what a member was seen to have, and lacked when it began a later
-// one of its runs. It is empty if there is nothing.
+// lostBefore describes progress that a member was seen to have, and that it lacked when it
+// began a later run. It returns "" if nothing was lost.
 func lostBefore(runs []datadir.Run, seen datadir.Progress) string {
 	if len(seen.Runs) == 0 {
 		return ""

@@ -53,8 +53,8 @@ type Checker struct {
 
 	Logger *slog.Logger
 
-	// accused is set while the leader has an alarm about this member, which this
-	// member lacks. One that is ahead in another history never applies that entry.
+	// accused is set while the leader has an alarm about this member that this member has
+	// not applied. A member that is ahead in another history never applies that entry.
 	accused atomic.Bool
 	// alarmed is set from an alarm until a scan has begun after its disarming.
 	alarmed atomic.Bool

@@ -30,8 +30,8 @@ type scan struct {
 	since int64
 }
 
-// order puts s in the place of a scan that has not begun, unless that is urgent.
-// It has one caller.
+// order puts s in the place of a scan that has not begun, unless that is urgent. Only one
+// goroutine calls it, so the send never blocks.
 func order(scans chan scan, s scan) {
 	select {
 	case waiting := <-scans:
@@ -84,7 +84,8 @@ func (s *scanner) outdated() bool {
 	return s.State.Keys.Loads() != s.loads || s.State.Move.Current().Phase == move.Seeding
 }
 
-// history reports whether it reached the oldest row.
+// history compares the stored history, newest first, and reports whether it reached the
+// oldest row.
 func (s *scanner) history(ctx context.Context) bool {
 	through, width := s.State.Keys.Revision(), int64(firstWindow)
 	if s.since != 0 {
@@ -120,7 +121,7 @@ func (s *scanner) awaitCompaction(ctx context.Context, from int64) bool {
 	return s.State.Keys.AwaitCompaction(ctx, compacted) == nil
 }
 
-// keys reports whether it reached the last key.
+// keys compares the index of the keys, and reports whether it reached the last key.
 func (s *scanner) keys(ctx context.Context) bool {
 	for from := []byte(nil); s.goesOn(ctx); {
 		own, compared := s.compare(ctx, question{Key: from, KeysAt: s.State.Keys.Revision()})

@@ -88,9 +88,9 @@ type Admission struct {
 	History datadir.History `json:"history,omitempty"`
 }
 
-// check is made by both sides. An error that is not
-// [ErrRefused] means "not yet". A joiner that is too new for the cluster
-// version passes, since the cluster must record its range in order to rise.
+// check decides whether a member may join. Both the joiner and the member that admits it
+// call it. An error that is not [ErrRefused] means "not yet". A joiner that is too new for
+// the cluster version passes, since the cluster must record its range in order to rise.
 func (v versions) check(a admitRequest) error {
 	joiner := a.Binary.Newest
 	strict := v.Strict || a.Strict

@@ -68,7 +68,8 @@ func (a *Agent) Run(ctx context.Context) {
 	work.Go(func() { a.cfg.Source.Run(moving) })
 	work.Go(func() { a.Gate.Run(moving) })
 	work.Go(func() { a.Forwarder.Run(moving) })
-	// The step that ends the move still has to answer.
+	// The leader's work runs under ctx and not moving, because the step that ends the move
+	// still has to answer.
 	work.Go(func() { tasks.WhileLeading(ctx, c.Self, a.cfg.Leadership, c.Barrier, a.lead) })
 	a.report(moving)
 }

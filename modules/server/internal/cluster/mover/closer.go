@@ -68,8 +68,8 @@ func (c closerOf) Open(ctx context.Context, at move.Stamp, guard handover.Guard)
 	return c.users.Open(ctx, at, c.member.KeyFirst().Guarded(guard))
 }
 
-// attempt returns one that begins in state s. It gets a new key if s has none and the
-// cluster version closes the source.
+// attempt returns a hand-over attempt that begins in state s. It gets a new key if s has
+// none and the cluster version closes the source.
 func (k *closer) attempt(s move.State, m *source.Member) *handover.Attempt {
 	a := &handover.Attempt{
 		ClusterID: k.local.ID, Log: k.local, Source: m, At: s.Stamp, Key: s.Key,

@@ -98,7 +98,8 @@ func (f *following) seed(ctx context.Context, s move.State) error {
 }
 
 func (f *following) begin(ctx context.Context) error {
-	// A new cluster rises to its version within moments.
+	// The wait for the feature is short, because a new cluster rises to its version within
+	// moments.
 	members := f.local.Parts.Members
 	rising, cancel := context.WithTimeout(ctx, f.local.RequestTimeout)
 	defer cancel()

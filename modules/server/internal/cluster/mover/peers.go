@@ -233,7 +233,8 @@ func (p *Peers) Step(ctx context.Context, r admin.MoveRequest) (*admin.MoveRepor
 		if err == nil && answer.Report != nil {
 			return answer.Report, nil
 		}
-		// Only the time without a leader at work counts.
+		// The timeout starts again after a long call, because a leader was working on the step
+		// during that time.
 		if failing.IsZero() || time.Since(began) > p.local.Election {
 			failing = time.Now()
 		}

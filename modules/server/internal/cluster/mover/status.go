@@ -92,7 +92,8 @@ func (l *leader) status(out *admin.MoveStatus) *admin.MoveStatus {
 		}
 	}
 	if src, id := l.following.source, uint64(out.SourceID); len(out.Problems) == 0 && out.Phase == admin.MoveSeeding && src.Probed() && src.Usable(id) == nil {
-		// The task reports this only after it has waited for a member.
+		// The seeding task would report an unusable source only after it has waited for a
+		// member.
 		out.Problems = []string{src.Unusable(id).Error()}
 	}
 	return out

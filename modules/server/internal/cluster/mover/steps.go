@@ -132,7 +132,8 @@ func concluded(r admin.MoveRequest, phase move.Phase) *admin.MoveReport {
 	return nil
 }
 
-// take fails only if the caller or the leadership has gone.
+// take takes a step, and reports what came of it. It returns an error only if the caller
+// has left or the leadership has ended.
 func (st *steps) take(ctx context.Context, request admin.MoveRequest) (*admin.MoveReport, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -40,7 +40,7 @@ func (n *Network) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
 	case removed:
-		// This comes last, because the same ID may be a member in another history.
+		// A removal is checked last, because the same ID may be a member in another history.
 		http.Error(w, ErrRemoved.Error(), http.StatusGone)
 		return
 	}

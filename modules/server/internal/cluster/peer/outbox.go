@@ -26,7 +26,7 @@ type outbox struct {
 
 	mu     sync.Mutex
 	queued []byte
-	// idle is the connection, while drain has nothing in hand for it.
+	// idle is the connection while drain has nothing to write to it, and otherwise nil.
 	idle eagerWriter
 }
 

@@ -49,8 +49,9 @@ type surveyReply struct {
 	Flags bool `json:"flags,omitempty"`
 }
 
-// withFlags adds what this member's flags have against a downgrade. A build that knows
-// nothing of that is stopped only by a failure.
+// withFlags adds to a survey the flag of this member that the target would refuse. An
+// asker whose build does not know that field gets it as a failure, which stops its
+// downgrade.
 func (e *Exchange) withFlags(survey downgrade.Survey, r request) surveyReply {
 	survey.RefusedFlag = e.cfg.RefusedFlag(r.Survey)
 	if survey.RefusedFlag != "" && !r.Flags && survey.Failure == "" {

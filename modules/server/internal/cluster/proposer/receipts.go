@@ -43,7 +43,8 @@ type receiver struct {
 // take reports whether an entry went into the log.
 func (r *receiver) take(from consensus.ID, entry []byte) bool {
 	proposals, err := command.Unpack(entry)
-	// The term is read first. If it changes meanwhile, the receipt is void.
+	// The term is read before the proposal, so that a change of term in between makes the
+	// receipt void.
 	term := r.leadership.Current().Term
 	if err != nil || len(proposals) == 0 || len(proposals[0].Envelopes) == 0 || r.log.Propose(entry) != nil {
 		return false

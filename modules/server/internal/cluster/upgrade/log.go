@@ -65,7 +65,8 @@ func (a *Agent) logChanges(before, now version.State) {
 	}
 }
 
-// clusterWide never returns nil, which would be logged as null.
+// clusterWide returns the features that follow the cluster version. It never returns nil,
+// which would be logged as null.
 func clusterWide(features []version.Feature) []version.Feature {
 	kept := []version.Feature{}
 	for _, f := range features {

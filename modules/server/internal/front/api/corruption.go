@@ -29,8 +29,9 @@ func (c Corruption) Unary(ctx context.Context, request any, _ *grpc.UnaryServerI
 	return response, err
 }
 
-// readsData is false for every write, as one that has taken effect must not be
-// reported as refused. The alarm refuses those when they are applied.
+// readsData reports whether a request only reads data that may be wrong. Writes are left
+// to the alarm, which refuses them when they are applied: a write that has taken effect
+// must not be reported as refused.
 func readsData(request any) bool {
 	switch r := request.(type) {
 	case *pb.RangeRequest, *pb.LeaseTimeToLiveRequest, *pb.LeaseLeasesRequest, *concurrencypb.LeaderRequest,

@@ -51,7 +51,7 @@ type Front struct {
 	source *source.Cluster
 	agent  *mover.Agent
 	gate   *gate.Gate
-	// keeper is this cluster's own.
+	// keeper times the leases while this cluster decides.
 	keeper *leasekeeper.Keeper
 
 	headers wake.Shared[*pb.ResponseHeader]

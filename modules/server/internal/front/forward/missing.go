@@ -14,7 +14,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
-// missingPageBytes of keys and values close a page.
+// missingPageBytes is the size of keys and values at which a page is full.
 const missingPageBytes = 1 << 20
 
 var errPageFull = errors.New("the page is full")

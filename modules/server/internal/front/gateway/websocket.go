@@ -66,7 +66,8 @@ func readMessages(ctx context.Context, socket *websocket.Conn, to *io.PipeWriter
 			return err
 		}
 		if _, err := io.Copy(to, message); err != nil {
-			// Nobody wants it, but the socket must be read for its end to be noticed.
+			// The call takes no more input, but the socket must still be read for its end to be
+			// noticed.
 			if _, err := io.Copy(io.Discard, message); err != nil {
 				return err
 			}

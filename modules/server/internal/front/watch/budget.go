@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// A stream's share is this part of what is left of the budget for history.
+	// A stream's share is what is left of the budget for history, divided by shareDivisor.
 	// Shares shrink as streams stall, so that hundreds of them fit.
 	shareDivisor = 128
 	minShare     = 32 << 10

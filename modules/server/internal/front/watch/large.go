@@ -16,8 +16,8 @@ import (
 const (
 	// crowdedEvents is the number of events from which a page sets watchers aside.
 	crowdedEvents = 16384
-	// fewEvents is how many more a watcher may then add. It spares those of a few
-	// keys a read each.
+	// fewEvents is how many more events a watcher may then add before it is set aside.
+	// Watchers of a few keys thus need no read of their own.
 	fewEvents = 64
 	// runBytes is the size of a run of encoded events, and far below a fragment's.
 	runBytes = 32 << 10

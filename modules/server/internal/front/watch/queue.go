@@ -59,7 +59,8 @@ func (q *queue) pause(w *watcher) {
 type progressWanted struct {
 	// revision is the lowest that it may report, or zero if none is owed.
 	revision int64
-	// listUnsynced asks which watchers cannot be spoken for.
+	// listUnsynced asks for the list of unsynced watchers, whose progress cannot be
+	// reported.
 	listUnsynced bool
 }
 

@@ -12,7 +12,8 @@ import (
 
 const (
 	writtenPageSize = 4096
-	// leafSize is that of a full leaf. One of several pages wastes less at its end.
+	// leafSize is the size of a full leaf. A leaf spans several pages, so that a smaller
+	// share is wasted at its end.
 	leafSize = 4 * writtenPageSize
 
 	metaPage     = 0x04

@@ -32,7 +32,7 @@ const (
 	authRevisionKey = "authRevision"
 )
 
-// allBuckets is in order.
+// allBuckets is sorted by name, as bbolt stores them.
 var allBuckets = []string{
 	"alarm", authBucket, roleBucket, userBucket, "cluster", keyBucket, leaseBucket, "members", "members_removed", metaBucket,
 }

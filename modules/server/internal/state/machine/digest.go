@@ -29,8 +29,8 @@ type digests struct {
 		digest    Digest
 		changeSum uint64
 	}
-	// authSum reads all users and roles, so it is left to the caller who asks.
-	// It is of authView, which has held since the entry authSince.
+	// authSum returns the sum of authView, which has been current since the entry authSince.
+	// It reads all users and roles, so it runs only when a digest is asked for.
 	authView  *auth.View
 	authSum   func() uint64
 	authSince consensus.Index

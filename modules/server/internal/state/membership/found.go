@@ -61,7 +61,7 @@ func Founding(token string, founders []Founder) (*State, error) {
 	return s, nil
 }
 
-// digest is never zero, and is the same in every release.
+// digest derives an ID, which is never zero and is the same in every release.
 func digest(kind, token string, parts []string) uint64 {
 	sum := sha256.Sum256([]byte(kind + "\x00" + token + "\x00" + strings.Join(parts, "\x00")))
 	return max(binary.BigEndian.Uint64(sum[:]), 1)

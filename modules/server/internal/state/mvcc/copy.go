@@ -61,7 +61,8 @@ func (w *Writer) Mirror(parts func(visit func([]Mirrored) error) error, compress
 	})
 }
 
-// checkFollows adds to changed what the changes make of the keys in put.
+// checkFollows returns a [Mismatch] unless the changes follow from the store's keys. It
+// notes in changed what they make of the keys in put.
 func (w *Writer) checkFollows(changes []Mirrored, put map[string]bool, changed map[string]meta) error {
 	for _, c := range changes {
 		if c.Run != nil {

@@ -81,8 +81,9 @@ func (v *view) hashRetained(ctx context.Context, src backend.Reader, requested i
 	return hashHistory(ctx, src, v.state, revision)
 }
 
-// hashBeforeCompaction needs v.formerCompaction. If the compactor has not recorded the hash,
-// it has not removed a row from this view either.
+// hashBeforeCompaction returns the hash through the compaction revision, as it was before
+// that compaction. v.formerCompaction must be set. If the compactor has not recorded the
+// hash, it has not removed a row from this view either.
 func (v *view) hashBeforeCompaction(ctx context.Context, src backend.Reader) (Hash, error) {
 	switch h := v.from.beforeCompaction.Load(); {
 	case h == nil || h.Revision < v.CompactRevision:

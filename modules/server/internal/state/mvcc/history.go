@@ -75,7 +75,8 @@ func (h *history) firstAfter(from link, revision int64) (row, error) {
 	}
 }
 
-// earlier returns the oldest of r's links that is above revision, as prev must be.
+// earlier returns the oldest of r's links that is above revision. The caller has checked
+// that r.prev is above it.
 func (r *row) earlier(revision int64) (link, error) {
 	next := r.prev
 	if r.skip.revision > revision {

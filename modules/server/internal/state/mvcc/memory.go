@@ -33,8 +33,9 @@ func (w *Writer) remember(old, now *head) error {
 	return w.forget()
 }
 
-// forget leaves the changes so far to the batch alone. The shared cache would then
-// never learn of them, so the Writer and the views after it get a new one.
+// forget drops the changes so far from memory, so that only the batch holds them. The
+// shared cache would then never learn of them, so the Writer and the views after it get a
+// new cache.
 func (w *Writer) forget() error {
 	if err := w.settleCounts(); err != nil {
 		return err

@@ -232,7 +232,7 @@ func (w *Writer) nextLink() link {
 	return link{w.Revision(), w.sub - 1}
 }
 
-// change records in every table that the key whose head is old becomes it.
+// change writes a key's new item, it, to every table. old is the key's present head.
 func (w *Writer) change(old *head, it item, compress bool) error {
 	h := old.successor(it)
 	w.addToChangeSum(&h.item)

@@ -19,7 +19,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
-// leaseRequests are in flight at once.
+// leaseRequests bounds the questions about leases that are in flight at once.
 const leaseRequests = 16
 
 type leaseDescriber interface {
@@ -42,7 +42,8 @@ type Leases struct {
 
 // Poll makes the copy's leases those of the source.
 func (l *Leases) Poll(ctx context.Context, c *local.Cluster, s move.State, m LeaseSource) error {
-	// A lease that is stored after this may be too new for the listing, and so must stay.
+	// The copy's leases are read before the source's are listed. A lease that is stored
+	// later may be too new for the listing, and must not be removed.
 	stored := c.Parts.Leases.TTLs()
 	if _, err := verify.Progress(ctx, c, s, m); err != nil {
 		return err

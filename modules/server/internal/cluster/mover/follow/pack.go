@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// commandBytes of changes close a command.
+	// commandBytes is the size of changes at which a command is full.
 	commandBytes = 1 << 20
 	// minRun is the number of deletions from which a run pays for the look at the copy.
 	minRun = 1024
@@ -52,7 +52,8 @@ func (p *packer) flush(more bool) error {
 
 func (p *packer) add(ctx context.Context, r source.Revision) error {
 	runs := p.copy != nil && r.Deletions >= minRun
-	// Runs are found in the copy as the revision before has left it.
+	// The search for runs reads the copy, which must first have applied the revision before
+	// this one.
 	if runs || p.size+len(r.Events) > commandBytes {
 		if err := p.flush(false); err != nil {
 			return err

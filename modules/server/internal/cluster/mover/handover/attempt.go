@@ -161,8 +161,8 @@ func (a *Attempt) lasts(ctx context.Context, wanted func(move.State) bool) error
 	return err
 }
 
-// begin commits a command that starts a new attempt. The stamp goes on even if the
-// outcome is unknown, so that an abort meets the attempt if it has begun.
+// begin commits a command that starts a new attempt. It advances the stamp even if the
+// outcome is unknown, so that an abort names the new attempt if that has begun.
 func (a *Attempt) begin(ctx context.Context, c *recordpb.MoveCommand) error {
 	from := a.At
 	a.At.Attempt++

@@ -180,7 +180,8 @@ func (k *Keeper) Proxy(ctx context.Context, m Source, roles []string) (proxy Cre
 	return proxy, err
 }
 
-// setUp gives a proxy its password. That is random, so a higher cost would protect nothing.
+// setUp returns the commands that give a proxy its password. The hash has the lowest cost,
+// because the password is random.
 func setUp(proxy Credentials, absent bool) ([]*recordpb.AuthCommand, error) {
 	hash, err := bcrypt.GenerateFromPassword([]byte(proxy.Password), bcrypt.MinCost)
 	encoded := base64.StdEncoding.EncodeToString(hash)
