@@ -79,7 +79,7 @@ func SameViews(views []View) error {
 	return found.err("members disagree")
 }
 
-// missing returns the lines of want that the sorted list have lacks.
+// missing returns the lines that are in want and not in have, which is sorted.
 func missing(want, have []string) []string {
 	return slices.DeleteFunc(slices.Clone(want), func(line string) bool {
 		_, present := slices.BinarySearch(have, line)

@@ -34,9 +34,9 @@ type auditor struct {
 	failure error
 }
 
-// auditBranches checks all but most of the tables' leaves, about a hundredth of
-// the file. That shows that no pointer leads to a free page, where old rows lie
-// with good checksums, and so makes the file safe to read.
+// auditBranches checks the branches, the list of free pages and a few leaves, which are
+// about a hundredth of the file. That shows that no pointer leads to a free page, where
+// old rows lie with good checksums, and so makes the file safe to read.
 func (f *file) auditBranches() (_ *auditor, err error) {
 	defer catch(&err)
 	info, err := f.handle.OS().Stat()

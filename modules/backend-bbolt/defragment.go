@@ -65,12 +65,10 @@ func (r *rewrite) step(from *base) (done bool, err error) {
 // Defragment replaces the file with a compact copy. Older views keep the replaced
 // file, and its space, until they are closed.
 func (s *store) Defragment(ctx context.Context) error {
-	select {
-	case s.defragmenting <- struct{}{}:
-		defer func() { <-s.defragmenting }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := s.defragmenting.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer s.defragmenting.Release(1)
 	if err := s.Sync(); err != nil {
 		return err
 	}

@@ -50,7 +50,8 @@ func openFile(files host.Files, path string, size int64, readOnly bool) (_ *file
 	}
 	defer func() {
 		if err != nil {
-			// bbolt has done this, unless it panicked. Its map would keep the lock.
+			// bbolt has unlocked and closed the file, unless it panicked. Its memory map
+			// would then keep the lock.
 			_ = syscall.Flock(int(f.handle.OS().Fd()), syscall.LOCK_UN)
 			_ = f.handle.Close()
 		}

@@ -126,8 +126,8 @@ func (a *auditor) checkAround(root pageID, rows []row) error {
 	return err
 }
 
-// descend does that for a subtree of the present file, and also checks its first
-// or last leaf if asked.
+// descend is checkAround for one subtree of the present file. It also checks the subtree's
+// first or last leaf if asked.
 func (a *auditor) descend(id pageID, level int, rows []row, first, last bool) error {
 	if a.isUnchecked(id) {
 		return a.checkLeaf(id, level)

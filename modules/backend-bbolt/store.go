@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/host"
 )
@@ -33,8 +35,8 @@ type store struct {
 	wake, stop chan struct{}
 	background sync.WaitGroup
 
-	// defragmenting holds a token while Defragment runs.
-	defragmenting chan struct{}
+	// defragmenting is held while Defragment runs.
+	defragmenting *semaphore.Weighted
 
 	// disk is held while a file is written, and is taken before mu.
 	disk    sync.Mutex
@@ -51,7 +53,7 @@ type store struct {
 func newStore(dir string, b *base, opts backend.Options) *store {
 	s := &store{
 		dir: dir, files: opts.Files, logger: opts.Logger, pace: func() {}, copies: newCopyGuard(dir, opts.Copies),
-		wake: make(chan struct{}, 1), stop: make(chan struct{}), defragmenting: make(chan struct{}, 1),
+		wake: make(chan struct{}, 1), stop: make(chan struct{}), defragmenting: semaphore.NewWeighted(1),
 		latest: newState(layers{active: newOverlay(), frozen: newOverlay(), base: b}),
 	}
 	s.room.L = &s.mu

@@ -15,6 +15,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/rungkv/rung/modules/core/backend"
 )
@@ -76,7 +77,7 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 		files = copiedFS{FS: files, copies: opts.Copies, opened: &opened}
 	}
 	health := newHealth(dir, opts.Logger)
-	s := &store{files: stoppableFS{FS: tableFS{failStopFS{files, health}, pace}, opened: &opened}, health: health, defragmenting: make(chan struct{}, 1)}
+	s := &store{files: stoppableFS{FS: tableFS{failStopFS{files, health}, pace}, opened: &opened}, health: health, defragmenting: semaphore.NewWeighted(1)}
 	s.deleted.due = make(chan struct{}, 1)
 	s.room.compacted = make(chan struct{}, 1)
 	o := &pebble.Options{

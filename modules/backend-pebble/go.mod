@@ -5,6 +5,7 @@ go 1.26.0
 require (
 	github.com/cockroachdb/pebble/v2 v2.1.7
 	github.com/rungkv/rung/modules/core v0.0.0
+	golang.org/x/sync v0.25.0
 	golang.org/x/sys v0.51.0
 )
 

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/rungkv/rung/modules/core/backend"
 )
@@ -24,8 +25,8 @@ type store struct {
 	empty   emptyRanges
 	// stopCompacting ends the compaction of deleted ranges, and waits for it.
 	stopCompacting func()
-	// defragmenting holds a token while Defragment runs.
-	defragmenting chan struct{}
+	// defragmenting is held while Defragment runs.
+	defragmenting *semaphore.Weighted
 
 	// commits rises before and after each commit, so it is odd during one.
 	commits atomic.Uint64
@@ -120,12 +121,10 @@ func (s *store) Defragment(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	select {
-	case s.defragmenting <- struct{}{}:
-		defer func() { <-s.defragmenting }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := s.defragmenting.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer s.defragmenting.Release(1)
 	if err := s.Sync(); err != nil {
 		return err
 	}

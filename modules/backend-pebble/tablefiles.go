@@ -82,7 +82,7 @@ type compactionPace struct {
 	pacer backend.Pacer
 	// flushes counts those since compactions last had a break.
 	flushes atomic.Int64
-	// ended is when the last compaction did.
+	// ended is when the last compaction ended.
 	ended atomic.Pointer[time.Time]
 }
 

@@ -16,8 +16,7 @@ const (
 	wastedStepsPerRow = 8
 	// wastedStepsPerCompaction take about as long as a small compaction.
 	wastedStepsPerCompaction = 200_000
-	// compactionRest is how many times its own length such a compaction is
-	// followed by none.
+	// After such a compaction, the next waits for compactionRest times as long as it took.
 	compactionRest = 10
 )
 

@@ -134,7 +134,8 @@ func demandsCertificate(s tlsconfig.Settings) bool {
 	return s.ClientCertAuth || s.TrustedCAFile != "" || s.CRLFile != "" || s.NamesCallers()
 }
 
-// strongest returns the flag that promises most, of a side that has any.
+// strongest names the flag that asks for the most protection, among those that are set for
+// one side.
 func strongest(s tlsconfig.Settings, prefix string) string {
 	side := "--client-"
 	if prefix != "" {

@@ -1,5 +1,8 @@
 // Package member wires the parts of a server together, starts them in order and
-// stops them in reverse. It holds no logic of its own beyond that order.
+// stops them in reverse. It also makes the decisions that need several parts at
+// once: how an empty directory gets its first state, whether a directory is this
+// member's own or an older copy, when to force a new cluster, when to admit
+// clients, and to whom a leader hands over before it stops.
 //
 // There are three stages, each built from the one before:
 //

@@ -41,7 +41,8 @@ type environment struct {
 
 	clientTLS, peerTLS, followTLS *tlsconfig.Source
 	tokens                        authservice.Tokens
-	// badFollow is why the --follow files cannot be used, which after a move is no fault.
+	// badFollow is why the --follow files cannot be used. That is no fault once the move is
+	// over.
 	badFollow error
 
 	// fail ends alive, and makes the member stop. Only the first reason counts.

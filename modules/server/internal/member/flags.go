@@ -10,8 +10,8 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
-// harmlessMoveQuestion asks the move's agent of the released 3.7.100 for forwarded
-// revisions, of which there are none.
+// harmlessMoveQuestion is a request that the move's agent of a released 3.7.100 answers
+// without side effects. It asks for forwarded revisions after the highest possible one.
 const harmlessMoveQuestion = `{"made_after":9223372036854775807}`
 
 // refusedFlag returns a flag of this member with which a release would not start.

@@ -70,8 +70,9 @@ func (r *replica) foundsAlone(cfg *config.Config) bool {
 	return err == nil && alone.ClusterID == r.stamp.ClusterID
 }
 
-// awaitedFounders names none until this member has seen itself start. Before that,
-// a crash may have taken its state back to the founding.
+// awaitedFounders returns the founders that have not started. It returns none until the
+// state shows this member's own start, because a crash may have taken the state back to
+// the founding.
 func (r *replica) awaitedFounders() (ids []consensus.ID) {
 	cluster := r.state.Members.Current()
 	if self, _ := cluster.Member(r.stamp.MemberID); !self.Started {

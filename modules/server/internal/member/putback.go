@@ -40,8 +40,9 @@ func (p *putBack) admittedBy(other consensus.ID, theirs history.Summary) {
 	}
 }
 
-// vouchedFor reports whether an original would have known of a later history. One that
-// has no leader may have been down throughout, so then every quorum must include one.
+// vouchedFor reports whether a member that is no copy would have known of a later history.
+// One such member is enough if it had a leader. Otherwise it may have been down
+// throughout, so every quorum must include such a member.
 func (p *putBack) vouchedFor(voters []consensus.ID) bool {
 	rest := slices.DeleteFunc(slices.Clone(voters), func(id consensus.ID) bool {
 		_, original := p.originals.Load(id)

@@ -138,8 +138,8 @@ func (m *plan) report(ctx context.Context, env Env) error {
 	return nil
 }
 
-// carryOut does steps that are all idempotent. Servers are barred from the first
-// that a running member would not have taken.
+// carryOut migrates the directory, in steps that are all idempotent. It bars servers from
+// the directory before the first step that a running member would not have taken.
 func (m *plan) carryOut(ctx context.Context, env Env, dir *datadir.Dir) error {
 	if err := dir.Tidy(); err != nil {
 		return err

@@ -33,8 +33,8 @@ func (f restoreFlags) plan(env Env, from *backup.Reader, members int) *restorePl
 			return uint64(mvcc.JumpTarget(revision, env.Host.Now().UnixMicro()) - revision)
 		})
 	default:
-		// Each member is restored at a time of its own, and this release has no entry by
-		// which they could agree on one.
+		// The jump is fixed. Each member is restored at a different time, and this release has
+		// no log entry by which the members could agree on one.
 		p.bump(func(int64) uint64 { return mvcc.FixedJump })
 	}
 	if p.revisions.KeepGaps {

@@ -235,7 +235,8 @@ func (s *source) dropRecords(ctx context.Context) error {
 	return nil
 }
 
-// doubt notes which users may differ from the record in whether they can have a password.
+// doubt marks users as stale: they may differ from the record in whether they can have a
+// password.
 func (s *source) doubt(users []string) {
 	for _, name := range users {
 		if a, ok := s.Users[name]; ok && name != auth.Root {

@@ -60,7 +60,7 @@ func (st *steps) checkCutOver(ctx context.Context, r *run) error {
 	return nil
 }
 
-// checkCanOwn looks at this cluster alone.
+// checkCanOwn fails if this cluster is unfit to take over. It asks the source nothing.
 func (st *steps) checkCanOwn() error {
 	c := st.local
 	if err := st.needClosing("a cut-over"); err != nil {
@@ -88,7 +88,8 @@ func (st *steps) cutOver(ctx context.Context, r *run) error {
 	if err := st.open(ctx, r); err != nil {
 		return err
 	}
-	// The record that opens the source again must have its very hashes.
+	// The copy must have the source's present password hashes, because an opening restores
+	// them from the record that is made of the copy.
 	if err := st.following.pollUsers(ctx, st.local.State()); err != nil {
 		return fmt.Errorf("copy the source's users and roles: %s", source.Explain(err))
 	}
@@ -120,8 +121,9 @@ func (st *steps) cutOver(ctx context.Context, r *run) error {
 	return err
 }
 
-// checkStillDecides is a cut-over that has been taken, unless the cluster has been out
-// of service and does not know whether clients have gone back to the source.
+// checkStillDecides checks a cut-over in a phase in which this cluster decides already.
+// The step is done, unless the cluster has been out of service and does not know whether
+// clients have gone back to the source.
 func (st *steps) checkStillDecides(ctx context.Context, r *run) error {
 	if st.gate.Admit(ctx) == nil {
 		r.report.Done = true

@@ -145,7 +145,8 @@ func choose(probes []Probe, clusterID uint64) (chosen *Member, err error) {
 	for _, p := range probes {
 		switch header := p.Status.GetHeader(); {
 		case p.tooOld != nil:
-			// Requests to the other members would reach this one through the log.
+			// One member that is too old rules out all: a request to another would reach it
+			// through the source's log.
 			return nil, p.tooOld
 		case p.Err != nil:
 			failures = append(failures, fmt.Sprintf("%s: %v", p.URL, p.Err))

@@ -120,7 +120,7 @@ func TestAResponseThatIsTooLargeComesAgainInFragments(t *testing.T) {
 	pb.RegisterWatchServer(server, fragmenting{events: events})
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
-	m, err := newMember(url.URL{Scheme: "http", Host: listener.Addr().String()}, Config{Timeout: time.Minute, Key: func() move.Key { return "" }})
+	m, err := newMember(url.URL{Scheme: "http", Host: listener.Addr().String()}, Config{Timeout: time.Minute, Dial: new(net.Dialer).DialContext, Key: func() move.Key { return "" }})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,7 +2,7 @@
 
 package copying
 
-// reports has none on this system, so no deletion waits.
+// reports is empty on a system without inotify, so no deletion waits.
 type reports struct{}
 
 func openReports() *reports            { return nil }

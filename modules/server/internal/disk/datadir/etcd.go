@@ -23,7 +23,8 @@ To go back to etcd, take a backup and restore it into a new directory with "etcd
 `
 	snapNotice   = "This directory holds the data of a Rung member. " + backToEtcd
 	memberNotice = "This is a Rung data directory, and the data is beside this file. " + backToEtcd
-	// memberLine ends that notice, so that it shows when a script has put back another.
+	// memberLine ends memberNotice. It shows when a script has put back the file of another
+	// member or start.
 	memberLine = "member %x, start %d\n"
 )
 

@@ -248,7 +248,8 @@ func (d *Dir) sweep(keep ...string) error {
 			}
 		}
 	}
-	// A copy of the stamp outlasts the other copies, as it is what shows them to be such.
+	// A copy of the stamp is deleted last, because only it shows that the other files at the
+	// top are copies.
 	if stamp := d.outer(stampName); inside && present(stamp) || !inside && isShortcut(stamp) {
 		if err := inOrder(d.sync, remove(stamp)); err != nil {
 			return err

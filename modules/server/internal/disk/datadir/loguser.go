@@ -8,10 +8,10 @@ import (
 	"strings"
 )
 
-// A log outside its data directory holds a file that is named after the member, and
-// has the path of that directory. Disks get mixed up, and a copy of a data directory
-// has the same link. The first release ignores the file, and a log without one is
-// taken on trust.
+// A log outside its data directory holds a file that is named after the member, and has
+// the path of that directory. The link alone proves nothing, because disks get mixed up
+// and a copy of a data directory has the same link. A log without the file is accepted,
+// since some released builds do not write it.
 const logUserPrefix = "member-"
 
 func (d *Dir) logUserName() string { return logUserPrefix + d.Stamp().MemberID.String() }

@@ -60,7 +60,8 @@ func (d *Dir) keepOwner() error {
 	})
 }
 
-// keepLogOwner does so for a log outside the directory, if that is the owner's.
+// keepLogOwner is keepOwner for a log outside the directory. It changes the log only if
+// the log's directory belongs to the same owner.
 func (d *Dir) keepLogOwner() error {
 	if _, linked := d.logLink(); !linked {
 		return nil

@@ -180,7 +180,8 @@ func (d *Dir) linkLog(place string) error {
 		return err
 	}
 	if d.foundLog != "" {
-		// Nothing may mark the only log as a copy, so this link is made elsewhere.
+		// The new link is made in the scratch directory. Under nextLogName, it would mark the
+		// only log as a copy that may be overwritten.
 		relinked := filepath.Join(d.ScratchPath(), logName)
 		return inOrder(link(place, relinked), rename(relinked, d.entry(logName)), d.sync)
 	}

@@ -120,7 +120,8 @@ func (l *Log) writeGroup() (sequence, error) {
 		l.refusal = fmt.Errorf("write the Raft log: %w", explain(l.dir, err))
 		return 0, l.refusal
 	}
-	// A truncation meanwhile has lowered taken.
+	// A truncation during the write may have lowered taken, so that none of the group's
+	// records counts.
 	if l.taken >= g.from {
 		l.extents.add(extent{at, g.from, l.taken})
 	}

@@ -68,7 +68,8 @@ type Port struct {
 	stopSorting                 context.CancelFunc
 
 	mu sync.Mutex
-	// relayed has a server of its own, which outlasts the HTTP/2 connections.
+	// grpc serves direct connections. relayed serves relayed calls, and is a separate server
+	// because it has to outlast the HTTP/2 connections.
 	grpc, relayed *grpc.Server
 	draining      bool
 }

@@ -14,12 +14,13 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
-// Together these stay below [closing.Notice], for which abandoning waits.
+// These times together stay below [closing.Notice], which is how long abandoning waits for
+// this cluster to notice.
 const (
 	lookInterval = 500 * time.Millisecond
 	// A process that has stood still for pauseLimit looks again before it serves.
 	pauseLimit = time.Second
-	// Requests go to the source only within trustedFor of a look that found it as left.
+	// Requests go to the source only within trustedFor of a look that found [AsLeft].
 	trustedFor = 2 * time.Second
 )
 
@@ -51,8 +52,8 @@ func (v *verdict) now() error {
 	return v.err
 }
 
-// settled reports whether an error has lasted. One from a member that has yet to apply
-// the end of a return does not.
+// settled reports whether the verdict has been an error for longer than after. A member
+// that has yet to apply the end of a return has an error only briefly.
 func (v *verdict) settled(after time.Duration) bool {
 	return !v.since.IsZero() && time.Since(v.since) > after
 }
@@ -71,7 +72,8 @@ type deciding struct {
 	// ticked is when the process was last seen to run, resumed when it last began to,
 	// and led when it last knew a leader.
 	ticked, resumed, led time.Time
-	// finding is from the look that began at looked, in a contact.
+	// finding is the result of the latest look. That began at the time looked, during the
+	// given contact with the source.
 	finding Finding
 	looked  time.Time
 	contact source.Contact
@@ -180,7 +182,8 @@ func (g *Gate) look(ctx context.Context) {
 		inService := g.InService()
 		s, began, contact := g.local.State(), time.Now(), g.source.Contact()
 		finding := g.lookAtAny(ctx, g.remembering(s), !inService)
-		// A source that was never closed holds no sign, so its absence tells nothing.
+		// A source that was never closed shows no sign of being opened, so a look at it cannot
+		// count against this cluster.
 		vouched := !s.Closed || finding == AsLeft || !inService && finding != Abandoned && g.vouchedByPeer(ctx)
 		g.update(func(d *deciding) {
 			if now := g.local.State(); now.Key != s.Key || now.Closed != s.Closed {
@@ -216,8 +219,9 @@ func (g *Gate) vouchedByPeer(ctx context.Context) bool {
 // lostIndex is one that no source reaches.
 const lostIndex = math.MaxUint64
 
-// remembering keeps a source that was replaced from passing for the former one, once
-// its log has grown past the index that showed it.
+// remembering returns s with an index that no source can reach, if its source was found to
+// be replaced. The replacement would otherwise pass for the former source, once its log
+// had grown past the recorded index.
 func (g *Gate) remembering(s move.State) move.State {
 	g.deciding.mu.Lock()
 	defer g.deciding.mu.Unlock()

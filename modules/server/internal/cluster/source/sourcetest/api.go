@@ -22,6 +22,7 @@ import (
 
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
+	"github.com/rungkv/rung/modules/server/internal/state/statetest"
 )
 
 // handle serves every method.
@@ -107,6 +108,9 @@ func (m *Member) serve(ctx context.Context, request proto.Message, stream grpc.S
 	if err := view.CheckRoot(caller); err != nil {
 		return nil, err
 	}
+	if reply, err := statetest.ReadAuth(view, header, request); reply != nil || err != nil {
+		return reply, err
+	}
 
 	switch r := request.(type) {
 	case *pb.StatusRequest:
@@ -140,22 +144,6 @@ func (m *Member) serve(ctx context.Context, request proto.Message, stream grpc.S
 			reply.Keys = append(reply.Keys, slices.Clone(key))
 			return true
 		})
-	case *pb.AuthStatusRequest:
-		return &pb.AuthStatusResponse{Header: header, Enabled: view.Enabled(), AuthRevision: view.Revision()}, nil
-	case *pb.AuthUserListRequest:
-		return &pb.AuthUserListResponse{Users: view.UserNames()}, nil
-	case *pb.AuthRoleListRequest:
-		return &pb.AuthRoleListResponse{Roles: view.RoleNames()}, nil
-	case *pb.AuthUserGetRequest:
-		if view.User(r.Name) == nil {
-			return nil, rpctypes.ErrGRPCUserNotFound
-		}
-		return &pb.AuthUserGetResponse{Roles: view.User(r.Name).Roles}, nil
-	case *pb.AuthRoleGetRequest:
-		if view.Role(r.Role) == nil {
-			return nil, rpctypes.ErrGRPCRoleNotFound
-		}
-		return &pb.AuthRoleGetResponse{Perm: view.Role(r.Role).KeyPermission}, nil
 	case *pb.WatchRequest:
 		return nil, n.watch(r.GetCreateRequest().GetStartRevision(), stream)
 	case *pb.LeaseKeepAliveRequest:
