@@ -1,13 +1,14 @@
 package backendsuite
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/rungkv/rung/modules/core/backend"
@@ -19,6 +20,7 @@ const (
 	driverVariable = "RUNG_BACKENDSUITE_DRIVER"
 	dirVariable    = "RUNG_BACKENDSUITE_DIR"
 	jobVariable    = "RUNG_BACKENDSUITE_JOB"
+	seriesVariable = "RUNG_BACKENDSUITE_SERIES"
 )
 
 // job is what a child does.
@@ -28,12 +30,22 @@ const (
 	syncing       job = "commits beside Sync"
 	defragmenting job = "commits beside Sync and Defragment"
 	closing       job = "commits, closes and opens again"
-	largeBatches  job = "commits large batches, and syncs each"
-	rareSyncs     job = "commits 40 batches for each Sync"
 	resting       job = "syncs what it finds, and dies"
 	reading       job = "reads every row"
 	rewriting     job = "defragments what it finds, and closes"
+	overlapping   job = "commits, syncs and defragments while earlier syncs are held"
+	touring       job = "commits, syncs, defragments and closes in each order"
+	growing       job = "commits tens of megabytes, with and without syncs"
+	recovering    job = "recovers, syncs, and dies with unsynced batches"
 )
+
+// scripts has a letter for each call of a job: Commit, Sync, Defragment, and R to close and reopen.
+// A commit and a sync follow each other call, to rest on whatever that call has left unsynced.
+var scripts = map[job]string{
+	touring:    "CS CCCCCCS CD CS CR CS D CS R D CCS CS CS CS CS CS CS CS CS R CS CCCCCC",
+	growing:    "CS CCCCCCS CS CS D CR",
+	recovering: "CS CCCCCC",
+}
 
 // event is the first word of a child's report. The number of a batch follows it.
 type event string
@@ -45,30 +57,15 @@ const (
 	synced event = "synced"
 	// misread says that the engine gave wrong rows, and no error.
 	misread event = "misread"
+	// caughtUp is the spec's own, and follows the reports so far.
+	caughtUp event = "caught-up"
 )
-
-// batch returns the same changes in the child and in the spec.
-func (j job) batch(n int) []change {
-	changes := randomChanges(rand.New(rand.NewPCG(uint64(n), 0)), 10)
-	if j == largeBatches {
-		changes = append(changes, manyStamps(n, 20_000, 300)...)
-	}
-	return slices.Concat(stamps(n)[:2], changes, stamps(n)[2:])
-}
-
-// after returns what a backend holds after the first n batches.
-func (j job) after(n int) model {
-	m := model{}
-	for i := range n {
-		m.apply(j.batch(i + 1))
-	}
-	return m
-}
 
 type child struct {
 	driver  backend.Driver
 	dir     string
 	job     job
+	series  *series
 	reports *os.File
 }
 
@@ -78,10 +75,13 @@ func serveAsChild(drivers []backend.Driver) {
 	if name == "" {
 		return
 	}
+	var seed uint64
+	var large bool
+	_, _ = fmt.Sscan(os.Getenv(seriesVariable), &seed, &large) // startChild has set it
 	err := fmt.Errorf("the test has no driver named %q", name)
 	for _, driver := range drivers {
 		if driver.Name() == name {
-			err = child{driver, os.Getenv(dirVariable), job(os.Getenv(jobVariable)), os.NewFile(3, "reports")}.run()
+			err = child{driver, os.Getenv(dirVariable), job(os.Getenv(jobVariable)), newSeries(seed, large), os.NewFile(3, "reports")}.run()
 		}
 	}
 	if err == nil {
@@ -123,20 +123,73 @@ func (c child) run() error {
 	if err := c.sync(db, n); err != nil || c.job == resting {
 		return err
 	}
-	if c.job == syncing || c.job == defragmenting {
+	switch c.job {
+	case syncing, defragmenting:
 		return c.commitBesideSyncs(db, n)
+	case overlapping:
+		return c.overlapSyncs(db, n)
+	case closing:
+		return c.follow(strings.Repeat("CR", 2*maxSyncs), db, n)
+	default:
+		return c.follow(scripts[c.job], db, n)
 	}
-	for err == nil {
-		n++
-		switch err = commit(db, c.job.batch(n)); {
-		case err != nil:
-		case c.job == closing:
-			db, err = c.reopen(db, n)
-		case c.job == largeBatches || n%40 == 0:
+}
+
+func (c child) follow(script string, db backend.Backend, n int) (err error) {
+	for i := 0; i < len(script) && err == nil; i++ {
+		switch script[i] {
+		case 'C':
+			n++
+			err = commit(db, c.series.batch(n))
+		case 'S':
 			err = c.sync(db, n)
+		case 'D':
+			err = db.Defragment(context.Background())
+		case 'R':
+			db, err = c.reopen(db, n)
 		}
 	}
 	return err
+}
+
+// overlapSyncs commits a batch and calls Sync whenever the spec holds a sync of the disk.
+// The held sync began before that commit, and so does not cover it.
+func (c child) overlapSyncs(db backend.Backend, first int) error {
+	const batches = 30
+	held := make(chan struct{})
+	go func() {
+		for input := bufio.NewReader(os.Stdin); ; {
+			if _, err := input.ReadByte(); err != nil {
+				return
+			}
+			select {
+			case held <- struct{}{}:
+			default:
+			}
+		}
+	}()
+	var calls sync.WaitGroup
+	errs := make([]error, 2*batches)
+	for i := range batches {
+		n := first + 1 + i
+		if err := commit(db, c.series.batch(n)); err != nil {
+			return err
+		}
+		returned := make(chan struct{})
+		calls.Go(func() {
+			defer close(returned)
+			errs[i] = c.sync(db, n)
+		})
+		if i >= batches/2 && i%5 < 2 {
+			calls.Go(func() { errs[batches+i] = db.Defragment(context.Background()) })
+		}
+		select {
+		case <-held:
+		case <-returned:
+		}
+	}
+	calls.Wait()
+	return errors.Join(append(errs, db.Close())...)
 }
 
 func (c child) sync(db backend.Backend, committed int) error {
@@ -175,7 +228,7 @@ func (c child) commitBesideSyncs(db backend.Backend, n int) error {
 	}()
 	for {
 		n++
-		if err := commit(db, c.job.batch(n)); err != nil {
+		if err := commit(db, c.series.batch(n)); err != nil {
 			return err
 		}
 		committed.Store(int64(n))
@@ -189,23 +242,23 @@ func (c child) commitBesideSyncs(db backend.Backend, n int) error {
 
 // read returns the engine's errors, and reports any wrong answer that came without one.
 func (c child) read(v backend.View, n int) error {
-	want, scanned := c.job.after(n), model{}
+	var scanned model
 	for _, t := range tables {
 		cursor := v.Cursor(t, nil, nil)
 		for cursor.Next() {
-			scanned[place{t, string(cursor.Key())}] = string(cursor.Value())
+			scanned = append(scanned, put(t, string(cursor.Key()), string(cursor.Value())))
 		}
 		if err := cursor.Close(); err != nil {
 			return err
 		}
 	}
-	right := maps.Equal(scanned, want)
-	for p, value := range want {
-		got, found, err := v.Get(p.table, []byte(p.key))
+	right := slices.Equal(scanned, c.series.after(n))
+	for _, row := range c.series.after(n) {
+		got, found, err := v.Get(row.table, []byte(row.key))
 		if err != nil {
 			return err
 		}
-		right = right && found && string(got) == value
+		right = right && found && string(got) == row.value
 	}
 	if !right {
 		return c.report(misread, n)

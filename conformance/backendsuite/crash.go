@@ -3,8 +3,8 @@ package backendsuite
 import (
 	"bufio"
 	"bytes"
-	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"regexp"
@@ -26,10 +26,10 @@ func (t *fixture) crashRepeatedly(j job) {
 	for range 2 {
 		// The second child recovers from the death of the first.
 		t.crash(j)
-		t.inspect(func() { t.holdsPrefix(j) })
+		t.inspect(func() { t.holdsPrefix() })
 		t.crash(j)
-		t.open()
-		t.holdsPrefix(j)
+		t.openWith(durability, backend.Options{})
+		t.holdsPrefix()
 		t.must(t.close())
 	}
 }
@@ -42,15 +42,25 @@ func (t *fixture) crash(j job) {
 	p.kill()
 }
 
-// holdsPrefix checks that the backend holds a job's batches up to some point that is
-// not before the last that was synced.
-func (t *fixture) holdsPrefix(j job) {
+// holdsPrefix checks that the backend holds the series up to some batch that is not
+// before the last that was synced, and returns that batch.
+func (t *fixture) holdsPrefix() (recovered int) {
 	t.read(func(r backend.Reader) {
-		recovered, err := stampOf(r)
-		t.must(err)
-		t.Expect(recovered).To(BeNumerically(">=", t.synced), "synced batches are lost")
-		t.Expect(j.after(recovered).compare(r)).To(Succeed(), "the state is not that after batch %d", recovered)
+		var err error
+		recovered, err = stampOf(r)
+		t.must(durability.blame(err))
+		t.keptSynced(recovered)
+		if err := t.series.after(recovered).compare(r); err != nil {
+			t.must(durability.blame(fmt.Errorf("the rows are not those after batch %d: %w", recovered, err)))
+		}
 	})
+	return recovered
+}
+
+func (t *fixture) keptSynced(recovered int) {
+	if recovered < t.synced {
+		t.must(durability.blame(fmt.Errorf("batch %d was synced, but the last one found is %d", t.synced, recovered)))
+	}
 }
 
 // process is a running child.
@@ -59,6 +69,8 @@ type process struct {
 	cmd     *exec.Cmd
 	output  bytes.Buffer
 	reports chan report // closed once the child has ended
+	// reporter is the child's end of the pipe of reports, and input its standard input.
+	reporter, input io.Writer
 }
 
 type report struct {
@@ -74,9 +86,12 @@ func (t *fixture) startChild(j job, prepare func() error) *process {
 	t.must(err)
 	t.log.Add("a new process opens the backend and %s", j)
 
-	p := &process{t: t, reports: make(chan report, 1000)}
+	p := &process{t: t, reporter: reporter, reports: make(chan report, 1000)}
 	p.cmd = exec.CommandContext(t.ctx, binary, "-test.run=^"+strings.ReplaceAll(regexp.QuoteMeta(t.test), "/", "$/^")+"$")
-	p.cmd.Env = append(os.Environ(), driverVariable+"="+string(t.driver.Name()), dirVariable+"="+t.dir, jobVariable+"="+string(j))
+	p.cmd.Env = append(os.Environ(), driverVariable+"="+string(t.driver.Name()), dirVariable+"="+t.dir, jobVariable+"="+string(j),
+		fmt.Sprintf("%s=%d %t", seriesVariable, t.series.seed, t.series.large))
+	p.input, err = p.cmd.StdinPipe()
+	t.must(err)
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.ExtraFiles = &p.output, &p.output, []*os.File{reporter}
 	started := make(chan error)
 	go func() {
@@ -88,9 +103,10 @@ func (t *fixture) startChild(j job, prepare func() error) *process {
 		if err == nil {
 			err = p.cmd.Start()
 		}
-		started <- errors.Join(err, reporter.Close())
+		started <- err
 	}()
 	t.must(<-started)
+	go func() { _, _ = p.cmd.Wait(), reporter.Close() }() // the exit code says more
 	go func() {
 		defer close(p.reports)
 		for lines := bufio.NewScanner(reports); lines.Scan(); {
@@ -99,7 +115,7 @@ func (t *fixture) startChild(j job, prepare func() error) *process {
 				p.reports <- r
 			}
 		}
-		_, _ = reports.Close(), p.cmd.Wait() // the exit code says more
+		_ = reports.Close() // it was only read
 	}()
 	t.cleanUp(func() {
 		_ = p.cmd.Process.Kill() // it has usually ended
@@ -113,9 +129,32 @@ func (p *process) note(r report) {
 	t := p.t
 	t.log.Add("  %s at batch %d", r.event, r.batch)
 	t.Expect(r.event).NotTo(Equal(misread), "a failed read gave wrong rows, and no error")
-	t.Expect(r.batch).To(BeNumerically(">=", t.synced), "synced batches are lost")
-	if r.event == synced {
-		t.synced = r.batch
+	if r.event == opened {
+		t.keptSynced(r.batch)
+	} else {
+		t.synced = max(t.synced, r.batch)
+	}
+}
+
+// catchUp takes the reports that the child has made so far.
+func (p *process) catchUp() {
+	_, _ = fmt.Fprintln(p.reporter, caughtUp, 0) // if the child has ended, so do its reports
+	for r := range p.reports {
+		if r.event == caughtUp {
+			return
+		}
+		p.note(r)
+	}
+}
+
+func (p *process) tellOfHeldSync() {
+	_, _ = p.input.Write([]byte{0}) // the child may have ended
+}
+
+// succeeded checks how a child has ended.
+func (p *process) succeeded() {
+	if !p.cmd.ProcessState.Success() {
+		p.t.must(fmt.Errorf("the writing process failed on a sound disk:\n%s", &p.output))
 	}
 }
 

@@ -1,6 +1,7 @@
 package backendsuite
 
 import (
+	"cmp"
 	"os"
 	"sync/atomic"
 	"syscall"
@@ -16,29 +17,21 @@ import (
 // need it are skipped, and the engine's author must test what they would.
 type SyncsWithoutFsync interface{ SyncsWithoutFsync() }
 
-var powerSpecs = []spec{
-	{"keeps every synced batch", func(t *fixture) { t.losePower(syncing, 12, t.dropUnsynced) }},
-	{"keeps every batch from before Close", func(t *fixture) { t.losePower(closing, 12, t.dropUnsynced) }},
-	{"keeps every synced batch through a defragmentation", func(t *fixture) { t.losePower(defragmenting, 24, t.dropUnsynced) }},
-	{"keeps whole batches when writes are torn", func(t *fixture) { t.losePower(syncing, 24, t.tearUnsynced) }},
-	{"keeps no batch from after a damaged one", func(t *fixture) { t.losePower(rareSyncs, 30, t.loseOneSector) }},
-	{"keeps a large batch whole or not at all", func(t *fixture) { t.losePower(largeBatches, 6, t.tearUnsynced) }},
-	{"keeps no part of a large batch that lacks its end", func(t *fixture) { t.losePower(largeBatches, 6, t.loseLastSector) }},
-
+var recoverySpecs = []spec{
 	{"syncs what it recovered from a killed process", func(t *fixture) {
-		d := t.simulateDisk()
+		d := t.simulateDisk(disk.SyncsWritesAndReads)
 		for call := range 6 {
 			t.interrupt(d, syncing, trouble{call: 3 * call})
 			p := t.startChild(resting, d.Attach)
 			p.awaitSyncs(1)
 			p.await()
 			t.dropUnsynced(d)
-			t.inspect(func() { t.holdsPrefix(syncing) })
+			t.inspect(func() { t.holdsPrefix() })
 		}
 	}},
 
 	{"clears away what killed defragmentations leave", func(t *fixture) {
-		d := t.simulateDisk()
+		d := t.simulateDisk(disk.SyncsWritesAndReads)
 		settled := func() int {
 			t.open()
 			t.must(t.db.Defragment(t.ctx))
@@ -63,63 +56,32 @@ var failureSpecs = []spec{
 	{"loses no row to a failed read in a defragmentation", func(t *fixture) { t.failReads(rewriting) }},
 }
 
-func (t *fixture) simulateDisk() *disk.Disk {
+func (t *fixture) simulateDisk(calls disk.Calls) *disk.Disk {
 	if _, unseen := t.driver.(SyncsWithoutFsync); unseen || !disk.Supported() {
 		t.skip("the simulated disk needs Linux, and an engine that calls fsync or fdatasync")
 	}
-	d, err := disk.New(t.dir, disk.SyncsWritesAndReads)
+	d, err := disk.New(t.dir, calls)
 	t.must(err)
 	t.cleanUp(func() { t.must(d.Close()) })
 	return d
 }
 
 func (t *fixture) dropUnsynced(d *disk.Disk) {
+	before := t.fingerprint()
 	t.log.Add("the power fails, and all that was not synced is lost")
 	t.must(d.Drop(disk.KeepNone))
-}
-
-func (t *fixture) tearUnsynced(d *disk.Disk) {
-	t.tears++
-	if t.tears%2 == 0 {
-		t.log.Add("the power fails, and some sectors that were not synced are lost")
-		t.must(d.Drop(disk.KeepSome(t.random)))
-	} else {
-		t.log.Add("the power fails, and the end of what was not synced is lost")
-		t.must(d.Drop(disk.KeepStart(t.random)))
-	}
-}
-
-func (t *fixture) loseOneSector(d *disk.Disk) {
-	t.log.Add("the power fails, and one sector that was not synced is lost")
-	t.must(d.Drop(disk.KeepAllButOne(t.random)))
-}
-
-func (t *fixture) loseLastSector(d *disk.Disk) {
-	t.log.Add("the power fails, and the last sector that was not synced is lost")
-	t.must(d.Drop(func(unsynced []int) []int { return unsynced[:max(0, len(unsynced)-1)] }))
-}
-
-// losePower cuts the power at one call after another.
-func (t *fixture) losePower(j job, calls int, lose func(*disk.Disk)) {
-	d := t.simulateDisk()
-	for call := range calls {
-		t.interrupt(d, j, trouble{call: call})
-		lose(d)
-		t.inspect(func() { t.holdsPrefix(j) })
-	}
-	t.open()
-	t.holdsPrefix(j)
+	t.circumstances = "The files that the last loss of power changed:\n  " + cmp.Or(t.changesSince(before), "none")
 }
 
 func (t *fixture) failWrites(errno syscall.Errno) {
-	d := t.simulateDisk()
+	d := t.simulateDisk(disk.SyncsWritesAndReads)
 	for _, j := range []job{syncing, defragmenting, closing} {
 		for _, e := range []trouble{{failing: disk.Write}, {failing: disk.Write, lasts: true}, {failing: disk.Sync, lasts: true}} {
 			for range 2 {
 				e.errno, e.call = errno, t.random.IntN(6)
 				t.interrupt(d, j, e)
 				t.dropUnsynced(d)
-				t.inspect(func() { t.holdsPrefix(j) })
+				t.inspect(func() { t.holdsPrefix() })
 			}
 		}
 	}
@@ -130,12 +92,12 @@ func (t *fixture) failReads(j job) {
 	t.open()
 	for t.synced < 400 {
 		t.synced++
-		if t.must(commit(t.db, j.batch(t.synced))); t.synced == 300 {
+		if t.must(commit(t.db, t.series.batch(t.synced))); t.synced == 300 {
 			t.must(t.db.Defragment(t.ctx))
 		}
 	}
 	t.must(t.close())
-	d := t.simulateDisk()
+	d := t.simulateDisk(disk.SyncsWritesAndReads)
 	// read returns how many reads the child made.
 	read := func(failing int64) int64 {
 		var reads atomic.Int64
@@ -154,7 +116,7 @@ func (t *fixture) failReads(j job) {
 			read(failing)
 		}
 	}
-	t.inspect(func() { t.holdsPrefix(j) })
+	t.inspect(func() { t.holdsPrefix() })
 }
 
 // trouble is what becomes of a child once it has synced batches of its own.

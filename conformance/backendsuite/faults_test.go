@@ -4,16 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/onsi/gomega"
-
-	"github.com/rungkv/rung/conformance/internal/operations"
 	pebble "github.com/rungkv/rung/modules/backend-pebble"
 	"github.com/rungkv/rung/modules/core/backend"
 )
@@ -27,7 +23,7 @@ const (
 	forwardSeek    fault = "seek-only-forward"
 	emptyIsMissing fault = "empty-value-is-missing"
 	sharedTables   fault = "tables-share-rows"
-	shortKeys      fault = "long-keys-are-cut"
+	cutKeys        fault = "long-keys-are-cut"
 	sharedGet      fault = "get-does-not-copy"
 	liveView       fault = "view-follows-commits"
 	blindBatch     fault = "batch-misses-own-writes"
@@ -38,22 +34,27 @@ const (
 	tornRecovery   fault = "recovery-tears-a-batch"
 )
 
-// caughtBy gives the start of the name of a spec that must fail for each fault.
-var caughtBy = map[fault]string{
-	inclusiveUpper: "includes the lower bound",
-	forwardSeek:    "seeks both ways",
-	emptyIsMissing: "tells an empty value",
-	sharedTables:   "keeps all 256 tables",
-	shortKeys:      "stores the longest keys",
-	sharedGet:      "gives Get's caller",
-	liveView:       "agrees with a model",
-	blindBatch:     "keeps the last write",
-	discardCommits: "leaves no trace",
-	readOnlyWrites: "changes no byte",
-	lossyDefrag:    "returns the space",
-	idleSync:       "recovers a prefix",
-	tornRecovery:   "recovers a prefix",
+// caughtBy gives the start of the name of a spec that must fail for each fault, and the rule that it must name.
+var caughtBy = map[fault]struct {
+	spec string
+	rule rule
+}{
+	inclusiveUpper: {withLongKeys, order},
+	forwardSeek:    {withLongKeys, order},
+	emptyIsMissing: {withLongKeys, ownWrites},
+	sharedTables:   {withLongKeys, ownWrites},
+	cutKeys:        {withLongKeys, keySize},
+	sharedGet:      {withLongKeys, ownWrites},
+	liveView:       {withLongKeys, isolation},
+	blindBatch:     {withLongKeys, ownWrites},
+	discardCommits: {withLongKeys, atomicity},
+	readOnlyWrites: {withLongKeys, readOnly + "\nthe files that changed:\n  LOCK was created"},
+	lossyDefrag:    {"returns the space", rewriteKeeps},
+	idleSync:       {"recovers a prefix", durability},
+	tornRecovery:   {"recovers a prefix", durability},
 }
+
+const withLongKeys = "keeps every rule with keys"
 
 func TestContractCatchesPlantedFaults(t *testing.T) {
 	drivers := []backend.Driver{sound}
@@ -62,13 +63,18 @@ func TestContractCatchesPlantedFaults(t *testing.T) {
 	}
 	serveAsChild(drivers)
 	test := t.Name()
-	for f, name := range caughtBy {
+	passes := map[string]bool{}
+	for f, want := range caughtBy {
 		t.Run(string(f), func(t *testing.T) {
-			if failure := try(t, test, sound, name); failure != "" {
-				t.Fatalf("%q fails without the fault: %s", name, failure)
+			if !passes[want.spec] {
+				if failure := try(t, test, sound, want.spec); failure != "" {
+					t.Fatalf("%q fails without the fault: %s", want.spec, failure)
+				}
+				passes[want.spec] = true
 			}
-			if try(t, test, f, name) == "" {
-				t.Fatalf("%q passes with the fault", name)
+			failure := string(try(t, test, f, want.spec))
+			if !strings.HasPrefix(failure, "Rule: "+string(want.rule)) || !strings.Contains(failure, "The seed was 1.") {
+				t.Fatalf("%q does not give the seed and the rule %q, but: %s", want.spec, want.rule, failure)
 			}
 		})
 	}
@@ -98,12 +104,12 @@ func try(t *testing.T, test string, driver backend.Driver, name string) (failure
 			}
 			var cleanUps []func()
 			guarded(func() {
-				s.run(&fixture{
-					Gomega: gomega.NewGomega(func(message string, _ ...int) { panic(specFailure(message)) }),
-					ctx:    t.Context(), test: test, driver: driver, dir: t.TempDir(), random: rand.New(rand.NewPCG(1, 1)),
-					log: new(operations.Log), skip: func(reason string) { t.Skip(reason) },
+				f := &fixture{
+					ctx: t.Context(), test: test, driver: driver, dir: t.TempDir(),
+					skip:    func(reason string) { t.Skip(reason) },
 					cleanUp: func(f func()) { cleanUps = append(cleanUps, f) },
-				})
+				}
+				s.run(f.start(1, 0, func(message string, _ ...int) { panic(specFailure(message)) }))
 			})
 			for _, f := range slices.Backward(cleanUps) {
 				guarded(f)
@@ -231,7 +237,7 @@ func (b faultyBatch) Put(t backend.Table, key, value []byte) error {
 	if b.fault == sharedTables {
 		t %= 128
 	}
-	if b.fault == shortKeys {
+	if b.fault == cutKeys {
 		key = key[:min(len(key), backend.MaxKeySize-1)]
 	}
 	return b.inner.Put(t, key, value)

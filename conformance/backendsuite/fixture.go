@@ -3,11 +3,12 @@ package backendsuite
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
-	"runtime"
-	"sync"
+	"strings"
 
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/types"
 
 	"github.com/rungkv/rung/conformance/internal/operations"
 	"github.com/rungkv/rung/modules/core/backend"
@@ -25,23 +26,45 @@ type fixture struct {
 	skip    func(reason string)
 	log     *operations.Log
 
+	fail types.GomegaFailHandler
+	// circumstances describes the last loss of power, for the message of a failure.
+	circumstances string
+
+	series *series
 	// synced is the last batch that a child has reported to be durable.
 	synced int
-	tears  int
 
-	db    backend.Backend
+	db    recorded
 	close func() error // closes db, once
 }
 
-func (t *fixture) must(err error) { t.ExpectWithOffset(1, err).To(Succeed()) }
+// start prepares the fixture for one run of a spec. fail must panic.
+func (t *fixture) start(seed, round uint64, fail types.GomegaFailHandler) *fixture {
+	t.log, t.random = new(operations.Log), rand.New(rand.NewPCG(seed, round))
+	t.fail = func(message string, skip ...int) {
+		message = strings.TrimSpace(fmt.Sprintf("%s\nThe seed was %d. %s", message, seed, t.circumstances))
+		t.log.Explaining(fail)(message, 1+append(skip, 0)[0])
+	}
+	t.Gomega, t.series = NewGomega(t.fail), newSeries(t.random.Uint64(), false)
+	return t
+}
+
+func (t *fixture) must(err error) {
+	if err != nil {
+		t.fail(err.Error(), 1)
+	}
+}
+
+// newRandom returns a source for another goroutine.
+func (t *fixture) newRandom() *rand.Rand { return rand.New(rand.NewPCG(t.random.Uint64(), 0)) }
 
 // open opens t.dir as t.db.
-func (t *fixture) open() { t.openWith(backend.Options{}) }
+func (t *fixture) open() { t.openWith(closeKeeps, backend.Options{}) }
 
-func (t *fixture) openWith(opts backend.Options) {
+func (t *fixture) openWith(needs rule, opts backend.Options) {
 	t.log.Add("Open(ReadOnly: %t)", opts.ReadOnly)
 	db, err := t.driver.Open(t.dir, opts)
-	t.must(err)
+	t.must(needs.blame(err))
 	t.db = recorded{db, t.log}
 	t.close = t.closeOnce(t.db.Close)
 }
@@ -53,7 +76,13 @@ func (t *fixture) reopen() {
 
 // closeOnce wraps end so that it runs once: when called, or else after the spec.
 func (t *fixture) closeOnce(end func() error) func() error {
-	once := sync.OnceValue(end)
+	once := func() error {
+		first := end
+		if end = nil; first == nil {
+			return nil
+		}
+		return first()
+	}
 	t.cleanUp(func() { t.must(once()) })
 	return once
 }
@@ -95,54 +124,18 @@ func (t *fixture) write(f func(backend.Batch)) {
 }
 
 // commit applies changes as one batch, to the backend and to m.
-func (t *fixture) commit(m model, changes ...change) {
+func (t *fixture) commit(m *model, changes ...change) {
 	t.must(commit(t.db, changes))
-	m.apply(changes)
+	*m = m.with(changes)
 }
 
-// holds checks that a new view equals m.
-func (t *fixture) holds(m model) {
-	t.read(func(r backend.Reader) { t.must(m.compare(r)) })
+// holds checks that a new view equals m, as a rule requires.
+func (t *fixture) holds(needs rule, m model) {
+	t.read(func(r backend.Reader) { t.must(needs.blame(m.compare(r))) })
 }
 
-// everywhere writes changes and runs check on each place in which an engine may
-// keep them: the open batch, memory, synced files, and reopened files.
-func (t *fixture) everywhere(changes []change, check func(backend.Reader)) {
-	t.write(func(b backend.Batch) {
-		t.must(apply(b, changes))
-		check(b)
-	})
-	t.read(check)
-	t.must(t.db.Sync())
-	t.read(check)
-	t.reopen()
-	t.read(check)
-}
-
-// repeat runs step over and over beside the spec, and at least once. Stopping
-// waits for it and returns its error.
-func (t *fixture) repeat(step func() error) (stop func() error) {
-	quit, result := make(chan struct{}), make(chan error, 1)
-	go func() {
-		for {
-			err := step()
-			runtime.Gosched() // a step with nothing to do must not starve the spec
-			select {
-			case <-quit:
-			default:
-				if err == nil {
-					continue
-				}
-			}
-			result <- err
-			return
-		}
-	}()
-	return t.closeOnce(func() error {
-		close(quit)
-		return <-result
-	})
-}
+// someChanges returns changes to small rows.
+func (t *fixture) someChanges(n int) []change { return randomChanges(t.random, t.series.rows, n) }
 
 func commit(db backend.Backend, changes []change) error {
 	b, err := db.Batch()
@@ -157,13 +150,19 @@ func commit(db backend.Backend, changes []change) error {
 }
 
 func apply(b backend.Batch, changes []change) error {
-	var err error
+	_, err := applyKeeping(b, changes)
+	return err
+}
+
+// applyKeeping returns the slices that it gave to the batch.
+func applyKeeping(b backend.Batch, changes []change) (given [][]byte, err error) {
 	for _, c := range changes {
-		if c.deleted {
-			err = errors.Join(err, b.Delete(c.table, []byte(c.key)))
+		key, value := []byte(c.key), []byte(c.value)
+		if given = append(given, key, value); c.deleted {
+			err = errors.Join(err, b.Delete(c.table, key))
 		} else {
-			err = errors.Join(err, b.Put(c.table, []byte(c.key), []byte(c.value)))
+			err = errors.Join(err, b.Put(c.table, key, value))
 		}
 	}
-	return err
+	return given, err
 }

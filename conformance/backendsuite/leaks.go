@@ -18,12 +18,12 @@ const leakTimeout = 10 * time.Second
 
 var leakSpecs = []spec{
 	{"leaves no goroutine and no open file after Close", func(t *fixture) {
-		m := model{}
+		var m model
 		life := func() {
 			t.open()
-			t.useEverything(m)
+			t.useEverything(&m)
 			t.must(t.close())
-			t.inspect(func() { t.holds(m) })
+			t.inspect(func() { t.holds(closeKeeps, m) })
 		}
 		life() // a library may start a goroutine once, for good
 		goroutines := runtime.NumGoroutine()
@@ -39,13 +39,13 @@ var leakSpecs = []spec{
 
 	{"holds nothing for a view, cursor or batch that has ended", func(t *fixture) {
 		t.open()
-		m := model{}
-		t.useEverything(m)
+		var m model
+		t.useEverything(&m)
 		goroutines, open, stored := runtime.NumGoroutine(), len(t.openFiles()), t.storedFiles()
 		defer debug.SetGCPercent(debug.SetGCPercent(-1))
 		const rounds = 20
 		for range rounds {
-			t.useEverything(m)
+			t.useEverything(&m)
 		}
 		t.Eventually(func(g Gomega) {
 			g.Expect(runtime.NumGoroutine()).To(BeNumerically("<", goroutines+rounds/2), "the number of goroutines")
@@ -56,11 +56,11 @@ var leakSpecs = []spec{
 }
 
 // useEverything calls each method of the backend, and ends what it begins.
-func (t *fixture) useEverything(m model) {
-	t.commit(m, randomChanges(t.random, 10)...)
+func (t *fixture) useEverything(m *model) {
+	t.commit(m, t.someChanges(10)...)
 	t.attempt(func(b backend.Batch) bool {
-		t.must(m.probe(b, t.random))
-		t.must(apply(b, randomChanges(t.random, 10)))
+		t.must(m.probe(b, t.random, t.series.rows))
+		t.must(apply(b, t.someChanges(10)))
 		return false
 	})
 	t.must(t.db.Sync())

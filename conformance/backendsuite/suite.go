@@ -5,27 +5,29 @@
 //		backendsuite.Run(t, mybackend.Driver{})
 //	}
 //
+// Sizes go from bytes to the limits, and methods are called at once where the interface
+// allows it. A failure names the rule that broke, and the seed.
+//
 // The crash specs start the test binary again, run only the calling test in it,
-// and kill it. On Linux they also put a simulated disk under it, which loses power,
-// fills up and fails. Package verdict runs this contract and whole clusters.
+// and kill it. On Linux they also put a simulated disk under it, which fills up, fails,
+// and loses power at each sync. Package verdict runs this contract and whole clusters.
 package backendsuite
 
 import (
 	"context"
-	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/onsi/ginkgo/v2"
-	"github.com/onsi/gomega"
 
-	"github.com/rungkv/rung/conformance/internal/operations"
+	"github.com/rungkv/rung/conformance/internal/draw"
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
 // These turn a deadlock into a failure.
 const (
-	specTimeout    = 2 * time.Minute
+	specTimeout    = 5 * time.Minute
 	cleanUpTimeout = 30 * time.Second
 	grace          = ginkgo.GracePeriod(time.Second)
 )
@@ -41,19 +43,26 @@ var contract = []struct {
 	topic string
 	specs []spec
 }{
-	{"rows", rowSpecs},
-	{"cursors", cursorSpecs},
-	{"batches and views", isolationSpecs},
+	{"one goroutine", sequentialSpecs},
+	{"many goroutines", concurrentSpecs},
 	{"files", fileSpecs},
 	{"leaks", leakSpecs},
 	{"crashes", crashSpecs},
-	{"loss of power", powerSpecs},
+	{"loss of power", slices.Concat(powerSpecs, recoverySpecs)},
 	{"failing disks", failureSpecs},
+}
+
+// inReverse calls every function, the last first, even if one panics.
+func inReverse(functions []func()) {
+	for _, f := range functions {
+		defer f()
+	}
 }
 
 // Run checks each driver against the contract. Their names must differ. It runs
 // a Ginkgo suite, so a test binary may call it only once, from a top-level test.
-// Random specs follow -ginkgo.seed.
+// Sizes and operations are drawn from -ginkgo.seed. With RUNG_CONTRACT_ROUNDS=N in the
+// environment, each spec runs N times, with new draws.
 func Run(t *testing.T, drivers ...backend.Driver) {
 	t.Helper()
 	serveAsChild(drivers)
@@ -61,19 +70,19 @@ func Run(t *testing.T, drivers ...backend.Driver) {
 		for _, part := range contract {
 			ginkgo.Describe(string(driver.Name())+" "+part.topic+":", ginkgo.Label(string(driver.Name())), func() {
 				for _, s := range part.specs {
-					ginkgo.It(s.name, func(ctx context.Context) {
-						log := new(operations.Log)
-						s.run(&fixture{
-							Gomega: gomega.NewGomega(log.Explaining(ginkgo.Fail)), log: log,
-							skip: func(reason string) { ginkgo.Skip(reason) },
-							ctx:  ctx, test: t.Name(), driver: driver,
-							dir:    ginkgo.GinkgoT().TempDir(),
-							random: rand.New(rand.NewPCG(uint64(ginkgo.GinkgoRandomSeed()), 0)),
-							cleanUp: func(f func()) {
-								ginkgo.DeferCleanup(func(context.Context) { f() }, ginkgo.NodeTimeout(cleanUpTimeout), grace)
-							},
-						})
-					}, ginkgo.SpecTimeout(specTimeout), grace)
+					for round, suffix := range draw.Rounds(t) {
+						ginkgo.It(s.name+suffix, func(ctx context.Context) {
+							var cleanUps []func()
+							dir := ginkgo.GinkgoT().TempDir()
+							ginkgo.DeferCleanup(func(context.Context) { inReverse(cleanUps) }, ginkgo.NodeTimeout(cleanUpTimeout), grace)
+							f := &fixture{
+								ctx: ctx, test: t.Name(), driver: driver, dir: dir,
+								skip:    func(reason string) { ginkgo.Skip(reason) },
+								cleanUp: func(f func()) { cleanUps = append(cleanUps, f) },
+							}
+							s.run(f.start(uint64(ginkgo.GinkgoRandomSeed()), uint64(round), ginkgo.Fail))
+						}, ginkgo.SpecTimeout(specTimeout), grace)
+					}
 				}
 			})
 		}

@@ -57,7 +57,7 @@ func benchmark(b *testing.B, body func(b *testing.B, c *cluster, leader *member,
 				b.ReportAllocs()
 				body(b, c, leader, applied)
 				b.ReportMetric(float64(c.network.sent.Load()-sent)/float64(b.N), "messages/op")
-			}}.run(func(message string, _ ...int) { b.Fatal(message) }, observed{driver, applied}, io.Discard)
+			}}.run(func(message string, _ ...int) { b.Fatal(message) }, observed{driver, applied}, io.Discard, 1, 0)
 		})
 	}
 }
@@ -136,7 +136,7 @@ func BenchmarkRecovery(b *testing.B) {
 						}
 						c.converge()
 						total, worst = total+time.Since(start), max(worst, time.Since(start))
-					}}.run(func(message string, _ ...int) { b.Fatal(message) }, driver, io.Discard)
+					}}.run(func(message string, _ ...int) { b.Fatal(message) }, driver, io.Discard, 1, 0)
 				}
 				b.ReportMetric(float64(total)/float64(b.N), "ns/op")
 				b.ReportMetric(float64(worst.Milliseconds()), "worst-ms")

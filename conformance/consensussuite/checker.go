@@ -3,6 +3,8 @@ package consensussuite
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/rungkv/rung/modules/core/consensus"
@@ -102,11 +104,18 @@ func (r *checker) checkDurability(id consensus.ID, e consensus.Entry, voters []c
 
 func (r *checker) checkLeader(leader consensus.ID, term consensus.Term) {
 	r.mu.Lock()
-	if r.leaders[term] == 0 {
+	elected := leader != 0 && r.leaders[term] == 0
+	if elected {
 		r.leaders[term] = leader
 	}
-	first := r.leaders[term]
+	first, logs, checkMajority := r.leaders[term], slices.Collect(maps.Values(r.logs)), elected && !r.reconfigured
 	r.mu.Unlock()
+	if checkMajority {
+		voters := len(logs)
+		if votes := len(slices.DeleteFunc(logs, func(l *memoryLog) bool { return !l.votedDurably(leader, term) })); votes <= voters/2 {
+			_ = r.violate("durability: member %v leads in term %d, but %d of %d voters have synced a vote for it", leader, term, votes, voters)
+		}
+	}
 	if leader != 0 && leader != first {
 		_ = r.violate("two leaders: %v and %v in term %d", first, leader, term)
 	}

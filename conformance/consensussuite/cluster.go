@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -32,6 +33,7 @@ type cluster struct {
 	driver  consensus.Driver
 	logger  *slog.Logger
 	done    *operations.Log
+	random  *rand.Rand
 	checker *checker
 	network *network
 	// syncLatency is the longest that a sync takes on members prepared later.

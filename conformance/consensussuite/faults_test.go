@@ -3,8 +3,10 @@ package consensussuite
 import (
 	"context"
 	"io"
+	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -83,6 +85,45 @@ func (t servingForEver) Serve(h consensus.Handler) func() {
 	return func() {}
 }
 
+// lateVotes syncs only when entries have been appended.
+type lateVotes struct {
+	consensus.Log
+	appended *atomic.Bool
+}
+
+func (l lateVotes) Append(records []consensus.Record) error {
+	defer l.appended.Store(l.appended.Load() || len(records) > 0)
+	return l.Log.Append(records)
+}
+
+func (l lateVotes) Sync() error {
+	if !l.appended.Swap(false) {
+		return nil
+	}
+	return l.Log.Sync()
+}
+
+type shortLengths struct{ consensus.Node }
+
+func (n shortLengths) Propose(command []byte) error {
+	if len(command) == 1<<16 {
+		command = command[:1<<16-1]
+	}
+	return n.Node.Propose(command)
+}
+
+// sharedSlot passes each proposal through one variable.
+type sharedSlot struct {
+	consensus.Node
+	slot *atomic.Pointer[[]byte]
+}
+
+func (n sharedSlot) Propose(command []byte) error {
+	n.slot.Store(&command)
+	runtime.Gosched()
+	return n.Node.Propose(*n.slot.Load())
+}
+
 func TestContractCatchesPlantedFaults(t *testing.T) {
 	for _, tc := range []struct {
 		name, spec, want string
@@ -98,6 +139,12 @@ func TestContractCatchesPlantedFaults(t *testing.T) {
 			faulty{above: func(n consensus.Node) consensus.Node { return idleTransfer{n} }}},
 		{"no sync", "elects a sole voter", "before syncing it",
 			faulty{below: func(cfg *consensus.Config) { cfg.Log = idleSync{cfg.Log} }}},
+		{"votes that are not synced", "reports one leader", "have synced a vote",
+			faulty{below: func(cfg *consensus.Config) { cfg.Log = lateVotes{cfg.Log, new(atomic.Bool)} }}},
+		{"a command that is cut at one size", "carries commands of every size", "command of 65536 bytes",
+			faulty{above: func(n consensus.Node) consensus.Node { return shortLengths{n} }}},
+		{"proposals that share a variable", "serves every method", "commands of goroutine",
+			faulty{above: func(n consensus.Node) consensus.Node { return sharedSlot{n, new(atomic.Pointer[[]byte])} }}},
 		{"a member that diverges", "reports one leader", "disagreement",
 			faulty{below: func(cfg *consensus.Config) {
 				if cfg.ID == 2 {
@@ -157,6 +204,6 @@ func failureOf(s spec, driver consensus.Driver) (message string) {
 	s.run(func(failure string, _ ...int) {
 		message = failure
 		panic(failure)
-	}, driver, io.Discard)
+	}, driver, io.Discard, 1, 0)
 	return ""
 }

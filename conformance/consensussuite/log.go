@@ -48,6 +48,8 @@ type memoryLog struct {
 	// syncs holds up Sync, and latency is the longest that one takes.
 	syncs   gate
 	latency time.Duration
+	// beforeSync, if set, is called as each Sync begins.
+	beforeSync func()
 	// The faults make writes, or reads of records, fail.
 	failWrites, failReads atomic.Bool
 	// stopped is set once the node has stopped.
@@ -65,11 +67,13 @@ func newMemoryLog(r *checker, content logState, latency time.Duration) *memoryLo
 }
 
 // crash fails all further writes, and loses any number of the unsynced ones.
-func (l *memoryLog) crash() {
+func (l *memoryLog) crash() { l.crashKeeping(func(unsynced int) int { return rand.N(unsynced + 1) }) }
+
+func (l *memoryLog) crashKeeping(kept func(unsynced int) int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.failWrites.Store(true)
-	l.flush(l.flushed + rand.N(len(l.pending)+1))
+	l.flush(l.flushed + kept(len(l.pending)))
 	l.pending = nil
 }
 
@@ -94,6 +98,14 @@ func (l *memoryLog) holdsDurably(i consensus.Index, term consensus.Term) bool {
 	defer l.mu.Unlock()
 	held, err := l.durable.term(i)
 	return i < l.durable.base || err == nil && held == term
+}
+
+// votedDurably reports whether no crash can let the member vote for another in that term.
+func (l *memoryLog) votedDurably(leader consensus.ID, term consensus.Term) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	hard := l.durable.hard
+	return hard.Term > term || hard.VoteTerm == term && hard.Vote == leader
 }
 
 // writable says why the log takes no write. The caller holds mu.
@@ -189,6 +201,9 @@ func (l *memoryLog) SetHardState(hard consensus.HardState) error {
 }
 
 func (l *memoryLog) Sync() error {
+	if l.beforeSync != nil {
+		l.beforeSync()
+	}
 	l.mu.Lock()
 	total := l.flushed + len(l.pending)
 	l.mu.Unlock()

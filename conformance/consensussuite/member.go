@@ -73,6 +73,10 @@ func (m *member) start() *member {
 	m.c.done.Add("member %v starts", m.id)
 	node, err := m.c.driver.Start(m.config())
 	m.c.Expect(err).NotTo(HaveOccurred())
+	return m.runs(node)
+}
+
+func (m *member) runs(node consensus.Node) *member {
 	m.Node = node
 	m.c.mu.Lock()
 	defer m.c.mu.Unlock()

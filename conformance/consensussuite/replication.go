@@ -1,8 +1,6 @@
 package consensussuite
 
 import (
-	"math/rand/v2"
-	"strings"
 	"time"
 
 	. "github.com/onsi/gomega"
@@ -113,17 +111,6 @@ var replicationSpecs = []spec{
 		}
 	}},
 
-	{"catches a member up with large commands", func(c *cluster) {
-		leader := c.bootstrap(3, noElections)
-		absent := c.members(leader)[0]
-		absent.stop()
-		for range 8 {
-			c.commit(c.newCommand() + strings.Repeat(".", 1500<<10))
-		}
-		absent.restart()
-		c.converge()
-	}},
-
 	{"replaces a crashed leader", func(c *cluster) {
 		leader := c.bootstrap(3, fastElections)
 		leader.crash()
@@ -225,11 +212,11 @@ var replicationSpecs = []spec{
 		for range 25 {
 			c.network.lossy.Store(true)
 			members := c.members()
-			victim := members[rand.N(len(members))]
-			if rand.N(3) == 0 {
+			victim := members[c.random.IntN(len(members))]
+			if c.random.IntN(3) == 0 {
 				victim = c.leader()
 			}
-			switch rand.N(4) {
+			switch c.random.IntN(4) {
 			case 0:
 				victim.crash()
 				c.write()

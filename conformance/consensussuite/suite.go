@@ -8,7 +8,7 @@
 // The specs run clusters in one process, on logs that lose unsynced writes in a
 // crash and a network that drops, delays and withholds traffic. Whatever a spec
 // is about, it also fails if state machines disagree, if a command is applied
-// before it is durable, if a term has two leaders, if a read is stale, or if a
+// before it is durable, if a term has two leaders or one with unsynced votes, if a read is stale, or if a
 // node breaks a rule of the host's interfaces.
 //
 // Promptness is shown without a stopwatch: the timers that a node must not wait
@@ -16,7 +16,9 @@
 package consensussuite
 
 import (
+	"fmt"
 	"io"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/onsi/ginkgo/v2"
@@ -24,6 +26,7 @@ import (
 
 	"github.com/onsi/gomega/types"
 
+	"github.com/rungkv/rung/conformance/internal/draw"
 	"github.com/rungkv/rung/conformance/internal/operations"
 	"github.com/rungkv/rung/modules/core/consensus"
 )
@@ -48,10 +51,12 @@ var contract = []topic{
 	{"transfer", transferSpecs},
 	{"slow apply", slowApplySpecs},
 	{"stopping", stoppingSpecs},
+	{"limits", limitSpecs},
 }
 
 // Run checks each driver against the contract. Their names must differ. It runs
-// a Ginkgo suite, so a test binary may call it only once.
+// a Ginkgo suite, so a test binary may call it only once. Sizes and faults are drawn from
+// -ginkgo.seed. With RUNG_CONTRACT_ROUNDS=N in the environment, each spec runs N times.
 func Run(t *testing.T, drivers ...consensus.Driver) {
 	t.Helper()
 	for _, driver := range drivers {
@@ -59,7 +64,11 @@ func Run(t *testing.T, drivers ...consensus.Driver) {
 		for _, part := range contract {
 			ginkgo.Describe(name+" "+part.name+":", ginkgo.Label(name), func() {
 				for _, s := range part.specs {
-					ginkgo.It(s.name, func() { s.run(ginkgo.Fail, driver, ginkgo.GinkgoWriter) })
+					for round, suffix := range draw.Rounds(t) {
+						ginkgo.It(s.name+suffix, func() {
+							s.run(ginkgo.Fail, driver, ginkgo.GinkgoWriter, uint64(ginkgo.GinkgoRandomSeed()), uint64(round))
+						})
+					}
 				}
 			})
 		}
@@ -68,10 +77,12 @@ func Run(t *testing.T, drivers ...consensus.Driver) {
 }
 
 // run runs the spec on a cluster of its own. fail must panic.
-func (s spec) run(fail types.GomegaFailHandler, driver consensus.Driver, logs io.Writer) {
+func (s spec) run(fail types.GomegaFailHandler, driver consensus.Driver, logs io.Writer, seed, round uint64) {
 	done := new(operations.Log)
-	c := newCluster(gomega.NewGomega(done.Explaining(fail)), driver, logs)
-	c.done = done
+	c := newCluster(gomega.NewGomega(func(message string, skip ...int) {
+		done.Explaining(fail)(fmt.Sprintf("%s\nThe seed was %d.", message, seed), 1+append(skip, 0)[0])
+	}), driver, logs)
+	c.done, c.random = done, rand.New(rand.NewPCG(seed, round))
 	defer c.close()
 	s.body(c)
 	c.close()

@@ -21,11 +21,11 @@ type engine struct {
 }
 
 var engines = []engine{
-	{"conformance/example", "off", slices.Concat(backendFaults, reportedFaults)},
+	{"conformance/example", "off", slices.Concat(backendFaults, reportedFaults, subtleFaults)},
 	{"conformance/planted/consensus", "", consensusFaults},
 }
 
-var brokenRule = regexp.MustCompile(`Broken rule \(.*\): (.*)`)
+var brokenRule = regexp.MustCompile(`Broken rule \(.*\): (.*(?:\n\s*Rule: .*)?)`)
 
 // judgeEngines requires a good verdict on each engine, and a bad one with each fault.
 // With names, it tries only those faults.

@@ -47,7 +47,7 @@ func (Driver) Open(dir string, opts backend.Options) (backend.Backend, error) {
 		return nil, fmt.Errorf("open the pebble backend: %w", err)
 	}
 	var files vfs.FS = hostFS{FS: vfs.Default, files: opts.Files, readOnly: opts.ReadOnly}
-	if opts.ReadOnly && len(entries) == 0 {
+	if opts.ReadOnly && !created(entries) {
 		// Pebble cannot read a database that it has not created.
 		files, opts.ReadOnly = vfs.NewMem(), false
 	}

@@ -64,6 +64,8 @@ type Disk struct {
 	broken  func(Call) syscall.Errno
 	refused int
 	failure error
+	// beforeSync returns what to call once the sync has taken effect.
+	beforeSync func(file string) (after func())
 }
 
 // hang is one period in which no sync returns.
@@ -221,6 +223,9 @@ func (d *Disk) serve(c call) (result syscall.Errno, answered bool) {
 	defer d.mu.Unlock()
 	if c.kind != Sync || !c.waiting() {
 		return 0, false
+	}
+	if d.beforeSync != nil {
+		defer d.beforeSync(target)()
 	}
 	if err := d.durable.record(c.file); err != nil && c.waiting() {
 		d.failure = errors.Join(d.failure, err)
