@@ -76,12 +76,13 @@ func (im *image) record(path string) error {
 		return err
 	}
 	// A journal never splits a rename, so the other directory of one is synced too.
+	left := n.movedAway(entries)
 	for _, other := range im.folders {
-		if other == n {
+		arrived := share(other.entries, entries)
+		if other == n || len(left) == 0 && !arrived {
 			continue
 		}
-		now, deleted := im.list(linkTo(other.file))
-		if deleted == nil && (share(n.entries, now) || share(other.entries, entries)) {
+		if now, deleted := im.list(linkTo(other.file)); deleted == nil && (arrived || share(left, now)) {
 			other.entries = now
 		}
 	}
@@ -89,12 +90,33 @@ func (im *image) record(path string) error {
 	return nil
 }
 
+// movedAway returns the durable entries of a directory that it has no longer, and that still exist.
+func (n *node) movedAway(now map[string]*node) map[string]*node {
+	left := map[string]*node{}
+	for name, entry := range n.entries {
+		if entry.file == nil || holds(now, entry) {
+			continue
+		}
+		if info, err := entry.file.Stat(); err == nil && info.Sys().(*syscall.Stat_t).Nlink > 0 {
+			left[name] = entry
+		}
+	}
+	return left
+}
+
 func share(a, b map[string]*node) bool {
 	for _, n := range a {
-		for _, other := range b {
-			if n == other {
-				return true
-			}
+		if holds(b, n) {
+			return true
+		}
+	}
+	return false
+}
+
+func holds(entries map[string]*node, n *node) bool {
+	for _, entry := range entries {
+		if entry == n {
+			return true
 		}
 	}
 	return false
