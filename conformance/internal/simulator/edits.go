@@ -39,14 +39,15 @@ var processEdits = []edit{
 var replayEdits = []edit{
 	{"runtime/rand.go", "globalRand.state.Init(*seed)", "clear(seed[:]); $0"},
 	{"crypto/internal/sysrand/rand.go", "func Read(b []byte) {", "$0 if readSeeded(b) { return }"},
+	// The cheap generator also serves caches and profiles, so where objects lie would move it.
+	{"runtime/select.go", "cheaprandn(uint32(norder + 1))", "randn(uint32(norder + 1))"},
+	{"runtime/time.go", "t.rand = cheaprand()", "t.rand = uint32(rand())"},
+	// Addresses would decide the order of a map whose keys are pointers, as a context's children are.
+	{"runtime/alg.go", "useAeshash = true", "for i := range hashkey { hashkey[i] = uintptr(bootstrapRand()) }"},
+	{"runtime/hash64.go", "return uintptr(readUnaligned64(p))", "return withoutAddress(uintptr(readUnaligned64(p)))"},
 	// A mutex changes its order of service once a wait has been long in real time.
 	{"internal/sync/mutex.go", "starvationThresholdNs = 1e6", "starvationThresholdNs = 1 << 62"},
 	// Each thread has its own random numbers, and locking one starts another.
 	{"runtime/proc.go", "lockOSThread()\n\n\tif mp != &m0 {", "\n\n\tif mp != &m0 {"},
 	{"runtime/proc.go", "needUnlock = false\n\tunlockOSThread()", "needUnlock = false\n"},
-}
-
-// speedEdits only save time. With no collection, every allocation touches new memory.
-var speedEdits = []edit{
-	{"runtime/mem_linux.go", "if debug.disablethp != 0 {", "sysHugePageOS(v, n); $0"},
 }

@@ -53,7 +53,6 @@ const (
 	Planned EventKind = "planned"
 )
 
-// Environment is the whole environment of the seed program. A run repeats only with this
-// one, and in a working directory whose path is as long: anything else moves objects in
-// memory, which changes the order of a map whose keys are pointers.
+// Environment is the whole environment of the seed program. It collects no garbage, because
+// real time would decide when the collector runs.
 func Environment() []string { return []string{"GOMAXPROCS=1", "GOGC=off", "TZ=UTC"} }
