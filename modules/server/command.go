@@ -46,7 +46,7 @@ type Command struct {
 
 // Run carries out the command, and returns its exit status: 0, 1 for a failure, or 2
 // for a fault in the command line. Ending ctx is like SIGTERM. Run changes no state of
-// the process, so many commands can run at once.
+// the process, and has none among its metrics, so many commands can run at once.
 func (c Command) Run(ctx context.Context) (status int) { return c.run(ctx, sharedProcess{}) }
 
 // OnFailpoint makes every member and subcommand in the process call reached at each
@@ -135,6 +135,7 @@ func serve(ctx context.Context, invocation *config.Invocation, build member.Buil
 	if build.Sockets, err = in.sockets(); err != nil {
 		return err
 	}
+	build.SharesProcess = in == sharedProcess{}
 	log, err := openLog(invocation)
 	if err != nil {
 		return err

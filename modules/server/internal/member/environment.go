@@ -121,6 +121,7 @@ func newEnvironment(cfg *config.Config, build Build, log *logging.Log) (*environ
 	env.metrics = metrics.New(metrics.Options{
 		ServerVersion:   env.release.Reported().String(),
 		Extensive:       cfg.ExtensiveMetrics,
+		SharesProcess:   build.SharesProcess,
 		SlowCall:        cfg.Warnings.UnaryRequest,
 		Logger:          env.logger,
 		DebuggingDBSize: env.release.Has(release.DebuggingDBSizeMetric),

@@ -21,6 +21,8 @@ type Build struct {
 	Engines engines.Set
 	Host    host.Host
 	Sockets listen.Inherited
+	// SharesProcess says that the process may run other members.
+	SharesProcess bool
 }
 
 // Run is a member's whole life. It calls ready once clients are admitted. When

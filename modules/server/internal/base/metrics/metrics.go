@@ -23,6 +23,9 @@ type Options struct {
 	Extensive bool
 	// DebuggingDBSize adds release 3.4's second name for the database's size.
 	DebuggingDBSize bool
+	// SharesProcess leaves out the metrics of the process and of Go's runtime, which would
+	// count other members too.
+	SharesProcess bool
 	// SlowCall is the time beyond which a unary call is logged. Zero is never.
 	SlowCall time.Duration
 	Logger   *slog.Logger

@@ -13,10 +13,13 @@ import (
 )
 
 func (m *Metrics) trackProcess() {
-	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m.label("etcd_server_version", "The binary's version, as a label.", "server_version", func() string { return m.options.ServerVersion })
 	m.label("etcd_server_go_version", "The Go version that built the binary, as a label.", "server_go_version", runtime.Version)
+	if m.options.SharesProcess {
+		return
+	}
 	m.registry.MustRegister(
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "os_fd_used", Help: "Open file descriptors."}, openFiles),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "os_fd_limit", Help: "The limit on file descriptors."}, func() float64 {
 			var files syscall.Rlimit
