@@ -18,18 +18,19 @@ func History(h *load.History) error {
 	return errors.Join(Writes(h), Watches(h), Leases(h), Linearizable(h))
 }
 
-// NoFailures checks that every request was acknowledged.
+// NoFailures checks that every request was acknowledged, unless its client knew only one endpoint.
 func NoFailures(h *load.History) error {
 	var found findings
 	for _, op := range h.Operations {
-		if op.Outcome != load.Acknowledged {
+		if op.Outcome != load.Acknowledged && !op.Pinned {
 			found.add("%s", op)
 		}
 	}
 	return found.err("requests failed")
 }
 
-// Leases checks that each lease that was kept alive still exists, with its key.
+// Leases checks that each lease that was kept alive still exists, with its key, and that each
+// short one lasted until its time was up or it was revoked, and no longer than its revocation.
 func Leases(h *load.History) error {
 	var found findings
 	final := finalByKey(h)
@@ -40,7 +41,15 @@ func Leases(h *load.History) error {
 			found.add("lease %x has lost its key %s", lease.ID, lease.Key)
 		}
 	}
-	return found.err("leases did not survive")
+	for _, lease := range h.ShortLeases {
+		if lease.Missed != 0 && lease.Missed < lease.Promised {
+			found.add("lease %x expired by %v, and was promised until %v", lease.ID, lease.Missed, lease.Promised)
+		}
+		if lease.Outlived {
+			found.add("the key of lease %x outlived its revocation", lease.ID)
+		}
+	}
+	return found.err("leases did not last as promised")
 }
 
 func finalByKey(h *load.History) map[string]load.Record {

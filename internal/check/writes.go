@@ -1,6 +1,11 @@
 package check
 
-import "github.com/rungkv/rung/internal/load"
+import (
+	"maps"
+	"slices"
+
+	"github.com/rungkv/rung/internal/load"
+)
 
 // Writes checks that every acknowledged write is present, that no write was
 // applied twice, and that no failed write was applied at all.
@@ -81,7 +86,8 @@ func checkRegisters(h *load.History, final map[string]load.Record, found *findin
 			maybeDeleted[op.Key] = true
 		}
 	}
-	for key, op := range last {
+	for _, key := range slices.Sorted(maps.Keys(last)) {
+		op := last[key]
 		record, present := final[key]
 		if (present && record.Revision < op.Revision) || (!present && op.Kind != load.Delete && !maybeDeleted[key]) {
 			found.add("lost: %s", op)

@@ -8,6 +8,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
 // Role says whether a new member votes.
@@ -25,7 +27,7 @@ func (c *Cluster) Add(ctx context.Context, settings Settings, role Role) (*Membe
 	if err != nil {
 		return nil, err
 	}
-	err = c.reconfigure(ctx, "adding member "+m.Name, func(client *clientv3.Client) error {
+	err = c.reconfigure(ctx, "adding member "+m.Name, rpctypes.ErrPeerURLExist, func(ctx context.Context, client *clientv3.Client) error {
 		add := client.MemberAdd
 		if role == Learner {
 			add = client.MemberAddAsLearner
@@ -68,7 +70,8 @@ func (c *Cluster) awaitListed(ctx context.Context, added *Member) error {
 				return err
 			}
 			for _, listed := range list.Members {
-				if listed.ID == added.ID() {
+				if slices.Contains(listed.PeerURLs, added.PeerURL()) {
+					added.setID(listed.ID)
 					return nil
 				}
 			}
@@ -92,7 +95,7 @@ func (c *Cluster) Join(ctx context.Context, settings Settings, role Role) (*Memb
 
 // Promote makes a learner a voter.
 func (c *Cluster) Promote(ctx context.Context, m *Member) error {
-	return c.reconfigure(ctx, "promoting member "+m.Name, func(client *clientv3.Client) error {
+	return c.reconfigure(ctx, "promoting member "+m.Name, rpctypes.ErrMemberNotLearner, func(ctx context.Context, client *clientv3.Client) error {
 		_, err := client.MemberPromote(ctx, m.ID())
 		return err
 	})
@@ -105,7 +108,7 @@ func (c *Cluster) Remove(ctx context.Context, m *Member) error {
 		return err
 	}
 	m.AllowExit()
-	err := c.reconfigure(ctx, "removing member "+m.Name, func(client *clientv3.Client) error {
+	err := c.reconfigure(ctx, "removing member "+m.Name, rpctypes.ErrMemberNotFound, func(ctx context.Context, client *clientv3.Client) error {
 		_, err := client.MemberRemove(ctx, m.ID())
 		return err
 	})
@@ -136,9 +139,11 @@ func (c *Cluster) stepDown(ctx context.Context, m *Member) error {
 }
 
 // reconfigure sends a change to the leader, again while it answers that the
-// members are not ready for one. Any other refusal is returned at once.
-func (c *Cluster) reconfigure(ctx context.Context, what string, change func(*clientv3.Client) error) error {
+// members are not ready for one, or gives no answer. Any other refusal is returned at once,
+// unless it is done, which says that an unanswered attempt has taken effect.
+func (c *Cluster) reconfigure(ctx context.Context, what string, done error, change func(context.Context, *clientv3.Client) error) error {
 	var result error
+	unanswered := false
 	err := c.Await(ctx, what, func(ctx context.Context) error {
 		leader, _, err := c.findLeader(ctx)
 		if err != nil {
@@ -148,9 +153,14 @@ func (c *Cluster) reconfigure(ctx context.Context, what string, change func(*cli
 		if err != nil {
 			return err
 		}
-		result = change(client)
-		if errors.Is(result, rpctypes.ErrUnhealthy) || errors.Is(result, rpctypes.ErrMemberLearnerNotReady) {
+		switch result = change(ctx, client); {
+		case errors.Is(result, rpctypes.ErrUnhealthy), errors.Is(result, rpctypes.ErrMemberLearnerNotReady):
 			return result
+		case isUnanswered(result):
+			unanswered = true
+			return result
+		case unanswered && errors.Is(result, done):
+			result = nil
 		}
 		return nil
 	})
@@ -158,4 +168,13 @@ func (c *Cluster) reconfigure(ctx context.Context, what string, change func(*cli
 		return fmt.Errorf("%s: %w", what, result)
 	}
 	return err
+}
+
+// isUnanswered reports whether a call that ended with err may yet take effect.
+func isUnanswered(err error) bool {
+	code := status.Code(err)
+	if refusal, ok := errors.AsType[rpctypes.EtcdError](err); ok {
+		code = refusal.Code()
+	}
+	return code == codes.Unavailable || code == codes.DeadlineExceeded || errors.Is(err, context.DeadlineExceeded)
 }

@@ -35,6 +35,8 @@ const (
 // value, and the empty value stands for an absent key.
 type Operation struct {
 	Client int
+	// Pinned says that the client knows only one endpoint.
+	Pinned bool `json:",omitempty"`
 	Kind   Kind
 	Key    string
 	// Value is what an Append, Put or Swap writes.
@@ -111,12 +113,25 @@ type Lease struct {
 	Alive bool
 }
 
+// ShortLease is a lease with one key, which a client renewed a few times and then revoked or
+// left to expire. Its times count from the start of the load.
+type ShortLease struct {
+	ID int64
+	// Promised is the TTL after the call of its last acknowledged grant or renewal.
+	Promised time.Duration
+	// Missed is when a read first found its key gone, before any revocation was sent.
+	Missed time.Duration `json:",omitempty"`
+	// Outlived says that the key was read after an acknowledged revocation.
+	Outlived bool `json:",omitempty"`
+}
+
 // History is all that the clients saw.
 type History struct {
 	// Operations are in order of return.
-	Operations []Operation
-	Watches    []Watch
-	Leases     []Lease
+	Operations  []Operation
+	Watches     []Watch
+	Leases      []Lease
+	ShortLeases []ShortLease `json:",omitempty"`
 	// Final holds the load's keys after the last operation.
 	Final []Record
 }

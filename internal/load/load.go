@@ -42,7 +42,20 @@ type Config struct {
 	Leases int
 	// LeaseTTL is in seconds (10).
 	LeaseTTL int64
+	// Pinned adds a writer and a reader for each endpoint, which use no other. The rest
+	// soon all wait for a member that is cut off, and these keep both sides busy.
+	Pinned bool
+	// Rewind is how often the first watcher goes back to an older revision (never).
+	Rewind time.Duration
+	// ShortLeases adds a client that grants one [ShortLease] after another.
+	ShortLeases bool
 }
+
+// These streams of the seed's random numbers are above those of the writers.
+const (
+	rewindStream = 1<<32 + iota
+	shortLeaseStream
+)
 
 // None turns off [Config.Watchers] or [Config.Leases].
 const None = -1
@@ -68,6 +81,7 @@ type Load struct {
 
 	cancel      context.CancelFunc // ends every goroutine and request
 	stopWriters context.CancelFunc // lets requests in flight finish
+	stopping    <-chan struct{}    // closed by stopWriters
 	writers     sync.WaitGroup
 	streams     sync.WaitGroup
 
@@ -77,6 +91,9 @@ type Load struct {
 	counts     Summary
 	watchers   []*watcher
 	leases     []*Lease
+	short      []ShortLease
+	pinned     map[string]context.CancelFunc // by endpoint
+	clients    int                           // counts the writers that have had an ID
 }
 
 // Start begins a load, which runs until Stop or Close. ctx bounds only the
@@ -92,15 +109,23 @@ func Start(ctx context.Context, config Config) (*Load, error) {
 		return nil, fmt.Errorf("connecting the load: %w", err)
 	}
 	writing, stopWriters := context.WithCancel(lifetime)
-	l := &Load{config: config, client: client, began: time.Now(), cancel: cancel, stopWriters: stopWriters, changed: make(chan struct{})}
+	l := &Load{
+		config: config, client: client, began: time.Now(), cancel: cancel, stopWriters: stopWriters, stopping: writing.Done(),
+		changed: make(chan struct{}), pinned: map[string]context.CancelFunc{},
+	}
 
 	if err := l.startStreams(lifetime); err != nil {
 		l.Close()
 		return nil, fmt.Errorf("starting the load: %w", err)
 	}
-	for id := range config.Writers {
-		l.writers.Go(func() { l.newWriter(id).run(lifetime, writing.Done()) })
+	for range config.Writers {
+		w := l.newWriter()
+		l.writers.Go(func() { w.run(lifetime, mix) })
 	}
+	if config.ShortLeases {
+		l.writers.Go(func() { l.grantShortLeases(lifetime) })
+	}
+	l.pin(config.Client.Endpoints)
 	return l, nil
 }
 
@@ -129,7 +154,13 @@ func (l *Load) startStreams(ctx context.Context) error {
 }
 
 // SetEndpoints follows a change of membership.
-func (l *Load) SetEndpoints(endpoints ...string) { l.client.SetEndpoints(endpoints...) }
+func (l *Load) SetEndpoints(endpoints ...string) {
+	l.client.SetEndpoints(endpoints...)
+	l.pin(endpoints)
+}
+
+// Elapsed returns the present time, as a [History] counts it.
+func (l *Load) Elapsed() time.Duration { return time.Since(l.began) }
 
 // Progress counts the operations so far. It leaves out the latencies.
 func (l *Load) Progress() Summary {
@@ -147,6 +178,16 @@ func (l *Load) AwaitWrites(ctx context.Context, n int) error {
 			n, now.Writes-before.Writes, now.Failed+now.Unknown-before.Failed-before.Unknown, err)
 	}
 	return nil
+}
+
+// stopped reports whether Stop or Close has been called.
+func (l *Load) stopped() bool {
+	select {
+	case <-l.stopping:
+		return true
+	default:
+		return false
+	}
 }
 
 // update changes the recorded state and wakes every await.
@@ -190,7 +231,10 @@ func (l *Load) Stop(ctx context.Context) (*History, error) {
 	if err == nil {
 		// A watcher that falls short is for the checker to report.
 		patience, cancel := context.WithTimeout(ctx, l.config.Timeout)
-		_ = l.await(patience, func() bool { return l.watchersReached(end) })
+		_ = l.await(patience, func() bool {
+			history.Watches = l.watchesOwed(end)
+			return l.watchersReached(end)
+		})
 		cancel()
 		history.Final, err = l.readFinal(ctx)
 		err = errors.Join(err, l.probeLeases(ctx))
@@ -198,9 +242,9 @@ func (l *Load) Stop(ctx context.Context) (*History, error) {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	history.Operations = l.operations
-	for _, w := range l.watchers {
-		history.Watches = append(history.Watches, w.owed(end)...)
+	history.Operations, history.ShortLeases = l.operations, l.short
+	if history.Watches == nil {
+		history.Watches = l.watchesOwed(end)
 	}
 	for _, lease := range l.leases {
 		history.Leases = append(history.Leases, *lease)
@@ -213,7 +257,7 @@ func (l *Load) Stop(ctx context.Context) (*History, error) {
 
 // writeEnd appends keys until one is acknowledged, and returns its revision.
 func (l *Load) writeEnd(ctx context.Context) (int64, error) {
-	w := l.newWriter(l.config.Writers)
+	w := l.newWriter()
 	for {
 		op := w.perform(ctx, w.plan(Append))
 		if op.Outcome == Acknowledged {

@@ -3,6 +3,7 @@ package load
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -23,9 +24,35 @@ func (w *watcher) current() *Watch { return &w.watches[len(w.watches)-1] }
 func (w *watcher) run(ctx context.Context) {
 	stream := clientv3.NewWatcher(w.load.client)
 	defer func() { _ = stream.Close() }()
-	for from := w.current().From; from != 0; {
-		from = w.follow(ctx, stream, from)
+	first := w.current().From
+	random := rand.New(rand.NewPCG(w.load.config.Seed, rewindStream))
+	for from := first; from != 0; {
+		turn, cancel := w.turn(ctx)
+		if from = w.follow(turn, stream, from); from == 0 && turn.Err() != nil && ctx.Err() == nil {
+			from = w.rewind(first, random.Int64N(maxRewind))
+		}
+		cancel()
 	}
+}
+
+// maxRewind is in revisions.
+const maxRewind = 200
+
+// turn returns the context of one watch.
+func (w *watcher) turn(ctx context.Context) (context.Context, context.CancelFunc) {
+	if every := w.load.config.Rewind; every > 0 && w.id == 0 && !w.load.stopped() {
+		return context.WithTimeout(ctx, every)
+	}
+	return context.WithCancel(ctx)
+}
+
+// rewind begins a new record some revisions back, and returns its first revision.
+func (w *watcher) rewind(first, back int64) (from int64) {
+	w.load.update(func() {
+		from = max(first, w.current().Through-back)
+		w.watches = append(w.watches, Watch{Watcher: w.id, From: from, Through: from - 1})
+	})
+	return from
 }
 
 // follow records one watch. It returns the revision at which to go on after a
@@ -68,10 +95,12 @@ func (l *Load) watchersReached(revision int64) bool {
 	})
 }
 
-// owed returns the watches, of which the last is owed everything through end.
-func (w *watcher) owed(end int64) []Watch {
-	watches := slices.Clone(w.watches)
-	last := &watches[len(watches)-1]
-	last.Through = max(last.Through, end)
+// watchesOwed returns every watcher's watches, of which the last is owed everything through end.
+func (l *Load) watchesOwed(end int64) (watches []Watch) {
+	for _, w := range l.watchers {
+		watches = append(watches, w.watches...)
+		last := &watches[len(watches)-1]
+		last.Through = max(last.Through, end)
+	}
 	return watches
 }

@@ -14,11 +14,12 @@ import (
 )
 
 // mix gives each kind its share of the operations.
-var mix = [...]Kind{Append, Append, Append, Put, Put, Swap, Swap, Get, Get, Delete}
+var mix = []Kind{Append, Append, Append, Put, Put, Swap, Swap, Get, Get, Delete}
 
 // writer sends one request at a time.
 type writer struct {
 	load     *Load
+	client   *clientv3.Client
 	id       int
 	random   *rand.Rand
 	sequence int
@@ -26,19 +27,25 @@ type writer struct {
 	latest map[string]string
 }
 
-func (l *Load) newWriter(id int) *writer {
-	return &writer{load: l, id: id, random: rand.New(rand.NewPCG(l.config.Seed, uint64(id))), latest: map[string]string{}}
+func (l *Load) newWriter() *writer {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	id := l.clients
+	l.clients++
+	return &writer{load: l, client: l.client, id: id, random: rand.New(rand.NewPCG(l.config.Seed, uint64(id))), latest: map[string]string{}}
 }
 
-func (w *writer) run(ctx context.Context, stop <-chan struct{}) {
+func (w *writer) run(ctx context.Context, kinds []Kind) {
 	pace := time.NewTicker(max(w.load.config.Interval, time.Nanosecond))
 	defer pace.Stop()
 	for {
 		select {
-		case <-stop:
+		case <-w.load.stopping:
+			return
+		case <-ctx.Done():
 			return
 		case <-pace.C:
-			w.perform(ctx, w.plan(mix[w.random.IntN(len(mix))]))
+			w.perform(ctx, w.plan(kinds[w.random.IntN(len(kinds))]))
 		}
 	}
 }
@@ -47,7 +54,7 @@ func (w *writer) plan(kind Kind) Operation {
 	w.sequence++
 	name := fmt.Sprintf("%d.%d", w.id, w.sequence)
 	config := &w.load.config
-	op := Operation{Client: w.id, Kind: kind, Key: fmt.Sprintf("%sregister/%d", config.Prefix, w.random.IntN(config.Registers))}
+	op := Operation{Client: w.id, Pinned: w.client != w.load.client, Kind: kind, Key: fmt.Sprintf("%sregister/%d", config.Prefix, w.random.IntN(config.Registers))}
 	switch kind {
 	case Append:
 		op.Key, op.Value = config.Prefix+"ledger/"+name, name
@@ -65,9 +72,9 @@ func (w *writer) perform(ctx context.Context, op Operation) Operation {
 	l := w.load
 	ctx, cancel := context.WithTimeout(ctx, l.config.Timeout)
 	defer cancel()
-	op.Call = time.Since(l.began)
+	op.Call = l.Elapsed()
 	revision, seen, err := w.send(ctx, op)
-	op.Return = time.Since(l.began)
+	op.Return = l.Elapsed()
 
 	if err != nil {
 		op.Outcome, op.Error = outcomeOf(op.Kind, err), err.Error()
@@ -96,7 +103,7 @@ func (w *writer) remember(op Operation) {
 }
 
 func (w *writer) send(ctx context.Context, op Operation) (revision int64, seen []*mvccpb.KeyValue, err error) {
-	client, size := w.load.client, w.load.config.ValueSize
+	client, size := w.client, w.load.config.ValueSize
 	switch op.Kind {
 	case Get:
 		reply, err := client.Get(ctx, op.Key)
@@ -129,7 +136,7 @@ func (w *writer) swap(ctx context.Context, op Operation) (int64, []*mvccpb.KeyVa
 	if op.Expect != "" {
 		expected = clientv3.Compare(clientv3.Value(op.Key), "=", expand(op.Expect, size))
 	}
-	reply, err := w.load.client.Txn(ctx).If(expected).
+	reply, err := w.client.Txn(ctx).If(expected).
 		Then(clientv3.OpGet(op.Key), clientv3.OpPut(op.Key, expand(op.Value, size))).
 		Else(clientv3.OpGet(op.Key)).Commit()
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/rungkv/rung/conformance/internal/disk"
@@ -15,11 +16,16 @@ type Disks struct {
 	// Calls is what the disks see.
 	Calls disk.Calls
 
+	mu       sync.Mutex
 	byMember map[*cluster.Member]*disk.Disk
+	// attached is in order, as the order of kills is part of a simulated run.
+	attached []*cluster.Member
 }
 
 // Attach puts a disk under each member, from its next start on.
 func (d *Disks) Attach(members ...*cluster.Member) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	if d.byMember == nil {
 		d.byMember = map[*cluster.Member]*disk.Disk{}
 	}
@@ -29,12 +35,17 @@ func (d *Disks) Attach(members ...*cluster.Member) error {
 			return err
 		}
 		d.byMember[m], m.Prepare, m.Host.Files = under, under.Attach, under
+		d.attached = append(d.attached, m)
 	}
 	return nil
 }
 
-// Of returns a member's disk.
-func (d *Disks) Of(m *cluster.Member) *disk.Disk { return d.byMember[m] }
+// Of returns a member's disk, or nil.
+func (d *Disks) Of(m *cluster.Member) *disk.Disk {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.byMember[m]
+}
 
 // CutPower kills the members, each within a sync if it comes to one soon, and
 // drops what they had not synced. With tear it keeps a random part of that. It
@@ -54,9 +65,9 @@ func (d *Disks) CutPower(ctx context.Context, tear *rand.Rand, members ...*clust
 
 // Close kills the members and releases their disks.
 func (d *Disks) Close() (err error) {
-	for m, under := range d.byMember {
+	for _, m := range d.attached {
 		m.Kill()
-		err = errors.Join(err, under.Close())
+		err = errors.Join(err, d.Of(m).Close())
 	}
 	return err
 }

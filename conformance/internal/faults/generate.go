@@ -1,7 +1,9 @@
 package faults
 
 import (
+	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/rungkv/rung/internal/cluster"
@@ -14,37 +16,37 @@ type Space struct {
 	Backends, Consensus []string
 	// Simulated allows what only the simulator can do, and keeps plans cheap in processor time.
 	Simulated bool
+	// Mixed leaves out what the [Builds.Earlier] binaries cannot do.
+	Mixed bool
 	// Moves makes every plan a move. Otherwise one simulated plan in four is.
 	Moves bool
 }
 
-// Generate returns the plan of a seed.
+// Generate returns the plan of a seed. Each plan draws its own few kinds of fault, so that some
+// plans have many faults of a kind that most have none of.
 func Generate(seed uint64, space Space) Plan {
 	g := generator{random: rand.New(rand.NewPCG(seed, 0)), space: space}
-	g.at = g.random.IntN(len(space.Releases))
-	g.plan = Plan{
-		Seed: seed, Backend: oneOf(g.random, space.Backends...), Consensus: oneOf(g.random, space.Consensus...),
-		Members: oneOf(g.random, 3, 3, 3, 3, 3, 5), Start: space.Releases[g.at], ShortLog: g.random.IntN(3) == 0,
-		Heartbeat: 25 * time.Millisecond,
-	}
-	steps := 5
-	if space.Simulated {
-		g.plan.Heartbeat, steps = 100*time.Millisecond, 2
-	}
-	if space.Moves || space.Simulated && g.random.IntN(4) == 0 {
+	g.at = oneOf(g.random, g.random.IntN(len(space.Releases)), g.random.IntN(len(space.Releases)), len(space.Releases)-1)
+	g.plan = Plan{Seed: seed, Start: space.Releases[g.at]}
+	g.setting()
+	g.chooseKinds()
+	if space.Moves || space.Simulated && g.chance(4) {
+		// These clients would stay behind when the others move.
+		g.plan.Load.Pinned, g.plan.Load.ShortLeases = false, false
+		g.paceLoad()
+		g.moving = true
 		g.plan.Move = g.move()
 		return g.plan
 	}
-	for len(g.plan.Steps()) < steps {
-		if g.at == 0 || (g.at < len(space.Releases)-1 && g.random.IntN(2) == 0) {
-			g.goUp()
-		} else {
-			g.goDown()
-		}
-		g.endSequence()
+	steps := 5
+	if space.Simulated {
+		steps = oneOf(g.random, 1, 2, 2, 2, 3, 3, 4, 8)
 	}
-	if !space.Simulated || g.random.IntN(5) == 0 {
-		g.sequence = Sequence{{Action: Force, Member: g.pick(), Loss: g.loss()}}
+	for len(g.plan.Steps()) < steps {
+		g.anySequence()
+	}
+	if !space.Simulated || g.chance(8) {
+		g.add(Step{Action: Force, Loss: g.loss()})
 		g.endSequence()
 	}
 	return g.plan
@@ -54,126 +56,90 @@ func Generate(seed uint64, space Space) Plan {
 type generator struct {
 	random   *rand.Rand
 	space    Space
-	at       int // the members' release
+	at       int    // the members' release
+	kinds    []Kind // those of this plan
+	moving   bool   // the plan is a move, whose source is closed with tokens
 	plan     Plan
 	sequence Sequence // the one in the making
 }
 
-func (g *generator) endSequence() {
-	g.sequence[len(g.sequence)-1].Settles = g.space.Releases[g.at]
-	g.plan.Sequences, g.sequence = append(g.plan.Sequences, g.sequence), nil
+// setting chooses the cluster and its load.
+func (g *generator) setting() {
+	p := &g.plan
+	p.Backend, p.Consensus = oneOf(g.random, g.space.Backends...), oneOf(g.random, g.space.Consensus...)
+	if other := oneOf(g.random, g.space.Backends...); other != p.Backend && g.chance(3) {
+		p.OtherBackend = other
+	}
+	p.Members = oneOf(g.random, 1, 1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5, 5)
+	p.Heartbeat = 25 * time.Millisecond
+	if g.space.Simulated {
+		p.Heartbeat = 100 * time.Millisecond
+	}
+	p.ShortLog, p.Auth, p.TLS = g.chance(3), g.chance(6), g.chance(25)
+	if !g.chance(4) {
+		p.Flags = append(p.Flags, fmt.Sprint("--lease-checkpoint-interval=", p.heartbeats(oneOf(g.random, 3, 8))))
+	}
+	if g.chance(4) {
+		p.Flags = append(p.Flags, fmt.Sprint("--corrupt-check-time=", p.heartbeats(30)), fmt.Sprint("--compact-hash-check-time=", p.heartbeats(10)))
+	}
+	if g.chance(8) {
+		p.Flags = append(p.Flags, "--initial-corrupt-check")
+	}
+
+	p.Load = Shape{
+		Writers: oneOf(g.random, 2, 3, 6), Registers: oneOf(g.random, 2, 4), ValueSize: oneOf(g.random, 16, 160, 600, 600, 2000),
+		Pinned: g.chance(2), ShortLeases: g.chance(2), Rewind: p.heartbeats(oneOf(g.random, 0, 15, 40)),
+	}
+	g.paceLoad()
 }
+
+// paceLoad has all the clients together make six calls in a heartbeat.
+func (g *generator) paceLoad() {
+	p := &g.plan
+	clients := p.Load.Writers
+	if p.Load.Pinned {
+		clients += 2 * p.Members
+	}
+	p.Load.Interval = (p.heartbeats(clients) / 6).Truncate(time.Millisecond)
+}
+
+// chance is true once in n times.
+func (g *generator) chance(n int) bool { return g.random.IntN(n) == 0 }
 
 func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
-func (g *generator) goUp() {
-	to := g.at + 1 + g.random.IntN(len(g.space.Releases)-g.at-1)
-	former, target := g.space.Releases[g.at], g.space.Releases[to]
-	switch g.random.IntN(5) {
-	case 0:
-		g.add(Step{Action: Upgrade, Release: target, Spare: g.some()})
-		g.maintenance()
-		g.add(Step{Action: Upgrade, Release: target})
-	case 1:
-		g.add(Step{Action: UpgradeAndRevert, Release: target})
-		g.add(Step{Action: Upgrade, Release: target})
-	case 2:
-		g.add(Step{Action: Upgrade, Release: target, Spare: g.some()})
-		g.maintenance()
-		g.add(Step{Action: RollBack, Release: former})
-		return
-	default:
-		g.add(Step{Action: Hold})
-		g.add(Step{Action: Upgrade, Release: target})
-		g.maintenance()
-		if g.random.IntN(3) == 0 {
-			g.add(Step{Action: RollBack, Release: former})
-			to = g.at
-		}
-		g.add(Step{Action: Finalize})
-	}
-	g.at = to
-}
-
-func (g *generator) goDown() {
-	to := g.random.IntN(g.at)
-	former, target := g.space.Releases[g.at], g.space.Releases[to]
-	g.add(Step{Action: Downgrade, Release: target})
-	g.maintenance()
-	switch g.random.IntN(4) {
-	case 0:
-		g.add(Step{Action: Cancel})
-	case 1:
-		g.add(Step{Action: RollBack, Release: target, Spare: g.some()})
-		g.add(Step{Action: Cancel})
-		g.add(Step{Action: Upgrade, Release: former})
-	default:
-		g.add(Step{Action: RollBack, Release: target})
-		g.at = to
-	}
-}
-
-// some is at least one member, and not all.
-func (g *generator) some() int { return 1 + g.random.IntN(g.plan.Members-1) }
-
-func (g *generator) maintenance() {
-	action := oneOf(g.random, Compact, Compact, Defragment, MoveLeader, CatchUp, CatchUp, Add, AddLearner, "")
-	if action == "" {
-		return
-	}
-	g.add(Step{Action: action})
-	if action == Add || action == AddLearner {
-		g.add(Step{Action: Remove})
-	}
-	g.plan.ShortLog = g.plan.ShortLog || action == CatchUp
-}
-
-var (
-	raiseSteps    = []cluster.Step{cluster.RaiseOpened, cluster.RaiseStamped, cluster.RaisePromised, cluster.RaiseCommitted}
-	snapshotSteps = []cluster.Step{cluster.SnapshotStaged, cluster.SnapshotInstalled}
-
-	// failpoints are those that an action can reach.
-	failpoints = map[Action][]cluster.Step{
-		Upgrade: raiseSteps, UpgradeAndRevert: raiseSteps, Cancel: raiseSteps, Finalize: raiseSteps,
-		Downgrade: {cluster.DowngradeEnabled, cluster.MigrationBatch, cluster.DowngradeMigrated, cluster.DowngradeLogCut, cluster.DowngradeStamped},
-		Compact:   {cluster.CompactionBatch},
-		CatchUp:   snapshotSteps,
-	}
-)
-
-func (g *generator) add(step Step) {
-	step.Member = g.pick()
-	step.Faults = g.faults(failpoints[step.Action]...)
-	g.sequence = append(g.sequence, step)
-}
-
-// faults returns those of one step, which can reach the given failpoints.
-func (g *generator) faults(reachable ...cluster.Step) []Fault {
-	f := Fault{
-		Kind:   oneOf(g.random, Kill, Kill, KillAll, Pause, Isolate, Deafen, Mute, CutLink, HangDisk, FullDisk, PowerCut, PowerCut, Blackout, Blackout),
-		Victim: g.pick(),
-		// Short and long delays are equally likely, as some actions take
-		// milliseconds and others a second.
-		After: g.upTo(oneOf(g.random, 1, 3, 16)),
-		// An election takes 10 to 20 heartbeats.
-		Lasts: g.upTo(28),
-	}
-	if len(reachable) > 0 && g.random.IntN(3) == 0 {
-		f.Kind, f.At, f.After = Failpoint, oneOf(g.random, reachable...), 0
-	}
-	if f.Kind == PowerCut || f.Kind == Blackout {
-		f.Torn = g.random.IntN(2) == 0
-	}
-	return []Fault{f}
-}
-
 func (g *generator) pick() Pick {
-	if g.random.IntN(3) == 0 {
+	if g.chance(3) {
 		return Leader
 	}
 	return Pick(g.random.IntN(g.plan.Members))
 }
 
 func (g *generator) upTo(heartbeats int) time.Duration {
-	return time.Duration(g.random.Int64N(int64(heartbeats) * int64(g.plan.Heartbeat))).Truncate(time.Millisecond)
+	return time.Duration(g.random.Int64N(int64(g.plan.heartbeats(heartbeats)))).Truncate(100 * time.Microsecond)
+}
+
+func (g *generator) add(step Step) {
+	step.Member = g.pick()
+	step.Faults = g.faults(failpoints[step.Action]...)
+	// Most failpoints are reached only by the member that the action takes.
+	if i := slices.IndexFunc(step.Faults, func(f Fault) bool { return f.Kind == Failpoint }); i >= 0 && !g.chance(4) {
+		step.Faults[i].Victim = step.Member
+	}
+	joins := slices.Contains([]Action{Add, AddLearner, Replace, Force}, step.Action)
+	if joins && len(step.Faults) > 0 && g.chance(2) {
+		step.Faults[0].Victim = Joiner
+	}
+	// Members are slowest to agree on who is a member, so such steps get most of these.
+	if g.plan.Members >= 3 && (step.Action == Remove && g.chance(2) || step.Action.planned() && g.chance(20)) {
+		then := g.fault(oneOf(g.random, KillAll, Blackout))
+		then.After, then.Lasts, then.Count, then.Again = 0, 0, 0, 0
+		step.Faults, step.Then = nil, &then
+	}
+	g.sequence = append(g.sequence, step)
+}
+
+func (g *generator) endSequence() {
+	g.sequence[len(g.sequence)-1].Settles = g.space.Releases[g.at]
+	g.plan.Sequences, g.sequence = append(g.plan.Sequences, g.sequence), nil
 }

@@ -19,9 +19,9 @@ const (
 	groupHeadSize     = 16
 )
 
-// ReadLog reads a data directory's log, up to any group that a crash has torn.
-func ReadLog(dataDir string) (Log, error) {
-	segments, err := filepath.Glob(filepath.Join(dataDir, "log", "*.seg"))
+// ReadLog reads the log under a member's home directory, up to any group that a crash has torn.
+func ReadLog(home string) (Log, error) {
+	segments, err := filepath.Glob(filepath.Join(home, "log", "*.seg"))
 	log := Log{}
 	for _, path := range segments {
 		segment, err := os.ReadFile(path)

@@ -1,9 +1,10 @@
 // Package faults takes a cluster through a seeded random plan: changes of
-// version and other work of an operator, each while something goes wrong.
+// version and other work of an operator, each while things go wrong.
 //
 // [Generate] makes a [Plan] of a seed, and [Run] performs it on real processes
 // or in the simulator. A plan is plain data, so one that has found a defect is
-// kept as JSON and outlives any change to the generator.
+// kept as JSON and outlives any change to the generator. A plan expects only
+// what the docs promise.
 package faults
 
 import (
@@ -15,101 +16,49 @@ import (
 	"github.com/rungkv/rung/internal/cluster"
 )
 
-// Action is something that an operator does.
-type Action string
-
-// The actions that change versions.
-const (
-	// Upgrade restarts members on a newer release.
-	Upgrade Action = "upgrade"
-	// UpgradeAndRevert upgrades every member, and tries to put the first back on its former
-	// binary just as the raise opens. That binary may serve or refuse.
-	UpgradeAndRevert Action = "waver"
-	// RollBack restarts members on the release of the cluster version.
-	RollBack Action = "roll back"
-	// Downgrade enables a downgrade, and does not wait for the migration.
-	Downgrade Action = "downgrade"
-	Cancel    Action = "cancel"
-	Hold      Action = "hold"
-	Finalize  Action = "finalize"
-)
-
-// The maintenance that comes between changes of version.
-const (
-	Compact    Action = "compact"
-	Defragment Action = "defragment"
-	MoveLeader Action = "move the leader"
-	// CatchUp keeps a member away until it needs a snapshot.
-	CatchUp Action = "catch up by snapshot"
-	// Add starts a new member, which the next step's Remove balances.
-	Add        Action = "add a voter"
-	AddLearner Action = "add and promote a learner"
-	Remove     Action = "remove a member"
-	// Force loses every member but one, which forms a new cluster that grows again.
-	Force Action = "force a new cluster"
-)
-
-// Kind is a way in which things go wrong.
-type Kind string
-
-// The kinds of fault. Those that name no other target hit one member.
-const (
-	Kill      Kind = "kill -9"
-	KillAll   Kind = "kill -9 of all"
-	Failpoint Kind = "failpoint"
-	Pause     Kind = "pause"
-	Isolate   Kind = "partition"
-	Deafen    Kind = "partition inwards"
-	Mute      Kind = "partition outwards"
-	CutLink   Kind = "partition from one peer"
-	HangDisk  Kind = "hanging disk"
-	FullDisk  Kind = "full disk"
-	PowerCut  Kind = "power cut"
-	Blackout  Kind = "power cut of all"
-)
-
-// Pick chooses a member when the time comes: the leader, or else one by its
-// place among the members.
-type Pick int
-
-// Leader picks whichever member leads.
-const Leader Pick = -1
-
-func (p Pick) String() string {
-	if p == Leader {
-		return "the leader"
-	}
-	return fmt.Sprintf("member %d", int(p))
+// Plan is all that a seed decides.
+type Plan struct {
+	Seed               uint64
+	Backend, Consensus string
+	// OtherBackend, unless it is empty, is that of every second member.
+	OtherBackend string `json:",omitempty"`
+	Members      int
+	Start        cluster.Release
+	// Heartbeat is Raft's, by which the durations of the faults are scaled.
+	Heartbeat time.Duration
+	// ShortLog makes members cut their logs often. Otherwise a crash leaves them
+	// much to apply again.
+	ShortLog bool `json:",omitempty"`
+	Auth     bool `json:",omitempty"`
+	TLS      bool `json:",omitempty"`
+	// Flags are further flags of every member.
+	Flags     []string `json:",omitempty"`
+	Load      Shape
+	Sequences []Sequence `json:",omitempty"`
+	// Move takes the place of the sequences.
+	Move *MovePlan `json:",omitempty"`
 }
 
-// Fault is what goes wrong during one step.
-type Fault struct {
-	Kind   Kind
-	Victim Pick
-	// After is counted from the start of the action.
-	After, Lasts time.Duration
-	// At is where a [Failpoint] kills.
-	At cluster.Step
-	// Torn makes a power cut keep a random part of what was not synced.
-	Torn bool
+// Shape is a plan's part of a [load.Config], which explains the fields.
+type Shape struct {
+	Writers, Registers, ValueSize int
+	Interval                      time.Duration
+	Rewind                        time.Duration `json:",omitempty"`
+	Pinned                        bool          `json:",omitempty"`
+	ShortLeases                   bool          `json:",omitempty"`
 }
 
-func (f Fault) String() string {
-	text := string(f.Kind)
-	if f.At != "" {
-		text += " " + string(f.At)
-	}
-	if f.Torn {
-		text += ", torn"
-	}
-	return fmt.Sprintf("%s (%s) after %v for %v", text, f.Victim, f.After, f.Lasts)
-}
+// Sequence is steps that belong together, such as those of an upgrade. It leaves every member
+// on the release that its last step settles on, with no hold and no downgrade.
+type Sequence []Step
 
 // Step is an action and the faults that run beside it.
 type Step struct {
 	Action Action
 	// Release is the target of a change of version.
 	Release cluster.Release `json:",omitempty"`
+	// Backend is the target of [Convert].
+	Backend string `json:",omitempty"`
 	// Member is the one that the action takes, or takes first.
 	Member Pick
 	// Spare is how many members an Upgrade or a RollBack leaves as they are.
@@ -117,56 +66,34 @@ type Step struct {
 	// Loss belongs to [Force].
 	Loss   *Loss   `json:",omitempty"`
 	Faults []Fault `json:",omitempty"`
-	// Settles is the cluster version that must follow. If it is empty, the next step
-	// begins while the version may still be changing.
+	// Then is a [KillAll] or a [Blackout] as soon as the action is over. Its victim stays down
+	// until the others have served without it.
+	Then *Fault `json:",omitempty"`
+	// Settles is the cluster and storage version that must follow. If it is empty, the next
+	// step begins while they may still be changing.
 	Settles cluster.Release `json:",omitempty"`
 }
 
-func (s Step) String() string {
-	text := string(s.Action)
-	if s.Release != "" {
-		text += " to " + string(s.Release)
-	}
-	if s.Spare > 0 {
-		text += fmt.Sprintf(" all but %d", s.Spare)
-	}
-	text += fmt.Sprintf(" (%s)", s.Member)
-	if s.Loss != nil {
-		text += "; " + s.Loss.String()
-	}
-	for _, f := range s.Faults {
-		text += "; " + f.String()
-	}
-	return text
-}
+// Pick chooses a member when the time comes: the leader, or else one by its
+// place among the members.
+type Pick int
 
-// Sequence is steps that belong together, such as those of an upgrade. It leaves
-// every member on the release that its last step settles on, with no hold and no downgrade.
-type Sequence []Step
-
-// Plan is all that a seed decides.
-type Plan struct {
-	Seed               uint64
-	Backend, Consensus string
-	Members            int
-	Start              cluster.Release
-	// Heartbeat is Raft's, by which the durations of the faults are scaled.
-	Heartbeat time.Duration
-	// ShortLog makes members cut their logs often. Otherwise a crash leaves them
-	// much to apply again.
-	ShortLog  bool       `json:",omitempty"`
-	Auth      bool       `json:",omitempty"`
-	TLS       bool       `json:",omitempty"`
-	Sequences []Sequence `json:",omitempty"`
-	// Move takes the place of the sequences.
-	Move *MovePlan `json:",omitempty"`
-}
+const (
+	// Leader picks whichever member leads.
+	Leader Pick = -1
+	// Joiner makes a fault wait for the start of the member that its action adds.
+	Joiner Pick = -2
+)
 
 // Steps returns the steps of all the sequences.
 func (p Plan) Steps() []Step { return slices.Concat(p.Sequences...) }
 
 func (p Plan) String() string {
-	lines := []string{fmt.Sprintf("plan %d: %d members on %s, %s and %s, short log %t", p.Seed, p.Members, p.Start, p.Backend, p.Consensus, p.ShortLog)}
+	lines := []string{
+		fmt.Sprintf("plan %d: %d members on %s, %s%s with %s%s%s", p.Seed, p.Members, p.Start, p.Backend,
+			mention(" and %s", p.OtherBackend), p.Consensus, mentionIf(p.Auth, ", auth"), mentionIf(p.TLS, ", TLS")),
+		fmt.Sprintf("     flags %s; load %+v", p.flags(), p.Load),
+	}
 	if p.Move != nil {
 		lines = append(lines, p.Move.String())
 	}
@@ -176,11 +103,45 @@ func (p Plan) String() string {
 	return strings.Join(lines, "\n")
 }
 
-// flags returns the servers' flags.
-func (p Plan) flags() []string {
-	flags := []string{fmt.Sprint("--lease-checkpoint-interval=", 8*p.Heartbeat)}
-	if p.ShortLog {
-		flags = append(flags, "--snapshot-count=30", "--snapshot-catchup-entries=5")
+func (s Step) String() string {
+	text := fmt.Sprintf("%s%s%s%s (%s)%s", s.Action, mention(" to %s", s.Release), mention(" to %s", s.Backend),
+		mention(" all but %d", s.Spare), s.Member, mention("; %s", s.Loss))
+	for _, f := range s.Faults {
+		text += "; " + f.String()
 	}
-	return flags
+	return text + mention("; then, with its victim left down, %s", s.Then)
 }
+
+func (p Pick) String() string {
+	switch p {
+	case Leader:
+		return "the leader"
+	case Joiner:
+		return "the joiner"
+	default:
+		return fmt.Sprintf("member %d", int(p))
+	}
+}
+
+// mention formats a value, unless it is zero.
+func mention[T comparable](format string, value T) string {
+	var zero T
+	return mentionIf(value != zero, fmt.Sprintf(format, value))
+}
+
+func mentionIf(applies bool, text string) string {
+	if !applies {
+		return ""
+	}
+	return text
+}
+
+func (p Plan) flags() []string {
+	if !p.ShortLog {
+		return p.Flags
+	}
+	return append(slices.Clip(p.Flags), "--snapshot-count=20", "--snapshot-catchup-entries=5")
+}
+
+// heartbeats returns the length of n of them. An election takes 10 to 20.
+func (p Plan) heartbeats(n int) time.Duration { return time.Duration(n) * p.Heartbeat }

@@ -9,7 +9,7 @@ import (
 )
 
 var everything = Space{
-	Releases: []cluster.Release{"3.4.0", "3.5.0", "3.6.0", "3.7.0"},
+	Releases: []cluster.Release{"3.4", "3.5", "3.6", "3.7.0", "3.7.100", "3.7.200"},
 	Backends: cluster.Backends(), Consensus: cluster.ConsensusModules(), Simulated: true,
 }
 

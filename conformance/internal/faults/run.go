@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"path/filepath"
 	"time"
 
-	"github.com/rungkv/rung/internal/check"
 	"github.com/rungkv/rung/internal/cluster"
 	"github.com/rungkv/rung/internal/load"
 )
@@ -49,12 +49,17 @@ func Run(ctx context.Context, w World, p Plan) (err error) {
 			return fmt.Errorf("step %d, %s: %w", i+1, step.Action, err)
 		}
 	}
-	return r.finishLoad(ctx)
+	if err := r.finishLoad(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := p.bounded(ctx)
+	defer cancel()
+	return r.expectNoAlarm(ctx)
 }
 
 // bounded returns the context for one step, or for one wait once the faults have stopped.
 func (p Plan) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, time.Minute+600*p.Heartbeat)
+	return context.WithTimeout(ctx, 2*time.Minute+p.heartbeats(600))
 }
 
 // newRunner prepares a cluster on simulated disks, and starts nothing. adjust, unless it is
@@ -66,6 +71,9 @@ func newRunner(w World, p Plan, name string, adjust func(*cluster.Config)) (*Run
 	}
 	for i := range p.Members {
 		settings := cluster.Settings{Name: fmt.Sprint("m", i+1), Backend: p.Backend, Consensus: p.Consensus}
+		if i%2 == 1 && p.OtherBackend != "" {
+			settings.Backend = p.OtherBackend
+		}
 		var err error
 		if settings.Binary, err = w.Builds.For(settings.Name, p.Start); err != nil {
 			return nil, err
@@ -79,7 +87,7 @@ func newRunner(w World, p Plan, name string, adjust func(*cluster.Config)) (*Run
 	if err != nil {
 		return nil, err
 	}
-	r := &Runner{Cluster: c, Builds: w.Builds, Disks: &Disks{}, Seed: p.Seed, Logf: w.Logf, world: w, plan: p}
+	r := &Runner{Cluster: c, Disks: &Disks{}, world: w, plan: p, random: rand.New(rand.NewPCG(p.Seed, 1)), release: p.Start}
 	if err := r.Disks.Attach(c.Members()...); err != nil {
 		return nil, errors.Join(err, r.close())
 	}
@@ -101,44 +109,4 @@ func (r *Runner) close() error {
 		r.Load.Close()
 	}
 	return errors.Join(r.Disks.Close(), r.Cluster.Close())
-}
-
-// loadConfig returns the plan's load, under a prefix that no earlier one has used.
-func (r *Runner) loadConfig() load.Config {
-	r.loads++
-	return load.Config{
-		Client: r.Cluster.ClientConfig(), Seed: r.Seed + uint64(r.loads), Prefix: fmt.Sprintf("/%d/", r.loads),
-		ValueSize: 160, Interval: r.plan.Heartbeat * 2 / 3,
-	}
-}
-
-func (r *Runner) startLoad(ctx context.Context) error { return r.replaceLoad(ctx, r.loadConfig()) }
-
-// replaceLoad ends the last load, if there was one, starts another and waits for its first writes.
-func (r *Runner) replaceLoad(ctx context.Context, config load.Config) (err error) {
-	ctx, cancel := r.plan.bounded(ctx)
-	defer cancel()
-	if r.Load != nil {
-		r.Load.Close()
-	}
-	if r.Load, err = load.Start(ctx, config); err != nil {
-		return err
-	}
-	return r.Load.AwaitWrites(ctx, writesPerStep)
-}
-
-// finishLoad stops the load, checks its history, and checks that the members agree.
-func (r *Runner) finishLoad(ctx context.Context) error {
-	ctx, cancel := r.plan.bounded(ctx)
-	defer cancel()
-	history, err := r.Load.Stop(ctx)
-	r.world.Saw(history)
-	if err != nil {
-		return err
-	}
-	r.Logf("%s", history.Summary())
-	if err := check.History(history); err != nil {
-		return err
-	}
-	return check.Agreement(ctx, r.Cluster)
 }

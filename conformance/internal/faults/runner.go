@@ -1,43 +1,56 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sync"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/rungkv/rung/internal/cluster"
 	"github.com/rungkv/rung/internal/load"
+	"github.com/rungkv/rung/modules/server/admin"
 )
 
-// Runner performs steps on a cluster that has proxies and is under load.
+// Runner performs steps on one cluster under load.
 //
-// An action and its fault run side by side. The action does what a patient
+// An action and its faults run side by side. The action does what a patient
 // operator would: it repeats a call until the cluster takes it. The load, which
 // is what the checkers judge, repeats nothing.
 type Runner struct {
 	Cluster *cluster.Cluster
-	Builds  Builds
-	Load    *load.Load
 	Disks   *Disks
-	Seed    uint64
-	// Logf is told what each fault turned out to hit.
-	Logf func(format string, args ...any)
+	Load    *load.Load
 
 	world World
 	plan  Plan
+	// random belongs to the actions.
+	random *rand.Rand
 	// loads counts those that have been started.
 	loads int
+	// history is that of the latest to have been finished.
+	history *load.History
+	// release is the one on which the cluster last settled.
+	release cluster.Release
+	// calm holds the spans of the present load in which no request may fail.
+	calm []span
 
-	// processes is held to start, stop or kill a member, and guards the members'
-	// Settings and the fields below.
-	processes sync.Mutex
-	// away counts the reasons for which a member is not to be started.
-	away map[*cluster.Member]int
+	processes
+	links
 }
 
-// do performs one step, and returns once every member is back and the cluster is live.
+// span is a part of a load's time.
+type span struct{ from, to time.Duration }
+
+// writesPerStep is how many writes the load completes between two steps.
+const writesPerStep = 8
+
+// do performs one step, and checks that the cluster is well after it.
 func (r *Runner) do(ctx context.Context, step Step) error {
 	ctx, cancel := r.plan.bounded(ctx)
 	defer cancel()
@@ -45,29 +58,71 @@ func (r *Runner) do(ctx context.Context, step Step) error {
 	if err != nil {
 		return err
 	}
-	if subject, err = r.changeMembers(ctx, step.Action, subject); err != nil {
-		return err
-	}
-	if err := r.during(ctx, step.Faults, func(ctx context.Context) error { return r.act(ctx, step, subject) }); err != nil {
-		return err
-	}
-	if err := r.awaitLive(ctx); err != nil {
-		return err
-	}
-	if step.Settles != "" {
-		if err := r.Cluster.AwaitVersions(ctx, cluster.Versions{Cluster: step.Settles, Storage: step.Settles}); err != nil {
+	// The step would otherwise always begin just after a write.
+	sleep(ctx, time.Duration(r.random.Int64N(int64(r.plan.Load.Interval)+1)))
+	began := r.Load.Elapsed()
+	// A member that is sent a snapshot cannot tell its clients what became of their writes.
+	calm := step.Action.planned() && len(step.Faults) == 0 && step.Then == nil && len(r.members()) >= 3 && !r.plan.ShortLog
+	var leftDown *cluster.Member
+	if step.Then != nil {
+		if leftDown, err = r.choose(ctx, step.Then.Victim); err != nil {
 			return err
 		}
 	}
-	return r.Load.AwaitWrites(ctx, writesPerStep)
+	if err := r.perform(ctx, step, subject); err != nil {
+		return err
+	}
+	if step.Then != nil {
+		if err := r.outlast(ctx, *step.Then, leftDown); err != nil {
+			return err
+		}
+	}
+	if err := r.awaitWell(ctx, step.Settles); err != nil {
+		return err
+	}
+	r.release = cmp.Or(step.Settles, r.release)
+	if calm {
+		r.calm = append(r.calm, span{began, r.Load.Elapsed()})
+	}
+	return nil
 }
-
-// writesPerStep is how many writes the load completes between two steps.
-const writesPerStep = 12
 
 // during runs an action beside faults. It returns once they are mended and every member
 // has been started again.
 func (r *Runner) during(ctx context.Context, faults []Fault, action func(context.Context) error) error {
+	victims, err := r.aim(ctx, faults)
+	if err != nil {
+		return err
+	}
+	both, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	acted, before := make(chan struct{}), r.members()
+	failures := make([]error, len(faults))
+	var injecting sync.WaitGroup
+	for i, f := range faults {
+		injecting.Go(func() {
+			victim := victims[i]
+			if f.Victim == Joiner {
+				victim = r.awaitJoiner(before, acted)
+			}
+			sleep(both, f.After)
+			r.world.Logf("%s: %s", f.Kind, victim)
+			if err := r.inject(both, f, victim, acted); err != nil {
+				failures[i] = fmt.Errorf("%s of %s: %w", f.Kind, victim, err)
+				giveUp()
+			}
+		})
+	}
+	if err = action(both); err != nil {
+		giveUp()
+	}
+	close(acted)
+	injecting.Wait()
+	return errors.Join(errors.Join(failures...), err)
+}
+
+// aim chooses the victims, and arms the failpoints.
+func (r *Runner) aim(ctx context.Context, faults []Fault) ([]*cluster.Member, error) {
 	victims := make([]*cluster.Member, len(faults))
 	for i, f := range faults {
 		var err error
@@ -75,69 +130,95 @@ func (r *Runner) during(ctx context.Context, faults []Fault, action func(context
 			err = victims[i].Arm(f.At)
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 	}
-	both, giveUp := context.WithCancel(ctx)
-	defer giveUp()
-	acted, failures := make(chan struct{}), make([]error, len(faults))
-	var injecting sync.WaitGroup
-	for i, f := range faults {
-		injecting.Go(func() {
-			if err := r.inject(both, f, victims[i], acted); err != nil {
-				failures[i] = fmt.Errorf("%s of %s: %w", f.Kind, victims[i], err)
-				giveUp()
-			}
-		})
-	}
-	err := action(both)
-	close(acted)
-	injecting.Wait()
-	return errors.Join(errors.Join(failures...), err)
+	return victims, nil
 }
 
-// awaitLive waits for all that a cluster owes once its faults have stopped.
-func (r *Runner) awaitLive(ctx context.Context) error { return r.Cluster.AwaitReady(ctx) }
+// awaitJoiner returns the first new member to run, or the last of all if the action adds none.
+func (r *Runner) awaitJoiner(before []*cluster.Member, acted <-chan struct{}) *cluster.Member {
+	for {
+		members := r.members()
+		last := members[len(members)-1]
+		if !slices.Contains(before, last) && last.Running() {
+			return last
+		}
+		select {
+		case <-acted:
+			return last
+		case <-time.After(time.Millisecond):
+		}
+	}
+}
 
+// choose takes the first member for the leader of a cluster that is stopped.
 func (r *Runner) choose(ctx context.Context, pick Pick) (*cluster.Member, error) {
-	if pick == Leader {
+	if pick == Leader && len(r.Cluster.Running()) > 0 {
 		return r.Cluster.Leader(ctx)
 	}
-	members := r.Cluster.Members()
-	return members[int(pick)%len(members)], nil
+	members := r.members()
+	return members[int(max(pick, 0))%len(members)], nil
 }
 
-// startingWith returns the members in turn, from the given one on.
+// members leaves out one that has been added and has no disk yet.
+func (r *Runner) members() []*cluster.Member {
+	return slices.DeleteFunc(r.Cluster.Members(), func(m *cluster.Member) bool { return r.Disks.Of(m) == nil })
+}
+
+// startingWith returns the given member, even if it has been removed, and then the others in turn.
 func (r *Runner) startingWith(first *cluster.Member) []*cluster.Member {
-	members := r.Cluster.Members()
+	members := r.members()
 	i := slices.Index(members, first)
-	return slices.Concat(members[i:], members[:i])
+	return slices.Concat([]*cluster.Member{first}, members[i+1:], members[:max(i, 0)])
 }
 
-// takeAway calls end, which stops the members, and keeps them from being
-// started until bringBack.
-func (r *Runner) takeAway(end func() error, members ...*cluster.Member) error {
-	r.processes.Lock()
-	defer r.processes.Unlock()
-	if r.away == nil {
-		r.away = map[*cluster.Member]int{}
-	}
-	for _, m := range members {
-		r.away[m]++
-	}
-	return end()
+// after returns the next member, which in a cluster of one is the same.
+func (r *Runner) after(m *cluster.Member) *cluster.Member {
+	members := r.startingWith(m)
+	return members[1%len(members)]
 }
 
-func (r *Runner) bringBack(members ...*cluster.Member) error {
-	r.processes.Lock()
-	defer r.processes.Unlock()
-	for _, m := range members {
-		if r.away[m]--; r.away[m] > 0 {
-			continue
-		}
-		if err := m.Start(); err != nil {
+// call repeats a request until it succeeds.
+func (r *Runner) call(ctx context.Context, what string, request func(context.Context, *clientv3.Client) error) error {
+	return r.Cluster.Await(ctx, what, func(ctx context.Context) error {
+		client, err := r.Cluster.Client(ctx)
+		if err != nil {
 			return err
 		}
+		return request(ctx, client)
+	})
+}
+
+func (r *Runner) steer(ctx context.Context, what string, request func(admin.Service, context.Context) error) error {
+	return r.call(ctx, what, func(ctx context.Context, client *clientv3.Client) error {
+		return request(admin.NewClient(client.ActiveConnection()), ctx)
+	})
+}
+
+// awaitStatus waits for an up-to-date status of which something holds.
+func (r *Runner) awaitStatus(ctx context.Context, what string, holds func(*admin.Status) bool) error {
+	return r.steer(ctx, what, func(service admin.Service, ctx context.Context) error {
+		status, err := service.Status(ctx)
+		if err == nil && (!status.Quorum || !holds(status)) {
+			err = fmt.Errorf("%+v", *status)
+		}
+		return err
+	})
+}
+
+// sleep waits for a delay or a duration that the plan gives.
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
 	}
-	return nil
+}
+
+// unless returns err if it is none of the others.
+func unless(err error, others ...error) error {
+	if slices.ContainsFunc(others, func(other error) bool { return errors.Is(err, other) }) {
+		return nil
+	}
+	return err
 }

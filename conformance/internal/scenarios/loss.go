@@ -1,22 +1,14 @@
 package scenarios
 
-import (
-	"github.com/onsi/gomega"
-
-	"github.com/rungkv/rung/conformance/internal/faults"
-	"github.com/rungkv/rung/internal/load"
-)
+import "github.com/rungkv/rung/conformance/internal/faults"
 
 func (s *suite) lossSpecs() {
 	s.spec("has every write of the survivor's log, when the majority is lost under load", nil, func(f *fixture) {
-		k := &killedCluster{f: f, build: s.Binaries}
-		k.start(s.newest())
-		f.load.start(load.Config{ValueSize: smallValues.ValueSize, Watchers: load.None, Leases: load.None})
-		runner := &faults.Runner{Cluster: f.cluster, Load: f.load.Load}
-		loss := faults.Loss{Survivor: faults.Leader, Kind: faults.KillAll}
-		survival := got(runner.LoseMajority(f.ctx(), loss))
-		k.kill(survival.Member)
-		must(runner.ForceNewCluster(f.ctx(), loss, survival.Member))
-		gomega.Expect(got(survival.Check(f.ctx()))).To(gomega.BeNumerically(">", 0), "the check had no write to look for")
+		// A power cut leaves the newest writes to the log alone.
+		force := faults.Step{Action: faults.Force, Member: faults.Leader, Loss: &faults.Loss{Kind: faults.Blackout}, Settles: s.newest()}
+		runPlan(f, faults.Plan{
+			Backend: s.Backend, Consensus: s.Consensus, Members: 3, Start: s.newest(), Heartbeat: heartbeat,
+			Load: faults.Shape{ValueSize: smallValues.ValueSize}, Sequences: []faults.Sequence{{force}},
+		}, "")
 	})
 }

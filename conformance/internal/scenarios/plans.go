@@ -1,7 +1,9 @@
 package scenarios
 
 import (
+	"embed"
 	"fmt"
+	"strings"
 
 	"github.com/onsi/ginkgo/v2"
 
@@ -23,13 +25,10 @@ var quickSeeds = []uint64{1}
 // mixedSeeds run in the long matrix, on a mix of this build and the earlier one.
 var mixedSeeds = []uint64{2, 3, 4, 5, 6, 7}
 
-// regressionSeeds is where a seed is kept once it has found a defect.
-var regressionSeeds = []struct {
-	seed  uint64
-	found string
-}{
-	{143, "Pebble panicked on a full disk while a joiner created it"},
-}
+// keptPlans have found a defect in real processes. Each file is named after it.
+//
+//go:embed plans/*.json
+var keptPlans embed.FS
 
 func (s *suite) planSpecs() {
 	if len(s.releases) < 2 {
@@ -39,8 +38,8 @@ func (s *suite) planSpecs() {
 	for _, seed := range quickSeeds {
 		s.planSpec(seed, "", "", tags(Quick))
 	}
-	for _, kept := range regressionSeeds {
-		s.planSpec(kept.seed, "", ", in which "+kept.found, tags("regression"))
+	for _, file := range got(keptPlans.ReadDir("plans")) {
+		s.keptPlanSpec(file.Name())
 	}
 	for _, seed := range s.Seeds {
 		// Every third seed mixes the builds, which gives each combination its share.
@@ -63,7 +62,18 @@ func (s *suite) planSpec(seed uint64, earlier cluster.Binaries, remark string, l
 		remark = ", mixed with the earlier build" + remark
 	}
 	s.spec(fmt.Sprintf("survives the plan of seed %d%s", seed, remark), append(labels, Faults), func(f *fixture) {
-		runPlan(f, faults.Generate(seed, s.space()), earlier)
+		space := s.space()
+		space.Mixed = earlier != ""
+		runPlan(f, faults.Generate(seed, space), earlier)
+	})
+}
+
+// keptPlanSpec runs a kept plan on the subject's engines.
+func (s *suite) keptPlanSpec(file string) {
+	s.spec("survives the kept plan "+strings.TrimSuffix(file, ".json"), tags("regression", Faults), func(f *fixture) {
+		plan := decode[faults.Plan](string(got(keptPlans.ReadFile("plans/" + file))))
+		plan.Backend, plan.Consensus = s.Backend, s.Consensus
+		runPlan(f, plan, "")
 	})
 }
 

@@ -1,0 +1,175 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/rungkv/rung/internal/cluster"
+	"github.com/rungkv/rung/internal/load"
+)
+
+// restore takes a backup from a member under load, lets the load go on, and restores every
+// member. The step's faults come twice: with the backup, and with the restore.
+func (r *Runner) restore(ctx context.Context, step Step, from *cluster.Member) error {
+	backup := filepath.Join(r.Cluster.Dir(), "backup.db")
+	var saving span
+	err := r.during(ctx, step.Faults, func(ctx context.Context) error {
+		sleep(ctx, time.Duration(r.random.Int64N(int64(r.plan.heartbeats(25)))))
+		return r.Cluster.Await(ctx, "a backup", func(ctx context.Context) error {
+			saving.from = r.Load.Elapsed()
+			defer func() { saving.to = r.Load.Elapsed() }()
+			return download(ctx, from, backup)
+		})
+	})
+	if err := errors.Join(err, r.awaitLive(ctx)); err != nil {
+		return err
+	}
+	lost, err := r.loseAll(ctx)
+	if err != nil {
+		return err
+	}
+	members := r.members()
+	err = r.during(ctx, step.Faults, func(ctx context.Context) error {
+		for _, m := range members {
+			if err := r.inTurn(m, func() error { return r.wipe(m) }); err != nil {
+				return err
+			}
+			args := slices.Concat([]string{"snapshot", "restore", backup}, m.IdentityFlags(),
+				[]string{r.presentMembers(), "--backend=" + m.Backend, "--consensus=" + m.Consensus})
+			if err := r.offline(ctx, m, m.Binary, args...); err != nil {
+				return err
+			}
+		}
+		return r.bringBack(members...)
+	})
+	if err != nil {
+		return err
+	}
+	return r.resume(ctx, lost, func(op load.Operation) fate {
+		return fate{kept: op.Wrote() && op.Return < saving.from, gone: op.Call > saving.to}
+	})
+}
+
+func download(ctx context.Context, from *cluster.Member, path string) error {
+	client, err := from.Client(ctx)
+	if err != nil {
+		return err
+	}
+	response, err := client.SnapshotWithVersion(ctx)
+	if err != nil {
+		return err
+	}
+	content, err := io.ReadAll(response.Snapshot)
+	return errors.Join(err, response.Snapshot.Close(), os.WriteFile(path, content, 0o600))
+}
+
+// putAllBack copies the directories of a cluster that is at rest, lets it go on, and returns to the copies.
+func (r *Runner) putAllBack(ctx context.Context, step Step) error {
+	if err := r.finishLoad(ctx); err != nil {
+		return err
+	}
+	members, copied := r.members(), r.history.Operations
+	err := r.whileAway(func() (err error) {
+		err = r.stop(ctx, members...)
+		for _, m := range members {
+			err = errors.Join(err, saveCopy(m))
+		}
+		return err
+	}, members...)
+	if err != nil {
+		return err
+	}
+	if err := r.awaitLive(ctx); err != nil {
+		return err
+	}
+	if err := r.startLoad(ctx); err != nil {
+		return err
+	}
+	lost, err := r.loseAll(ctx)
+	for _, m := range members {
+		err = errors.Join(err, r.useCopy(m))
+	}
+	if err != nil {
+		return err
+	}
+	if err := r.during(ctx, step.Faults, func(context.Context) error { return r.bringBack(members...) }); err != nil {
+		return err
+	}
+	later := map[string]bool{}
+	for _, op := range lost {
+		later[op.Key] = true
+	}
+	return r.resume(ctx, slices.Concat(copied, lost), func(op load.Operation) fate {
+		return fate{kept: op.Wrote() && !later[op.Key], gone: later[op.Key]}
+	})
+}
+
+// loseAll lets the load write some more, checks it, and kills the members, which it keeps away.
+func (r *Runner) loseAll(ctx context.Context) ([]load.Operation, error) {
+	if err := r.Load.AwaitWrites(ctx, writesPerStep); err != nil {
+		return nil, err
+	}
+	if err := r.finishLoad(ctx); err != nil {
+		return nil, err
+	}
+	r.Load.Close()
+	r.keepAway(r.members()...)
+	r.Cluster.Kill()
+	return r.history.Operations, nil
+}
+
+// fate is what a cluster that has given up writes must have done with one. It is zero if either will do.
+type fate struct{ kept, gone bool }
+
+// resume checks a cluster that has given up some of the operations, and starts another load.
+func (r *Runner) resume(ctx context.Context, operations []load.Operation, fateOf func(load.Operation) fate) error {
+	if err := r.awaitLive(ctx); err != nil {
+		return err
+	}
+	var keys *clientv3.GetResponse
+	var next *clientv3.PutResponse
+	err := r.call(ctx, "the keys and a new revision", func(ctx context.Context, client *clientv3.Client) (err error) {
+		if keys, err = client.Get(ctx, "/", clientv3.WithPrefix(), clientv3.WithKeysOnly()); err == nil {
+			next, err = client.Put(ctx, "revision", "")
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	versions := map[string]int64{}
+	for _, kv := range keys.Kvs {
+		versions[string(kv.Key)] = kv.Version
+	}
+	var kept, gone []load.Operation
+	owed := 0
+	for _, op := range operations {
+		if op.Revision >= next.Header.GetRevision() {
+			return fmt.Errorf("revision %d is used again, after %s", next.Header.GetRevision(), op)
+		}
+		switch fate := fateOf(op); {
+		case op.Kind != load.Append:
+		case fate.kept:
+			if owed++; versions[op.Key] != 1 {
+				kept = append(kept, op)
+			}
+		case fate.gone && versions[op.Key] != 0:
+			gone = append(gone, op)
+		}
+	}
+	if len(kept) > 0 {
+		return fmt.Errorf("%d of the survivor's %d writes are missing or repeated, such as %s", len(kept), owed, kept[0])
+	}
+	if len(gone) > 0 {
+		return fmt.Errorf("%d writes that were given up are back, such as %s", len(gone), gone[0])
+	}
+	return r.startLoad(ctx)
+}
