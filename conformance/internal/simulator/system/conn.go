@@ -119,17 +119,32 @@ func (c *conn) Write(p []byte) (int, error) {
 			return 0, c.failure("write", os.ErrDeadlineExceeded)
 		case end != nil && passed(end.arrives) && !c.system.links[c.peer.out].Blocked:
 			return 0, c.failure("write", os.NewSyscallError("write", syscall.EPIPE))
-		case len(p) == 0:
-			return 0, nil
 		case c.peer.queued < window:
-			var record [16]byte
-			binary.LittleEndian.PutUint64(record[:], uint64(time.Now().UnixNano()))
-			binary.LittleEndian.PutUint64(record[8:], uint64(len(p)))
-			c.system.digest.Write(record[:])
-			c.peer.receive(packet{data: bytes.Clone(p)}, 0)
-			return len(p), nil
+			return c.send(p), nil
 		}
 	}
+}
+
+// TryWrite implements [host.TryWriter]. Now and then it takes only a part, as a full socket does.
+func (c *conn) TryWrite(p []byte) int {
+	if c.closed || c.end() != nil || c.peer.queued >= window {
+		return 0
+	}
+	if c.system.random.IntN(50) == 0 {
+		p = p[:c.system.random.IntN(len(p)+1)]
+	}
+	return c.send(p)
+}
+
+func (c *conn) send(p []byte) int {
+	if len(p) > 0 {
+		var record [16]byte
+		binary.LittleEndian.PutUint64(record[:], uint64(time.Now().UnixNano()))
+		binary.LittleEndian.PutUint64(record[8:], uint64(len(p)))
+		c.system.digest.Write(record[:])
+		c.peer.receive(packet{data: bytes.Clone(p)}, 0)
+	}
+	return len(p)
 }
 
 // receive queues a packet that the peer sends after a delay.

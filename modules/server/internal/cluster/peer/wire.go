@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 const (
@@ -35,12 +36,12 @@ type wire struct {
 
 	sent, received Counter
 	// direct is nil under TLS.
-	direct *directWriter
+	direct host.TryWriter
 }
 
 // newWire takes over a connection with a member, once the handshake is done.
 func (n *Network) newWire(with consensus.ID, conn net.Conn, early *bufio.Reader) *wire {
-	w := &wire{conn: conn, early: early, stall: linkStall, direct: newDirectWriter(conn)}
+	w := &wire{conn: conn, early: early, stall: linkStall, direct: host.TryWriterOf(conn)}
 	w.sent, w.received = n.cfg.Traffic(with)
 	return w
 }
@@ -76,7 +77,7 @@ func (w *wire) writeNow(p []byte) int {
 	if w.direct == nil {
 		return 0
 	}
-	n := w.direct.write(p)
+	n := w.direct.TryWrite(p)
 	w.sent.Add(float64(n))
 	return n
 }

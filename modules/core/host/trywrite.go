@@ -1,13 +1,18 @@
-package peer
+package host
 
 import (
 	"net"
 	"syscall"
 )
 
-// directWriter writes to a socket without waiting and without allocating. It
-// bypasses the poller, so a write deadline that has passed does not affect it.
-// It is not safe for concurrent use.
+// TryWriter writes to a connection without waiting. A [Network]'s connection may be one.
+type TryWriter interface {
+	// TryWrite returns how much of p the connection took, which after any failure is nothing.
+	// It ignores the write deadline, and must not be called during another write.
+	TryWrite(p []byte) int
+}
+
+// directWriter writes to a socket without waiting and without allocating.
 type directWriter struct {
 	socket syscall.RawConn
 	// attempt is made once, and takes its argument and result through the fields
@@ -17,8 +22,11 @@ type directWriter struct {
 	written int
 }
 
-// newDirectWriter returns nil unless conn is a plain socket.
-func newDirectWriter(conn net.Conn) *directWriter {
+// TryWriterOf returns nil unless conn is a [TryWriter] or a plain socket.
+func TryWriterOf(conn net.Conn) TryWriter {
+	if own, ok := conn.(TryWriter); ok {
+		return own
+	}
 	plain, ok := conn.(syscall.Conn)
 	if !ok {
 		return nil
@@ -32,8 +40,7 @@ func newDirectWriter(conn net.Conn) *directWriter {
 	return d
 }
 
-// write returns how much of p the socket took, which after any failure is nothing.
-func (d *directWriter) write(p []byte) int {
+func (d *directWriter) TryWrite(p []byte) int {
 	d.data, d.written = p, 0
 	_ = d.socket.Control(d.attempt)
 	d.data = nil
