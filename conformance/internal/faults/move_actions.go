@@ -155,8 +155,14 @@ func (m *mover) insist(ctx context.Context, step MoveStep) error {
 	}
 	return m.rung.Cluster.Await(ctx, "the step "+string(requests[step.Action].Step), func(context.Context) error {
 		report, err := m.ask(ctx, step.Action, callPatience)
-		if err != nil || report.Done {
+		if err != nil {
 			return err
+		}
+		if report.Done {
+			if step.Action == CutOver {
+				m.stray.ShutOut()
+			}
+			return nil
 		}
 		blockers := strings.Join(report.Blockers, "; ")
 		m.world.Logf("blocked: %s", blockers)

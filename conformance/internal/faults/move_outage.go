@@ -12,6 +12,8 @@ import (
 	"github.com/rungkv/rung/modules/server/admin/abandon"
 )
 
+var errNotStoodDown = errors.New("it did not stand down: Rung took a write after the move was abandoned, or a read")
+
 // loseRung takes a step through its [Outage].
 func (m *mover) loseRung(ctx context.Context, step MoveStep) (err error) {
 	o := step.Outage
@@ -186,7 +188,7 @@ func (m *mover) followAgain(ctx context.Context, writer *Ledger) error {
 		switch stoodDown = s.Phase == admin.MoveAbandoned; s.Phase {
 		case admin.MoveTrailing, admin.MoveReturning, admin.MoveDetached, admin.MoveAwaitingRestore:
 			if served != nil {
-				return false, fmt.Errorf("abandoning did not stop Rung: %w", served)
+				return false, fmt.Errorf("%w: %w", errNotStoodDown, served)
 			}
 		default:
 		}
@@ -206,7 +208,7 @@ func (m *mover) followAgain(ctx context.Context, writer *Ledger) error {
 	}
 
 	if err := writer.awaitRefusals(ctx); err != nil {
-		return fmt.Errorf("abandoning did not stop Rung: %w", err)
+		return fmt.Errorf("%w: %w", errNotStoodDown, err)
 	}
 	err = m.rung.Cluster.Await(ctx, "each write to be on the source or given as missing", func(ctx context.Context) error {
 		source, sourceErr := m.source.Cluster.Client(ctx)

@@ -209,7 +209,8 @@ func (m *mover) do(ctx context.Context, step MoveStep) error {
 	ctx, cancel := m.plan.bounded(ctx)
 	defer cancel()
 	next, _ := step.after(m.at) // the plan is valid
-	m.disturbed = m.disturbed || step.faulty() || step.Action == CutOverUnpromised
+	// A cut-over has every member of the source answer, which flushes what earlier faults have left.
+	m.disturbed = step.faulty() || m.disturbed && step.Action != CutOver
 	if err := m.prepare(ctx, step); err != nil {
 		return err
 	}
@@ -333,19 +334,14 @@ func (m *mover) settle(ctx context.Context) error {
 	if err := m.source.Cluster.AwaitReady(ctx); err != nil {
 		return err
 	}
-	if err := m.awaitStage(ctx, m.at); err != nil {
-		return err
-	}
+	awaitStage := func(ctx context.Context) error { return m.awaitStage(ctx, m.at) }
+	checks := []func(context.Context) error{awaitStage, m.stray.AwaitWrites}
 	if m.at.rungDecides() {
 		m.stray.ShutOut()
-		if err := m.stray.awaitRefusals(ctx); err != nil {
-			return err
-		}
-	} else if err := m.stray.AwaitWrites(ctx); err != nil {
-		return err
+		checks = []func(context.Context) error{m.stray.awaitRefusals, awaitStage}
 	}
-	if m.at == diverged {
-		return nil
+	if err := inTurn(ctx, checks...); err != nil || m.at == diverged {
+		return err
 	}
 	if err := m.rung.Cluster.StartFollowing(ctx); err != nil {
 		return err
