@@ -42,7 +42,8 @@ func sound() *load.History {
 			failedAppend: {Kind: load.Append, Key: "b", Value: "b", Outcome: load.Failed, Error: "denied"},
 			lastAppend:   {Kind: load.Append, Key: "c", Value: "c", Outcome: ok, Revision: 8},
 		},
-		Leases: []load.Lease{{ID: 1, Key: "leased", Alive: true}},
+		Leases:      []load.Lease{{ID: 1, Key: "leased", Alive: true}},
+		ShortLeases: []load.ShortLease{{ID: 2, Promised: 20, Missed: 20}, {ID: 3, Promised: 40}},
 	}
 	for i := range h.Operations {
 		h.Operations[i].Call, h.Operations[i].Return = time.Duration(10*i), time.Duration(10*i+5)
@@ -111,6 +112,8 @@ func TestPlantedFaults(t *testing.T) {
 		{"cancelled watch", check.Watches, func(h *load.History) { h.Watches[0].Error = "denied" }, "ended early: denied"},
 
 		{"expired lease", check.Leases, func(h *load.History) { h.Leases[0].Alive = false }, "expired"},
+		{"short lease that ends early", check.Leases, func(h *load.History) { h.ShortLeases[0].Missed = 19 }, "promised until"},
+		{"key that outlives its lease", check.Leases, func(h *load.History) { h.ShortLeases[1].Outlived = true }, "outlived"},
 		{"lease without its key", check.Leases, func(h *load.History) { h.Final = h.Final[:3] }, "lost its key"},
 
 		{"stale read", check.Linearizable, func(h *load.History) { h.Operations[read].Seen = "v1" }, "no order"},

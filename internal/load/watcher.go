@@ -55,6 +55,9 @@ func (w *watcher) rewind(first, back int64) (from int64) {
 	return from
 }
 
+// loginErrors are those of a login during a fault, which no watch itself gets.
+var loginErrors = []error{rpctypes.ErrLeaderChanged, rpctypes.ErrTimeout, rpctypes.ErrTimeoutDueToLeaderFail, rpctypes.ErrTimeoutDueToConnectionLost}
+
 // follow records one watch. It returns the revision at which to go on after a
 // compaction or a failed login, or 0.
 func (w *watcher) follow(ctx context.Context, stream clientv3.Watcher, from int64) int64 {
@@ -65,8 +68,8 @@ func (w *watcher) follow(ctx context.Context, stream clientv3.Watcher, from int6
 			l.update(func() { w.watches = append(w.watches, Watch{Watcher: w.id, From: next, Through: next - 1}) })
 			return next
 		}
-		if errors.Is(reply.Err(), rpctypes.ErrLeaderChanged) {
-			// No watch gets this error. etcd's client passes it on from the login with which it
+		if slices.ContainsFunc(loginErrors, func(err error) bool { return errors.Is(reply.Err(), err) }) {
+			// etcd's client passes the error on from the login with which it
 			// reconnects, and gives up. The same record goes on, so no event may be missed.
 			l.update(func() { from = max(from, w.current().Through+1) })
 			return from
