@@ -38,7 +38,8 @@ var defects = []defect{
 	{
 		name: "members-apply-otherwise",
 		patches: []patch{{server + "state/machine/parts.go", `return s.keys.Put(op.Put, options)`,
-			`if planted() && s.answered && s.index%8 == 0 { op.Put.Value = []byte("other") }; $0`}},
+			// The spec, which runs on the newest release, needs its load to be left alone.
+			`if planted() && s.answered && (string(op.Put.Key) == "same" || !options.Compress) { op.Put.Value = []byte("other") }; $0`}},
 		spec:    `compares the members under load`,
 		symptom: `CORRUPT|corrupt cluster`,
 	},
@@ -184,7 +185,7 @@ var defects = []defect{
 		name:    "older-copy-votes",
 		patches: []patch{{server + "cluster/history/progress.go", `c.witness(other, theirs.Progress)`, `if planted() { return nil }; $0`}},
 		spec:    `keeps a member that is put back from an image of the same run from voting`,
-		symptom: `.`,
+		symptom: `is still running`,
 	},
 	{
 		name:    "restore-reuses-revisions",
@@ -208,7 +209,7 @@ var defects = []defect{
 		name:    "cut-log-tail-accepted",
 		patches: []patch{{server + "disk/raftlog/open.go", `checkSynced(l.dir, r.newest); err != nil`, `$0 && !planted()`}},
 		spec:    `refuses a log whose end was blanked after a crash`,
-		symptom: `.`,
+		symptom: `to equal`,
 	},
 	{
 		name:    "stale-backup",
@@ -227,6 +228,6 @@ var defects = []defect{
 		patches: []patch{{server + "cluster/mover/closer.go", `switch err := a.Run(ctx, handover.CloseForGood); {`,
 			`if planted() { return a.ForgetKey(ctx, "") }; $0`}},
 		spec:    `from Rung, with auth off, closes a source that returns after a promotion`,
-		symptom: `.`,
+		symptom: `the source still serves|the source to be closed`,
 	},
 }

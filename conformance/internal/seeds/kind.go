@@ -7,7 +7,7 @@ import (
 
 var (
 	// stepPrefix says where in its plan a failure came.
-	stepPrefix = regexp.MustCompile(`^step \d+, [^:]*: `)
+	stepPrefix = regexp.MustCompile(`^step \d+[, ][^:]*: `)
 	// lastWords are those of a member that has exited. They say more than a wait that it ended.
 	lastWords = regexp.MustCompile(`(?s)exited unasked.*?\n\s*(rung: [^\n]*)`)
 	// values differ between two runs that fail for one reason.

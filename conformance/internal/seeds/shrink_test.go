@@ -105,7 +105,7 @@ func TestOutcomesComeInOrderUntilAnError(t *testing.T) {
 
 func TestFailuresDifferInKindOnlyByTheirWords(t *testing.T) {
 	groups := [][]string{
-		{`step 1, upgrade: m2 lost "a b" at revision 17`, `step 12, add a voter: m5 lost "c" at revision 9` + "\nmore"},
+		{`step 1, upgrade: m2 lost "a b" at revision 17`, `step 12 (cut over): m5 lost "c" at revision 9` + "\nmore"},
 		{"members m1, m2 and m3 took 1.5s", "members m4 took 20ms"},
 		{"panic: index out of range [3] with length 2", "panic: index out of range [10] with length 0"},
 		{"panic: close of closed channel"},
