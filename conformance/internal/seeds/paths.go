@@ -56,9 +56,10 @@ const (
 	adding        = "(" + string(faults.Add+"|"+faults.AddLearner) + ")"
 	forcing       = string(faults.Force)
 	newestRelease = `3\.7\.200`
-	cuttingOver   = "cut over"
-	goingBack     = "go back"
-	moving        = "move from"
+	cuttingOver   = string(faults.CutOver)
+	goingBack     = string(faults.GoBack)
+	noPlan        = "^$"
+	moving        = "a move from"
 )
 
 // Paths are the rare paths on which a run reports, and toward which it steers.
@@ -71,11 +72,12 @@ var Paths = append([]Path{
 	{"an abandoned raise", logged("raise abandoned").anywhere, saying(string(faults.UpgradeAndRevert))},
 	{"a crash while a snapshot is installed", installing.has(killed), saying(catchingUp + ".*snapshot-")},
 	{"a snapshot that breaks off", either(logged("could not send a snapshot"), logged("could not receive a snapshot")).anywhere, saying(catchingUp + ".*;")},
-	{"a crash while a member joins", joining.has(killed), saying(adding + ".*" + crash)},
-	{"a crash during recovery", crashInRecovery, saying(crash + ".*" + crash)},
-	{"a torn write", planned(`\b[1-9]\d* sectors were lost`).anywhere, saying("torn")},
+	{"a crash while a member joins", joining.has(killed), saying(adding + ".*" + crash + "[^;]*the joiner")},
+	{"a crash during recovery", crashInRecovery, saying("times again")},
+	{"a power cut that tears what is not synced", planned("lost power, keeping").anywhere, saying(", keeping ")},
+	{"a member that stops for a failed sync", planned("stopped for a failed sync").anywhere, saying(string(faults.FailSyncs))},
 	{"a member that stops for a full disk", planned("stopped for want of space").anywhere, saying(string(faults.FullDisk))},
-	{"a start from a copy of a directory", logged("the data directory is a copy").anywhere, saying("cop(y|ies)")},
+	{"a start from a copy of a directory", logged("the data directory is a copy").anywhere, saying(string(faults.ChangeDisk + "|" + faults.PutBack + "|" + faults.PutAllBack))},
 	{"a leader's crash in a cut-over", cutOver.has(killed), saying(cuttingOver + ".*(move-fenced|" + crash + ".*the leader)")},
 	{"a leader's crash in a return to the source", handBack.has(killed), saying(goingBack + ".*(move-drained|" + crash + ".*the leader)")},
 	{"a leader's pause while a move holds writes", handOver.has(paused), saying("(" + cuttingOver + "|" + goingBack + ").*" + string(faults.Pause))},
@@ -86,13 +88,16 @@ var Paths = append([]Path{
 	steps(catchingUp, "snapshot-staged", "snapshot-installed"),
 	steps(string(faults.Compact), "compaction-batch"),
 	steps(forcing, "force-stamped", "replay-batch", "force-replayed", "force-finished"),
-	steps("restore", "backup-written", "restore-batch"),
-	steps(moving, "move-piece", "move-staged", "move-replayed", "move-detached"),
+	steps(string(faults.Restore), "backup-written", "restore-batch"),
+	steps(moving, "move-piece", "move-replayed"),
+	steps(moving+"(?s:.*)"+string(faults.FinalizeMove), "move-detached"),
 	steps(cuttingOver, "move-holding", "move-draining", "move-promised", "move-fenced", "move-owned", "move-closed"),
 	steps(goingBack, "move-drained", "move-returned", "move-opened"),
-	steps("large", "batch-in-parts", "rollback-batch"),
-	steps("wal-dir", "log-copied", "log-set-aside", "log-switched"),
-	steps("offline", "offline-marked", "offline-batch", "convert-batch", "convert-switched"),
+	steps(string(faults.MoveLog), "log-copied", "log-set-aside", "log-switched"),
+	steps(string(faults.Migrate), "offline-marked", "offline-batch"),
+	steps(string(faults.Convert), "convert-batch", "convert-switched"),
+	// These need megabytes in one write, which would make a seed slow.
+	steps(noPlan, "batch-in-parts", "rollback-batch", "move-staged"),
 )...)
 
 // steps returns a path for each failpoint, to which plans with some words can lead.

@@ -46,7 +46,7 @@ func TestAPathNeedsItsEventsOnOneMemberAndInOrder(t *testing.T) {
 			killed + "; m1 started; " + serves + "; " + killed:                        false,
 			killed + "; m1 started; " + serves + "; m1 exited; m1 started; " + killed: false,
 		},
-		"a torn write": {"- planned 10 sectors were lost": true, "- planned 0 sectors were lost": false},
+		"a power cut that tears what is not synced": {"- planned m1 lost power, keeping some sectors": true, "- planned m1 lost power": false},
 	} {
 		for text, want := range stories {
 			if got := Paths[named(name)].Reached(story(text)); got != want {
@@ -91,5 +91,18 @@ func TestThePathsKeepUpWithTheProduct(t *testing.T) {
 		if !strings.Contains(product, found[1]) {
 			t.Errorf("the product no longer logs %s\"", found[1])
 		}
+	}
+}
+
+func TestThePathsKeepUpWithThePlans(t *testing.T) {
+	plans := slices.Collect(Engines{}.Plans(1, 10*lookAhead))
+	var unsuited []string
+	for _, path := range Paths {
+		if !slices.ContainsFunc(plans, path.Suits) {
+			unsuited = append(unsuited, path.Name)
+		}
+	}
+	if want := []string{"the step batch-in-parts", "the step rollback-batch", "the step move-staged"}; !slices.Equal(unsuited, want) {
+		t.Errorf("no plan suits %q", unsuited)
 	}
 }
