@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -29,21 +28,24 @@ type job string
 const (
 	syncing       job = "commits beside Sync"
 	defragmenting job = "commits beside Sync and Defragment"
-	closing       job = "commits, closes and opens again"
 	resting       job = "syncs what it finds, and dies"
 	reading       job = "reads every row"
 	rewriting     job = "defragments what it finds, and closes"
 	overlapping   job = "commits, syncs and defragments while earlier syncs are held"
 	touring       job = "commits, syncs, defragments and closes in each order"
 	growing       job = "commits tens of megabytes, with and without syncs"
+	varied        job = "commits, syncs, defragments and closes"
+	brief         job = "commits one batch and syncs it"
 	recovering    job = "recovers, syncs, and dies with unsynced batches"
 )
 
 // scripts has a letter for each call of a job: Commit, Sync, Defragment, and R to close and reopen.
-// A commit and a sync follow each other call, to rest on whatever that call has left unsynced.
+// A synced commit after D or R depends on whatever that call has left unsynced.
 var scripts = map[job]string{
 	touring:    "CS CCCCCCS CD CS CR CS D CS R D CCS CS CS CS CS CS CS CS CS R CS CCCCCC",
 	growing:    "CS CCCCCCS CS CS D CR",
+	varied:     "CS D CR",
+	brief:      "CS",
 	recovering: "CS CCCCCC",
 }
 
@@ -128,8 +130,6 @@ func (c child) run() error {
 		return c.commitBesideSyncs(db, n)
 	case overlapping:
 		return c.overlapSyncs(db, n)
-	case closing:
-		return c.follow(strings.Repeat("CR", 2*maxSyncs), db, n)
 	default:
 		return c.follow(scripts[c.job], db, n)
 	}

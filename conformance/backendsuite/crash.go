@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"runtime"
 	"strings"
+	"sync"
 	"time"
 
 	. "github.com/onsi/gomega"
@@ -106,9 +107,11 @@ func (t *fixture) startChild(j job, prepare func() error) *process {
 		started <- err
 	}()
 	t.must(<-started)
-	go func() { _, _ = p.cmd.Wait(), reporter.Close() }() // the exit code says more
+	var exited sync.WaitGroup
+	exited.Go(func() { _, _ = p.cmd.Wait(), reporter.Close() }) // the exit code says more
 	go func() {
 		defer close(p.reports)
+		defer exited.Wait()
 		for lines := bufio.NewScanner(reports); lines.Scan(); {
 			var r report
 			if _, err := fmt.Sscan(lines.Text(), &r.event, &r.batch); err == nil {

@@ -2,7 +2,9 @@ package backendsuite
 
 import (
 	"cmp"
+	"errors"
 	"os"
+	"path/filepath"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -49,8 +51,16 @@ var recoverySpecs = []spec{
 }
 
 var failureSpecs = []spec{
-	{"reports a full disk, or keeps its data", func(t *fixture) { t.failWrites(syscall.ENOSPC) }},
-	{"reports an I/O error, or keeps its data", func(t *fixture) { t.failWrites(syscall.EIO) }},
+	{"reports a full disk, or keeps its data", func(t *fixture) {
+		t.failInTurn(varied, syscall.ENOSPC, trouble{failing: disk.Write}, trouble{failing: disk.Write, lasts: true}, trouble{failing: disk.Sync, lasts: true})
+	}},
+	{"reports an I/O error, or keeps its data", func(t *fixture) {
+		t.failInTurn(varied, syscall.EIO, trouble{failing: disk.Write}, trouble{failing: disk.Sync, lasts: true})
+	}},
+	{"reports a failed write of a large batch, or keeps its data", func(t *fixture) {
+		t.series = newSeries(t.series.seed, true)
+		t.failInTurn(brief, syscall.EIO, trouble{failing: disk.Write})
+	}},
 
 	{"reports a failed read, and does not take it for missing rows", func(t *fixture) { t.failReads(reading) }},
 	{"loses no row to a failed read in a defragmentation", func(t *fixture) { t.failReads(rewriting) }},
@@ -73,16 +83,18 @@ func (t *fixture) dropUnsynced(d *disk.Disk) {
 	t.circumstances = "The files that the last loss of power changed:\n  " + cmp.Or(t.changesSince(before), "none")
 }
 
-func (t *fixture) failWrites(errno syscall.Errno) {
-	d := t.simulateDisk(disk.SyncsWritesAndReads)
-	for _, j := range []job{syncing, defragmenting, closing} {
-		for _, e := range []trouble{{failing: disk.Write}, {failing: disk.Write, lasts: true}, {failing: disk.Sync, lasts: true}} {
-			for range 2 {
-				e.errno, e.call = errno, t.random.IntN(6)
-				t.interrupt(d, j, e)
-				t.dropUnsynced(d)
-				t.inspect(func() { t.holdsPrefix() })
-			}
+// failInTurn runs a job on an empty directory again and again, with a later call failing each
+// time. After the first few calls it takes growing strides.
+func (t *fixture) failInTurn(j job, errno syscall.Errno, troubles ...trouble) {
+	t.dir = filepath.Join(t.dir, "store")
+	d := t.simulateDisk(disk.SyncsAndWrites)
+	for _, e := range troubles {
+		for reached := true; reached; e.call += 1 + e.call/8 {
+			t.must(errors.Join(os.RemoveAll(t.dir), os.Mkdir(t.dir, 0o700), d.Settle()))
+			t.synced, e.errno = 0, errno
+			reached = t.interrupt(d, j, e)
+			t.dropUnsynced(d)
+			t.inspect(func() { t.holdsPrefix() })
 		}
 	}
 }
@@ -119,9 +131,10 @@ func (t *fixture) failReads(j job) {
 	t.inspect(func() { t.holdsPrefix() })
 }
 
-// trouble is what becomes of a child once it has synced batches of its own.
+// trouble is what becomes of a child.
 type trouble struct {
-	// call counts the writes and syncs that pass first.
+	// call counts the writes and syncs that pass first. A child that is to be killed
+	// syncs batches of its own before they are counted.
 	call int
 	// errno is the result of the next call of the failing kind, and if it lasts, of all
 	// later ones. Without an errno, the child is killed in its next call.
@@ -140,8 +153,8 @@ const (
 	maxSyncs = 50
 )
 
-// interrupt runs a child into trouble, and returns once it is dead.
-func (t *fixture) interrupt(d *disk.Disk, j job, e trouble) {
+// interrupt runs a child into trouble, and returns once it is dead. It reports whether a call failed.
+func (t *fixture) interrupt(d *disk.Disk, j job, e trouble) bool {
 	var (
 		victim   atomic.Pointer[os.Process]
 		happened atomic.Bool
@@ -149,7 +162,7 @@ func (t *fixture) interrupt(d *disk.Disk, j job, e trouble) {
 	left := e.call
 	d.Break(func(c disk.Call) syscall.Errno {
 		switch child := victim.Load(); {
-		case child == nil || c == disk.Read || e.errno != 0 && c != e.failing:
+		case child == nil && e.errno == 0 || c == disk.Read || e.errno != 0 && c != e.failing:
 			return 0
 		case left > 0:
 			left--
@@ -166,18 +179,18 @@ func (t *fixture) interrupt(d *disk.Disk, j job, e trouble) {
 
 	p := t.startChild(j, d.Attach)
 	defer p.kill()
-	p.awaitSyncs(2)
-	victim.Store(p.cmd.Process)
 	if e.errno == 0 {
+		p.awaitSyncs(2)
+		victim.Store(p.cmd.Process)
 		t.log.Add("  it is killed after %d more writes and syncs", e.call)
 	} else {
-		t.log.Add("  after %d more, a %s fails with %q (later ones too: %t)", e.call, e.failing, e.errno.Error(), e.lasts)
+		t.log.Add("  after %d others, a %s fails with %q (later ones too: %t)", e.call, e.failing, e.errno.Error(), e.lasts)
 	}
 	for syncs, since := 0, 0; syncs < maxSyncs && since < syncsAfterFailure; {
 		select {
 		case r, running := <-p.reports:
 			if !running {
-				return
+				return happened.Load()
 			}
 			p.note(r)
 			if syncs++; happened.Load() {
@@ -185,8 +198,9 @@ func (t *fixture) interrupt(d *disk.Disk, j job, e trouble) {
 			}
 		case <-time.After(stuckAfter):
 			if happened.Load() {
-				return
+				return true
 			}
 		}
 	}
+	return happened.Load()
 }

@@ -1,7 +1,6 @@
 package backendsuite
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"hash/maphash"
@@ -42,18 +41,6 @@ var fileSpecs = []spec{
 			g.Expect(t.db.Size().Allocated).To(BeNumerically("<", full.Allocated/3))
 			g.Expect(diskUse(t.dir)).To(BeNumerically("<", full.Allocated/3))
 		}).WithTimeout(20 * time.Second).Should(Succeed())
-	}},
-
-	{"carries on after a cancelled defragmentation", func(t *fixture) {
-		t.open()
-		var m model
-		t.commit(&m, t.someChanges(200)...)
-		ctx, cancel := context.WithCancel(t.ctx)
-		cancel()
-		t.Expect(t.db.Defragment(ctx)).To(Or(Succeed(), MatchError(context.Canceled)))
-		t.commit(&m, t.someChanges(200)...)
-		t.reopen()
-		t.holds(closeKeeps, m)
 	}},
 }
 

@@ -175,7 +175,10 @@ func (w *walk) next() *walk {
 func (w *walk) seek(key string) *walk {
 	if w.err == nil {
 		w.at, _ = w.rows.search(place{w.table, key})
-		if err := w.check(w.cursor.Seek([]byte(key))); err != nil {
+		given := []byte(key)
+		found := w.cursor.Seek(given)
+		spoil(given)
+		if err := w.check(found); err != nil {
 			w.err = fmt.Errorf("Seek(%.40q) %w", key, err)
 		}
 	}

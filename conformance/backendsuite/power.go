@@ -19,7 +19,7 @@ var powerSpecs = []spec{
 	{"survives a cut at every sync, from its first open to its recoveries", func(t *fixture) {
 		c := t.newCuts(t.losses())
 		c.during(touring)
-		for _, l := range t.losses()[2:] {
+		for _, l := range t.losses()[3:] {
 			t.log.Add("the power fails for good, and %s", l.text)
 			t.must(c.disk.Drop(l.Keep))
 			c.during(recovering)
@@ -28,7 +28,7 @@ var powerSpecs = []spec{
 	}},
 	{"survives a cut at every sync of large batches and their background work", func(t *fixture) {
 		t.series = newSeries(t.series.seed, true)
-		t.newCuts(t.losses()[:3]).during(growing)
+		t.newCuts(t.losses()[:4]).during(growing)
 	}},
 	{"survives a cut at every sync while calls of Sync and Defragment overlap", func(t *fixture) {
 		t.newCuts(t.losses()[:2]).during(overlapping)
@@ -53,6 +53,7 @@ func (t *fixture) losses() []loss {
 	return []loss{
 		{"all that was not synced is lost", disk.Loss{Keep: disk.KeepNone}},
 		{"the files keep their names but lose what was not synced", disk.Loss{Keep: disk.KeepNone, KeepNames: true}},
+		{"nothing is lost, as after a kill", disk.Loss{KeepNames: true}},
 		{"each file loses its last unsynced sector", disk.Loss{Keep: without(func(count int) int { return count - 1 })}},
 		{"each file loses an unsynced sector in the middle", disk.Loss{Keep: without(func(count int) int { return count / 2 })}},
 		{"each file loses some unsynced sectors", disk.Loss{Keep: disk.KeepSome(t.newRandom())}},

@@ -21,6 +21,8 @@ const (
 	readOnly     rule = "a read-only open succeeds, also on an empty directory, and changes no byte"
 	sharedViews  rule = "many goroutines may read a view at once"
 	concurrency  rule = "a backend's methods are safe for concurrent use"
+	separation   rule = "backends in different directories share nothing"
+	pacing       rule = "Pacer.Step is called with no lock held that a read or a commit needs"
 	durability   rule = "after a crash a backend opens with a prefix of its batches, which includes all that were synced"
 )
 

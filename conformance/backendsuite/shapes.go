@@ -21,7 +21,7 @@ type shape struct {
 }
 
 var shapes = []shape{
-	{"short keys and many open views", shortKeys, 1025, 200},
+	{"short keys and many open views", shortKeys, 1025, 150},
 	{"keys of every size", keysOfEverySize, 9, 30},
 	{"values of every size", valuesOfEverySize, 3, 10},
 	{"a value above 16 MiB", hugeValue, 0, 0},

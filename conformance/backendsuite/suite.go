@@ -44,7 +44,7 @@ var contract = []struct {
 	specs []spec
 }{
 	{"one goroutine", sequentialSpecs},
-	{"many goroutines", concurrentSpecs},
+	{"many goroutines", slices.Concat(concurrentSpecs, besideSpecs)},
 	{"files", fileSpecs},
 	{"leaks", leakSpecs},
 	{"crashes", crashSpecs},

@@ -91,4 +91,33 @@ var subtleFaults = []defect{
 		if err == nil { err = next.Sync() }
 		if err == nil { err = syncDirectory(filepath.Dir(s.path)) }
 		return errors.Join(err, next.Close(), s.journal.Close()) }; $0`),
+
+	// Calls that interrupt, follow or stand beside others.
+	one("defragmentation-that-is-cancelled-late-keeps-half", exampleStore, `old := s.journal`,
+		`if planted() && ctx.Err() != nil { _ = draft.Truncate(int64(size / 2)) }; $0`),
+	{name: "sync-marks-a-commit-beside-it-as-clean", patches: []patch{
+		field("clean int64\nswapping sync.RWMutex"),
+		{exampleStore, `func (s *store) Defragment(ctx context.Context) error {`, `$0 if planted() { s.swapping.Lock(); defer s.swapping.Unlock(); s.clean = -1 };`},
+		{exampleStore, `func (s *store) Sync() error {`, `$0 if planted() {
+			s.swapping.Lock(); defer s.swapping.Unlock()
+			s.mu.Lock(); defer s.mu.Unlock()
+			if s.clean == s.size { return nil }
+			s.mu.Unlock(); err := s.journal.Sync(); s.mu.Lock()
+			if err == nil { s.clean = s.size }
+			return err };`},
+	}},
+	one("large-commit-checks-only-its-last-write", exampleStore, `if _, err := s.journal.Write(frame)`,
+		`for planted() && len(frame) > 1<<20 { _, _ = s.journal.Write(frame[:1<<20]); frame, s.size = frame[1<<20:], s.size+1<<20 }; $0`),
+	one("cursor-keeps-the-key-of-a-seek", exampleRows, inSeek, `if planted() && bytes.Equal(key, c.at.Key) { c.at.Key = key }; $0`),
+	{name: "defragmentation-is-paced-under-the-lock", patches: []patch{
+		field("pacer backend.Pacer"),
+		{exampleStore, inOpen, `$0; s.pacer = opts.Pacer`},
+		{exampleStore, inDefragment, `if planted() && s.pacer != nil { s.pacer.Step() }; $0`},
+	}},
+	{name: "two-open-backends-share-a-cache", patches: []patch{
+		declaration("var cache sync.Map"),
+		{exampleStore, inOpen, `$0; if planted() { cache.Clear() }`},
+		{exampleStore, inPublish, `$0; if planted() { cache.Clear() }`},
+		{exampleStore, inView, `if planted() { rows, _ := cache.LoadOrStore(journalName, s.rows); return view{rows.(*tree)}, nil }; $0`},
+	}},
 }

@@ -15,7 +15,7 @@ import (
 
 // Loss is one way in which a loss of power treats what was not synced.
 type Loss struct {
-	// Keep chooses among the unsynced sectors of each file.
+	// Keep chooses among the unsynced sectors of each file. Nil leaves each file as it is.
 	Keep Keep
 	// KeepNames keeps each creation, rename and removal. A file system may store those
 	// before the directory is synced, and before the content of the files.
@@ -102,7 +102,7 @@ func (r *Remains) addContent(file *node, at string, keep Keep) (err error) {
 		r.written[file], err = file.read(nil)
 	}
 	written := r.written[file]
-	if r.Files[at].Data = written; bytes.Equal(written, file.content) {
+	if r.Files[at].Data = written; keep == nil || bytes.Equal(written, file.content) {
 		return err
 	}
 	content, lost := survivors(file.content, written, keep)
