@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
-	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -42,12 +41,12 @@ func (Driver) Name() backend.Name { return "pebble" }
 
 // Open implements [backend.Driver].
 func (Driver) Open(dir string, opts backend.Options) (backend.Backend, error) {
-	entries, err := os.ReadDir(dir)
+	names, err := vfs.Default.List(dir)
 	if err != nil {
 		return nil, fmt.Errorf("open the pebble backend: %w", err)
 	}
 	var files vfs.FS = hostFS{FS: vfs.Default, files: opts.Files, readOnly: opts.ReadOnly}
-	if opts.ReadOnly && !created(entries) {
+	if opts.ReadOnly && !created(names) {
 		// Pebble cannot read a database that it has not created.
 		files, opts.ReadOnly = vfs.NewMem(), false
 	}
@@ -80,9 +79,11 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	s := &store{files: stoppableFS{FS: tableFS{failStopFS{files, health}, pace}, opened: &opened}, health: health, defragmenting: semaphore.NewWeighted(1)}
 	s.deleted.due = make(chan struct{}, 1)
 	s.room.compacted = make(chan struct{}, 1)
+	names, _ := files.List(dir) // Pebble lists it too, and reports a failure
 	o := &pebble.Options{
 		FS:                 &s.files,
 		ReadOnly:           opts.ReadOnly,
+		ErrorIfNotExists:   created(names), // or it would start anew, and delete the tables
 		FormatMajorVersion: format,
 		DisableWAL:         true,
 		Logger:             logger{opts.Logger},

@@ -140,3 +140,27 @@ func syncAndDefragment(t *testing.T, files vfs.FS) (synced int, err error) {
 	}
 	return synced, errors.Join(err, s.Close())
 }
+
+func TestATableThatCannotBeReadFailsItsCompaction(t *testing.T) {
+	disk := vfs.NewMem()
+	var broken atomic.Bool
+	s, err := open(errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if broken.Load() && op.Kind == errorfs.OpFileReadAt && strings.HasSuffix(op.Path, ".sst") {
+			return syscall.EIO
+		}
+		return nil
+	})), "db", backend.Options{})
+	must(t, err)
+	must(t, errors.Join(stamp(s, 1, 0), s.Sync(), stamp(s, 2, 0), s.Sync()))
+	broken.Store(true)
+	for _, err := range []error{s.Defragment(t.Context()), stamp(s, 3, 0), s.Close()} {
+		if !errors.Is(err, syscall.EIO) {
+			t.Fatalf("got %v", err)
+		}
+	}
+	s, err = open(disk, "db", backend.Options{})
+	must(t, err)
+	if n, err := readStamp(s, 0); errors.Join(err, s.Close()) != nil || n != 2 {
+		t.Fatalf("the table holds %d: %v", n, err)
+	}
+}
