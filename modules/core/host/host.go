@@ -45,5 +45,5 @@ func (h Host) Dial(ctx context.Context, network, address string) (net.Conn, erro
 }
 
 // Now reads the wall clock. It is for a time that is stored, sent, or compared with one
-// that was. A duration is measured with [time.Now].
-func (h Host) Now() time.Time { return time.Now().Add(h.ClockOffset).Round(0) }
+// that was. Two readings are compared by the monotonic clock, as with [time.Now].
+func (h Host) Now() time.Time { return time.Now().Add(h.ClockOffset) }
