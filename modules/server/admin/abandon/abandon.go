@@ -156,7 +156,7 @@ func result(done closing.Abandoned) *Report {
 	case done.Closed:
 		r.note("Rung stands down once it reaches the source. `rungctl move missing`, with Rung in --endpoints, then prints the writes that the source lacks.")
 	default:
-		r.note("A Rung that still follows goes on, and loses nothing. Stop one that was promoted, or that took over below cluster version 3.7.200.")
+		r.note("A Rung that still follows goes on, and loses nothing. Stop one that was promoted, that cannot log in to this source, or that took over below cluster version 3.7.200.")
 	}
 	for _, err := range done.Failures {
 		r.Failures = append(r.Failures, err.Error())
