@@ -1,15 +1,15 @@
 package pebble
 
 import (
-	"os"
 	"slices"
 	"strings"
 )
 
-// created reports whether a directory holds a database. A crash in the first Open leaves
-// other files, but neither a table nor the marker that names the manifest.
-func created(entries []os.DirEntry) bool {
-	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
-		return strings.HasPrefix(entry.Name(), "marker.manifest.") || strings.HasSuffix(entry.Name(), ".sst")
+// created reports whether the files of a directory are, or were, a database. A crash in
+// the first Open can leave others, but Pebble writes its options and tables only once the
+// marker that names the manifest is durable.
+func created(names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool {
+		return strings.HasPrefix(name, "marker.manifest.") || strings.HasPrefix(name, "OPTIONS-") || strings.HasSuffix(name, ".sst")
 	})
 }

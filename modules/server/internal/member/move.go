@@ -59,7 +59,7 @@ func (bg *background) startMove(env *environment, r *replica) error {
 	}
 	bg.mover = mover.New(mover.Config{
 		Local: own, Source: src, Leadership: &r.leadership, Transport: r.network.Transport(peer.Moves),
-		Scratch: follow.Scratch(r.dir.ScratchPath()), Fail: env.fail,
+		Scratch: follow.Scratch{Files: r.dir.Files(), Path: r.dir.ScratchPath()}, Fail: env.fail,
 	})
 	if err := bg.mover.CheckEmpty(); err != nil {
 		return err

@@ -198,6 +198,31 @@ func TestASourceThatIsRestoredAndRefusesTheLoginOnlyEndsTheTrail(t *testing.T) {
 	}
 }
 
+func TestAnAbandonIsNoticedInTimeOnASourceThatWasRestoredAndClosedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := takeOver(t)
+		other := st.New(t, st.Version)
+		other.EnableAuth()
+		other.Do(st.Put("b", "1"))
+		f := lead(t, m)
+		f.Node.Do(st.Put("a", "1"), st.Put("a", "2"), st.Put("a", "3"))
+		st.Await(t, "the replay", func() bool { return f.Local.State().Trailed == f.Local.Revision() })
+		former := f.Local.State().Source
+
+		f.Source.Restore(other.Backup(), st.ClusterID)
+		st.Await(t, "the new closing", func() bool { return f.Local.State().Source != former })
+		time.Sleep(time.Minute)
+		statetest.Check(t, f.Gate.Admit(t.Context()))
+
+		// This is the first step of an abandon. The source refuses every login until the last.
+		_, err := pb.NewAuthClient(f.Member().WithKey(f.Local.State().Key)).UserDelete(t.Context(), &pb.AuthUserDeleteRequest{Name: closing.User})
+		statetest.Check(t, err)
+		if time.Sleep(closing.Notice); f.Gate.Admit(t.Context()) == nil {
+			t.Fatalf("the cluster serves in the phase %s", f.Local.State().Phase)
+		}
+	})
+}
+
 func TestAReservedNameOnTheSourceBlocksACutOver(t *testing.T) {
 	for _, name := range []string{"rung-move", "rung-move:ada", "rung-move-as-ada", "rung-move-record-1", "rung-move-rescue", "rung-move-revision"} {
 		for kind, change := range map[string][2]proto.Message{

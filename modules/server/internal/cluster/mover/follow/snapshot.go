@@ -2,11 +2,14 @@ package follow
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 	"github.com/rungkv/rung/modules/server/internal/state/backup"
 )
@@ -17,16 +20,20 @@ type Downloader interface {
 }
 
 // Scratch is a directory for temporary files.
-type Scratch string
+type Scratch struct {
+	Files host.Files
+	Path  string
+}
 
 // file returns a file without a name, whose space is freed when it is closed or the
 // process ends.
-func (dir Scratch) file() (*os.File, error) {
-	file, err := os.CreateTemp(string(dir), "move-*")
+func (dir Scratch) file() (host.File, error) {
+	name := filepath.Join(dir.Path, "move-"+rand.Text())
+	file, err := host.OpenFile(dir.Files, name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	if err := os.Remove(file.Name()); err != nil {
+	if err := os.Remove(name); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil
@@ -42,7 +49,7 @@ func (dir Scratch) WithSnapshot(ctx context.Context, m Downloader, progress back
 	if err := m.Download(ctx, file, progress); err != nil {
 		return fmt.Errorf("download a snapshot of the source: %s", source.Explain(err))
 	}
-	info, err := file.Stat()
+	info, err := file.OS().Stat()
 	if err != nil {
 		return err
 	}

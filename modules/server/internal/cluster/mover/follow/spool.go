@@ -4,12 +4,12 @@ import (
 	"bufio"
 	"context"
 	"io"
-	"os"
 	"sync/atomic"
 
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/verify"
 	"github.com/rungkv/rung/modules/server/internal/cluster/source"
 )
@@ -17,7 +17,7 @@ import (
 // spool keeps on disk what the source changes during a seeding. It is only a head
 // start: after any failure it ends early, and the mirror goes on from there.
 type spool struct {
-	file *os.File
+	file host.File
 	// size counts the bytes of whole records.
 	size atomic.Int64
 	stop func()

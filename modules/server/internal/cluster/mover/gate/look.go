@@ -100,13 +100,13 @@ func explainRefusal(ctx context.Context, s move.State, m *source.Member) Finding
 		return Unreachable
 	}
 	// While a restore is awaited, Trailed is what the backup must have.
-	awaited, reached := s.Phase == move.AwaitingRestore, s.Trailed
-	if awaited {
-		if reached = s.Final; header.GetRevision() >= s.Trailed {
-			return Unreachable
-		}
+	behind := header.GetRevision() < s.Trailed
+	if s.Phase == move.AwaitingRestore && !behind {
+		return Unreachable
 	}
-	if header.GetRevision() >= reached && s.Source.Index != lostIndex {
+	// Once the trail has ended, a low revision shows no new restore: the source may have been
+	// closed again as it was. Each closing records the index.
+	if restored := behind && s.Phase == move.Trailing || s.Source.Index == lostIndex; !restored {
 		// With nothing that shows a restore, it is safe only to assume that clients are back.
 		indexing, cancel := context.WithTimeout(ctx, lookInterval/2)
 		defer cancel()

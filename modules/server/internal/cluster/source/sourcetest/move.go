@@ -107,7 +107,7 @@ func NewMove(s *Source) *Move {
 	}
 	return &Move{
 		Source: s, Node: n, Local: c, Client: s.Connect(source.Config{User: auth.Root, Key: c.Key}),
-		Seeder: &follow.Seeder{Local: c, Scratch: follow.Scratch(s.t.TempDir())}, t: s.t,
+		Seeder: &follow.Seeder{Local: c, Scratch: follow.Scratch{Path: s.t.TempDir()}}, t: s.t,
 	}
 }
 
