@@ -159,6 +159,19 @@ func (l *Load) SetEndpoints(endpoints ...string) {
 	l.pin(endpoints)
 }
 
+// Hurry adds writers that each send some requests with no pause, and then end. It does not wait
+// for them. A light load would seldom have a write in flight at a given moment.
+func (l *Load) Hurry(writers, requests int) {
+	for range writers {
+		w := l.newWriter()
+		l.writers.Go(func() {
+			for i := 0; i < requests && !l.stopped(); i++ {
+				w.perform(l.client.Ctx(), w.plan(Append))
+			}
+		})
+	}
+}
+
 // Elapsed returns the present time, as a [History] counts it.
 func (l *Load) Elapsed() time.Duration { return time.Since(l.began) }
 

@@ -10,6 +10,20 @@ import (
 	"github.com/rungkv/rung/internal/cluster"
 )
 
+// restartAfter stops a member, calls work in its turn, starts it, and waits until it is ready.
+func (r *Runner) restartAfter(ctx context.Context, m *cluster.Member, work func() error) error {
+	if r.hurries {
+		r.Load.Hurry(len(r.members()), 6)
+		if err := r.Load.AwaitWrites(ctx, 2); err != nil {
+			return err
+		}
+	}
+	if err := r.cycle(ctx, m, work); err != nil {
+		return err
+	}
+	return m.AwaitReady(ctx)
+}
+
 func compact(ctx context.Context, client *clientv3.Client) error {
 	now, err := client.Get(ctx, "revision")
 	if err != nil {

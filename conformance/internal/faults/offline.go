@@ -14,8 +14,11 @@ func (r *Runner) offline(ctx context.Context, m *cluster.Member, binary cluster.
 	for {
 		var exit cluster.Exit
 		err := r.inTurn(m, func() (err error) {
-			exit, err = m.Offline(ctx, binary, args...)
-			return err
+			if exit, err = m.Offline(ctx, binary, args...); err != nil || r.world.System != nil {
+				return err
+			}
+			// Of real processes, the disk sees only the server's syncs.
+			return r.Disks.Of(m).Settle()
 		})
 		if err != nil || exit.Code == 0 {
 			return err

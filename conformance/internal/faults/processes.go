@@ -121,14 +121,6 @@ func (p *processes) cycle(ctx context.Context, m *cluster.Member, work func() er
 	}, m)
 }
 
-// restartAfter is cycle, and waits until the member is ready.
-func (p *processes) restartAfter(ctx context.Context, m *cluster.Member, work func() error) error {
-	if err := p.cycle(ctx, m, work); err != nil {
-		return err
-	}
-	return m.AwaitReady(ctx)
-}
-
 // startMayExit starts a member that is kept away, in its turn.
 func (p *processes) startMayExit(m *cluster.Member) (err error) {
 	p.change(m, func(*process) { err = m.StartMayExit() })

@@ -37,6 +37,8 @@ type Runner struct {
 	history *load.History
 	// release is the one on which the cluster last settled.
 	release cluster.Release
+	// hurries says that the present step is calm, so that each stop is to meet writes in flight.
+	hurries bool
 	// calm holds the spans of the present load in which no request may fail.
 	calm []span
 
@@ -63,6 +65,7 @@ func (r *Runner) do(ctx context.Context, step Step) error {
 	began := r.Load.Elapsed()
 	// A member that is sent a snapshot cannot tell its clients what became of their writes.
 	calm := step.Action.planned() && len(step.Faults) == 0 && step.Then == nil && len(r.members()) >= 3 && !r.plan.ShortLog
+	r.hurries = calm
 	var leftDown *cluster.Member
 	if step.Then != nil {
 		if leftDown, err = r.choose(ctx, step.Then.Victim); err != nil {
