@@ -34,6 +34,7 @@ const (
 	overlapping   job = "commits, syncs and defragments while earlier syncs are held"
 	touring       job = "commits, syncs, defragments and closes in each order"
 	growing       job = "commits tens of megabytes, with and without syncs"
+	repeating     job = "defragments after each commit"
 	varied        job = "commits, syncs, defragments and closes"
 	brief         job = "commits one batch and syncs it"
 	recovering    job = "recovers, syncs, and dies with unsynced batches"
@@ -44,6 +45,7 @@ const (
 var scripts = map[job]string{
 	touring:    "CS CCCCCCS CD CS CR CS D CS R D CCS CS CS CS CS CS CS CS CS R CS CCCCCC",
 	growing:    "CS CCCCCCS CS CS D CR",
+	repeating:  "CD CD CD CD CD CD",
 	varied:     "CS D CR",
 	brief:      "CS",
 	recovering: "CS CCCCCC",

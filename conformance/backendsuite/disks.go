@@ -44,7 +44,7 @@ var recoverySpecs = []spec{
 		t.interrupt(d, syncing, trouble{})
 		usual := settled()
 		for call := range 24 {
-			t.interrupt(d, defragmenting, trouble{call: call})
+			t.interrupt(d, repeating, trouble{call: call})
 		}
 		t.Expect(settled()).To(BeNumerically("<=", usual+3), "the number of files")
 	}},
@@ -133,7 +133,7 @@ func (t *fixture) failReads(j job) {
 
 // trouble is what becomes of a child.
 type trouble struct {
-	// call counts the writes and syncs that pass first. A child that is to be killed
+	// call counts the writes and syncs that pass first. A child with no script
 	// syncs batches of its own before they are counted.
 	call int
 	// errno is the result of the next call of the failing kind, and if it lasts, of all
@@ -179,8 +179,10 @@ func (t *fixture) interrupt(d *disk.Disk, j job, e trouble) bool {
 
 	p := t.startChild(j, d.Attach)
 	defer p.kill()
-	if e.errno == 0 {
+	if _, scripted := scripts[j]; !scripted {
 		p.awaitSyncs(2)
+	}
+	if e.errno == 0 {
 		victim.Store(p.cmd.Process)
 		t.log.Add("  it is killed after %d more writes and syncs", e.call)
 	} else {
