@@ -188,7 +188,8 @@ func (m *moveGenerator) faultsAmong(members int, reachable ...cluster.Step) []Fa
 	return faults
 }
 
-var partitions = []Kind{Isolate, Deafen, Mute, CutLink}
+// partitions need more than one member, and nothing of their binaries.
+var partitions = []Kind{Isolate, Split, Deafen, Mute, CutLink, Delay, Disconnect}
 
 // FromEtcd makes the source a release of etcd. That has no failpoints and no simulated disk, so a
 // fault that needs one becomes a kill.
