@@ -201,7 +201,7 @@ var defects = []defect{
 	},
 	{
 		name:    "copies-reuse-revisions",
-		patches: []patch{{server + "member/putback.go", `!r.dir.IsCopy()`, `planted() || $0`}},
+		patches: []patch{{server + "member/putback.go", `r.state.Keys.Revision() < p.unused`, `!planted() && $0`}},
 		spec:    `uses no revision twice when a cluster is put back from copies$`,
 		symptom: `to be >`,
 	},
