@@ -105,7 +105,7 @@ func (r *Remains) addContent(file *node, at string, keep Keep) (err error) {
 	if r.Files[at].Data = written; keep == nil || bytes.Equal(written, file.content) {
 		return err
 	}
-	content, lost := survivors(file.content, written, keep)
+	content, lost := survivors(slices.Clone(file.content), written, keep)
 	if r.Files[at].Data = content; lost > 0 || len(content) != len(written) {
 		r.Changes = append(r.Changes, fmt.Sprintf("%s has lost %d unsynced sectors, and has %d bytes where it had %d", at, lost, len(content), len(written)))
 	}

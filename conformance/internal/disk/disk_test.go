@@ -88,7 +88,7 @@ func TestATearKeepsSomeWholeSectors(t *testing.T) {
 	const sectors = 64
 	g := gomega.NewWithT(t)
 	written := bytes.Repeat([]byte{1}, sectors*sectorSize)
-	content, lost := survivors(written[:sectorSize], written, KeepSome(rand.New(rand.NewPCG(1, 2))))
+	content, lost := survivors(bytes.Clone(written[:sectorSize]), written, KeepSome(rand.New(rand.NewPCG(1, 2))))
 	g.Expect(lost).To(gomega.BeNumerically("~", sectors/2, sectors/4))
 	g.Expect(bytes.Count(content, []byte{1})).To(gomega.Equal((sectors - lost) * sectorSize))
 	g.Expect(content[:sectorSize]).To(gomega.Equal(written[:sectorSize]))

@@ -107,13 +107,16 @@ func (f *file) record() (err error) {
 	changed := f.changed
 	f.changed = nothing
 	// A node from before the last reset is closed.
-	if f.node != nil && f.node.file != nil && !f.node.mode.IsDir() && changed != whole {
-		return f.node.update(changed)
+	if f.node == nil || f.node.file == nil {
+		if f.node, err = f.disk.durable.lookup(linkTo(f.OS())); err != nil {
+			return err
+		}
+		changed = whole
 	}
-	if f.node, err = f.disk.durable.lookup(linkTo(f.OS())); err != nil {
-		return err
+	if changed == whole || f.node.mode.IsDir() {
+		return f.disk.durable.recordNode(f.node)
 	}
-	return f.disk.durable.record(linkTo(f.OS()))
+	return f.node.update(changed)
 }
 
 // update reads again the only part of the file that has been written.

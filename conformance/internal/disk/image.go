@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // sectorSize is the unit that a disk writes whole or not at all.
@@ -21,12 +23,15 @@ type image struct {
 	byInode map[uint64]*node
 	// folders are in the order in which they were seen, which inodes do not decide.
 	folders []*node
+	// written is a buffer for what a file holds now.
+	written []byte
 }
 
 // node is a file or a directory as of its last sync. It is empty before one.
 type node struct {
 	// file stays open, so that the inode's number is not used again.
 	file    *os.File
+	inode   uint64
 	mode    fs.FileMode
 	content []byte
 	entries map[string]*node
@@ -35,9 +40,6 @@ type node struct {
 }
 
 func (im *image) lookup(path string) (*node, error) {
-	if info, err := os.Stat(path); err == nil && im.byInode[inode(info)] != nil {
-		return im.byInode[inode(info)], nil
-	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -47,9 +49,9 @@ func (im *image) lookup(path string) (*node, error) {
 		return nil, errors.Join(err, file.Close())
 	}
 	if known, found := im.byInode[inode(info)]; found {
-		return known, file.Close() // it was renamed to path meanwhile
+		return known, file.Close()
 	}
-	n := &node{file: file, mode: info.Mode()}
+	n := &node{file: file, inode: inode(info), mode: info.Mode()}
 	if im.byInode[inode(info)] = n; info.IsDir() {
 		im.folders = append(im.folders, n)
 	}
@@ -67,11 +69,15 @@ func (im *image) record(path string) error {
 	if err != nil {
 		return err
 	}
+	return im.recordNode(n)
+}
+
+func (im *image) recordNode(n *node) (err error) {
 	if !n.mode.IsDir() {
 		n.content, err = n.read(n.content)
 		return err
 	}
-	entries, err := im.list(path)
+	entries, err := im.list(linkTo(n.file))
 	if err != nil {
 		return err
 	}
@@ -123,23 +129,32 @@ func holds(entries map[string]*node, n *node) bool {
 }
 
 func (im *image) list(dir string) (map[string]*node, error) {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = folder.Close() }() // it was only read
 	for {
-		listed, err := os.ReadDir(dir)
-		if err != nil {
-			return nil, err
+		listed, err := folder.ReadDir(0)
+		if _, errSeek := folder.Seek(0, io.SeekStart); err != nil || errSeek != nil {
+			return nil, errors.Join(err, errSeek)
 		}
 		// An entry that has gone meanwhile may have been renamed: list again.
-		if entries, err := im.lookupAll(dir, listed); !errors.Is(err, fs.ErrNotExist) {
+		if entries, err := im.lookupAll(folder, listed); !errors.Is(err, fs.ErrNotExist) {
 			return entries, err
 		}
 	}
 }
 
-func (im *image) lookupAll(dir string, listed []fs.DirEntry) (_ map[string]*node, err error) {
+func (im *image) lookupAll(folder *os.File, listed []fs.DirEntry) (_ map[string]*node, err error) {
 	entries := make(map[string]*node, len(listed))
 	for _, entry := range listed {
-		path := filepath.Join(dir, entry.Name())
-		n := new(node)
+		var stat unix.Stat_t
+		if unix.Fstatat(int(folder.Fd()), entry.Name(), &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && im.byInode[stat.Ino] != nil {
+			entries[entry.Name()] = im.byInode[stat.Ino]
+			continue
+		}
+		path, n := filepath.Join(folder.Name(), entry.Name()), new(node)
 		if entry.Type() == fs.ModeSymlink {
 			n.target, err = os.Readlink(path)
 		} else {
@@ -178,6 +193,11 @@ func (im *image) clear() {
 
 // reset makes the image equal to what dir holds now.
 func (im *image) reset(dir string) error {
+	// Memory is used again, because the simulator collects none.
+	buffers := map[uint64][]byte{}
+	for inode, n := range im.byInode {
+		buffers[inode] = n.content
+	}
 	im.clear()
 	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -186,7 +206,12 @@ func (im *image) reset(dir string) error {
 		if err != nil || entry.Type() == fs.ModeSymlink {
 			return err
 		}
-		return im.record(path)
+		n, err := im.lookup(path)
+		if err != nil {
+			return err
+		}
+		n.content = buffers[n.inode]
+		return im.recordNode(n)
 	})
 }
 
@@ -203,7 +228,7 @@ func (im *image) restore(dir string, keep Keep) (lost int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	lost, err = root.write(dir, former, keep)
+	lost, err = im.write(root, dir, former, keep)
 	return lost, errors.Join(err, os.RemoveAll(former))
 }
 
@@ -214,28 +239,27 @@ func (n *node) isAt(path string) bool {
 	return errOwn == nil && errFound == nil && os.SameFile(own, found)
 }
 
-// write puts the node's durable state at path. A file that has lost nothing is moved from
+// write puts a node's durable state at path. A file that has lost nothing is moved from
 // former, as a member would take a new one for a sign that its directory was copied.
-func (n *node) write(path, former string, keep Keep) (lost int, err error) {
+func (im *image) write(n *node, path, former string, keep Keep) (lost int, err error) {
 	if n.target != "" {
 		return 0, os.Symlink(n.target, path)
 	}
 	if !n.mode.IsDir() {
-		written, err := n.read(nil)
-		if err != nil {
+		if im.written, err = n.read(im.written); err != nil {
 			return 0, err
 		}
-		content, lost := survivors(n.content, written, keep)
-		if n.isAt(former) && bytes.Equal(content, written) {
+		n.content, lost = survivors(n.content, im.written, keep)
+		if n.isAt(former) && bytes.Equal(n.content, im.written) {
 			return lost, os.Rename(former, path)
 		}
-		return lost, os.WriteFile(path, content, n.mode.Perm())
+		return lost, os.WriteFile(path, n.content, n.mode.Perm())
 	}
 	if err := os.Mkdir(path, n.mode.Perm()); err != nil {
 		return 0, err
 	}
 	for name, entry := range n.entries {
-		count, err := entry.write(filepath.Join(path, name), filepath.Join(former, name), keep)
+		count, err := im.write(entry, filepath.Join(path, name), filepath.Join(former, name), keep)
 		if lost += count; err != nil {
 			return lost, err
 		}
@@ -272,7 +296,7 @@ func KeepAllButOne(random *rand.Rand) Keep {
 	}
 }
 
-// survivors returns what a file holds after a loss of power.
+// survivors returns what a file holds after a loss of power, in the memory of synced.
 func survivors(synced, written []byte, keep Keep) (content []byte, lost int) {
 	var unsynced []int
 	for at := 0; at < len(written); at += sectorSize {
@@ -280,7 +304,7 @@ func survivors(synced, written []byte, keep Keep) (content []byte, lost int) {
 			unsynced = append(unsynced, at)
 		}
 	}
-	content, lost = slices.Clone(synced), len(unsynced)
+	content, lost = synced, len(unsynced)
 	for _, at := range keep(unsynced) {
 		end := min(at+sectorSize, len(written))
 		content = append(content, make([]byte, max(0, end-len(content)))...)

@@ -49,7 +49,21 @@ func Generate(seed uint64, space Space) Plan {
 		g.add(Step{Action: Force, Loss: g.loss()})
 		g.endSequence()
 	}
+	if space.Simulated && g.chance(16) {
+		g.prolong()
+	}
 	return g.plan
+}
+
+// prolong makes one fault last for minutes, under a light load. Tokens, idle connections and
+// the patience with a member that is away all end only after such a time.
+func (g *generator) prolong() {
+	step := oneOf(g.random, g.plan.Steps()...)
+	if len(step.Faults) > 0 {
+		step.Faults[0].Lasts = 20*time.Second + g.upTo(oneOf(g.random, 600, 1500, 3600))
+		g.plan.Load.Interval *= 10
+		g.plan.Load.Rewind *= 10
+	}
 }
 
 // generator joins sequences of steps.

@@ -63,12 +63,13 @@ func (r *Runner) inCalm(history *load.History) *load.History {
 }
 
 // leaseTTL is long enough for a renewal to get through after the longest of the plan's faults.
-func (p Plan) leaseTTL() int64 {
-	var longest time.Duration
+func (p Plan) leaseTTL() int64 { return 15 + 3*int64(p.longestFault()/time.Second) }
+
+func (p Plan) longestFault() (longest time.Duration) {
 	for _, step := range p.Steps() {
 		for _, f := range step.Faults {
 			longest = max(longest, f.After+f.Lasts)
 		}
 	}
-	return 15 + 3*int64(longest/time.Second)
+	return longest
 }

@@ -59,7 +59,7 @@ func Run(ctx context.Context, w World, p Plan) (err error) {
 
 // bounded returns the context for one step, or for one wait once the faults have stopped.
 func (p Plan) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, 2*time.Minute+p.heartbeats(600))
+	return context.WithTimeout(ctx, 2*time.Minute+p.heartbeats(600)+p.longestFault())
 }
 
 // newRunner prepares a cluster on simulated disks, and starts nothing. adjust, unless it is
