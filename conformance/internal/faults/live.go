@@ -70,10 +70,13 @@ func (r *Runner) expectNoAlarm(ctx context.Context) error {
 	return err
 }
 
-// awaitVoters waits until Raft counts every member as a voter, which one that joins is not at first.
+// awaitVoters waits until every member has its name, and Raft counts it as a voter. One that
+// joins has neither at first.
 func (r *Runner) awaitVoters(ctx context.Context) error {
 	return r.awaitStatus(ctx, "every member to vote", func(s *admin.Status) bool {
 		return len(s.Members) == len(r.members()) &&
-			!slices.ContainsFunc(s.Members, func(m admin.Member) bool { return m.Role != admin.Leader && m.Role != admin.Follower })
+			!slices.ContainsFunc(s.Members, func(m admin.Member) bool {
+				return m.Name == "" || m.Role != admin.Leader && m.Role != admin.Follower
+			})
 	})
 }
