@@ -52,6 +52,9 @@ func Generate(seed uint64, space Space) Plan {
 	if space.Simulated && g.chance(16) {
 		g.prolong()
 	}
+	if !space.Simulated {
+		g.visitNewestAndOldest()
+	}
 	return g.plan
 }
 

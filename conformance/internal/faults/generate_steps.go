@@ -75,6 +75,15 @@ func (g *generator) goDown() {
 	}
 }
 
+// visitNewestAndOldest takes whatever the faults have left through every migration. It adds no fault.
+func (g *generator) visitNewestAndOldest() {
+	oldest, newest := g.space.Releases[0], g.space.Releases[len(g.space.Releases)-1]
+	if g.space.Releases[g.at] != newest {
+		g.plan.Sequences = append(g.plan.Sequences, Sequence{{Action: Upgrade, Release: newest, Settles: newest}})
+	}
+	g.plan.Sequences = append(g.plan.Sequences, Sequence{{Action: Downgrade, Release: oldest}, {Action: RollBack, Release: oldest, Settles: oldest}})
+}
+
 // some is at least one member, and not all.
 func (g *generator) some() int { return 1 + g.random.IntN(g.plan.Members-1) }
 

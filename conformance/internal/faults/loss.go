@@ -94,7 +94,8 @@ func (r *Runner) loseMajority(ctx context.Context, loss Loss, survivor *cluster.
 // forceNewCluster starts the survivor alone. It keeps the flag, as in a unit file
 // that nobody tidies.
 func (r *Runner) forceNewCluster(ctx context.Context, loss Loss, m *cluster.Member) error {
-	// An earlier build has no --force-new-cluster.
+	// An earlier build has no --force-new-cluster, so the plan uses none from here on.
+	r.world.Builds.Earlier = ""
 	binary, err := r.world.Builds.Current.Release(r.release)
 	if err != nil {
 		return err

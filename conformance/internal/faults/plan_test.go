@@ -67,6 +67,18 @@ func checkVersions(t *testing.T, p Plan) {
 	}
 }
 
+func TestRealPlansEndOnTheNewestReleaseAndThenTheOldest(t *testing.T) {
+	space := everything
+	space.Simulated = false
+	for seed := range uint64(100) {
+		p := Generate(seed, space)
+		checkVersions(t, p)
+		if last := p.Sequences[len(p.Sequences)-2:]; last[0].end() != "3.7.200" || last[1].end() != "3.4" {
+			t.Fatalf("it ends on %s and %s:\n%s", last[0].end(), last[1].end(), p)
+		}
+	}
+}
+
 func TestShrinkingKeepsPlansValidAndEnds(t *testing.T) {
 	for seed := range uint64(300) {
 		p := Generate(seed, everything)
