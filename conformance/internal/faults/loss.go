@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/rungkv/rung/internal/check"
 	"github.com/rungkv/rung/internal/cluster"
 	"github.com/rungkv/rung/internal/load"
 )
@@ -35,6 +37,8 @@ func (r *Runner) force(ctx context.Context, step Step, survivor *cluster.Member)
 	if err := r.finishLoad(ctx); err != nil {
 		return err
 	}
+	// The members agree, so the survivor has served all of these.
+	earlier := slices.DeleteFunc(slices.Clone(r.history.Operations), func(op load.Operation) bool { return !op.Wrote() })
 	// Lost writes would leave watches and leases with nothing to be checked against.
 	config := r.loadConfig()
 	config.Watchers, config.Leases, config.ShortLeases = load.None, load.None, false
@@ -54,7 +58,7 @@ func (r *Runner) force(ctx context.Context, step Step, survivor *cluster.Member)
 	if err := errors.Join(err, r.forceNewCluster(ctx, *step.Loss, survivor)); err != nil {
 		return err
 	}
-	err = r.resume(ctx, operations, func(op load.Operation) fate {
+	err = r.resume(ctx, slices.Concat(earlier, operations), func(op load.Operation) fate {
 		served := op.Wrote() && op.Revision <= status.Header.GetRevision()
 		return fate{kept: op.Kind == load.Append && op.Outcome != load.Failed && (served || log.HasKey(op.Key))}
 	})
@@ -88,7 +92,7 @@ func (r *Runner) loseMajority(ctx context.Context, loss Loss, survivor *cluster.
 	history, _ := r.Load.Stop(ended)
 	r.Load.Close()
 	r.world.Saw(history)
-	return history.Operations, err
+	return history.Operations, errors.Join(err, check.Linearizable(history))
 }
 
 // forceNewCluster starts the survivor alone. It keeps the flag, as in a unit file

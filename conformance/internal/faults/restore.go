@@ -3,14 +3,11 @@ package faults
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
-
-	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/rungkv/rung/internal/cluster"
 	"github.com/rungkv/rung/internal/load"
@@ -124,52 +121,4 @@ func (r *Runner) loseAll(ctx context.Context) ([]load.Operation, error) {
 	r.keepAway(r.members()...)
 	r.Cluster.Kill()
 	return r.history.Operations, nil
-}
-
-// fate is what a cluster that has given up writes must have done with one. It is zero if either will do.
-type fate struct{ kept, gone bool }
-
-// resume checks a cluster that has given up some of the operations, and starts another load.
-func (r *Runner) resume(ctx context.Context, operations []load.Operation, fateOf func(load.Operation) fate) error {
-	if err := r.awaitLive(ctx); err != nil {
-		return err
-	}
-	var keys *clientv3.GetResponse
-	var next *clientv3.PutResponse
-	err := r.call(ctx, "the keys and a new revision", func(ctx context.Context, client *clientv3.Client) (err error) {
-		if keys, err = client.Get(ctx, "/", clientv3.WithPrefix(), clientv3.WithKeysOnly()); err == nil {
-			next, err = client.Put(ctx, "revision", "")
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	versions := map[string]int64{}
-	for _, kv := range keys.Kvs {
-		versions[string(kv.Key)] = kv.Version
-	}
-	var kept, gone []load.Operation
-	owed := 0
-	for _, op := range operations {
-		if op.Revision >= next.Header.GetRevision() {
-			return fmt.Errorf("revision %d is used again, after %s", next.Header.GetRevision(), op)
-		}
-		switch fate := fateOf(op); {
-		case op.Kind != load.Append:
-		case fate.kept:
-			if owed++; versions[op.Key] != 1 {
-				kept = append(kept, op)
-			}
-		case fate.gone && versions[op.Key] != 0:
-			gone = append(gone, op)
-		}
-	}
-	if len(kept) > 0 {
-		return fmt.Errorf("%d of the survivor's %d writes are missing or repeated, such as %s", len(kept), owed, kept[0])
-	}
-	if len(gone) > 0 {
-		return fmt.Errorf("%d writes that were given up are back, such as %s", len(gone), gone[0])
-	}
-	return r.startLoad(ctx)
 }

@@ -54,7 +54,7 @@ func Run(ctx context.Context, w World, p Plan) (err error) {
 	}
 	ctx, cancel := p.bounded(ctx)
 	defer cancel()
-	return r.expectNoAlarm(ctx)
+	return errors.Join(r.checkEarlierLoads(ctx), r.expectNoAlarm(ctx))
 }
 
 // bounded returns the context for one step, or for one wait once the faults have stopped.

@@ -35,6 +35,8 @@ type Runner struct {
 	loads int
 	// history is that of the latest to have been finished.
 	history *load.History
+	// kept and gone are the appends of earlier loads that the cluster must have, and must not.
+	kept, gone []load.Operation
 	// release is the one on which the cluster last settled.
 	release cluster.Release
 	// hurries says that the present step is calm, so that each stop is to meet writes in flight.
