@@ -2,6 +2,7 @@ package faults
 
 import (
 	"context"
+	"path/filepath"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -59,9 +60,10 @@ func (r *Runner) catchUp(ctx context.Context, m *cluster.Member) error {
 	return m.AwaitReady(ctx)
 }
 
+// moveLog keeps the --wal-dir below the data directory, as a power cut drops nothing elsewhere.
 func (r *Runner) moveLog(ctx context.Context, m *cluster.Member) error {
 	defer r.setFlags(m)
-	for _, dir := range []string{m.DataDir() + ".wal", m.DataDir()} {
+	for _, dir := range []string{filepath.Join(m.DataDir(), "other-disk"), m.DataDir()} {
 		if err := r.restartAfter(ctx, m, func() error { r.setFlags(m, "--wal-dir="+dir); return nil }); err != nil {
 			return err
 		}
