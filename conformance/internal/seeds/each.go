@@ -9,9 +9,12 @@ import (
 	"github.com/rungkv/rung/conformance/internal/faults"
 )
 
+// ahead is how many plans are taken before the first outcome. It is the same on every
+// machine, so that a run which steers by the outcomes can be repeated on another.
+const ahead = 64
+
 // Each runs plans on all cores, and yields their outcomes in the plans' order. It stops
-// after an error. It takes plans a fixed number ahead of the outcomes, so a choice of
-// plans that depends on the outcomes is the same in every run on one machine.
+// after an error.
 func (run Runner) Each(ctx context.Context, plans iter.Seq[faults.Plan]) iter.Seq2[Outcome, error] {
 	type job struct {
 		plan    faults.Plan
@@ -20,13 +23,11 @@ func (run Runner) Each(ctx context.Context, plans iter.Seq[faults.Plan]) iter.Se
 		done    chan struct{}
 	}
 	return func(yield func(Outcome, error) bool) {
-		cores := runtime.GOMAXPROCS(0)
-		ahead := 8 * cores
 		ctx, cancel := context.WithCancel(ctx)
 		waiting := make(chan *job, ahead)
 		var workers sync.WaitGroup
 		defer func() { cancel(); close(waiting); workers.Wait() }()
-		for range cores {
+		for range runtime.GOMAXPROCS(0) {
 			workers.Go(func() {
 				for j := range waiting {
 					if j.err = context.Cause(ctx); j.err == nil {

@@ -3,6 +3,7 @@ package seeds
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -100,6 +101,23 @@ func TestOutcomesComeInOrderUntilAnError(t *testing.T) {
 	}
 	if next != 701 {
 		t.Errorf("there were %d outcomes", next)
+	}
+}
+
+func TestPlansAreTakenEquallyFarAheadOnEveryMachine(t *testing.T) {
+	run := Runner(func(context.Context, faults.Plan) (Outcome, error) { return Outcome{}, nil })
+	takenWith := func(cores int) (taken int) {
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cores))
+		for range run.Each(t.Context(), func(yield func(faults.Plan) bool) {
+			for ; yield(faults.Plan{}); taken++ {
+			}
+		}) {
+			break
+		}
+		return taken
+	}
+	if few, many := takenWith(1), takenWith(4); few != many {
+		t.Errorf("one core takes %d plans before the first outcome, and four take %d", few, many)
 	}
 }
 
