@@ -4,37 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/rungkv/rung/internal/cluster"
 )
-
-// saveBackup writes a cluster's backup to a file in its directory.
-func saveBackup(ctx context.Context, c *cluster.Cluster, name string) (path string, err error) {
-	path = filepath.Join(c.Dir(), name)
-	// A large backup takes longer than Await allows one attempt.
-	return path, c.Await(ctx, "a backup", func(context.Context) error {
-		client, err := c.Members()[0].Client(ctx)
-		if err != nil {
-			return err
-		}
-		// etcd backs up what the member has, so the member must first catch up.
-		if _, err := client.Get(ctx, "health"); err != nil {
-			return err
-		}
-		reply, err := client.SnapshotWithVersion(ctx)
-		if err != nil {
-			return err
-		}
-		data, err := io.ReadAll(reply.Snapshot)
-		return errors.Join(err, reply.Snapshot.Close(), os.WriteFile(path, data, 0o600))
-	})
-}
 
 // Accounts returns whether auth is on, and each stored user and role. Only a backup shows the
 // users' hashes.
@@ -70,4 +47,58 @@ func (m *mover) awaitAccounts(ctx context.Context) error {
 		}
 		return err
 	})
+}
+
+func (m *mover) noteAccounts(ctx context.Context) (err error) {
+	decides := m.source
+	if m.at.rungDecides() {
+		decides = m.rung
+	}
+	m.accounts, err = Accounts(ctx, decides.Cluster)
+	return err
+}
+
+func (m *mover) user() string { return fmt.Sprint("user", m.users) }
+
+func (m *mover) changeUsers(ctx context.Context, on *Runner) error {
+	former := m.user()
+	m.users++
+	name := m.user()
+	changes := []func(context.Context, *clientv3.Client) (any, error){
+		func(ctx context.Context, c *clientv3.Client) (any, error) { return c.RoleAdd(ctx, name) },
+		func(ctx context.Context, c *clientv3.Client) (any, error) {
+			return c.RoleGrantPermission(ctx, name, name, "", clientv3.PermissionType(clientv3.PermRead))
+		},
+		func(ctx context.Context, c *clientv3.Client) (any, error) {
+			reply, err := c.UserDelete(ctx, former)
+			return reply, unless(err, rpctypes.ErrUserNotFound)
+		},
+		func(ctx context.Context, c *clientv3.Client) (any, error) { return c.UserAdd(ctx, name, name) },
+		func(ctx context.Context, c *clientv3.Client) (any, error) { return c.UserGrantRole(ctx, name, name) },
+	}
+	for _, change := range changes {
+		err := on.call(ctx, "a change of users", func(ctx context.Context, client *clientv3.Client) error {
+			_, err := change(ctx, client)
+			// An earlier try may have taken effect.
+			return unless(err, rpctypes.ErrRoleAlreadyExist, rpctypes.ErrUserAlreadyExist)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// awaitNewUser waits until both sides have the latest user. An abandoned source must then keep it.
+func (m *mover) awaitNewUser(ctx context.Context) error {
+	for _, r := range []*Runner{m.rung, m.source} {
+		err := r.call(ctx, "both sides to have a new user", func(ctx context.Context, client *clientv3.Client) error {
+			_, err := client.UserGet(ctx, m.user())
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -73,7 +71,7 @@ func (m *mover) act(ctx context.Context, step MoveStep) error {
 	}
 	switch step.Action {
 	case ChangeUsers, ChangeSourceUsers:
-		return inTurn(ctx, m.source.Cluster.AwaitReady, m.awaitNewUser, m.noteAccounts)
+		return inOrder(ctx, m.source.Cluster.AwaitReady, m.awaitNewUser, m.noteAccounts)
 	case RestoreTrail:
 		return m.replaceStray(ctx)
 	default:
@@ -234,16 +232,14 @@ func (m *mover) compact(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if _, err = client.Compact(ctx, now.Header.GetRevision()-writesPerMoveStep); errors.Is(err, rpctypes.ErrCompacted) {
-			return nil
-		}
-		return err
+		_, err = client.Compact(ctx, now.Header.GetRevision()-writesPerMoveStep)
+		return unless(err, rpctypes.ErrCompacted)
 	})
 }
 
 func (m *mover) outrun(ctx context.Context) error {
 	m.route.cut()
-	err := inTurn(ctx, m.stray.AwaitWrites, m.stray.AwaitWrites,
+	err := inOrder(ctx, m.stray.AwaitWrites, m.stray.AwaitWrites,
 		func(ctx context.Context) error { return m.source.call(ctx, "a compaction", compact) })
 	if m.route.mend(); err != nil {
 		return err
@@ -254,154 +250,10 @@ func (m *mover) outrun(ctx context.Context) error {
 	})
 }
 
-func (m *mover) user() string { return fmt.Sprint("user", m.users) }
-
-func (m *mover) changeUsers(ctx context.Context, on *Runner) error {
-	former := m.user()
-	m.users++
-	name := m.user()
-	changes := []func(context.Context, *clientv3.Client) (any, error){
-		func(ctx context.Context, c *clientv3.Client) (any, error) { return c.RoleAdd(ctx, name) },
-		func(ctx context.Context, c *clientv3.Client) (any, error) {
-			return c.RoleGrantPermission(ctx, name, name, "", clientv3.PermissionType(clientv3.PermRead))
-		},
-		func(ctx context.Context, c *clientv3.Client) (any, error) { return c.UserDelete(ctx, former) },
-		func(ctx context.Context, c *clientv3.Client) (any, error) { return c.UserAdd(ctx, name, name) },
-		func(ctx context.Context, c *clientv3.Client) (any, error) { return c.UserGrantRole(ctx, name, name) },
-	}
-	for i, change := range changes {
-		err := on.call(ctx, "a change of users", func(ctx context.Context, client *clientv3.Client) error {
-			_, err := change(ctx, client)
-			// An earlier try may have taken effect.
-			if errors.Is(err, rpctypes.ErrRoleAlreadyExist) || errors.Is(err, rpctypes.ErrUserAlreadyExist) || i == 2 && errors.Is(err, rpctypes.ErrUserNotFound) {
-				return nil
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// awaitNewUser waits until both sides have the latest user. An abandoned source must then keep it.
-func (m *mover) awaitNewUser(ctx context.Context) error {
-	for _, r := range []*Runner{m.rung, m.source} {
-		err := r.call(ctx, "both sides to have a new user", func(ctx context.Context, client *clientv3.Client) error {
-			_, err := client.UserGet(ctx, m.user())
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (m *mover) upgrade(ctx context.Context, r *Runner) error {
 	newest := m.plan.Move.Newest
 	if err := r.roll(ctx, Step{Release: newest}, r.Cluster.Members()[0]); err != nil {
 		return err
 	}
 	return r.awaitStatus(ctx, "the upgrade to end", func(s *admin.Status) bool { return cluster.ReleaseOf(s.ClusterVersion.String()) == newest })
-}
-
-// loseSource cuts Rung off from the source. What the source takes from then on is its own.
-func (m *mover) loseSource(ctx context.Context) error {
-	if m.at == diverged {
-		m.stray.Stop()
-		m.owed = append(m.owed, m.onlyCopied)
-	} else if err := inTurn(ctx, m.stopLoad, m.retireStray, m.awaitEqual); err != nil {
-		return err
-	}
-	// The copy learns of a lease without keys only when it polls, and a promotion does not wait for that.
-	for _, l := range m.owed {
-		l.granted, l.revoked = nil, nil
-	}
-	m.route.cut()
-	return m.replaceStray(ctx)
-}
-
-func (m *mover) restoreOlderSource(ctx context.Context) error {
-	if err := inTurn(ctx, m.stopLoad, m.retireStray); err != nil {
-		return err
-	}
-	backup, err := saveBackup(ctx, m.source.Cluster, "older.db")
-	if err != nil {
-		return err
-	}
-	if m.onlyCopied, err = m.startLedger(m.source, "copied"); err != nil {
-		return err
-	}
-	if err := m.onlyCopied.AwaitWrites(ctx); err != nil {
-		return err
-	}
-	m.onlyCopied.Stop()
-	return inTurn(ctx, m.awaitEqual, func(ctx context.Context) error { return m.restoreSource(ctx, backup) }, m.replaceStray)
-}
-
-// restoreFromRung stops the stray client, which would spoil a source that is open for a moment.
-func (m *mover) restoreFromRung(ctx context.Context) error {
-	if err := m.retireStray(ctx); err != nil {
-		return err
-	}
-	backup, err := saveBackup(ctx, m.rung.Cluster, "trail.db")
-	if err != nil {
-		return err
-	}
-	return m.restoreSource(ctx, backup, "--bump-revision=0")
-}
-
-// restoreSource replaces the data of every member of the source, and starts them. The flags are for Rung.
-func (m *mover) restoreSource(ctx context.Context, backup string, flags ...string) (err error) {
-	m.source.Cluster.Kill()
-	for _, member := range m.source.Cluster.Members() {
-		var tool cluster.Binary
-		args := slices.Concat([]string{"snapshot", "restore", backup}, member.IdentityFlags())
-		if m.plan.Move.Source.Etcd {
-			tool, err = Etcdutl(m.world.Etcd)
-		} else {
-			// An older release could not read Rung's backup.
-			tool, err = m.world.Builds.For(member.Name, m.plan.Move.Newest)
-			member.Binary, args = tool, slices.Concat(args, flags, []string{"--backend=" + member.Backend, "--consensus=" + member.Consensus})
-		}
-		if err := errors.Join(err, member.Wipe()); err != nil {
-			return err
-		}
-		if exit, err := member.Offline(ctx, tool, args...); err != nil || exit.Code != 0 {
-			return errors.Join(fmt.Errorf("the source cannot be restored: %s", exit), err)
-		}
-		if err := m.source.Disks.Of(member).Settle(); err != nil {
-			return err
-		}
-	}
-	for _, member := range m.source.Cluster.Members() {
-		err = errors.Join(err, member.Start())
-	}
-	return err
-}
-
-// Etcdutl returns the one beside the newest etcd, the only one that is built with its tools.
-func Etcdutl(etcd cluster.Binaries) (cluster.Binary, error) {
-	newest, err := etcd.Release(slices.MaxFunc(etcd.Releases(), cluster.Release.Compare))
-	if err != nil {
-		return "", err
-	}
-	server, err := filepath.EvalSymlinks(string(newest))
-	return cluster.Binary(filepath.Join(filepath.Dir(server), "etcdutl")), err
-}
-
-// checkFenced checks that not even the root role can change the source of a move that is over.
-func (m *mover) checkFenced(ctx context.Context) (verdict error) {
-	err := m.source.call(ctx, "the fence to refuse a delete", func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.Delete(ctx, "stray/", clientv3.WithPrefix())
-		if err == nil {
-			verdict = errors.New("a delete got through the fence")
-		} else if !errors.Is(err, rpctypes.ErrCorrupt) {
-			return err
-		}
-		return nil
-	})
-	return errors.Join(err, verdict)
 }

@@ -133,7 +133,7 @@ func (m *mover) fallBack(ctx context.Context, step MoveStep, writer *Ledger) err
 	if err := m.beside(ctx, step, m.openSource); err != nil {
 		return err
 	}
-	if err := inTurn(ctx, m.source.Cluster.AwaitReady, m.stray.AwaitWrites); err != nil {
+	if err := inOrder(ctx, m.source.Cluster.AwaitReady, m.stray.AwaitWrites); err != nil {
 		return err
 	}
 	if err := m.awaitAccounts(ctx); err != nil {

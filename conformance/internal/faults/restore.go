@@ -3,8 +3,6 @@ package faults
 import (
 	"context"
 	"errors"
-	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -53,19 +51,6 @@ func (r *Runner) restore(ctx context.Context, step Step, from *cluster.Member) e
 	return r.resume(ctx, lost, func(op load.Operation) fate {
 		return fate{kept: op.Wrote() && op.Return < saving.from, gone: op.Call > saving.to}
 	})
-}
-
-func download(ctx context.Context, from *cluster.Member, path string) error {
-	client, err := from.Client(ctx)
-	if err != nil {
-		return err
-	}
-	response, err := client.SnapshotWithVersion(ctx)
-	if err != nil {
-		return err
-	}
-	content, err := io.ReadAll(response.Snapshot)
-	return errors.Join(err, response.Snapshot.Close(), os.WriteFile(path, content, 0o600))
 }
 
 // putAllBack copies the directories of a cluster that is at rest, lets it go on, and returns to the copies.
