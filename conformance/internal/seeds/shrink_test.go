@@ -108,10 +108,15 @@ func TestPlansAreTakenEquallyFarAheadOnEveryMachine(t *testing.T) {
 	run := Runner(func(context.Context, faults.Plan) (Outcome, error) { return Outcome{}, nil })
 	takenWith := func(cores int) (taken int) {
 		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cores))
-		for range run.Each(t.Context(), func(yield func(faults.Plan) bool) {
-			for ; yield(faults.Plan{}); taken++ {
+		plans := func(yield func(faults.Plan) bool) {
+			for yield(faults.Plan{}) {
+				taken++
 			}
-		}) {
+		}
+		for _, err := range run.Each(t.Context(), plans) {
+			if err != nil {
+				t.Fatal(err)
+			}
 			break
 		}
 		return taken
