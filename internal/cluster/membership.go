@@ -27,14 +27,20 @@ func (c *Cluster) Add(ctx context.Context, settings Settings, role Role) (*Membe
 	if err != nil {
 		return nil, err
 	}
+	attempts := 0
 	err = c.reconfigure(ctx, "adding member "+m.Name, rpctypes.ErrPeerURLExist, func(ctx context.Context, client *clientv3.Client) error {
 		add := client.MemberAdd
 		if role == Learner {
 			add = client.MemberAddAsLearner
 		}
 		added, err := add(ctx, []string{m.PeerURL()})
-		if err == nil {
+		if attempts++; err == nil {
 			m.setID(added.Member.ID)
+		} else if attempts > 1 {
+			// If an earlier attempt has added a voter, the quorum is checked before the URL, and refuses.
+			if list, listErr := client.MemberList(ctx); listErr != nil || m.takeIDFrom(list) {
+				return listErr
+			}
 		}
 		return err
 	})
@@ -66,22 +72,27 @@ func (c *Cluster) awaitListed(ctx context.Context, added *Member) error {
 				return err
 			}
 			list, err := client.MemberList(ctx, clientv3.WithSerializable())
-			if err != nil {
-				return err
+			if err == nil && !added.takeIDFrom(list) {
+				return errors.New("it is not listed")
 			}
-			for _, listed := range list.Members {
-				if slices.Contains(listed.PeerURLs, added.PeerURL()) {
-					added.setID(listed.ID)
-					return nil
-				}
-			}
-			return errors.New("it is not listed")
+			return err
 		})
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// takeIDFrom reports whether the list has the member.
+func (m *Member) takeIDFrom(list *clientv3.MemberListResponse) bool {
+	for _, listed := range list.Members {
+		if slices.Contains(listed.PeerURLs, m.PeerURL()) {
+			m.setID(listed.ID)
+			return true
+		}
+	}
+	return false
 }
 
 // Join adds a member, starts it, and waits until it is ready.

@@ -158,7 +158,7 @@ func (d *Dir) MoveLog(walDir string) (moved bool, err error) {
 		if former, err = filepath.Abs(former); err == nil {
 			err = inOrder(link(former, note), d.sync, move, func() error {
 				failpoint.Reach("log-switched")
-				return removeLog(former)
+				return d.removeLog(former)
 			}, remove(note))
 		}
 	} else {
@@ -233,7 +233,7 @@ func (d *Dir) settleLog() error {
 	}
 	for _, name := range []string{nextLogName, formerLogName} {
 		if place, notLink := os.Readlink(d.entry(name)); notLink == nil && d.isSpareCopy(place) {
-			if err := inOrder(d.sync, func() error { return removeLog(place) }, remove(d.entry(name))); err != nil {
+			if err := inOrder(d.sync, func() error { return d.removeLog(place) }, remove(d.entry(name))); err != nil {
 				return fmt.Errorf("delete the copy of the log that an interrupted move left: %w", err)
 			}
 		}
@@ -316,11 +316,17 @@ func logFiles(dir fs.FS) ([]string, error) {
 }
 
 // removeLog deletes a former log. Its directory stays if it holds more, or is a mount point.
-func removeLog(dir string) error {
+// The deletion is synced, or a power cut could bring the log back once no link names it.
+func (d *Dir) removeLog(dir string) error {
 	names, err := logFiles(os.DirFS(dir))
 	for _, name := range names {
 		err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
 	}
 	_ = os.Remove(dir)
+	for _, changed := range []string{dir, filepath.Dir(dir)} {
+		if exists(changed) {
+			return errors.Join(err, d.syncDirs(changed))
+		}
+	}
 	return err
 }

@@ -2,12 +2,14 @@ package datadir
 
 import (
 	"errors"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/core/host"
 )
 
 const segment = "0000000000000001.seg"
@@ -73,6 +75,27 @@ func TestAnInterruptedMoveLeavesNoCopyBehind(t *testing.T) {
 		check(t, os.Symlink(filepath.Join(disk, logName), filepath.Join(path, note)))
 		check(t, start(path, ""))
 		expectLog(t, path, 1)
+	}
+}
+
+// openWatcher is told of each file before it is opened. A directory is opened to be synced.
+type openWatcher func(name string)
+
+func (tell openWatcher) OpenFile(name string, flag int, perm fs.FileMode) (host.File, error) {
+	tell(name)
+	return host.Host{}.OpenFile(name, flag, perm)
+}
+
+func TestAFormerLogIsDurablyGoneBeforeItsLink(t *testing.T) {
+	disk := t.TempDir()
+	path, synced := withLog(t, 1, disk), false
+	d, err := Open(path, Wants{Range: anyRelease.Range, Files: openWatcher(func(name string) {
+		synced = synced || name == disk && !exists(disk, logName) && present(filepath.Join(path, formerLogName))
+	})})
+	check(t, err)
+	_, err = d.MoveLog(path)
+	if check(t, errors.Join(err, d.Close())); !synced {
+		t.Error("the --wal-dir was not synced between the deletion of its log and that of the link")
 	}
 }
 
