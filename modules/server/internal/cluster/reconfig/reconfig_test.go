@@ -1,11 +1,14 @@
 package reconfig_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -26,6 +29,8 @@ import (
 type fixture struct {
 	*membershiptest.Cluster
 	service *reconfig.Service
+	// peers, if set, replaces the fixture as the service's peers.
+	peers reconfig.Peers
 
 	mu     sync.Mutex
 	leader consensus.ID
@@ -54,7 +59,7 @@ func setUp(t *testing.T, names ...string) *fixture {
 func (f *fixture) serve(alive context.Context, self consensus.ID, proposer membership.Proposer) {
 	allow := func(context.Context) error { return nil }
 	f.service = reconfig.NewService(reconfig.ServiceConfig{
-		Self: self, Alive: alive, Members: f.Store, Proposer: proposer, Peers: f, Position: f.Position, Barrier: allow, RequireRoot: allow,
+		Self: self, Alive: alive, Members: f.Store, Proposer: proposer, Peers: cmp.Or[reconfig.Peers](f.peers, f), Position: f.Position, Barrier: allow, RequireRoot: allow,
 		Header: func() *etcdserverpb.ResponseHeader { return nil }, MaxLearners: 1, Strict: true,
 		AdmitList: allow, Steady: func(consensus.ID) bool { return true },
 	})
@@ -140,6 +145,41 @@ func expect(t *testing.T, got, want error) {
 	if !errors.Is(got, want) {
 		t.Fatalf("got %v, want %v", got, want)
 	}
+}
+
+// lagging has members apply nothing until they are let go on.
+type lagging struct {
+	*fixture
+	goOn map[consensus.ID]chan struct{}
+}
+
+func (l lagging) Await(ctx context.Context, id consensus.ID, _ consensus.Index) error {
+	select {
+	case <-l.goOn[id]:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func TestARemovalIsAnsweredOnceMostVotersKnowOfIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := setUp(t, "a", "b", "c", "d")
+		a, b := make(chan struct{}), make(chan struct{})
+		f.peers = &lagging{f, map[consensus.ID]chan struct{}{f.ID("a"): a, f.ID("b"): b}}
+		f.serve(t.Context(), f.ID("a"), f)
+		close(a)
+		answered := make(chan error, 1)
+		go func() { answered <- f.remove("d") }()
+		if time.Sleep(time.Second); len(answered) > 0 {
+			t.Fatal("the removal was answered while one voter of three knew of it")
+		}
+		close(b)
+		if synctest.Wait(); len(answered) == 0 {
+			t.Fatal("the removal waits for more than a majority")
+		}
+		expect(t, <-answered, nil)
+	})
 }
 
 func TestChangesThatLoseTheQuorumAreRefused(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -305,6 +306,25 @@ func (s *Service) awaitRole(ctx context.Context, id consensus.ID, role consensus
 	for s.cfg.Position().Configuration.Role(id) != role {
 		if wake.Sleep(ctx, 5*time.Millisecond) != nil {
 			return
+		}
+	}
+	s.awaitMajority(ctx, s.cfg.Position().Configuration)
+}
+
+// awaitMajority waits until most voters have applied a configuration. A member may use the one
+// before until it does, so after a crash of all, a majority with no such voter could elect nobody.
+func (s *Service) awaitMajority(ctx context.Context, c consensus.Configuration) {
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	answers := make(chan error, len(c.Voters))
+	for _, id := range c.Voters {
+		asking.Go(func() { answers <- s.cfg.Peers.Await(ctx, id, c.Index) })
+	}
+	for applied, waiting := 0, len(c.Voters); waiting > 0 && applied <= len(c.Voters)/2; waiting-- {
+		if <-answers == nil {
+			applied++
 		}
 	}
 }
