@@ -16,6 +16,9 @@ import (
 // defaultSeeds is how many seeds a defect may take.
 const defaultSeeds = 3000
 
+// schedules is how many are tried to see a failure again.
+const schedules = 6
+
 // simulation looks for defects with random seeds alone. It neither steers nor knows what
 // a defect needs.
 type simulation struct {
@@ -93,11 +96,29 @@ func firstToFind(ctx context.Context, planted, sound seeds.Runner, plans iter.Se
 		if tried++; !o.Failed() {
 			continue
 		}
-		control, err := sound(ctx, o.Plan)
-		if err != nil || !control.Failed() {
+		doubt, err := doubtOf(ctx, planted, sound, o.Plan)
+		if err != nil || doubt == "" {
 			return o, err
 		}
-		fmt.Printf("        seed %d does not count, as it fails with no fault on: %.200s\n", o.Plan.Seed, control.Headline())
+		fmt.Printf("        seed %d does not count, as %.200s\n", o.Plan.Seed, doubt)
 	}
 	return seeds.Outcome{}, fmt.Errorf("none of %d seeds found it", tried)
+}
+
+// doubtOf says why the failure of a plan may have another cause than the planted fault, which
+// also changes the schedule. It must recur under another schedule, and never without the fault.
+func doubtOf(ctx context.Context, planted, sound seeds.Runner, plan faults.Plan) (string, error) {
+	for i := range schedules {
+		control, err := sound(ctx, plan)
+		if err != nil || control.Failed() {
+			return "it fails with no fault on: " + control.Headline(), err
+		}
+		if i > 0 {
+			if again, err := planted(ctx, plan); err != nil || again.Failed() {
+				return "", err
+			}
+		}
+		plan.Seed += 1 << 32
+	}
+	return fmt.Sprintf("it fails under only one of %d schedules", schedules), nil
 }
