@@ -29,6 +29,10 @@ func (m *mover) loseRung(ctx context.Context, step MoveStep) (err error) {
 			return err
 		}
 	}
+	// A finalize that has not been interrupted is one that Rung no longer stands down from.
+	if step.Action == FinalizeMove && o.At != "" && !slices.ContainsFunc(members, (*cluster.Member).Tripped) {
+		m.at = finalized
+	}
 	if !o.PowerCut {
 		m.rung.Cluster.Kill()
 	} else if _, err := m.rung.Disks.CutPower(ctx, nil, members...); err != nil {

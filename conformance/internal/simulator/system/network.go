@@ -137,3 +137,16 @@ func (s *System) closeSockets(p *process, crashed bool) {
 		_ = c.Close() // it is open
 	}
 }
+
+// endSilence lets the peers of a machine that is up again hear that their connections are gone.
+func (s *System) endSilence(machine cluster.Machine) {
+	for _, c := range s.conns {
+		if c.out.to != machine || !c.peer.closed {
+			continue
+		}
+		for i := range c.inbound {
+			c.inbound[i].arrives = time.Now()
+		}
+		c.wakeReader()
+	}
+}

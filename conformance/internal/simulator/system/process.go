@@ -49,6 +49,7 @@ func (s *System) Start(c cluster.Command, output io.Writer) (cluster.Program, er
 	if err != nil {
 		return nil, fmt.Errorf("the simulator runs only releases of Rung, and not %q: %w", c.Path, err)
 	}
+	s.endSilence(c.Machine)
 	s.lastPID++
 	p := &process{system: s, machine: c.Machine, pid: s.lastPID, output: output, disk: c.Host, ended: make(chan struct{})}
 	p.goroutines = scheduler.NewProcess(p, p.step)
