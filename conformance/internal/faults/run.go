@@ -58,8 +58,9 @@ func Run(ctx context.Context, w World, p Plan) (err error) {
 }
 
 // bounded returns the context for one step, or for one wait once the faults have stopped.
+// A restore meets its faults twice.
 func (p Plan) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, 2*time.Minute+p.heartbeats(600)+p.longestFault())
+	return context.WithTimeout(ctx, 2*time.Minute+p.heartbeats(600)+2*p.longestFault())
 }
 
 // newRunner prepares a cluster on simulated disks, and starts nothing. adjust, unless it is
