@@ -24,6 +24,21 @@ func (s *suite) moveFollowingSpecs(from origin) {
 	spec("keeps the time of a lease that was granted just before a promotion", expectPromotedLeaseKept)
 	spec("ends a watch that requires a leader while the source is out of reach", expectCutOffWatchEnds)
 	spec("serves no read from a copy of another history, and tells a watcher that missed the reseed", expectOtherHistoryNoticed)
+	spec("is seeded though its directories were copied while they were empty", expectEmptyCopySeeded)
+}
+
+func expectEmptyCopySeeded(m *moving) {
+	m.createTarget()
+	for _, member := range m.target.Members() {
+		// Alone, a member gets no further than its founding.
+		must(member.Start())
+		m.eventually(member.Log).Should(haveLineWith("no connection to peer"))
+		member.Kill()
+		putBack(member, copyData(m.fixture, member))
+	}
+	launch(m.target)
+	m.awaitFollowing()
+	gomega.Expect(m.target.Members()[0].Log()).To(haveLineWith("the data directory is a copy"))
 }
 
 func expectRenewalsPaired(m *moving) {

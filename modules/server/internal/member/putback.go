@@ -11,6 +11,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/cluster/history"
 	"github.com/rungkv/rung/modules/server/internal/format/command"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
@@ -24,6 +25,8 @@ type putBack struct {
 	pending atomic.Bool
 	// unused is a revision that no history had reached when this run began.
 	unused int64
+	// follows says that the member has --follow, so that an empty cluster is to take its source's revisions.
+	follows bool
 	// originals holds the members that are no copies, and have admitted this one.
 	originals sync.Map
 	// clusterLives is set if one of them had a leader then.
@@ -57,6 +60,7 @@ func (r *replica) noticeCopy(_ context.Context, env *environment) error {
 	}
 	env.logger.Info("the data directory is a copy; the revision will jump, unless other members show that no write was lost")
 	r.putBack.unused = mvcc.JumpTarget(r.state.Keys.Revision(), r.host.Now().UnixMicro())
+	r.putBack.follows = len(env.cfg.Follow.URLs) > 0
 	r.putBack.pending.Store(true)
 	env.run(func(ctx context.Context) {
 		for ticks := time.Tick(settleInterval); r.putBack.pending.Load() && ctx.Err() == nil; {
@@ -95,7 +99,7 @@ func (r *replica) askForJump(ctx context.Context, c *recordpb.Command) error {
 	}
 	switch {
 	case !r.needsJump():
-	case r.state.MayJump():
+	case r.state.MayJump() && (!r.putBack.follows || r.state.Move.Current().Phase != move.None):
 		c.JumpBelow = r.putBack.unused
 	case command.TouchesKeys(c):
 		r.putBack.pending.Store(false) // a jump after this write would come too late

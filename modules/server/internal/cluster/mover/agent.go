@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -116,7 +117,7 @@ func (a *Agent) CheckEmpty() error {
 	c := a.cfg.Local
 	empty := move.IsEmpty(c.Revision(), c.Parts.Leases, c.Parts.Auth)
 	if !empty && c.State().Phase == move.Seeding && c.Parts.Move.Current().Phase == move.None {
-		return errors.New(status.Convert(move.ErrNotEmpty).Message())
+		return errors.New(strings.TrimPrefix(status.Convert(move.ErrNotEmpty).Message(), "rung: "))
 	}
 	return nil
 }
