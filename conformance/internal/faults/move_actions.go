@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -99,7 +100,8 @@ func (m *mover) perform(ctx context.Context, step MoveStep) error {
 		// Rung shuts out the source's clients only once it has compared the keys.
 		return m.awaitStatus(ctx, "the restored source to be closed", func(s *admin.MoveStatus) (bool, error) {
 			// After an outage of all its members, Rung cannot tell the restore from an abandon.
-			if len(step.OnRung) > 0 && strings.Contains(strings.Join(s.Problems, ""), "cutover --force") {
+			// With auth, the status does not say which problem it has.
+			if len(step.OnRung) > 0 && slices.ContainsFunc(s.Problems, func(p string) bool { return m.plan.Auth || strings.Contains(p, "cutover --force") }) {
 				_, _ = m.ask(ctx, CutOver, callPatience) // the next status says what came of it
 			}
 			return s.Phase != admin.MoveAwaitingRestore && s.Closed, awaiting.checkPhase(s)
