@@ -36,7 +36,8 @@ type Driver interface {
 // Options adjusts how a backend is opened. The zero value is valid.
 type Options struct {
 	// ReadOnly opens existing data without changing a byte of it. Batch,
-	// Sync and Defragment must not be called.
+	// Sync and Defragment must not be called. It succeeds wherever a writable
+	// open would, as after a crash in the very first one.
 	ReadOnly bool
 
 	// Logger receives the engine's messages. Nil discards them.
@@ -159,6 +160,7 @@ type Cursor interface {
 	// Seek moves, in either direction, to the first key in bounds that is not
 	// less than key, and reports whether there is one. It works on an
 	// exhausted cursor too, and is the cheap way to read many scattered rows.
+	// It does not keep key.
 	Seek(key []byte) bool
 
 	// Key and Value return bytes that are valid until the cursor next moves.
