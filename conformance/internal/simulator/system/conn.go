@@ -89,7 +89,7 @@ func (c *conn) Read(p []byte) (n int, err error) {
 		switch {
 		case n > 0 || len(p) == 0:
 			return n, nil
-		case passed(c.next()) && c.inbound[0].err == io.EOF: //nolint:errorlint // The packet holds this very value.
+		case passed(c.next()) && c.inbound[0].err == io.EOF:
 			return 0, io.EOF
 		case passed(c.next()):
 			return 0, c.failure("read", c.inbound[0].err)
