@@ -41,6 +41,7 @@ func Build(ctx context.Context, root, output string, replace map[string]string) 
 		return false, fmt.Errorf("the simulator cannot edit this release of Go; run it with GOTOOLCHAIN=%s: %w", toolchain, err)
 	}
 	replays = files.apply(replayEdits) == nil
+	_ = files.apply(speedEdits) // plans run without them
 	for pkg, name := range additions {
 		files.add(filepath.Join(files.source, pkg), name)
 	}

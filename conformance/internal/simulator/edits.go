@@ -51,3 +51,8 @@ var replayEdits = []edit{
 	{"runtime/proc.go", "lockOSThread()\n\n\tif mp != &m0 {", "\n\n\tif mp != &m0 {"},
 	{"runtime/proc.go", "needUnlock = false\n\tunlockOSThread()", "needUnlock = false\n"},
 }
+
+// speedEdits change nothing that a plan can see.
+var speedEdits = []edit{
+	{"runtime/mheap.go", "*c = h.pages.allocToCache()", "$0; populate(c.base, pageCachePages*pageSize)"},
+}
