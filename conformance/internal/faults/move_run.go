@@ -55,6 +55,9 @@ func runMove(ctx context.Context, w World, p Plan) (err error) {
 		return err
 	}
 	for i, step := range p.Move.Steps {
+		if m.at == parted {
+			break
+		}
 		w.Logf("step %d: %s", i+1, step)
 		if err := m.do(ctx, step); err != nil {
 			return fmt.Errorf("step %d (%s): %w", i+1, step.Action, err)
@@ -114,6 +117,9 @@ func (m *mover) do(ctx context.Context, step MoveStep) error {
 	}
 	if err := perform(ctx, step); err != nil {
 		return err
+	}
+	if m.at == finalized && next == following {
+		next = parted // the outage came too late for the finalize
 	}
 	m.at = next
 	err := m.settle(ctx)
