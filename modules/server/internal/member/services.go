@@ -44,6 +44,7 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 		Self: self, Alive: env.alive, Members: r.state.Members, Proposer: r.proposer, Peers: bg.reports, Position: r.machine.Position,
 		Barrier: r.barrier.Wait, RequireRoot: r.guard.ConfirmRoot, Header: r.headers.Now,
 		MaxLearners: cfg.MaxLearners, Strict: cfg.StrictReconfigCheck,
+		DroppedBy: r.network.DroppedBy,
 		Steady: func(id consensus.ID) bool {
 			return id == self || r.network.ConnectedFor(id) >= cfg.StrictReconfigInterval
 		},

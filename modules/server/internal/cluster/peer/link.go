@@ -36,6 +36,8 @@ type link struct {
 	session atomic.Pointer[session]
 	// connectedAt is nil unless a dial has succeeded and its connection lasts.
 	connectedAt atomic.Pointer[time.Time]
+	// dropped says that the member has answered with [ErrRemoved].
+	dropped atomic.Bool
 }
 
 // session is the traffic of one connection.
@@ -99,6 +101,7 @@ func (l *link) run(ctx context.Context) {
 			message, wait = "peer refused this member", retryRefused
 		}
 		if errors.Is(err, ErrRemoved) {
+			l.dropped.Store(true)
 			l.network.cfg.OnRemoved()
 		}
 		if err.Error() != reported {

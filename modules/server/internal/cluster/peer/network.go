@@ -138,6 +138,12 @@ func (n *Network) ConnectedFor(to consensus.ID) time.Duration {
 	return 0
 }
 
+// DroppedBy reports whether a member has answered that this one is removed.
+func (n *Network) DroppedBy(id consensus.ID) bool {
+	l := n.link(id)
+	return l != nil && l.dropped.Load()
+}
+
 func (n *Network) link(to consensus.ID) *link {
 	n.mu.RLock()
 	defer n.mu.RUnlock()

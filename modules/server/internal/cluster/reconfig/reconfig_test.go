@@ -31,6 +31,8 @@ type fixture struct {
 	service *reconfig.Service
 	// peers, if set, replaces the fixture as the service's peers.
 	peers reconfig.Peers
+	// unaware has the members that have not applied the removal of the one that serves.
+	unaware sync.Map
 
 	mu     sync.Mutex
 	leader consensus.ID
@@ -62,6 +64,7 @@ func (f *fixture) serve(alive context.Context, self consensus.ID, proposer membe
 		Self: self, Alive: alive, Members: f.Store, Proposer: proposer, Peers: cmp.Or[reconfig.Peers](f.peers, f), Position: f.Position, Barrier: allow, RequireRoot: allow,
 		Header: func() *etcdserverpb.ResponseHeader { return nil }, MaxLearners: 1, Strict: true,
 		AdmitList: allow, Steady: func(consensus.ID) bool { return true },
+		DroppedBy: func(id consensus.ID) bool { _, unaware := f.unaware.Load(id); return !unaware },
 	})
 }
 
@@ -176,6 +179,26 @@ func TestARemovalIsAnsweredOnceMostVotersKnowOfIt(t *testing.T) {
 		}
 		close(b)
 		if synctest.Wait(); len(answered) == 0 {
+			t.Fatal("the removal waits for more than a majority")
+		}
+		expect(t, <-answered, nil)
+	})
+}
+
+func TestAMemberAnswersItsOwnRemovalOnceMostVotersHaveDroppedIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := setUp(t, "a", "b", "c", "d")
+		b := f.ID("b")
+		f.unaware.Store(b, true)
+		f.unaware.Store(f.ID("c"), true)
+		f.serve(t.Context(), f.ID("d"), f)
+		answered := make(chan error, 1)
+		go func() { answered <- f.remove("d") }()
+		if time.Sleep(time.Second); len(answered) > 0 {
+			t.Fatal("the removal was answered while one voter of three knew of it")
+		}
+		f.unaware.Delete(b)
+		if time.Sleep(time.Second); len(answered) == 0 {
 			t.Fatal("the removal waits for more than a majority")
 		}
 		expect(t, <-answered, nil)

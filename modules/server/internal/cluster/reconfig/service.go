@@ -36,6 +36,7 @@ const (
 	catchUpWithin = time.Second
 	// reconcileWithin is how long a reply waits for Raft's configuration.
 	reconcileWithin = 3 * time.Second
+	reconcilePoll   = 5 * time.Millisecond
 )
 
 // Peers asks the members, as [peerstatus.Exchange] does.
@@ -66,6 +67,8 @@ type ServiceConfig struct {
 	Strict      bool
 	// Steady reports whether a member has been connected for --strict-reconfig-interval.
 	Steady func(consensus.ID) bool
+	// DroppedBy reports whether a member has applied this one's removal.
+	DroppedBy func(consensus.ID) bool
 }
 
 // Service implements etcd's Cluster service.
@@ -182,14 +185,31 @@ func (s *Service) remove(ctx context.Context, state *membership.State, id consen
 // removeSelf also takes the peers' word for the removal, because they may drop
 // this member before it hears that its command is committed.
 func (s *Service) removeSelf(ctx context.Context, state *membership.State, id consensus.ID) ([]*etcdserverpb.Member, error) {
-	ctx, cancel := context.WithCancel(ctx)
+	proposing, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.cfg.Alive, cancel)()
-	members, err := s.remove(ctx, state, id)
-	if err != nil && errors.Is(context.Cause(s.cfg.Alive), peer.ErrRemoved) {
-		return slices.DeleteFunc(s.cfg.Members.Current().List().Members, func(m *etcdserverpb.Member) bool { return consensus.ID(m.GetID()) == id }), nil
+	members, err := s.change(proposing, state, membership.Remove(id))
+	if err != nil {
+		if !errors.Is(context.Cause(s.cfg.Alive), peer.ErrRemoved) {
+			return nil, err
+		}
+		members = slices.DeleteFunc(s.cfg.Members.Current().List().Members, func(m *etcdserverpb.Member) bool { return consensus.ID(m.GetID()) == id })
 	}
-	return members, err
+	s.awaitDropped(ctx)
+	return members, nil
+}
+
+// awaitDropped is [Service.awaitMajority] for a member that the others no longer answer.
+func (s *Service) awaitDropped(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, reconcileWithin)
+	defer cancel()
+	for {
+		others := slices.DeleteFunc(slices.Clone(s.cfg.Position().Configuration.Voters), func(id consensus.ID) bool { return id == s.cfg.Self })
+		unaware := slices.DeleteFunc(slices.Clone(others), s.cfg.DroppedBy)
+		if 2*len(unaware) < len(others) || wake.Sleep(ctx, reconcilePoll) != nil {
+			return
+		}
+	}
 }
 
 // MemberUpdate replaces a member's peer URLs.
@@ -304,7 +324,7 @@ func (s *Service) awaitRole(ctx context.Context, id consensus.ID, role consensus
 	ctx, cancel := context.WithTimeout(ctx, reconcileWithin)
 	defer cancel()
 	for s.cfg.Position().Configuration.Role(id) != role {
-		if wake.Sleep(ctx, 5*time.Millisecond) != nil {
+		if wake.Sleep(ctx, reconcilePoll) != nil {
 			return
 		}
 	}
