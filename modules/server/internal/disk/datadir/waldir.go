@@ -324,9 +324,14 @@ func (d *Dir) removeLog(dir string) error {
 	}
 	_ = os.Remove(dir)
 	for _, changed := range []string{dir, filepath.Dir(dir)} {
-		if exists(changed) {
-			return errors.Join(err, d.syncDirs(changed))
+		if !exists(changed) {
+			continue
 		}
+		// A directory that this user may not read has never held its log.
+		if errSync := d.syncDirs(changed); len(names) > 0 || !errors.Is(errSync, fs.ErrPermission) {
+			err = errors.Join(err, errSync)
+		}
+		break
 	}
 	return err
 }

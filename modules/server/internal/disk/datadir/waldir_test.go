@@ -99,6 +99,28 @@ func TestAFormerLogIsDurablyGoneBeforeItsLink(t *testing.T) {
 	}
 }
 
+// forbidden is a directory that the member's user may not open.
+type forbidden string
+
+func (dir forbidden) OpenFile(name string, flag int, perm fs.FileMode) (host.File, error) {
+	if name == string(dir) {
+		return nil, fs.ErrPermission
+	}
+	return host.Host{}.OpenFile(name, flag, perm)
+}
+
+func TestAMoveToAForbiddenDirectoryBlocksNoLaterStart(t *testing.T) {
+	disk, path := t.TempDir(), withLog(t, 1, "")
+	check(t, os.Symlink(filepath.Join(disk, logName), filepath.Join(path, nextLogName)))
+	d, err := Open(path, Wants{Range: anyRelease.Range, Files: forbidden(disk)})
+	check(t, err)
+	_, err = d.MoveLog("")
+	check(t, errors.Join(err, d.Close()))
+	if present(filepath.Join(path, nextLogName)) {
+		t.Error("the link to the forbidden directory is still there")
+	}
+}
+
 func TestAnotherMembersDiskIsRefused(t *testing.T) {
 	disk, other := t.TempDir(), t.TempDir()
 	path := withLog(t, 1, disk)
