@@ -25,7 +25,7 @@ type putBack struct {
 	pending atomic.Bool
 	// unused is a revision that no history had reached when this run began.
 	unused int64
-	// follows says that the member has --follow, so that an empty cluster is to take its source's revisions.
+	// follows says that the member has --follow.
 	follows bool
 	// originals holds the members that are no copies, and have admitted this one.
 	originals sync.Map
@@ -88,6 +88,12 @@ func (r *replica) needsJump() bool {
 	return p.pending.Load() && r.state.Keys.Revision() < p.unused && !p.vouchedFor(r.machine.Position().Configuration.Voters)
 }
 
+// awaitsSeeding reports whether the cluster is to take its source's revisions.
+func (r *replica) awaitsSeeding() bool {
+	s := r.state
+	return r.putBack.follows && s.Move.Current().Phase == move.None && move.IsEmpty(s.Keys.Revision(), s.Leases, s.Auth)
+}
+
 // askForJump makes a command carry the jump that a restore or a copy calls for.
 func (r *replica) askForJump(ctx context.Context, c *recordpb.Command) error {
 	c.JumpTo, c.JumpBelow = 0, 0
@@ -99,7 +105,7 @@ func (r *replica) askForJump(ctx context.Context, c *recordpb.Command) error {
 	}
 	switch {
 	case !r.needsJump():
-	case r.state.MayJump() && (!r.putBack.follows || r.state.Move.Current().Phase != move.None):
+	case r.state.MayJump() && !r.awaitsSeeding():
 		c.JumpBelow = r.putBack.unused
 	case command.TouchesKeys(c):
 		r.putBack.pending.Store(false) // a jump after this write would come too late
