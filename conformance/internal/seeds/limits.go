@@ -50,7 +50,7 @@ func (l Limits) wait(cmd *exec.Cmd) (excess string, exit error) {
 		}
 		cpu, memory, err := usage(cmd.Process.Pid)
 		if err != nil {
-			cpu = time.Duration(looks) * lookInterval // There is no /proc.
+			continue // It has just exited.
 		}
 		if idle += lookInterval; cpu != used {
 			used, idle = cpu, 0
