@@ -3,6 +3,7 @@
 .PHONY: faults planted simulate-planted test-verdict
 
 PLANS ?= 200
+FAULTS ?= $(FAULT)
 
 faults: test-binaries earlier ## Run PLANS= random fault plans, from SEED= on, over the four combinations
 	$(WITH_EARLIER) RUNG_PLANS=$(PLANS) RUNG_SEED=$(or $(SEED),1) $(GINKGO) --timeout=24h --label-filter=plans ./conformance/matrix

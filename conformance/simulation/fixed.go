@@ -69,7 +69,7 @@ func (d driver) checkReplays(ctx context.Context, plans []faults.Plan, times int
 	seedOf := map[string]uint64{}
 	for _, plan := range plans {
 		pair := seeds.Engines{Backend: plan.Backend, Consensus: plan.Consensus}
-		runs, commonest := map[string]int{}, ""
+		runs, commonest, failed := map[string]int{}, "", false
 		for o, err := range d.run.Each(ctx, slices.Values(slices.Repeat([]faults.Plan{plan}, times))) {
 			if err != nil {
 				return err
@@ -80,8 +80,12 @@ func (d driver) checkReplays(ctx context.Context, plans []faults.Plan, times int
 			if runs[o.Digest]++; runs[o.Digest] > runs[commonest] {
 				commonest = o.Digest
 			}
+			failed = failed || o.Failed()
 		}
 		d.printf("Seed %d on %s has the same history in %d of %d runs.\n", plan.Seed, pair, runs[commonest], times)
+		if failed {
+			d.printf("It fails: make simulate SEED=%d%s\n", plan.Seed, pair.Variables())
+		}
 		if len(runs) > 1 {
 			problems = append(problems, fmt.Errorf("a seed has %d histories; compare the logs of two runs of `make simulate SEED=%d%s`", len(runs), plan.Seed, pair.Variables()))
 		}

@@ -2,12 +2,15 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"strings"
 
@@ -38,24 +41,50 @@ func (s savedPlan) write(file string) error {
 	return os.WriteFile(file, append(text, '\n'), 0o644)
 }
 
-// readPlan refuses a field that plans do not have, since the plan would then test something else.
+// save writes the plan to a file in dir whose name begins with name. It leaves alone one that holds
+// anything else, which may have been edited.
+func (s savedPlan) save(dir, name string) (file string, err error) {
+	file = filepath.Join(dir, name+".json")
+	for n := 2; ; n++ {
+		there, err := readPlan(file)
+		if errors.Is(err, fs.ErrNotExist) || reflect.DeepEqual(there, s) {
+			return file, s.write(file)
+		}
+		if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+			return "", err
+		}
+		file = filepath.Join(dir, fmt.Sprintf("%s-%d.json", name, n))
+	}
+}
+
 func readPlan(file string) (saved savedPlan, err error) {
 	text, err := os.ReadFile(file)
 	if err != nil {
 		return saved, fmt.Errorf("reading the plan: %w", err)
 	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.DisallowUnknownFields()
-	if err = decoder.Decode(&saved); err == nil {
-		err = seeds.Engines{Backend: saved.Backend, Consensus: saved.Consensus}.Check()
-	}
-	if err == nil && (saved.Members < 1 || saved.Backend == "" || saved.Consensus == "") {
-		err = errors.New("it lacks Members, Backend or Consensus")
-	}
-	if err != nil {
-		return saved, fmt.Errorf("%s holds no plan as `make simulate` saves one: %w", file, err)
+	if saved, err = parsePlan(bytes.TrimPrefix(text, []byte("\uFEFF"))); err != nil {
+		return saved, fmt.Errorf("%s holds no plan: %w", file, err)
 	}
 	return saved, nil
+}
+
+// parsePlan refuses a field that plans do not have, since the plan would then test something else.
+func parsePlan(text []byte) (saved savedPlan, err error) {
+	// Unlike a decoder, this refuses an empty text and one that goes on after the plan.
+	err = json.Unmarshal(text, &saved)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return saved, atLine(text[:syntax.Offset], err)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return saved, atLine(text[:mismatch.Offset], err)
+	}
+	strict := json.NewDecoder(bytes.NewReader(text))
+	strict.DisallowUnknownFields()
+	return saved, cmp.Or(strict.Decode(new(savedPlan)), seeds.CheckPlan(saved.Plan))
+}
+
+func atLine(before []byte, err error) error {
+	return fmt.Errorf("line %d: %w", 1+bytes.Count(before, []byte("\n")), err)
 }
 
 func readKept(dir string) (kept []savedPlan, err error) {
@@ -85,7 +114,7 @@ const nameWords = 8
 func keep(out io.Writer, dir, file, fault string) error {
 	words := word.FindAllString(strings.ToLower(fault), nameWords)
 	if file == "" || len(words) == 0 {
-		return errors.New("give PLAN=FILE, and FAULT='One sentence on what the plan found.'")
+		return errors.New("give PLAN=FILE, and FAULT='One sentence in English on what the plan found.'")
 	}
 	saved, err := readPlan(file)
 	if err != nil {

@@ -64,6 +64,9 @@ func parse(args []string) (o options, err error) {
 	if o.count, err = seeds.ParseCount(map[bool]string{true: "TIMES", false: "SEEDS"}[o.command == "repeat"], *count); err != nil {
 		return o, err
 	}
+	if o.command == "repeat" && o.count == 1 {
+		return o, errors.New("TIMES is 1, which leaves nothing to compare")
+	}
 	if o.steer, err = strconv.ParseBool(cmp.Or(*steer, "true")); err != nil {
 		return o, fmt.Errorf("STEER is %q, and must be true or false", *steer)
 	}

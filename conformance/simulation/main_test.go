@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -36,19 +37,22 @@ func TestBadInputIsRefusedBeforeTheBuild(t *testing.T) {
 		return path
 	}
 	for args, want := range map[string]string{
-		"-seed=-1 run":                                      `SEED is "-1"`,
-		"-count=0 run":                                      `SEEDS is "0"`,
-		"-count=many repeat":                                `TIMES is "many"`,
-		"-steer=maybe run":                                  `STEER is "maybe"`,
-		"-backend=sqlite run":                               "one of: bbolt, pebble",
-		"-consensus=paxos test":                             "one of: etcdraft, hashiraft",
-		"-plan=missing.json run":                            "missing.json: no such file",
-		"-plan=some.json -seed=3 run":                       "give PLAN without SEED",
-		"-plan=" + file("{") + " run":                       "holds no plan",
-		"-plan=" + file("{}") + " run":                      "it lacks Members",
-		"-plan=" + file(`{"Mumbers": 3}`) + " -count=2 run": `unknown field "Mumbers"`,
-		"-plan=some.json keep":                              "FAULT=",
-		"walk":                                              "none of the commands",
+		"-seed=-1 run":                                        `SEED is "-1"`,
+		"-count=0 run":                                        `SEEDS is "0"`,
+		"-count=many repeat":                                  `TIMES is "many"`,
+		"-steer=maybe run":                                    `STEER is "maybe"`,
+		"-backend=sqlite run":                                 "one of: bbolt, pebble",
+		"-consensus=paxos test":                               "one of: etcdraft, hashiraft",
+		"-plan=missing.json run":                              "missing.json: no such file",
+		"-plan=some.json -seed=3 run":                         "give PLAN without SEED",
+		"-plan=" + file("{") + " run":                         "holds no plan: line 1: unexpected end",
+		"-plan=" + file("{}\n\nmore") + " run":                "line 3: invalid character 'm'",
+		"-plan=" + file("{\n\"Heartbeat\": \"1s\"}") + " run": "line 2: json: cannot unmarshal string",
+		"-plan=" + file("\uFEFF{}") + " -fault=Lost. keep":    `Backend is "", and must be one of`,
+		"-count=1 repeat":                                     "nothing to compare",
+		"-plan=" + file(`{"Mumbers": 3}`) + " -count=2 run":   `unknown field "Mumbers"`,
+		"-plan=some.json keep":                                "FAULT=",
+		"walk":                                                "none of the commands",
 	} {
 		if err := run(t.Context(), strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v, and not %q", args, err, want)
@@ -76,7 +80,7 @@ func TestASearchGoesOnAndShrinksTheFirstFailureOfEachKind(t *testing.T) {
 		`like failure 1: make simulate SEED=27 BACKEND=pebble\n`,
 		`Failure 2, in 1 of the seeds: there is no leader`,
 		`all +30 +3 +3000 +10m0s +7.5s +80 \(80 to 80\)`,
-		`No seed reached:\n +a snapshot during a downgrade`,
+		`No seed reached: a snapshot during a downgrade`,
 	} {
 		if !regexp.MustCompile(want).MatchString(out.String()) {
 			t.Errorf("the output lacks %q:\n%s", want, out)
@@ -90,6 +94,38 @@ func TestASearchGoesOnAndShrinksTheFirstFailureOfEachKind(t *testing.T) {
 	if err != nil || saved.FoundBy != 13 || len(saved.String()) >= len(engines.Plan(13).String()) {
 		t.Errorf("seed %d was shrunk to %s, with the error %v", saved.FoundBy, saved.Plan, err)
 	}
+}
+
+func TestASearchLeavesTheFileThatItWasGiven(t *testing.T) {
+	d, _ := fake(t, func(faults.Plan) simulator.Result { return simulator.Result{Failure: "lost"} })
+	given := savedPlan{FoundBy: 13, Plan: seeds.Engines{}.Plan(13)}
+	file, err := given.save(d.reports, nameOf(given.Plan)+"-shrunk")
+	if err != nil || d.searchPlan(t.Context(), given, 1) == nil {
+		t.Fatalf("saving gave %v, or the search passed", err)
+	}
+	if after, err := readPlan(file); err != nil || !reflect.DeepEqual(after, given) {
+		t.Errorf("it holds %s, with the error %v", after, err)
+	}
+}
+
+func FuzzParsePlan(f *testing.F) {
+	for seed := range uint64(12) {
+		text, err := json.Marshal(seeds.Engines{}.Plan(seed))
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		saved, err := parsePlan(text)
+		if err != nil {
+			return
+		}
+		written, err := json.Marshal(saved)
+		if again, refusal := parsePlan(written); err != nil || refusal != nil || again.String() != saved.String() {
+			t.Errorf("%s was read back as %s, with the errors %v and %v", saved, again, err, refusal)
+		}
+	})
 }
 
 func TestAKeptPlanIsTested(t *testing.T) {

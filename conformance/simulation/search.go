@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -49,7 +48,9 @@ func (d driver) searchSeeds(ctx context.Context, engines seeds.Engines, first ui
 	d.printf("make simulate SEEDS=%d SEED=%d%s%s\n", n, first, engines.Variables(), unsteered)
 	err := s.try(ctx, plans, bySeed(engines))
 	s.printTotals()
-	s.printPaths()
+	if err == nil {
+		s.printPaths()
+	}
 	return errors.Join(err, s.verdict())
 }
 
@@ -70,8 +71,8 @@ func bySeed(engines seeds.Engines) replayer {
 }
 
 func (d driver) byFile(p faults.Plan) (string, error) {
-	file := filepath.Join(d.reports, nameOf(p)+".json")
-	return "make simulate PLAN=" + file, savedPlan{FoundBy: p.Seed, Plan: p}.write(file)
+	file, err := savedPlan{FoundBy: p.Seed, Plan: p}.save(d.reports, nameOf(p))
+	return "make simulate PLAN=" + file, err
 }
 
 func (s *search) try(ctx context.Context, plans iter.Seq[faults.Plan], replay replayer) error {
@@ -111,8 +112,8 @@ func (s *search) addFailure(ctx context.Context, o seeds.Outcome, replay replaye
 	s.printf("\nFAIL seed %d, failure %d\n%s\n\n%s\n\nReplay it: %s\n", o.Plan.Seed, len(s.kinds), o.Plan, cause(o), command)
 
 	small, interrupted := s.run.Shrink(ctx, o)
-	file := filepath.Join(s.reports, nameOf(o.Plan)+"-shrunk.json")
-	if err := (savedPlan{FoundBy: o.Plan.Seed, Plan: small.Plan}).write(file); err != nil {
+	file, err := savedPlan{FoundBy: o.Plan.Seed, Plan: small.Plan}.save(s.reports, nameOf(o.Plan)+"-shrunk")
+	if err != nil {
 		return errors.Join(interrupted, err)
 	}
 	if f.shrunk = file; interrupted != nil {

@@ -74,6 +74,6 @@ func (s *search) printPaths() {
 		}
 	}
 	if len(missed) > 0 {
-		s.printf("\nNo seed reached:\n    %s\n", strings.Join(missed, "\n    "))
+		s.printf("\nNo seed reached: %s.\n", strings.Join(missed, "; "))
 	}
 }

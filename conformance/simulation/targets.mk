@@ -4,8 +4,12 @@
 
 SIMULATION = go run ./conformance/simulation -backend='$(BACKEND)' -consensus='$(CONSENSUS)'
 
+# A file's name and a sentence go through the environment, since they may hold quotes and dollars.
+simulate keep-plan: export PLAN_FILE := $(value PLAN)
+keep-plan: export SENTENCE := $(value FAULT)
+
 simulate: ## Simulate SEEDS= (200) fresh seeds, or from SEED= on; SEED= or PLAN= alone replays one with logs
-	@$(SIMULATION) -count='$(SEEDS)' -seed='$(SEED)' -plan='$(PLAN)' -steer='$(STEER)' run
+	@$(SIMULATION) -count='$(SEEDS)' -seed='$(SEED)' -plan="$$PLAN_FILE" -steer='$(STEER)' run
 
 test-simulation: ## Simulate fixed seeds and the kept plans; BACKEND= and CONSENSUS= narrow them
 	@$(SIMULATION) test
@@ -13,6 +17,5 @@ test-simulation: ## Simulate fixed seeds and the kept plans; BACKEND= and CONSEN
 test-replay: ## Show that SEED= has one history in TIMES= (100) runs on each combination
 	@$(SIMULATION) -count='$(TIMES)' -seed='$(SEED)' repeat
 
-# The sentence is read from the environment, since it may hold quotes.
 keep-plan: ## Add the plan in the file PLAN= to the tests, with the sentence FAULT= on what it found
-	@$(SIMULATION) -plan='$(PLAN)' -fault="$$FAULT" keep
+	@$(SIMULATION) -plan="$$PLAN_FILE" -fault="$$SENTENCE" keep

@@ -11,6 +11,7 @@ var (
 	raiseSteps = []cluster.Step{
 		cluster.RaiseOpened, cluster.RaiseStamped, cluster.RaisePromised, cluster.RaiseCommitted, cluster.LayoutMovedIn,
 	}
+	forceSteps = []cluster.Step{cluster.ForceStamped, cluster.ForceReplayed, cluster.ForceFinished}
 
 	// failpoints are those that an action can reach.
 	failpoints = map[Action][]cluster.Step{

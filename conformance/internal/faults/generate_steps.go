@@ -145,7 +145,7 @@ func (g *generator) maintenance(settles cluster.Release) {
 func (g *generator) loss() *Loss {
 	loss := &Loss{
 		CutOff: oneOf(g.random, 0, 0, g.upTo(4), g.upTo(28)), Kind: oneOf(g.random, KillAll, Blackout),
-		At: oneOf(g.random, "", cluster.ForceStamped, cluster.ForceReplayed, cluster.ForceFinished),
+		At: oneOf(g.random, append([]cluster.Step{""}, forceSteps...)...),
 	}
 	if loss.Kind == Blackout || loss.At != "" {
 		loss.Keeps = g.keeps()

@@ -75,7 +75,7 @@ type Step struct {
 }
 
 // Pick chooses a member when the time comes: the leader, or else one by its
-// place among the members.
+// place among the members, counted from 0 and round again.
 type Pick int
 
 const (

@@ -65,6 +65,9 @@ func (e Engines) space() faults.Space {
 	return space
 }
 
+// CheckPlan refuses a plan that the simulator cannot run.
+func CheckPlan(p faults.Plan) error { return p.Check(Engines{}.space()) }
+
 // Plan returns the plan of a seed.
 func (e Engines) Plan(seed uint64) faults.Plan { return faults.Generate(seed, e.space()) }
 
