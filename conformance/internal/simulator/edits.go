@@ -55,4 +55,10 @@ var replayEdits = []edit{
 // speedEdits change nothing that a plan can see.
 var speedEdits = []edit{
 	{"runtime/mheap.go", "*c = h.pages.allocToCache()", "$0; populate(c.base, pageCachePages*pageSize)"},
+
+	// Nothing is collected, so small objects can lie end to end, with no record of their types.
+	{"runtime/malloc.go", "// Short-circuit zero-sized allocation requests.", "if p := allocateInTurn(size); p != nil { return p }"},
+	{"runtime/mgc.go", "semacquire(&work.startSema)", `if true { throw("a simulated run cannot collect garbage") }; $0`},
+	{"runtime/mfinal.go", "func SetFinalizer(obj any, finalizer any) {", "$0 if true { return }"},
+	{"runtime/mcleanup.go", "cleanup func(S), arg S) Cleanup {", "$0 if true { return Cleanup{} }"},
 }
