@@ -17,7 +17,7 @@ const (
 	repeatedSeeds = 2
 	// keptSchedules is for each kept plan. Any change to the code gives a plan another
 	// schedule than the one that found its fault, so several are tried.
-	keptSchedules = 3
+	keptSchedules = 16
 )
 
 // test runs the fixed seeds and the kept plans, and checks that seeds replay.

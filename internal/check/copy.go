@@ -62,7 +62,10 @@ func readHistory(ctx context.Context, m *cluster.Member, from, through int64) (e
 			return nil, fmt.Errorf("reading the history of member %s: %w", m, err)
 		}
 		for _, e := range reply.Events {
-			events = append(events, describeKey(e.Kv))
+			// A write whose caller has given up may still land.
+			if e.Kv.ModRevision <= through {
+				events = append(events, describeKey(e.Kv))
+			}
 		}
 		if n := len(reply.Events); n > 0 && reply.Events[n-1].Kv.ModRevision >= through {
 			return events, nil

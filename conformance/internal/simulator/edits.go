@@ -39,7 +39,7 @@ var processEdits = []edit{
 var replayEdits = []edit{
 	{"runtime/rand.go", "globalRand.state.Init(*seed)", "clear(seed[:]); $0"},
 	{"crypto/internal/sysrand/rand.go", "func Read(b []byte) {", "$0 if readSeeded(b) { return }"},
-	// The cheap generator also serves caches and profiles, so where objects lie would move it.
+	// The cheap generator also serves caches and the runtime's own locks, so other threads would move it.
 	{"runtime/select.go", "cheaprandn(uint32(norder + 1))", "randn(uint32(norder + 1))"},
 	{"runtime/time.go", "t.rand = cheaprand()", "t.rand = uint32(rand())"},
 	// Addresses would decide the order of a map whose keys are pointers, as a context's children are.
