@@ -143,6 +143,10 @@ func (g *generator) add(step Step) {
 	if i := slices.IndexFunc(step.Faults, func(f Fault) bool { return f.Kind == Failpoint }); i >= 0 && !g.chance(4) {
 		step.Faults[i].Victim = step.Member
 	}
+	// Only a member that has been cut off for a while can give a stale backup.
+	if step.Action == Restore && g.plan.Members >= 3 && g.chance(2) {
+		step.Faults = append(step.Faults, Fault{Kind: oneOf(g.random, Isolate, Deafen), Victim: step.Member, Lasts: g.upTo(60)})
+	}
 	joins := slices.Contains([]Action{Add, AddLearner, Replace, Force}, step.Action)
 	if joins && len(step.Faults) > 0 && g.chance(2) {
 		step.Faults[0].Victim = Joiner
