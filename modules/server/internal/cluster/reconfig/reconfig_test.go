@@ -162,6 +162,8 @@ func (l lagging) Await(ctx context.Context, id consensus.ID, _ consensus.Index) 
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
+	case <-time.After(100 * time.Millisecond):
+		return consensus.ErrUnreachable
 	}
 }
 
@@ -178,7 +180,7 @@ func TestARemovalIsAnsweredOnceMostVotersKnowOfIt(t *testing.T) {
 			t.Fatal("the removal was answered while one voter of three knew of it")
 		}
 		close(b)
-		if synctest.Wait(); len(answered) == 0 {
+		if time.Sleep(100 * time.Millisecond); len(answered) == 0 {
 			t.Fatal("the removal waits for more than a majority")
 		}
 		expect(t, <-answered, nil)

@@ -338,13 +338,22 @@ func (s *Service) awaitMajority(ctx context.Context, c consensus.Configuration) 
 	defer asking.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	answers := make(chan error, len(c.Voters))
+	applied := make(chan struct{}, len(c.Voters))
 	for _, id := range c.Voters {
-		asking.Go(func() { answers <- s.cfg.Peers.Await(ctx, id, c.Index) })
+		asking.Go(func() {
+			for s.cfg.Peers.Await(ctx, id, c.Index) != nil {
+				if wake.Sleep(ctx, reconcilePoll) != nil {
+					return
+				}
+			}
+			applied <- struct{}{}
+		})
 	}
-	for applied, waiting := 0, len(c.Voters); waiting > 0 && applied <= len(c.Voters)/2; waiting-- {
-		if <-answers == nil {
-			applied++
+	for range len(c.Voters)/2 + 1 {
+		select {
+		case <-applied:
+		case <-ctx.Done():
+			return
 		}
 	}
 }

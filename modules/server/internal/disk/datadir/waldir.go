@@ -327,7 +327,7 @@ func (d *Dir) removeLog(dir string) error {
 		if !exists(changed) {
 			continue
 		}
-		// A directory that this user may not read has never held its log.
+		// A --wal-dir that was refused for its permissions must not stop every later start.
 		if errSync := d.syncDirs(changed); len(names) > 0 || !errors.Is(errSync, fs.ErrPermission) {
 			err = errors.Join(err, errSync)
 		}
