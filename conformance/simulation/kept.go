@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"reflect"
 	"regexp"
 	"strings"
 
@@ -30,28 +29,21 @@ type savedPlan struct {
 	faults.Plan
 }
 
-func (s savedPlan) write(file string) error {
-	text, err := json.MarshalIndent(s, "", "\t")
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
-		return err
-	}
-	return os.WriteFile(file, append(text, '\n'), 0o644)
-}
-
 // save writes the plan to a file in dir whose name begins with name. It leaves alone one that holds
 // anything else, which may have been edited.
 func (s savedPlan) save(dir, name string) (file string, err error) {
-	file = filepath.Join(dir, name+".json")
+	text, err := json.MarshalIndent(s, "", "\t")
+	if err := errors.Join(err, os.MkdirAll(dir, 0o755)); err != nil {
+		return "", err
+	}
+	text, file = append(text, '\n'), filepath.Join(dir, name+".json")
 	for n := 2; ; n++ {
-		there, err := readPlan(file)
-		if errors.Is(err, fs.ErrNotExist) || reflect.DeepEqual(there, s) {
-			return file, s.write(file)
+		there, err := os.ReadFile(file)
+		if errors.Is(err, fs.ErrNotExist) {
+			return file, os.WriteFile(file, text, 0o644)
 		}
-		if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
-			return "", err
+		if err != nil || bytes.Equal(there, text) {
+			return file, err
 		}
 		file = filepath.Join(dir, fmt.Sprintf("%s-%d.json", name, n))
 	}
@@ -121,11 +113,8 @@ func keep(out io.Writer, dir, file, fault string) error {
 		return err
 	}
 	saved.Fault = fault
-	kept := filepath.Join(dir, strings.Join(words, "-")+".json")
-	if _, err := os.Stat(kept); err == nil {
-		return fmt.Errorf("%s exists; word FAULT differently, or remove that plan", kept)
-	}
-	if err := saved.write(kept); err != nil {
+	kept, err := saved.save(dir, strings.Join(words, "-"))
+	if err != nil {
 		return err
 	}
 	_, err = fmt.Fprintf(out, "Commit %s, which `make test` now runs.\n", kept)

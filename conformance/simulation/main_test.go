@@ -130,14 +130,15 @@ func FuzzParsePlan(f *testing.F) {
 
 func TestAKeptPlanIsTested(t *testing.T) {
 	dir, found := t.TempDir(), savedPlan{FoundBy: 9, Plan: seeds.Engines{}.Plan(777_777)}
-	file, fault := filepath.Join(t.TempDir(), "found.json"), "A leader's write was lost."
-	if err := found.write(file); err != nil {
+	const fault = "A leader's write was lost."
+	file, err := found.save(t.TempDir(), "found")
+	if err != nil {
 		t.Fatal(err)
 	}
 	d, out := fake(t, func(p faults.Plan) simulator.Result {
 		return simulator.Result{Digest: nameOf(p), Failure: map[uint64]string{777_778: "lost again"}[p.Seed]}
 	})
-	if first, second := keep(out, dir, file, fault), keep(out, dir, file, fault); first != nil || second == nil {
+	if first, second := keep(out, dir, file, fault), keep(out, dir, file, fault); first != nil || second != nil {
 		t.Fatalf("keeping it gave %v, and keeping it again %v", first, second)
 	}
 	kept, err := readKept(dir)

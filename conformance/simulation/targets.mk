@@ -5,6 +5,7 @@
 SIMULATION = go run ./conformance/simulation -backend='$(BACKEND)' -consensus='$(CONSENSUS)'
 
 # A file's name and a sentence go through the environment, since they may hold quotes and dollars.
+unexport PLAN FAULT
 simulate keep-plan: export PLAN_FILE := $(value PLAN)
 keep-plan: export SENTENCE := $(value FAULT)
 

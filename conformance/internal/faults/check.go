@@ -29,7 +29,7 @@ var (
 	}
 	allKeeps = []Keeps{KeepsSome, KeepsStart, KeepsAllButOne}
 
-	clusterSteps = slices.Concat(slices.Collect(maps.Values(failpoints))...)
+	clusterSteps = append(slices.Concat(slices.Collect(maps.Values(failpoints))...), cluster.BackupWritten)
 	moveSteps    = slices.Concat(slices.Collect(maps.Values(moveFailpoints))...)
 )
 
@@ -49,11 +49,13 @@ func (p Plan) Check(space Space) error {
 		return err
 	case p.Move != nil && len(p.Sequences) > 0:
 		return errors.New("it has both Sequences and a Move")
+	case slices.ContainsFunc(p.Sequences, func(s Sequence) bool { return len(s) == 0 }):
+		return errors.New("one of its Sequences has no step")
 	case p.Move != nil:
 		return p.Move.check(space)
 	}
 	for i, step := range p.Steps() {
-		if err := step.check(space); err != nil {
+		if err := cmp.Or(step.check(space), between("Spare", step.Spare, 0, p.Members-1)); err != nil {
 			return fmt.Errorf("step %d: %w", i+1, err)
 		}
 	}
@@ -63,7 +65,8 @@ func (p Plan) Check(space Space) error {
 func (s Step) check(space Space) error {
 	problems := []error{
 		among("Action", s.Action, allActions), between("Member", int(s.Member), int(Leader), mostMembers-1),
-		between("Spare", s.Spare, 0, mostMembers-1), emptyOrAmong("Settles", s.Settles, space.Releases), checkFaults(s.Faults, clusterSteps),
+		emptyOrAmong("Release", s.Release, space.Releases), emptyOrAmong("Backend", s.Backend, space.Backends),
+		emptyOrAmong("Settles", s.Settles, space.Releases), checkFaults(s.Faults, clusterSteps),
 	}
 	switch {
 	case slices.Contains(releaseActions, s.Action):
@@ -77,12 +80,15 @@ func (s Step) check(space Space) error {
 			emptyOrAmong("Keeps", s.Loss.Keeps, allKeeps), emptyOrAmong("At", s.Loss.At, forceSteps))
 	}
 	if s.Then != nil {
-		problems = append(problems, among("Kind", s.Then.Kind, []Kind{KillAll, Blackout}), s.Then.check(nil))
+		problems = append(problems, among("Kind", s.Then.Kind, []Kind{KillAll, Blackout}), s.Then.check(clusterSteps))
 	}
 	return cmp.Or(problems...)
 }
 
 func (m *MovePlan) check(space Space) error {
+	if m.Source.Etcd && space.Simulated {
+		return errors.New("its source is etcd, which the simulator does not have")
+	}
 	err := cmp.Or(
 		between("Source.Members", m.Source.Members, 1, mostMembers), among("Source.Release", m.Source.Release, space.Releases),
 		among("Source.Consensus", m.Source.Consensus, space.Consensus), between("Source.Kilobytes", m.Source.Kilobytes, 0, 1<<16),
@@ -129,7 +135,7 @@ func (f Fault) check(steps []cluster.Step) error {
 		between("After", f.After, 0, longest), between("Lasts", f.Lasts, 0, longest),
 		emptyOrAmong("Keeps", f.Keeps, allKeeps), between("Count", f.Count, 0, 1_000_000), between("Again", f.Again, 0, 100),
 	}
-	if f.Kind == Failpoint {
+	if f.Kind == Failpoint || f.At != "" {
 		problems = append(problems, among("At", f.At, steps))
 	}
 	if f.Kind != SkewClock {

@@ -31,6 +31,8 @@ func TestTheCheckNamesEachSlip(t *testing.T) {
 		"both Sequences":                  func(p *Plan, _ *Step, _ *Fault) { p.Move = move() },
 		`step 1: Action is "reboot"`:      func(_ *Plan, s *Step, _ *Fault) { s.Action = "reboot" },
 		`Release is ""`:                   func(_ *Plan, s *Step, _ *Fault) { s.Action = Upgrade },
+		"has no step":                     func(p *Plan, _ *Step, _ *Fault) { p.Sequences = append(p.Sequences, nil) },
+		"Spare is 7":                      func(_ *Plan, s *Step, _ *Fault) { s.Spare = 7 },
 		"it lacks Loss":                   func(_ *Plan, s *Step, _ *Fault) { s.Action = Force },
 		`step 1: fault 1: Kind is "kill"`: func(_ *Plan, _ *Step, f *Fault) { f.Kind = "kill" },
 		`At is "raise-open"`:              func(_ *Plan, _ *Step, f *Fault) { f.Kind, f.At = Failpoint, "raise-open" },

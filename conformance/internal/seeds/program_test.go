@@ -91,7 +91,7 @@ func TestAProgramThatDoesNotEndWellIsAFailure(t *testing.T) {
 		"grow":   {Limits{CPU: never, Idle: never, Memory: 120 << 20}, "the seed program took over 120 MiB", "goroutine"},
 	} {
 		t.Run(role, func(t *testing.T) {
-			if _, _, err := usage(os.Getpid()); err != nil && c.limits.CPU == never {
+			if _, _, err := usage(os.Getpid()); err != nil && c.limits != (Limits{}) {
 				t.Skip("this limit needs /proc")
 			}
 			t.Parallel()
