@@ -69,11 +69,13 @@ func (j Joiner) Join(ctx context.Context, stage func(Admission, io.Reader) error
 	for {
 		for _, peer := range peers {
 			admission, err := j.attempt(ctx, peer, self, stage)
+			refused := errors.Is(err, ErrRefused)
 			if errors.Is(err, errDownload) {
-				downloads++
+				// A peer that has restarted may not have applied the admission again.
+				downloads, refused = downloads+1, false
 			}
 			switch {
-			case err == nil, errors.Is(err, ErrRefused), downloads == maxDownloads:
+			case err == nil, refused, downloads == maxDownloads:
 				return admission, err
 			case ctx.Err() != nil:
 				return Admission{}, ctx.Err()
