@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"syscall"
 
 	"github.com/rungkv/rung/internal/cluster"
 )
@@ -60,8 +61,11 @@ func (r *Runner) loseData(ctx context.Context, step Step, m *cluster.Member) err
 // expectRefusal starts a member that is kept away, again if a fault kills it, until it exits.
 func (r *Runner) expectRefusal(ctx context.Context, m *cluster.Member, phrases ...string) error {
 	for {
-		var exit cluster.Exit
+		exit := cluster.Exit{Signal: syscall.SIGKILL}
 		err := r.inTurn(m, func() (err error) {
+			if r.isKeptByAFault(m) {
+				return ctx.Err() // the fault needs this turn before it starts the members that would refuse
+			}
 			if err = r.startMayExit(m); err == nil {
 				exit, err = m.AwaitExit(ctx)
 			}

@@ -121,6 +121,12 @@ func (p *processes) cycle(ctx context.Context, m *cluster.Member, work func() er
 	}, m)
 }
 
+// isKeptByAFault reports whether a member is kept away by more than the caller.
+func (p *processes) isKeptByAFault(m *cluster.Member) (kept bool) {
+	p.change(m, func(s *process) { kept = s.away > 1 })
+	return kept
+}
+
 // startMayExit starts a member that is kept away, in its turn.
 func (p *processes) startMayExit(m *cluster.Member) (err error) {
 	p.change(m, func(*process) { err = m.StartMayExit() })

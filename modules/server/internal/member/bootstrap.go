@@ -33,14 +33,24 @@ func bootstrap(ctx context.Context, env *environment, dir *datadir.Dir) error {
 	if err != nil {
 		return err
 	}
+	joiner := env.joiner()
+	if cfg.InitialClusterState == config.ExistingCluster {
+		return joinCluster(ctx, env, dir, driver, joiner)
+	}
+	return foundCluster(ctx, env, dir, driver, joiner)
+}
+
+// joiner speaks to the members that the flags name.
+func (e *environment) joiner() join.Joiner {
+	cfg := e.cfg
 	joiner := join.Joiner{
-		Client:    env.peerDialer().Client(),
+		Client:    e.peerDialer().Client(),
 		Self:      cfg.AdvertisePeerURLs.Strings(),
 		Peers:     cfg.AdvertisePeerURLs.Strings(), // however --initial-cluster spells them
-		Binary:    env.release.Range(),
+		Binary:    e.release.Range(),
 		Consensus: consensus.Name(cfg.Consensus),
 		Strict:    cfg.VersionSkew == config.SkewNone,
-		Logger:    env.logger,
+		Logger:    e.logger,
 	}
 	if cfg.InitialClusterToken != config.DefaultClusterToken {
 		joiner.Token = cfg.InitialClusterToken
@@ -50,10 +60,7 @@ func bootstrap(ctx context.Context, env *environment, dir *datadir.Dir) error {
 			joiner.Peers = append(joiner.Peers, m.PeerURLs.Strings()...)
 		}
 	}
-	if cfg.InitialClusterState == config.ExistingCluster {
-		return joinCluster(ctx, env, dir, driver, joiner)
-	}
-	return foundCluster(ctx, env, dir, driver, joiner)
+	return joiner
 }
 
 // checkDefaultDir refuses a start that may have been meant for etcd's default directory.
@@ -100,15 +107,19 @@ func discover(ctx context.Context, env *environment) (err error) {
 	return cfg.SetDiscovered(pairs)
 }
 
+func initialFounders(cfg *config.Config) (founders []membership.Founder) {
+	for _, m := range cfg.InitialCluster {
+		founders = append(founders, membership.Founder{Name: m.Name, PeerURLs: m.PeerURLs.Strings()})
+	}
+	return founders
+}
+
 func foundCluster(ctx context.Context, env *environment, dir *datadir.Dir, driver backend.Driver, joiner join.Joiner) error {
 	module, err := env.engines.Module(joiner.Consensus)
 	if err != nil {
 		return err
 	}
-	var founders []membership.Founder
-	for _, m := range env.cfg.InitialCluster {
-		founders = append(founders, membership.Founder{Name: m.Name, PeerURLs: m.PeerURLs.Strings()})
-	}
+	founders := initialFounders(env.cfg)
 	cluster, err := membership.Founding(env.cfg.InitialClusterToken, founders)
 	if err != nil {
 		return fmt.Errorf("--initial-cluster: %w", err)

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/cluster/history"
 	"github.com/rungkv/rung/modules/server/internal/cluster/join"
 	"github.com/rungkv/rung/modules/server/internal/config"
@@ -44,6 +46,27 @@ func (r *replica) loadHistory(ctx context.Context, env *environment) (err error)
 	return err
 }
 
+// foundingCheckInterval is the pause before each further look at the peers of a founder that has no entry.
+const foundingCheckInterval = 2 * time.Second
+
+// watchFounding stops a member that its flags founded while it could not reach the cluster that
+// its peers serve. It would find no leader, and show an empty store. A restored member has an
+// ID that no flags give, and waits for its peers to be restored too.
+func (r *replica) watchFounding(_ context.Context, env *environment) error {
+	if !r.hasNoEntries() || !r.foundedBy(env.cfg, initialFounders(env.cfg)) {
+		return nil
+	}
+	env.run(func(ctx context.Context) {
+		joiner := env.joiner()
+		for wake.Sleep(ctx, foundingCheckInterval) == nil && r.hasNoEntries() {
+			if err := joiner.CheckFounded(ctx, r.stamp.ClusterID); err != nil && r.hasNoEntries() {
+				env.fail(err)
+			}
+		}
+	})
+	return nil
+}
+
 // onNodeFailure stops the member, and for good if its log has lost entries. The
 // node must not wait for the disk.
 func (r *replica) onNodeFailure(env *environment) func(error) {
@@ -66,8 +89,12 @@ func (r *replica) onNodeFailure(env *environment) func(error) {
 // foundsAlone reports whether this member's flags give its cluster ID to a cluster
 // of one. They do not after a restore or --force-new-cluster.
 func (r *replica) foundsAlone(cfg *config.Config) bool {
-	alone, err := membership.Founding(cfg.InitialClusterToken, []membership.Founder{{Name: cfg.Name, PeerURLs: cfg.AdvertisePeerURLs.Strings()}})
-	return err == nil && alone.ClusterID == r.stamp.ClusterID
+	return r.foundedBy(cfg, []membership.Founder{{Name: cfg.Name, PeerURLs: cfg.AdvertisePeerURLs.Strings()}})
+}
+
+func (r *replica) foundedBy(cfg *config.Config, founders []membership.Founder) bool {
+	cluster, err := membership.Founding(cfg.InitialClusterToken, founders)
+	return err == nil && cluster.ClusterID == r.stamp.ClusterID
 }
 
 // awaitedFounders returns the founders that have not started. It returns none until the

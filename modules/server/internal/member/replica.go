@@ -40,7 +40,7 @@ type replica struct {
 
 func startReplica(ctx context.Context, env *environment) (*replica, error) {
 	r := &replica{host: env.host}
-	for _, step := range []func(context.Context, *environment) error{r.openDir, r.openState, r.loadHistory, r.noticeCopy, r.connect, r.prepareProposing, r.startWatches, r.startNode} {
+	for _, step := range []func(context.Context, *environment) error{r.openDir, r.openState, r.loadHistory, r.noticeCopy, r.connect, r.prepareProposing, r.startWatches, r.startNode, r.watchFounding} {
 		if err := step(ctx, env); err != nil {
 			return nil, err
 		}

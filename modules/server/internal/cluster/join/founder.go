@@ -27,6 +27,24 @@ const (
 // start, or serves another cluster. Peers that do not answer within a second are
 // taken not to be up yet, so founders must call it before they listen.
 func (j Joiner) CheckFounder(ctx context.Context, cluster uint64, id consensus.ID) error {
+	return j.judgePeers(ctx, cluster, func(l memberList, self []string, source string) error { return l.checkFounder(cluster, id, self, source) })
+}
+
+// CheckFounded refuses a founder that has no entry yet, if a peer that did not answer
+// [Joiner.CheckFounder] turns out to serve another cluster.
+func (j Joiner) CheckFounded(ctx context.Context, cluster uint64) error {
+	return j.judgePeers(ctx, cluster, func(l memberList, _ []string, source string) error {
+		if l.ClusterID == cluster || !slices.ContainsFunc(l.Members, func(m listedMember) bool { return m.Started }) {
+			return nil
+		}
+		return refuse("%s serves cluster %x, and this member has founded another, %x, which holds nothing. Delete its data directory. "+
+			"To join, run `etcdctl member add` (after `etcdctl member remove`, if it is listed), and start it with --initial-cluster-state=existing. "+
+			"To found a new cluster, give it a new --initial-cluster-token", source, l.ClusterID, cluster)
+	})
+}
+
+// judgePeers returns the first refusal of the lists of the peers that answer.
+func (j Joiner) judgePeers(ctx context.Context, cluster uint64, judge func(l memberList, self []string, source string) error) error {
 	self, peers, err := j.addresses()
 	if err != nil {
 		return err
@@ -38,7 +56,7 @@ func (j Joiner) CheckFounder(ctx context.Context, cluster uint64, id consensus.I
 	for i, address := range peers {
 		wg.Go(func() {
 			if list, err := fetch[memberList](ctx, j, http.MethodGet, address+membersRoute+"?stale", nil); err == nil && !j.replaces(list, cluster) {
-				refusals[i] = list.checkFounder(cluster, id, self, address)
+				refusals[i] = judge(list, self, address)
 			}
 		})
 	}

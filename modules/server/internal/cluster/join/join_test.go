@@ -161,6 +161,17 @@ func request(t *testing.T, j join.Joiner, method, route, body string) (int, stri
 	return resp.StatusCode, string(text)
 }
 
+func TestAFounderIsRefusedOnceAnotherClusterAnswers(t *testing.T) {
+	c, j := serve(t, "3.5")
+	cluster := c.Current().ClusterID
+	if err := j.CheckFounded(t.Context(), cluster); err != nil {
+		t.Errorf("a founder of the same cluster got %v", err)
+	}
+	if err := j.CheckFounded(t.Context(), cluster+1); !errors.Is(err, join.ErrRefused) || !strings.Contains(err.Error(), "has founded another") {
+		t.Errorf("a founder of another cluster got %v", err)
+	}
+}
+
 func TestAFounderThatLostItsDataIsRefused(t *testing.T) {
 	c, j := serve(t, "3.5")
 	cluster := c.Current().ClusterID
