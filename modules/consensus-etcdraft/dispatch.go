@@ -41,7 +41,7 @@ func (n *node) receive(from consensus.ID, data []byte) {
 			// The leader is campaigning, so it has restarted or stepped down.
 			_ = n.raft.ForgetLeader() // This call cannot fail.
 		}
-		if m.GetType() == pb.MsgPreVote {
+		if carriesCommit(m) {
 			n.learnCommit(m)
 		}
 		if err := n.checkHeartbeat(m); err != nil {
@@ -84,7 +84,7 @@ func (n *node) send(m *pb.Message, commitOnly bool) {
 	if m.GetType() == pb.MsgTimeoutNow {
 		n.transferTerm = consensus.Term(m.GetTerm() + 1)
 	}
-	if m.GetType() == pb.MsgPreVote {
+	if carriesCommit(m) {
 		n.tellCommit(m)
 	}
 	if !n.cfg.Transport.Send(consensus.ID(m.GetTo()), encodeMessage(m, commitOnly)) {

@@ -63,6 +63,12 @@ func (n *node) runCampaigner() {
 	}
 }
 
+// carriesCommit reports whether a message is a pre-vote, or the refusal of one. A member that
+// has applied its own removal sends only the second.
+func carriesCommit(m *pb.Message) bool {
+	return m.GetType() == pb.MsgPreVote || m.GetType() == pb.MsgPreVoteResp && m.GetReject()
+}
+
 // tellCommit puts the index and term of the last applied entry into two fields
 // that a pre-vote does not use.
 func (n *node) tellCommit(preVote *pb.Message) {

@@ -26,7 +26,7 @@ func (r *replica) connect(_ context.Context, env *environment) error {
 		History:     r.history,
 		Dial:        env.peerDialer().Dial,
 		Removed:     r.departed,
-		OnRemoved:   func() { env.fail(peer.ErrRemoved) },
+		OnRemoved:   func() { r.leave(env) },
 		OnRoundTrip: func(to consensus.ID, took time.Duration) { env.metrics.ObservePeerRoundTrip(to.String(), took) },
 		OnDropped:   func(to consensus.ID) { env.metrics.PeerSendFailed(to.String()) },
 		Traffic:     func(with consensus.ID) (sent, received peer.Counter) { return env.metrics.PeerTraffic(with.String()) },
@@ -63,17 +63,17 @@ func servePeers(env *environment, r *replica) error {
 	// No web page has business on this port, whatever --cors says.
 	port.Serve(guardPeerRoutes(env, r, gateway.Access{}.Guard(routes)), env.logger)
 	env.onStop(port.Close)
-	env.run(func(ctx context.Context) { r.followMembers(ctx, func() { env.fail(peer.ErrRemoved) }) })
+	env.run(func(ctx context.Context) { r.followMembers(ctx, env) })
 	return nil
 }
 
 // followMembers keeps the links in step with the members until ctx ends.
-func (r *replica) followMembers(ctx context.Context, onRemoved func()) {
+func (r *replica) followMembers(ctx context.Context, env *environment) {
 	for {
 		cluster, changed := r.state.Members.Watch()
 		r.network.SetMembers(cluster.PeerURLs(r.machine.Position().Configuration))
 		if r.departed(r.stamp.MemberID) {
-			onRemoved()
+			r.leave(env)
 		}
 		select {
 		case <-changed:
@@ -87,4 +87,20 @@ func (r *replica) followMembers(ctx context.Context, onRemoved func()) {
 // departed reports whether a member is removed, and Raft has let go of it.
 func (r *replica) departed(id consensus.ID) bool {
 	return r.state.Members.Current().Gone(id, r.machine.Position().Configuration)
+}
+
+// leftOneVoter returns the only voter that remains after this member has departed. Until that one
+// knows the removal to be committed, it can win no election alone, so this member must stay.
+func (r *replica) leftOneVoter() (voter consensus.ID, ok bool) {
+	if voters := r.machine.Position().Configuration.Voters; len(voters) == 1 && r.departed(r.stamp.MemberID) {
+		return voters[0], true
+	}
+	return 0, false
+}
+
+// leave stops a member that is removed, unless it is still needed.
+func (r *replica) leave(env *environment) {
+	if voter, ok := r.leftOneVoter(); !ok || r.network.DroppedBy(voter) {
+		env.fail(peer.ErrRemoved)
+	}
 }

@@ -86,7 +86,7 @@ func (r *replica) openState(_ context.Context, env *environment) error {
 	if err := r.checkForceFinished(); err != nil {
 		return err
 	}
-	if r.departed(r.stamp.MemberID) {
+	if _, needed := r.leftOneVoter(); !needed && r.departed(r.stamp.MemberID) {
 		return fmt.Errorf("%w; to bring it back, add it again with an empty data directory", peer.ErrRemoved)
 	}
 	return r.alignLog()
