@@ -293,6 +293,29 @@ func TestAMemberThatRemovesItselfTakesItsPeersWordForIt(t *testing.T) {
 	}
 }
 
+func TestARemovalTimesOutWhileRaftNeedsTheMember(t *testing.T) {
+	for _, asked := range []string{"a", "b"} {
+		synctest.Test(t, func(t *testing.T) {
+			f := setUp(t, "a", "b")
+			a, b := f.ID("a"), f.ID("b")
+			f.serve(t.Context(), f.ID(asked), f)
+			remove := func() error {
+				_, err := f.service.MemberRemove(t.Context(), &etcdserverpb.MemberRemoveRequest{ID: uint64(b)})
+				return err
+			}
+			// With no leader, nothing changes Raft's configuration.
+			_ = f.Transfer(t.Context(), 0)
+			f.unaware.Store(a, true)
+			expect(t, remove(), rpctypes.ErrGRPCTimeout)
+			expect(t, remove(), rpctypes.ErrGRPCTimeout)
+
+			_ = f.Reconfigure(t.Context(), b, consensus.Absent)
+			f.unaware.Delete(a)
+			expect(t, remove(), rpctypes.ErrGRPCMemberNotFound)
+		})
+	}
+}
+
 func TestARemovedLeaderHandsOver(t *testing.T) {
 	f := setUp(t, "a", "b")
 	a := f.ID("a")

@@ -137,8 +137,8 @@ func (s *Service) MemberAdd(ctx context.Context, r *etcdserverpb.MemberAddReques
 	return &etcdserverpb.MemberAddResponse{Header: s.header(), Member: m.Proto(), Members: members}, nil
 }
 
-// MemberRemove removes a member. The reply waits briefly for Raft to let go of
-// it, since an operator's next step is to switch it off.
+// MemberRemove removes a member. An operator's next step is to switch it off, so
+// the call times out while Raft needs its vote. So does a second call for it.
 func (s *Service) MemberRemove(ctx context.Context, r *etcdserverpb.MemberRemoveRequest) (*etcdserverpb.MemberRemoveResponse, error) {
 	state, err := s.admit(ctx)
 	if err != nil {
@@ -176,10 +176,18 @@ func (s *Service) MemberRemove(ctx context.Context, r *etcdserverpb.MemberRemove
 
 func (s *Service) remove(ctx context.Context, state *membership.State, id consensus.ID) ([]*etcdserverpb.Member, error) {
 	members, err := s.change(ctx, state, membership.Remove(id))
-	if err == nil {
-		s.awaitRole(ctx, id, consensus.Absent)
+	if err != nil && !s.wasRemoved(id, err) {
+		return nil, err
+	}
+	if s.awaitRole(ctx, id, consensus.Absent); s.cfg.Position().Configuration.Role(id) == consensus.Voter {
+		return nil, rpctypes.ErrGRPCTimeout
 	}
 	return members, err
+}
+
+// wasRemoved reports whether a removal was refused because an earlier one has taken effect.
+func (s *Service) wasRemoved(id consensus.ID, refusal error) bool {
+	return errors.Is(refusal, rpctypes.ErrGRPCMemberNotFound) && s.cfg.Members.Current().IsRemoved(id)
 }
 
 // removeSelf also takes the peers' word for the removal, because they may drop
@@ -189,25 +197,28 @@ func (s *Service) removeSelf(ctx context.Context, state *membership.State, id co
 	defer cancel()
 	defer context.AfterFunc(s.cfg.Alive, cancel)()
 	members, err := s.change(proposing, state, membership.Remove(id))
-	if err != nil {
+	if err != nil && !s.wasRemoved(id, err) {
 		if !errors.Is(context.Cause(s.cfg.Alive), peer.ErrRemoved) {
 			return nil, err
 		}
-		members = slices.DeleteFunc(s.cfg.Members.Current().List().Members, func(m *etcdserverpb.Member) bool { return consensus.ID(m.GetID()) == id })
+		members, err = slices.DeleteFunc(s.cfg.Members.Current().List().Members, func(m *etcdserverpb.Member) bool { return consensus.ID(m.GetID()) == id }), nil
 	}
-	s.awaitDropped(ctx)
-	return members, nil
+	if !s.awaitDropped(ctx) {
+		return nil, rpctypes.ErrGRPCTimeout
+	}
+	return members, err
 }
 
-// awaitDropped is [Service.awaitMajority] for a member that the others no longer answer.
-func (s *Service) awaitDropped(ctx context.Context) {
+// awaitDropped is [Service.awaitMajority] for a member that the others no longer answer. It
+// reports whether any voter has dropped it.
+func (s *Service) awaitDropped(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, reconcileWithin)
 	defer cancel()
 	for {
 		others := slices.DeleteFunc(slices.Clone(s.cfg.Position().Configuration.Voters), func(id consensus.ID) bool { return id == s.cfg.Self })
 		unaware := slices.DeleteFunc(slices.Clone(others), s.cfg.DroppedBy)
 		if 2*len(unaware) < len(others) || wake.Sleep(ctx, reconcilePoll) != nil {
-			return
+			return len(unaware) < len(others)
 		}
 	}
 }
