@@ -55,6 +55,7 @@ func (s *suite) memberSpecs() {
 			leader.AllowExit()
 			got(got(leader.Client(f.ctx())).MemberRemove(f.ctx(), leader.ID()))
 			gomega.Expect(succeeds(got(leader.AwaitExit(f.ctx())))).To(haveLineWith("removed from the cluster"))
+			gomega.Expect(leader.DataFile("leaving")).NotTo(gomega.BeAnExistingFile())
 			f.admin.awaitVoters(left)
 			f.load.awaitTraffic()
 		}

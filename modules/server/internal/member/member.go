@@ -76,11 +76,6 @@ func serve(running context.Context, env *environment, ready func()) error {
 	if err != nil {
 		return err
 	}
-	if voter, needed := r.leftOneVoter(); needed {
-		env.logger.Warn("this member is removed and serves no client; it stops once the only voter confirms that", "voter", voter.String())
-		<-running.Done()
-		return nil
-	}
 	f, err := startFront(env, r, d)
 	if err != nil {
 		return err

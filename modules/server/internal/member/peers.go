@@ -3,6 +3,7 @@ package member
 import (
 	"context"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
@@ -89,18 +90,16 @@ func (r *replica) departed(id consensus.ID) bool {
 	return r.state.Members.Current().Gone(id, r.machine.Position().Configuration)
 }
 
-// leftOneVoter returns the only voter that remains after this member has departed. Until that one
-// knows the removal to be committed, it can win no election alone, so this member must stay.
-func (r *replica) leftOneVoter() (voter consensus.ID, ok bool) {
-	if voters := r.machine.Position().Configuration.Voters; len(voters) == 1 && r.departed(r.stamp.MemberID) {
-		return voters[0], true
-	}
-	return 0, false
-}
-
-// leave stops a member that is removed, unless it is still needed.
+// leave stops a member that is removed. If it leaves only one voter, it first awaits that one's
+// word: until that voter knows the removal to be committed, it can win no election alone.
 func (r *replica) leave(env *environment) {
-	if voter, ok := r.leftOneVoter(); !ok || r.network.DroppedBy(voter) {
+	r.leaving.Lock()
+	defer r.leaving.Unlock()
+	others := slices.DeleteFunc(slices.Clone(r.machine.Position().Configuration.Voters), func(id consensus.ID) bool { return id == r.stamp.MemberID })
+	needed := len(others) == 1 && !r.network.DroppedBy(others[0])
+	if err := r.dir.SetLeaving(needed); err != nil {
+		env.fail(err)
+	} else if !needed {
 		env.fail(peer.ErrRemoved)
 	}
 }

@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"sync"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/host"
@@ -30,6 +31,8 @@ type replica struct {
 	history *history.Checker
 	putBack putBack
 	network *peer.Network
+	// leaving orders the calls of [replica.leave].
+	leaving sync.Mutex
 
 	node       consensus.Node
 	leadership proposer.Leadership

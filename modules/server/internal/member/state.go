@@ -86,8 +86,11 @@ func (r *replica) openState(_ context.Context, env *environment) error {
 	if err := r.checkForceFinished(); err != nil {
 		return err
 	}
-	if _, needed := r.leftOneVoter(); !needed && r.departed(r.stamp.MemberID) {
-		return fmt.Errorf("%w; to bring it back, add it again with an empty data directory", peer.ErrRemoved)
+	if r.departed(r.stamp.MemberID) {
+		if !r.dir.Leaving() {
+			return fmt.Errorf("%w; to bring it back, add it again with an empty data directory", peer.ErrRemoved)
+		}
+		env.logger.Warn("this member is removed, and stops once the only other voter confirms that; if that voter is gone for good, stop this member")
 	}
 	return r.alignLog()
 }

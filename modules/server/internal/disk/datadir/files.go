@@ -36,7 +36,7 @@ func isGeneration(name string) bool {
 
 // smallFiles are the member's files beside its stamp, log and state. A name in this list is
 // kept at a start, moved with the layout, given to the owner and deleted with the data.
-var smallFiles = []string{forcedName, historyName, identityName, progressName}
+var smallFiles = []string{forcedName, historyName, identityName, leavingName, progressName}
 
 // owned reports whether an entry is one of Rung's. The directory "member" is not, but holds such.
 func owned(e fs.DirEntry) bool {

@@ -1,11 +1,5 @@
 package datadir
 
-import (
-	"errors"
-	"io/fs"
-	"os"
-)
-
 // forcedName is an empty file that says that the last start had
 // --force-new-cluster. It is not a key of the stamp, which an earlier release's
 // offline commands would drop.
@@ -24,21 +18,7 @@ func (d *Dir) HasRun() bool { return d.current().Boots > 0 }
 
 // Forced reports whether the last start had --force-new-cluster, and returns the
 // path of the file that says so.
-func (d *Dir) Forced() (path string, forced bool) {
-	path = d.entry(forcedName)
-	_, err := os.Lstat(path)
-	return path, !errors.Is(err, fs.ErrNotExist)
-}
+func (d *Dir) Forced() (path string, forced bool) { return d.entry(forcedName), d.hasNote(forcedName) }
 
 // SetForced records whether this start has --force-new-cluster.
-func (d *Dir) SetForced(forced bool) (err error) {
-	switch path, was := d.Forced(); {
-	case forced == was:
-		return nil
-	case forced:
-		err = d.writeSynced(path, nil)
-	default:
-		err = os.Remove(path)
-	}
-	return errors.Join(err, d.sync())
-}
+func (d *Dir) SetForced(forced bool) error { return d.setNote(forcedName, forced) }
