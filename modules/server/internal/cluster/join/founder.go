@@ -27,7 +27,9 @@ const (
 // start, or serves another cluster. Peers that do not answer within a second are
 // taken not to be up yet, so founders must call it before they listen.
 func (j Joiner) CheckFounder(ctx context.Context, cluster uint64, id consensus.ID) error {
-	return j.judgePeers(ctx, cluster, func(l memberList, self []string, source string) error { return l.checkFounder(cluster, id, self, source) })
+	return j.judgePeers(ctx, cluster, func(l memberList, self []string, source string) error {
+		return l.checkFounder(cluster, id, self, source)
+	})
 }
 
 // CheckFounded refuses a founder that has no entry yet, if a peer that did not answer
