@@ -29,7 +29,7 @@ var (
 	}
 	allKeeps = []Keeps{KeepsSome, KeepsStart, KeepsAllButOne}
 
-	clusterSteps = append(slices.Concat(slices.Collect(maps.Values(failpoints))...), cluster.BackupWritten)
+	clusterSteps = slices.Concat(slices.Collect(maps.Values(failpoints))...)
 	moveSteps    = slices.Concat(slices.Collect(maps.Values(moveFailpoints))...)
 )
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"syscall"
 
 	"github.com/rungkv/rung/internal/cluster"
 )
@@ -61,9 +60,10 @@ func (r *Runner) loseData(ctx context.Context, step Step, m *cluster.Member) err
 // expectRefusal starts a member that is kept away, again if a fault kills it, until it exits.
 func (r *Runner) expectRefusal(ctx context.Context, m *cluster.Member, phrases ...string) error {
 	for {
-		exit := cluster.Exit{Signal: syscall.SIGKILL}
+		var exit cluster.Exit
+		postponed := false
 		err := r.inTurn(m, func() (err error) {
-			if r.isKeptByAFault(m) {
+			if postponed = r.isKeptByAFault(m); postponed {
 				return ctx.Err() // the fault needs this turn before it starts the members that would refuse
 			}
 			if err = r.startMayExit(m); err == nil {
@@ -74,7 +74,7 @@ func (r *Runner) expectRefusal(ctx context.Context, m *cluster.Member, phrases .
 		if err != nil {
 			return errors.Join(errors.New("a member that has lost data did not stop"), err)
 		}
-		if !wasKilled(exit) {
+		if !postponed && !wasKilled(exit) {
 			return checkExit(exit, phrases...)
 		}
 		sleep(ctx, r.plan.Heartbeat)
