@@ -16,7 +16,6 @@ import (
 const (
 	prefix    = "/bench/"
 	valueSize = 256
-	warmUp    = 2 * time.Second
 
 	loaders    = 8
 	keysPerTxn = 100
@@ -109,29 +108,4 @@ func pause(length time.Duration) func(context.Context) error {
 			return ctx.Err()
 		}
 	}
-}
-
-// saturate warms up, and records a workload's rate and its cost to the servers.
-func (r *rig) saturate(ctx context.Context, name string, clients int, send request) (latencies, error) {
-	if _, err := repeat(ctx, clients, send, pause(warmUp)); err != nil {
-		return nil, err
-	}
-	var taken latencies
-	err := r.profiled(ctx, name, func() error {
-		before, err := r.serverCPU()
-		if err != nil {
-			return err
-		}
-		began := time.Now()
-		if taken, err = repeat(ctx, clients, send, pause(r.options.length)); err != nil {
-			return err
-		}
-		r.record(name+", per second", float64(len(taken))/time.Since(began).Seconds())
-		after, err := r.serverCPU()
-		if err == nil {
-			r.record(name+", server CPU each, µs", 1000*milliseconds(after-before)/float64(len(taken)))
-		}
-		return err
-	})
-	return taken, err
 }

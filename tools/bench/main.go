@@ -1,9 +1,10 @@
-// Bench measures Rung beside etcd. It starts each in turn with the same flags
-// and full durability, drives it through etcd's Go client, and prints medians,
-// spread and ratios as Markdown. It reads /proc, so it needs Linux.
+// Bench measures Rung beside etcd. It starts each with the same flags and full
+// durability, drives it through etcd's Go client, and prints medians, spread and
+// ratios as Markdown. It reads /proc, so it needs Linux.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -12,6 +13,7 @@ import (
 	"math"
 	"os"
 	"os/signal"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -34,18 +36,26 @@ type trial struct {
 	rungOnly bool
 	// fromEtcd starts the cluster on etcd, and leaves the system to the trial.
 	fromEtcd bool
-	run      func(context.Context, *rig) error
+	// A trial has workloads, which all systems get in turns, or else run, which has the
+	// machine to itself.
+	workloads []workload
+	run       func(context.Context, *rig) error
 }
 
 var trials = []trial{
-	{name: "put", members: 3, run: puts},
-	{name: "update", members: 3, run: updates},
-	{name: "read", members: 3, run: reads},
-	{name: "latency", members: 3, run: lonePuts},
+	{name: "put", members: 3, workloads: []workload{puts}},
+	{name: "update", members: 3, workloads: []workload{updates}},
+	{name: "create", members: 3, workloads: []workload{newKeys}},
+	{name: "large", members: 3, workloads: []workload{largeValues}},
+	{name: "latency", members: 3, workloads: []workload{lonePuts, fewPuts(4), fewPuts(16)}},
+	{name: "read", members: 3, workloads: []workload{gets, firstPages, gatewayGets, replays, renewals, oldPages}},
+	{name: "wide", members: 3, workloads: []workload{wideGets}},
+	{name: "watchers", members: 3, workloads: []workload{watchedPuts}},
+	{name: "leases", members: 3, workloads: []workload{leasedPuts}},
+	{name: "calls", members: 3, workloads: otherCalls},
+	{name: "secure-calls", members: 3, secure: true, workloads: slices.Concat([]workload{gets, firstPages, gatewayGets, renewals}, otherCalls, authCalls, []workload{puts})},
 	{name: "million", members: 1, run: largeStore(1_000_000)},
 	{name: "scattered", members: 1, run: scatteredLoad},
-	{name: "watchers", members: 3, run: watchedPuts},
-	{name: "leases", members: 3, run: leasedPuts},
 	{name: "chores", members: 3, run: chores},
 	{name: "disk", members: 1, run: diskUse},
 	{name: "migration", members: 1, run: largeDowngrade},
@@ -78,6 +88,8 @@ type options struct {
 	length        time.Duration
 	gib           float64
 	deletedKeys   int
+	workloads     *regexp.Regexp
+	chart         string
 	profiles      string
 	rungctl       string
 	etcd          cluster.Binaries
@@ -110,20 +122,22 @@ func main() {
 
 func parseOptions() (options, error) {
 	var opts options
-	trialNames := flag.String("trials", "put,update,read,latency,million,scattered", "the trials to run")
+	trialNames := flag.String("trials", "put,update,create,large,latency,read,wide,million,scattered", "the trials to run")
 	everySystem := "etcd"
 	for _, backend := range slices.Backward(cluster.Backends()) {
 		for _, module := range cluster.ConsensusModules() {
 			everySystem += "," + backend + "+" + module
 		}
 	}
-	systemNames := flag.String("systems", everySystem, "etcd, or BACKEND+CONSENSUS")
+	systemNames := flag.String("systems", everySystem, "etcd, or BACKEND+CONSENSUS; either may end in @DIRECTORY, for other binaries")
+	workloads := flag.String("workloads", "", "a regular expression for the names of the trials' workloads to run")
+	flag.StringVar(&opts.chart, "chart", "", "an SVG file in which to draw the first combination's work for each core")
 	rung := flag.String("rung", "bin/releases", "the directory of 3.x/rung")
 	etcd := flag.String("etcd", "bin/control", "the directory of 3.x/etcd")
 	flag.StringVar(&opts.rungctl, "rungctl", "bin/rungctl", "the path of rungctl")
 	flag.IntVar(&opts.rounds, "rounds", 3, "how often each system runs each trial")
 	flag.IntVar(&opts.controlRounds, "etcd-rounds", math.MaxInt, "leave etcd out after this many rounds")
-	flag.DurationVar(&opts.length, "length", 4*time.Second, "the length of a timed phase")
+	flag.DurationVar(&opts.length, "length", 4*time.Second, "the length of a timed phase, or of all the turns that a system gets")
 	flag.Float64Var(&opts.gib, "gib", 12, "the data of the trial full-size, which needs four times that much disk")
 	flag.IntVar(&opts.deletedKeys, "deleted-keys", 1_000_000, "the keys that the trial move-delete deletes with one request")
 	flag.StringVar(&opts.profiles, "profiles", "", "a directory for CPU profiles of the timed phases, which slow them")
@@ -145,15 +159,20 @@ func parseOptions() (options, error) {
 		opts.trials = append(opts.trials, trials[i])
 	}
 	for name := range strings.SplitSeq(*systemNames, ",") {
-		backend, consensus, isRung := strings.Cut(name, "+")
+		kind, dir, _ := strings.Cut(name, "@")
+		backend, consensus, isRung := strings.Cut(kind, "+")
 		switch {
 		case isRung:
-			opts.systems = append(opts.systems, system{name, cluster.Binaries(*rung), backend, consensus})
-		case name == control:
-			opts.systems = append(opts.systems, system{name: name, binaries: cluster.Binaries(*etcd)})
+			opts.systems = append(opts.systems, system{name, cluster.Binaries(cmp.Or(dir, *rung)), backend, consensus})
+		case kind == control:
+			opts.systems = append(opts.systems, system{name: name, binaries: cluster.Binaries(cmp.Or(dir, *etcd))})
 		default:
 			return opts, fmt.Errorf("there is no system %q", name)
 		}
+	}
+	var err error
+	if opts.workloads, err = regexp.Compile(*workloads); err != nil {
+		return opts, fmt.Errorf("-workloads: %w", err)
 	}
 	if opts.rounds < 1 || opts.deletedKeys < 1 || opts.length < time.Second || !(opts.gib > 0) {
 		return opts, errors.New("-rounds and -deleted-keys must be at least 1, -length at least 1s, and -gib above 0")
@@ -183,13 +202,18 @@ func (opts *options) selectOverloads(names, sizes string) error {
 	return nil
 }
 
-// turns yields each round's number with each system. It alternates the systems,
+// inRound returns the systems that take part in a round.
+func (opts *options) inRound(round int) []system {
+	return slices.DeleteFunc(slices.Clone(opts.systems), func(s system) bool { return s.name == control && round > opts.controlRounds })
+}
+
+// runs yields each round's number with each system. It alternates the systems,
 // so that a drift in the machine's speed falls on all of them.
-func (opts *options) turns() iter.Seq2[int, system] {
+func (opts *options) runs() iter.Seq2[int, system] {
 	return func(yield func(int, system) bool) {
 		for round := 1; round <= opts.rounds; round++ {
-			for _, s := range opts.systems {
-				if (s.name != control || round <= opts.controlRounds) && !yield(round, s) {
+			for _, s := range opts.inRound(round) {
+				if !yield(round, s) {
 					return
 				}
 			}
@@ -202,14 +226,33 @@ func run(ctx context.Context, opts options) error {
 	results := new(table)
 	defer results.print(os.Stdout)
 	for _, t := range opts.trials {
-		for round, s := range opts.turns() {
-			if t.rungOnly && s.name == control {
-				continue
+		if err := t.runRounds(ctx, opts, results); err != nil {
+			return err
+		}
+	}
+	if opts.chart == "" {
+		return nil
+	}
+	return drawChart(opts.chart, results)
+}
+
+func (t trial) runRounds(ctx context.Context, opts options, results *table) error {
+	if t.workloads != nil {
+		for round := 1; round <= opts.rounds; round++ {
+			fmt.Fprintf(os.Stderr, "%s, round %d\n", t.name, round)
+			if err := runInTurns(ctx, t, opts.inRound(round), opts, results); err != nil {
+				return err
 			}
-			fmt.Fprintf(os.Stderr, "%s, round %d, %s\n", t.name, round, s.name)
-			if err := runTrial(ctx, t, s, opts, results); err != nil {
-				return fmt.Errorf("%s on %s: %w", t.name, s.name, err)
-			}
+		}
+		return nil
+	}
+	for round, s := range opts.runs() {
+		if t.rungOnly && s.name == control {
+			continue
+		}
+		fmt.Fprintf(os.Stderr, "%s, round %d, %s\n", t.name, round, s.name)
+		if err := runTrial(ctx, t, s, opts, results); err != nil {
+			return fmt.Errorf("%s on %s: %w", t.name, s.name, err)
 		}
 	}
 	return nil

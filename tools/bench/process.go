@@ -12,10 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 )
-
-// clockTick is the unit of the times in /proc.
-const clockTick = 10 * time.Millisecond
 
 var anonymousMemory = regexp.MustCompile(`RssAnon:\s+(\d+) kB`)
 
@@ -31,21 +29,14 @@ func (r *rig) serverCPU() (used time.Duration, err error) {
 	return used, nil
 }
 
-func processCPU(pid int) (used time.Duration, err error) {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if err != nil {
-		return 0, err
+// processCPU reads a process's own clock, which unlike /proc counts nanoseconds.
+func processCPU(pid int) (time.Duration, error) {
+	const schedulerTime = 2 // as in clock_getcpuclockid(3)
+	var used unix.Timespec
+	if err := unix.ClockGettime(^int32(pid)<<3|schedulerTime, &used); err != nil {
+		return 0, fmt.Errorf("no processor time for process %d: %w", pid, err)
 	}
-	// User and system time are the 12th and 13th fields after the name.
-	_, fields, _ := strings.Cut(string(stat), ") ")
-	for _, field := range strings.Fields(fields)[11:13] {
-		ticks, err := strconv.Atoi(field)
-		if err != nil {
-			return 0, err
-		}
-		used += time.Duration(ticks) * clockTick
-	}
-	return used, nil
+	return time.Duration(used.Nano()), nil
 }
 
 // anonymousMiB returns a process's resident memory that no file backs.
@@ -63,21 +54,21 @@ func anonymousMiB(pid int) (float64, error) {
 func (r *rig) profiled(ctx context.Context, phase string, work func() error) error {
 	var profiles errgroup.Group
 	for member := range r.Members() {
-		profiles.Go(func() error { return r.profile(ctx, phase, member) })
+		profiles.Go(func() error { return r.profile(ctx, phase, member, r.options.length) })
 	}
 	return errors.Join(work(), profiles.Wait())
 }
 
 // profile saves a member's CPU profile of the next timed phase, if asked to.
-func (r *rig) profile(ctx context.Context, phase string, member int) error {
+func (r *rig) profile(ctx context.Context, phase string, member int, length time.Duration) error {
 	if r.options.profiles == "" {
 		return nil
 	}
 	m := r.Members()[member]
-	_, body, err := m.Get(ctx, fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", r.options.length.Seconds()))
+	_, body, err := m.Get(ctx, fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", length.Seconds()))
 	if err != nil {
 		return err
 	}
-	name := strings.Join([]string{r.system.name, strings.ReplaceAll(phase, " ", "_"), m.String()}, "-")
+	name := strings.NewReplacer(" ", "_", "/", "_").Replace(r.system.name + "-" + phase + "-" + m.String())
 	return os.WriteFile(filepath.Join(r.options.profiles, name+".prof"), []byte(body), 0o644)
 }

@@ -28,25 +28,35 @@ type rig struct {
 	results *table
 	// clients holds one connection to each member.
 	clients []*clientv3.Client
+	// leases are those of [rig.stockLeases].
+	leases []clientv3.LeaseID
 }
 
-func runTrial(ctx context.Context, t trial, s system, opts options, results *table) (err error) {
+// runTrial runs a trial on a cluster of one system, with nothing beside it.
+func runTrial(ctx context.Context, t trial, s system, opts options, results *table) error {
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
+	r, err := startRig(ctx, t, s, opts, results)
+	if err != nil {
+		return err
+	}
+	return errors.Join(t.run(ctx, r), r.close())
+}
+
+// startRig returns a cluster that is ready for a trial. The caller closes it.
+func startRig(ctx context.Context, t trial, s system, opts options, results *table) (*rig, error) {
 	first := s
 	if t.fromEtcd {
 		first = system{binaries: opts.etcd}
 	}
 	binary, err := first.binaries.Release(cmp.Or(t.release, "3.7"))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	dir, err := os.MkdirTemp("", "rung-bench-")
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-
 	r := &rig{trial: t, system: s, options: opts, results: results}
 	r.Cluster, err = cluster.New(cluster.Config{
 		Dir: dir, TLS: t.secure, Auth: t.secure,
@@ -54,13 +64,19 @@ func runTrial(ctx context.Context, t trial, s system, opts options, results *tab
 		Flags:   append([]string{quotaFlag, "--enable-pprof"}, t.flags...),
 	})
 	if err != nil {
-		return err
+		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
-	defer func() { err = errors.Join(err, r.Close()) }()
+	if err := r.connect(ctx); err != nil {
+		return nil, errors.Join(err, r.close())
+	}
+	return r, nil
+}
+
+func (r *rig) connect(ctx context.Context) error {
 	if err := r.Start(ctx); err != nil {
 		return err
 	}
-	if err := r.AwaitVersions(ctx, cluster.Settled(cmp.Or(t.release, "3.7"))); err != nil {
+	if err := r.AwaitVersions(ctx, cluster.Settled(cmp.Or(r.trial.release, "3.7"))); err != nil {
 		return err
 	}
 	for _, m := range r.Members() {
@@ -70,8 +86,10 @@ func runTrial(ctx context.Context, t trial, s system, opts options, results *tab
 		}
 		r.clients = append(r.clients, client)
 	}
-	return t.run(ctx, r)
+	return nil
 }
+
+func (r *rig) close() error { return errors.Join(r.Close(), os.RemoveAll(r.Dir())) }
 
 // client spreads numbered clients over the members.
 func (r *rig) client(n int) *clientv3.Client { return r.clients[n%len(r.clients)] }

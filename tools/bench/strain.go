@@ -102,7 +102,7 @@ func (s *strain) timeCap() time.Duration { return s.options.timeCap * time.Durat
 func (s *strain) measure(ctx context.Context, work func(context.Context) error) error {
 	defer s.monitor.stopAfter(s.timeCap())()
 	var profile errgroup.Group
-	profile.Go(func() error { return s.profile(ctx, s.overload.name, len(s.Members())-1) })
+	profile.Go(func() error { return s.profile(ctx, s.overload.name, len(s.Members())-1, s.options.length) })
 	before := s.monitor.sample()
 	began := time.Now()
 	if err := errors.Join(work(ctx), ctx.Err()); err != nil {
@@ -147,7 +147,7 @@ func runOverloads(ctx context.Context, opts options) error {
 			if size > 1 && o.oneSize {
 				continue
 			}
-			for round, s := range opts.turns() {
+			for round, s := range opts.runs() {
 				if ctx.Err() != nil {
 					results.print(os.Stdout)
 					return ctx.Err()

@@ -68,23 +68,40 @@ func (t *table) summary(f figure, system string) (value float64, measured bool) 
 	return f.summary.of(values), true
 }
 
-// cell gives the summary, half the range of the rounds, and the ratio to etcd.
+// ratios returns a system's figure over etcd's, in each round that has both.
+func (t *table) ratios(f figure, system string) (ratios []float64) {
+	values, base := t.values[f][system], t.values[f][control]
+	for round := range min(len(values), len(base)) {
+		if base[round] > 0 {
+			ratios = append(ratios, values[round]/base[round])
+		}
+	}
+	return ratios
+}
+
+// cell gives the summary of the rounds. A median has its spread, or if there are ratios to
+// etcd, their median and spread.
 func (t *table) cell(f figure, system string) string {
 	value, measured := t.summary(f, system)
-	if !measured {
+	switch ratios := t.ratios(f, system); {
+	case !measured:
 		return "-"
+	case f.summary != median:
+		return number(value)
+	case system == control || len(ratios) == 0:
+		return number(value) + spread(t.values[f][system])
+	default:
+		return fmt.Sprintf("%s, **%#.3g×**%s", number(value), median.of(ratios), spread(ratios))
 	}
-	text := number(value)
-	if f.summary != median {
-		return text
+}
+
+// spread gives half the range of several values, as a share of their median.
+func spread(values []float64) string {
+	middle := median.of(values)
+	if len(values) == 1 || middle <= 0 {
+		return ""
 	}
-	if values := t.values[f][system]; len(values) > 1 && value > 0 {
-		text += fmt.Sprintf(" ±%.0f%%", 50*(slices.Max(values)-slices.Min(values))/value)
-	}
-	if base, _ := t.summary(f, control); system != control && base > 0 {
-		text += fmt.Sprintf(" **%#.3g×**", value/base)
-	}
-	return text
+	return fmt.Sprintf(" ±%.0f%%", 50*(slices.Max(values)-slices.Min(values))/middle)
 }
 
 func (s summary) of(values []float64) (result float64) {

@@ -10,7 +10,7 @@ func TestTable(t *testing.T) {
 	results := new(table)
 	for _, v := range []float64{90, 130, 100} {
 		results.add(rate, control, v)
-		results.add(rate, "a+b", 2.5*v)
+		results.add(rate, "a+b", 2.5*v+(v-100))
 		results.add(failed, control, v)
 		results.add(slowest, "a+b", v/1000)
 	}
@@ -18,7 +18,7 @@ func TestTable(t *testing.T) {
 	results.print(&printed)
 	const want = `| | etcd | a+b |
 |---|---:|---:|
-| puts/s | 100 ±20% | 250 ±20% **2.50×** |
+| puts/s | 100 ±20% | 250, **2.50×** ±7% |
 | failed | 320 | - |
 | slowest, ms | - | 0.130 |
 `
