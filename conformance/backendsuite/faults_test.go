@@ -32,6 +32,11 @@ const (
 	lossyDefrag    fault = "defragment-loses-a-row"
 	idleSync       fault = "sync-does-nothing"
 	tornRecovery   fault = "recovery-tears-a-batch"
+
+	// These offer a Load.
+	soundLoad fault = "load-is-sound"
+	lossyLoad fault = "load-skips-deletions"
+	hastyLoad fault = "load-is-not-durable"
 )
 
 // caughtBy gives the start of the name of a spec that must fail for each fault, and the rule that it must name.
@@ -52,27 +57,33 @@ var caughtBy = map[fault]struct {
 	lossyDefrag:    {"returns the space", rewriteKeeps},
 	idleSync:       {"recovers a prefix", durability},
 	tornRecovery:   {"recovers a prefix", durability},
+	lossyLoad:      {withLongKeys, rewriteKeeps},
+	hastyLoad:      {"recovers a prefix", durability},
 }
 
 const withLongKeys = "keeps every rule with keys"
 
 func TestContractCatchesPlantedFaults(t *testing.T) {
-	drivers := []backend.Driver{sound}
+	drivers := []backend.Driver{sound, soundLoad}
 	for f := range caughtBy {
 		drivers = append(drivers, f)
 	}
-	serveAsChild(drivers)
+	serveAsChild(slices.Concat(drivers, throughLoad(drivers)))
 	test := t.Name()
 	passes := map[string]bool{}
 	for f, want := range caughtBy {
 		t.Run(string(f), func(t *testing.T) {
-			if !passes[want.spec] {
-				if failure := try(t, test, sound, want.spec); failure != "" {
+			var faulty, without backend.Driver = f, sound
+			if offersLoad(t, f) {
+				faulty, without = loading{f}, loading{soundLoad}
+			}
+			if control := string(without.Name()) + want.spec; !passes[control] {
+				if failure := try(t, test, without, want.spec); failure != "" {
 					t.Fatalf("%q fails without the fault: %s", want.spec, failure)
 				}
-				passes[want.spec] = true
+				passes[control] = true
 			}
-			failure := string(try(t, test, f, want.spec))
+			failure := string(try(t, test, faulty, want.spec))
 			if !strings.HasPrefix(failure, "Rule: "+string(want.rule)) || !strings.Contains(failure, "The seed was 1.") {
 				t.Fatalf("%q does not give the seed and the rule %q, but: %s", want.spec, want.rule, failure)
 			}
@@ -132,7 +143,25 @@ func (f fault) Open(dir string, opts backend.Options) (backend.Backend, error) {
 	case f == tornRecovery && !opts.ReadOnly:
 		err = commit(db, []change{remove(255, "stamp")})
 	}
+	if strings.HasPrefix(string(f), "load-") {
+		return faultyLoader{faultyBackend{db, f}}, err
+	}
 	return faultyBackend{db, f}, err
+}
+
+type faultyLoader struct{ faultyBackend }
+
+func (l faultyLoader) Load(rows []backend.Row) error {
+	var changes []change
+	for _, r := range rows {
+		if !r.Deleted || l.fault != lossyLoad {
+			changes = append(changes, change{place: place{r.Table, string(r.Key)}, value: string(r.Value), deleted: r.Deleted})
+		}
+	}
+	if err := commit(l, changes); err != nil || l.fault == hastyLoad {
+		return err
+	}
+	return l.Sync()
 }
 
 type faultyBackend struct {

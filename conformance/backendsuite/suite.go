@@ -6,7 +6,8 @@
 //	}
 //
 // Sizes go from bytes to the limits, and methods are called at once where the interface
-// allows it. A failure names the rule that broke, and the seed.
+// allows it. A failure names the rule that broke, and the seed. An engine that offers a
+// [backend.Loader] gets every spec a second time, with all writes going through Load.
 //
 // The crash specs start the test binary again, run only the calling test in it,
 // and kill it. On Linux they also put a simulated disk under it, which fills up, fails,
@@ -65,8 +66,9 @@ func inReverse(functions []func()) {
 // environment, each spec runs N times, with new draws.
 func Run(t *testing.T, drivers ...backend.Driver) {
 	t.Helper()
-	serveAsChild(drivers)
-	for _, driver := range drivers {
+	serveAsChild(slices.Concat(drivers, throughLoad(drivers)))
+	loaders := slices.DeleteFunc(slices.Clone(drivers), func(d backend.Driver) bool { return !offersLoad(t, d) })
+	for _, driver := range slices.Concat(drivers, throughLoad(loaders)) {
 		for _, part := range contract {
 			ginkgo.Describe(string(driver.Name())+" "+part.topic+":", ginkgo.Label(string(driver.Name())), func() {
 				for _, s := range part.specs {

@@ -12,7 +12,7 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
-// base is a read transaction, which ends when its last user releases it. Its
+// base is a read transaction, which ends when its last user closes it. Its
 // users share it: reading changes nothing in it but atomic counters.
 type base struct {
 	file    *file // nil in the base of an empty, read-only directory
@@ -35,7 +35,7 @@ func (f *file) begin() (*base, error) {
 	b := &base{file: f, tx: tx, free: f.free}
 	b.share()
 	if err := b.load(); err != nil {
-		return nil, errors.Join(err, b.release())
+		return nil, errors.Join(err, b.Close())
 	}
 	return b, nil
 }
@@ -66,14 +66,14 @@ func (b *base) share() *base {
 	return b
 }
 
-func (b *base) release() error {
+func (b *base) Close() error {
 	if b.users.Add(-1) > 0 || b.file == nil {
 		return nil
 	}
 	return errors.Join(b.tx.Rollback(), b.file.release())
 }
 
-func (b *base) get(t backend.Table, key []byte) (value []byte, found bool, err error) {
+func (b *base) Get(t backend.Table, key []byte) (value []byte, found bool, err error) {
 	if b.buckets[t] == nil {
 		return nil, false, nil
 	}

@@ -52,5 +52,5 @@ func (g *copyGuard) release() error {
 	if g.held = nil; held == nil {
 		return nil
 	}
-	return held.release()
+	return held.Close()
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/backend/writeback"
 )
 
 const damageTables, damageKeys = 3, 150
@@ -76,12 +77,14 @@ func TestAFlippedByteNeverChangesWhatIsRead(t *testing.T) {
 	random, dir := rand.New(rand.NewPCG(1, 2)), t.TempDir()
 	want := content{{}, {}, {}}
 	s := openIdle(t, dir)
+	db, err := writeback.New(s, writeOutSize)
+	must(t, err)
 	for range 6 {
-		must(t, churn(s, &want, random, 150))
+		must(t, churn(db, &want, random, 150))
 	}
-	must(t, compare(t, s, &want, "intact"))
-	used := s.latest.base.tx.Size()
-	must(t, s.Close())
+	must(t, compare(t, db, &want, "intact"))
+	used := s.latest.tx.Size()
+	must(t, db.Close())
 	path := filepath.Join(dir, fileName)
 	intact, err := os.ReadFile(path)
 	must(t, err)
@@ -117,9 +120,10 @@ func useDamaged(t *testing.T, dir string, want content, readFirst bool, when str
 	if err != nil {
 		return err
 	}
-	db := idleStore(dir, b)           // so that only reads and writes can find the damage
+	b.file.db.NoSync = true
+	db, err := writeback.New(idleStore(dir, b), writeOutSize) // so that only reads and writes can find the damage
+	must(t, err)
 	defer func() { _ = db.Close() }() // it repeats a failure
-	db.latest.base.file.db.NoSync = true
 	if readFirst {
 		if err := compare(t, db, &want, when); err != nil {
 			_, refusal := db.Batch()

@@ -1,6 +1,8 @@
 package bbolt
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,8 +13,12 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
-// rewriteStep is how many bytes are copied between two write-outs.
-const rewriteStep = 4 << 20
+const (
+	// rewriteStep is how many bytes are copied between two write-outs.
+	rewriteStep = 4 << 20
+	// rowOverhead is roughly what a row takes in memory besides its bytes.
+	rowOverhead = 80
+)
 
 // rewrite copies the rows to a new file, in steps between which write-outs go
 // on. The copy equals the live file for all keys before next: each step extends
@@ -21,14 +27,16 @@ const rewriteStep = 4 << 20
 // The store's disk mutex guards it.
 type rewrite struct {
 	to   *file
-	next row
+	next backend.Row
 	err  error
 }
 
 // follow applies the rows of a write-out to the part that has been copied.
-func (r *rewrite) follow(rows []*row) {
+func (r *rewrite) follow(rows []backend.Row) {
 	if r.err == nil {
-		copied := sort.Search(len(rows), func(i int) bool { return !rows[i].less(&r.next) })
+		copied := sort.Search(len(rows), func(i int) bool {
+			return cmp.Or(cmp.Compare(rows[i].Table, r.next.Table), bytes.Compare(rows[i].Key, r.next.Key)) >= 0
+		})
 		r.err = r.to.write(rows[:copied])
 	}
 }
@@ -40,20 +48,20 @@ func (r *rewrite) step(from *base) (done bool, err error) {
 	}
 	defer catch(&err)
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	var rows []*row
-	size, start := 0, r.next.key
-	for t := int(r.next.table); t < len(from.buckets); t, start = t+1, nil {
+	var rows []backend.Row
+	size, start := 0, r.next.Key
+	for t := int(r.next.Table); t < len(from.buckets); t, start = t+1, nil {
 		if from.buckets[t] == nil {
 			continue
 		}
 		w := newWalker(backend.Table(t), from.buckets[t], from.free)
 		for err = w.seek(start); err == nil && w.key != nil; err = w.next() {
 			if size >= rewriteStep {
-				r.next = *newRow(w.table, w.key, nil)
+				r.next = backend.Row{Table: w.table, Key: bytes.Clone(w.key)}
 				return false, r.to.write(rows)
 			}
-			copied := &row{table: w.table, key: w.key, value: w.value}
-			rows, size = append(rows, copied), size+copied.size()
+			rows = append(rows, backend.Row{Table: w.table, Key: w.key, Value: w.value})
+			size += rowOverhead + len(w.key) + len(w.value)
 		}
 		if err != nil {
 			return false, err
@@ -69,9 +77,6 @@ func (s *store) Defragment(ctx context.Context) error {
 		return err
 	}
 	defer s.defragmenting.Release(1)
-	if err := s.Sync(); err != nil {
-		return err
-	}
 	temp, err := createTemp(s.files, s.dir, s.Size().Allocated)
 	if err == nil {
 		err = errors.Join(s.rewriteTo(ctx, temp), temp.release())
@@ -100,7 +105,7 @@ func (s *store) advance(ctx context.Context, r *rewrite) (over bool, err error) 
 	s.rewrite = nil
 
 	s.mu.Lock()
-	from, failure := s.latest.base, s.failure
+	from, failure := s.latest, s.failure
 	s.mu.Unlock()
 	if err := errors.Join(failure, ctx.Err()); err != nil {
 		return true, err

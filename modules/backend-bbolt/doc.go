@@ -1,18 +1,9 @@
 // Package bbolt stores Rung's tables in bbolt, a copy-on-write B+tree in one
 // memory-mapped file. Each table is a bucket, named by its number as one byte.
 //
-// bbolt has no commit that is both cheap and safe, so a batch commits to an
-// overlay in memory, and the overlay is written to the file in the background,
-// as one synced transaction. A reader sees three layers, the first that has a
-// key deciding:
-//
-//	active  the batches committed since the last write-out began
-//	frozen  the batches being written out
-//	base    a read transaction on the file
-//
-// The overlays are copy-on-write trees, so a view is three pointers. An overlay
-// is frozen whole, so the file always holds a prefix of the batches. Commit waits
-// while the active overlay is full.
+// bbolt has no commit that is both cheap and safe, so package writeback holds the
+// batches in memory. They are written out many at a time, as one synced transaction,
+// and a view of the file is a read transaction.
 //
 // A bbolt writer that must enlarge the memory map waits for every reader. The map
 // is therefore made far larger than the file from the start, which costs address

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/backend/writeback"
 	"github.com/rungkv/rung/modules/core/host"
 )
 
@@ -33,7 +34,7 @@ func (Driver) Open(dir string, opts backend.Options) (backend.Backend, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the bbolt backend in %s: %w", dir, explain(err))
 	}
-	return newStore(dir, b, opts), nil
+	return writeback.New(newStore(dir, b, opts), writeOutSize)
 }
 
 func openBase(files host.Files, dir string, readOnly bool) (*base, error) {

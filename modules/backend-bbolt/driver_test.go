@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/rungkv/rung/modules/core/backend"
 )
@@ -31,7 +29,7 @@ func wantMessage(t *testing.T, err error, want string) {
 	}
 }
 
-// openIdle opens a store without its background writer.
+// openIdle opens a store without its background audit.
 func openIdle(t *testing.T, dir string) *store {
 	t.Helper()
 	b, err := openBase(nil, dir, false)
@@ -43,52 +41,16 @@ func idleStore(dir string, b *base) *store {
 	return newStore(dir, b, backend.Options{ReadOnly: true, Logger: slog.New(slog.DiscardHandler)})
 }
 
-func put(db backend.Backend, key, size int) error {
-	b, err := db.Batch()
-	if err != nil {
-		return err
-	}
-	return errors.Join(b.Put(1, []byte(strconv.Itoa(key)), make([]byte, size)), b.Commit())
-}
-
-func TestCommitsReachTheFileUnasked(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		db, err := Driver{}.Open(t.TempDir(), backend.Options{})
-		must(t, err)
-		must(t, put(db, 1, 100_000))
-		time.Sleep(writeOutInterval) // on the test's own clock
-		synctest.Wait()
-		if size := db.Size(); size.InUse < 100_000 {
-			t.Errorf("the size is %+v", size)
-		}
-		must(t, db.Close())
-	})
-}
-
-func TestCommitWaitsWhileTheOverlayIsFull(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := openIdle(t, t.TempDir())
-		must(t, put(s, 1, maxOverlaySize))
-		done := make(chan error, 1)
-		go func() { done <- put(s, 2, 1) }()
-		synctest.Wait()
-		if len(done) > 0 {
-			t.Error("the commit did not wait")
-		}
-		must(t, errors.Join(s.Sync(), <-done))
-		if size := s.latest.active.size; size > 100 {
-			t.Errorf("the overlay still holds %d bytes", size)
-		}
-		must(t, s.Close())
-	})
+func put(s *store, key, size int) error {
+	return s.Load([]backend.Row{{Table: 1, Key: []byte(strconv.Itoa(key)), Value: make([]byte, size)}})
 }
 
 func TestAFailedWriteOutIsFinalAndLeavesViewsWhole(t *testing.T) {
 	s := openIdle(t, t.TempDir())
-	s.latest.base.file.db.MaxSize = 2 * growthStep
-	must(t, put(s, 1, 4*growthStep))
-	wantMessage(t, s.Sync(), "outgrown")
-	wantMessage(t, put(s, 2, 1), "outgrown")
+	s.latest.file.db.MaxSize = 2 * growthStep
+	must(t, put(s, 1, 1))
+	wantMessage(t, put(s, 2, 4*growthStep), "outgrown")
+	wantMessage(t, put(s, 3, 1), "outgrown")
 	if _, found, err := s.latest.Get(1, []byte("1")); !found || err != nil {
 		t.Errorf("Get gave %t, %v", found, err)
 	}
@@ -98,7 +60,7 @@ func TestAFailedWriteOutIsFinalAndLeavesViewsWhole(t *testing.T) {
 func TestWriteOutsDuringADefragmentationReachTheNewFile(t *testing.T) {
 	s := openIdle(t, t.TempDir())
 	for key := 2; key <= 4; key++ {
-		must(t, errors.Join(put(s, key, rewriteStep), s.Sync()))
+		must(t, put(s, key, rewriteStep))
 	}
 	temp, err := createTemp(s.files, s.dir, 0)
 	must(t, err)
@@ -110,12 +72,11 @@ func TestWriteOutsDuringADefragmentationReachTheNewFile(t *testing.T) {
 	for key := 1; key <= 5; key++ {
 		must(t, put(s, key, key))
 	}
-	must(t, s.Sync())
 	if over, err := s.advance(t.Context(), r); !over || err != nil {
 		t.Fatalf("the last step gave %t, %v", over, err)
 	}
 	for key := 1; key <= 5; key++ {
-		if value, _, err := s.latest.base.get(1, []byte(strconv.Itoa(key))); len(value) != key || err != nil {
+		if value, _, err := s.latest.Get(1, []byte(strconv.Itoa(key))); len(value) != key || err != nil {
 			t.Errorf("key %d has %d bytes, %v", key, len(value), err)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/host"
 )
 
@@ -117,7 +118,7 @@ func (f *file) update(change func(*bolt.Tx) error) error {
 }
 
 // write applies rows, which are in order, in one synced transaction.
-func (f *file) write(rows []*row) (err error) {
+func (f *file) write(rows []backend.Row) (err error) {
 	if len(rows) == 0 {
 		return nil
 	}
@@ -126,7 +127,7 @@ func (f *file) write(rows []*row) (err error) {
 	err = f.update(func(tx *bolt.Tx) error {
 		for rest := rows; len(rest) > 0; {
 			n := 1
-			for n < len(rest) && rest[n].table == rest[0].table {
+			for n < len(rest) && rest[n].Table == rest[0].Table {
 				n++
 			}
 			if err := f.writeTable(tx, rest[:n]); err != nil {
@@ -142,8 +143,8 @@ func (f *file) write(rows []*row) (err error) {
 	return err
 }
 
-func (f *file) writeTable(tx *bolt.Tx, rows []*row) error {
-	bucket, err := tableBucket(tx, rows[0].table)
+func (f *file) writeTable(tx *bolt.Tx, rows []backend.Row) error {
+	bucket, err := tableBucket(tx, rows[0].Table)
 	if err != nil {
 		return err
 	}
@@ -158,14 +159,14 @@ func (f *file) writeTable(tx *bolt.Tx, rows []*row) error {
 	appended, inserted := 0, 0
 	for _, r := range sealed {
 		switch {
-		case r.deleted:
-			err = bucket.Delete(r.key)
-		case bytes.Compare(r.key, last) > 0:
+		case r.Deleted:
+			err = bucket.Delete(r.Key)
+		case bytes.Compare(r.Key, last) > 0:
 			appended++
-			err = bucket.Put(r.key, r.value)
+			err = bucket.Put(r.Key, r.Value)
 		default:
 			inserted++
-			err = bucket.Put(r.key, r.value)
+			err = bucket.Put(r.Key, r.Value)
 		}
 		if err != nil {
 			return err

@@ -116,7 +116,7 @@ func (a *auditor) finish() error {
 // checkAround checks the leaves that bbolt can rewrite when it applies ordered
 // rows to the tree at root: those that the rows belong in, and their neighbours,
 // with which it may merge them. A root of zero is inline, and already checked.
-func (a *auditor) checkAround(root pageID, rows []row) error {
+func (a *auditor) checkAround(root pageID, rows []backend.Row) error {
 	_, err := a.check(func() error {
 		if root == 0 {
 			return nil
@@ -128,7 +128,7 @@ func (a *auditor) checkAround(root pageID, rows []row) error {
 
 // descend is checkAround for one subtree of the present file. It also checks the subtree's
 // first or last leaf if asked.
-func (a *auditor) descend(id pageID, level int, rows []row, first, last bool) error {
+func (a *auditor) descend(id pageID, level int, rows []backend.Row, first, last bool) error {
 	if a.isUnchecked(id) {
 		return a.checkLeaf(id, level)
 	}
@@ -142,10 +142,10 @@ func (a *auditor) descend(id pageID, level int, rows []row, first, last bool) er
 	if p, err = a.readOverflow(p, level); err != nil {
 		return err
 	}
-	shares := make([][]row, p.count())
+	shares := make([][]backend.Row, p.count())
 	for i := len(shares) - 1; i > 0; i-- {
 		key, _ := p.branch(i)
-		n := sort.Search(len(rows), func(j int) bool { return bytes.Compare(rows[j].key, key) >= 0 })
+		n := sort.Search(len(rows), func(j int) bool { return bytes.Compare(rows[j].Key, key) >= 0 })
 		rows, shares[i] = rows[:n], rows[n:]
 	}
 	shares[0] = rows

@@ -18,25 +18,18 @@ const auditedRows = 2000
 // auditedKey is long, so that the tree has several levels of branches.
 func auditedKey(i int) []byte { return fmt.Appendf(nil, "%0300d", i) }
 
-func change(t *testing.T, db backend.Backend, from, to int, value []byte) error {
-	b, err := db.Batch()
-	if err != nil {
-		return err
-	}
+func change(s *store, from, to int, value []byte) error {
+	var rows []backend.Row
 	for i := from; i < to; i++ {
-		if value == nil {
-			must(t, b.Delete(1, auditedKey(i)))
-		} else {
-			must(t, b.Put(1, auditedKey(i), value))
-		}
+		rows = append(rows, backend.Row{Table: 1, Key: auditedKey(i), Value: value, Deleted: value == nil})
 	}
-	return errors.Join(b.Commit(), db.Sync())
+	return s.Load(rows)
 }
 
 // auditedFile returns a closed backend's directory, and the content of its file.
 func auditedFile(t *testing.T) (dir string, content []byte) {
 	s := openIdle(t, t.TempDir())
-	must(t, errors.Join(change(t, s, 0, auditedRows, []byte("value")), s.Close()))
+	must(t, errors.Join(change(s, 0, auditedRows, []byte("value")), s.Close()))
 	content, err := os.ReadFile(filepath.Join(s.dir, fileName))
 	must(t, err)
 	return s.dir, content
@@ -51,14 +44,14 @@ func uncheckedLeaves(a *auditor) (ids []pageID) {
 	return ids
 }
 
-func finishAudit(s *store) error { return s.auditLeaves(s.latest.base.file) }
+func finishAudit(s *store) error { return s.auditLeaves(s.latest.file) }
 
 func TestAWriteWaitsOnlyForTheLeavesAroundIt(t *testing.T) {
 	dir, _ := auditedFile(t)
 	s := openIdle(t, dir)
-	a := s.latest.base.file.auditor
+	a := s.latest.file.auditor
 	before := len(uncheckedLeaves(a))
-	must(t, change(t, s, 1000, 1001, []byte("new")))
+	must(t, change(s, 1000, 1001, []byte("new")))
 	if checked := before - len(uncheckedLeaves(a)); before < 100 || checked == 0 || checked > 10 {
 		t.Errorf("the write checked %d of %d leaves", checked, before)
 	}
@@ -70,14 +63,14 @@ func TestNoLeafIsRewrittenBeforeItIsChecked(t *testing.T) {
 	for seed := range uint64(8) {
 		must(t, os.WriteFile(filepath.Join(dir, fileName), content, 0o600))
 		s, random := openIdle(t, dir), rand.New(rand.NewPCG(seed, 0))
-		f := s.latest.base.file
+		f := s.latest.file
 		f.db.NoSync = true
 		for range 25 {
 			from := random.IntN(auditedRows)
 			value := [][]byte{nil, nil, make([]byte, 900)}[random.IntN(3)]
-			must(t, change(t, s, from, from+1+random.IntN(100), value))
+			must(t, change(s, from, from+1+random.IntN(100), value))
 			for _, id := range uncheckedLeaves(f.auditor) {
-				if info, err := s.latest.base.tx.Page(int(id)); err != nil || info.Type != "leaf" {
+				if info, err := s.latest.tx.Page(int(id)); err != nil || info.Type != "leaf" {
 					t.Fatalf("seed %d: page %d was not checked, and is now %+v, %v", seed, id, info, err)
 				}
 			}
@@ -89,7 +82,7 @@ func TestNoLeafIsRewrittenBeforeItIsChecked(t *testing.T) {
 func TestTheAuditFindsDamageThatNothingReads(t *testing.T) {
 	dir, content := auditedFile(t)
 	s := openIdle(t, dir)
-	a := s.latest.base.file.auditor
+	a := s.latest.file.auditor
 	start := int(uncheckedLeaves(a)[50]) * a.pageSize
 	must(t, s.Close())
 	for name, damage := range map[string]func(page){

@@ -81,26 +81,26 @@ func (c *chain) end(sequence uint64) error {
 // sealRows turns ordered writes to one table into what is to be stored: the rows
 // with their seals, and the untouched rows that need a new link. It also returns
 // the bucket's new sequence. The bucket must be unchanged in its transaction.
-func sealRows(bucket *bolt.Bucket, free freePages, rows []*row) (sealed []row, sequence uint64, err error) {
-	t := rows[0].table
+func sealRows(bucket *bolt.Bucket, free freePages, rows []backend.Row) (sealed []backend.Row, sequence uint64, err error) {
+	t := rows[0].Table
 	w := newWalker(t, bucket, free)
-	sealed, sequence = make([]row, 0, len(rows)+1), bucket.Sequence()
+	sealed, sequence = make([]backend.Row, 0, len(rows)+1), bucket.Sequence()
 	for len(rows) > 0 {
-		if err := w.seek(rows[0].key); err != nil {
+		if err := w.seek(rows[0].Key); err != nil {
 			return nil, 0, err
 		}
 		// Take the writes up to the next row that stays as it is.
 		previous := w.before
-		for ; len(rows) > 0 && (w.key == nil || bytes.Compare(rows[0].key, w.key) <= 0); rows = rows[1:] {
-			r := *rows[0]
-			if bytes.Equal(r.key, w.key) {
+		for ; len(rows) > 0 && (w.key == nil || bytes.Compare(rows[0].Key, w.key) <= 0); rows = rows[1:] {
+			r := rows[0]
+			if bytes.Equal(r.Key, w.key) {
 				if err := w.next(); err != nil {
 					return nil, 0, err
 				}
 			}
-			if !r.deleted {
-				sum := sumKey(t, r.key)
-				r.value, previous = seal(r.value, sum, previous), sum
+			if !r.Deleted {
+				sum := sumKey(t, r.Key)
+				r.Value, previous = seal(r.Value, sum, previous), sum
 			}
 			sealed = append(sealed, r)
 		}
@@ -108,7 +108,7 @@ func sealRows(bucket *bolt.Bucket, free freePages, rows []*row) (sealed []row, s
 		case w.key == nil:
 			sequence = endLink(t, previous)
 		case previous != w.before:
-			sealed = append(sealed, row{table: t, key: w.key, value: seal(w.value, w.last, previous)})
+			sealed = append(sealed, backend.Row{Table: t, Key: w.key, Value: seal(w.value, w.last, previous)})
 		}
 	}
 	return sealed, sequence, nil

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -14,25 +13,18 @@ import (
 	"github.com/rungkv/rung/modules/core/host"
 )
 
-const (
-	// The active overlay is written out when it reaches writeOutSize, and at
-	// every writeOutInterval. Larger groups rewrite fewer pages for each row, but
-	// leave more of the Raft log to apply again after a crash.
-	writeOutSize     = 4 << 20
-	writeOutInterval = time.Second
+// writeOutSize is the memory at which the batches are written out. A write-out copies
+// each page that it touches, so scattered rows take many times that.
+const writeOutSize = 8 << 20
 
-	// maxOverlaySize is the size of the active overlay at which Commit waits.
-	maxOverlaySize = 12 << 20
-)
-
-// store is an open backend.
+// store is an open file, beneath the batches in memory.
 type store struct {
 	dir    string
 	files  host.Files
 	logger *slog.Logger
 	pace   func()
 
-	wake, stop chan struct{}
+	stop       chan struct{}
 	background sync.WaitGroup
 
 	// defragmenting is held while Defragment runs.
@@ -45,23 +37,19 @@ type store struct {
 
 	// mu is never held during I/O.
 	mu      sync.Mutex
-	room    sync.Cond // signals an emptied active overlay, or a failure
-	latest  *state
+	latest  *base
 	failure error
 }
 
 func newStore(dir string, b *base, opts backend.Options) *store {
 	s := &store{
 		dir: dir, files: opts.Files, logger: opts.Logger, pace: func() {}, copies: newCopyGuard(dir, opts.Copies),
-		wake: make(chan struct{}, 1), stop: make(chan struct{}), defragmenting: semaphore.NewWeighted(1),
-		latest: newState(layers{active: newOverlay(), frozen: newOverlay(), base: b}),
+		stop: make(chan struct{}), defragmenting: semaphore.NewWeighted(1), latest: b,
 	}
-	s.room.L = &s.mu
 	if opts.Pacer != nil {
 		s.pace = opts.Pacer.Step
 	}
 	if !opts.ReadOnly {
-		s.background.Go(s.writeInBackground)
 		b.file.users.Add(1)
 		s.background.Go(func() {
 			if err := errors.Join(s.auditLeaves(b.file), b.file.release()); err != nil {
@@ -78,63 +66,10 @@ func (s *store) View() (backend.View, error) {
 	return s.latest.share(), nil
 }
 
-func (s *store) Batch() (backend.Batch, error) {
+func (s *store) Err() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := cmp.Or(s.failure, s.latest.base.damage()); err != nil {
-		return nil, err
-	}
-	b := &batch{store: s, layers: s.latest.pin()}
-	b.origin, b.active = b.active.rows, b.active.fork()
-	return b, nil
-}
-
-func (s *store) commit(b *batch) error {
-	s.mu.Lock()
-	for s.latest.active.size >= maxOverlaySize && s.failure == nil {
-		s.room.Wait()
-	}
-	if s.failure != nil || len(b.writes) == 0 {
-		defer s.mu.Unlock()
-		return s.failure
-	}
-	next := s.latest.pin()
-	if next.active.rows == b.origin {
-		next.active = b.active
-	} else {
-		// The batch's overlay holds rows that have been frozen since.
-		next.active = next.active.fork()
-		for _, r := range b.writes {
-			next.active.set(r)
-		}
-	}
-	old := s.latest
-	s.latest = newState(next)
-	s.mu.Unlock()
-
-	if next.active.size >= writeOutSize {
-		select {
-		case s.wake <- struct{}{}:
-		default:
-		}
-	}
-	return old.Close()
-}
-
-func (s *store) writeInBackground() {
-	ticker := time.NewTicker(writeOutInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-s.stop:
-			return
-		case <-s.wake:
-		case <-ticker.C:
-		}
-		if s.Sync() != nil {
-			return
-		}
-	}
+	return cmp.Or(s.failure, s.latest.damage())
 }
 
 // auditLeaves checks f's leaves, until the store is closed.
@@ -152,19 +87,18 @@ func (s *store) auditLeaves(f *file) error {
 	}
 }
 
-// Sync writes out the active overlay.
-func (s *store) Sync() error {
+// Load writes rows out, as one synced transaction.
+func (s *store) Load(rows []backend.Row) error {
 	s.disk.Lock()
 	defer s.disk.Unlock()
-	l, err := s.freeze()
-	if err != nil || l.frozen.size == 0 {
+	if err := s.Err(); err != nil {
 		return err
 	}
-	rows := l.frozen.rows.Items()
-	if err := l.base.file.write(rows); err != nil {
+	f := s.latest.file // it changes only under s.disk
+	if err := f.write(rows); err != nil {
 		return s.fail(err)
 	}
-	if err := s.rebase(l.base.file); err != nil {
+	if err := s.rebase(f); err != nil {
 		return s.fail(err)
 	}
 	if s.rewrite != nil {
@@ -173,34 +107,17 @@ func (s *store) Sync() error {
 	return nil
 }
 
-// freeze starts a new active overlay, if the present one holds anything. The
-// caller holds s.disk, which keeps the returned base in use.
-func (s *store) freeze() (layers, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if l := s.latest.layers; l.active.size > 0 && s.failure == nil {
-		s.latest.move(layers{active: newOverlay(), frozen: l.active, base: l.base})
-		s.room.Broadcast()
-		select {
-		case <-s.wake: // a pending signal refers to the overlay just frozen
-		default:
-		}
-	}
-	return s.latest.layers, s.failure
-}
-
-// rebase moves the latest state onto f, which holds all but the active overlay.
-// The caller holds s.disk.
+// rebase makes f's present content the latest. The caller holds s.disk.
 func (s *store) rebase(f *file) error {
 	b, err := f.begin()
 	if err != nil {
 		return err
 	}
 	s.mu.Lock()
-	old := s.latest.layers
-	s.latest.move(layers{active: old.active, frozen: newOverlay(), base: b})
+	old := s.latest
+	s.latest = b
 	s.mu.Unlock()
-	return errors.Join(s.copies.replace(old.base, b), old.base.release())
+	return errors.Join(s.copies.replace(old, b), old.Close())
 }
 
 // fail stops all writing, and returns the first failure.
@@ -210,7 +127,6 @@ func (s *store) fail(err error) error {
 	if s.failure == nil {
 		s.failure = fmt.Errorf("the bbolt backend in %s failed: %w", s.dir, explain(err))
 		s.logger.Error("storage failed", "error", s.failure)
-		s.room.Broadcast()
 	}
 	return s.failure
 }
@@ -218,11 +134,11 @@ func (s *store) fail(err error) error {
 func (s *store) Size() backend.Size {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.latest.base.size
+	return s.latest.size
 }
 
 func (s *store) Close() error {
 	close(s.stop)
 	s.background.Wait()
-	return errors.Join(s.Sync(), s.copies.release(), s.latest.Close())
+	return errors.Join(s.failure, s.copies.release(), s.latest.Close())
 }

@@ -13,11 +13,12 @@ import (
 type walker struct {
 	chain
 	cursor *bolt.Cursor
-	// head is the present row, and before the sum of the key that precedes it.
-	head
-	before keySum
-	ahead  readAhead
-	free   freePages
+	// key and value are the present row, and before is the sum of the key that precedes
+	// it. The key is nil past the table's end.
+	key, value []byte
+	before     keySum
+	ahead      readAhead
+	free       freePages
 }
 
 func newWalker(t backend.Table, bucket *bolt.Bucket, free freePages) walker {
@@ -49,13 +50,13 @@ func (w *walker) finishSeek(target, key, stored []byte) error {
 		return err
 	}
 	w.last = sumKey(w.table, previous)
-	return w.setHead(key, stored)
+	return w.reach(key, stored)
 }
 
-func (w *walker) next() error { return w.setHead(w.cursor.Next()) }
+func (w *walker) next() error { return w.reach(w.cursor.Next()) }
 
-func (w *walker) setHead(key, stored []byte) (err error) {
-	w.head, w.before = head{key: key}, w.last
+func (w *walker) reach(key, stored []byte) (err error) {
+	w.key, w.value, w.before = key, nil, w.last
 	if key == nil {
 		return w.end(w.cursor.Bucket().Sequence())
 	}

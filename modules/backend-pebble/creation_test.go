@@ -6,13 +6,15 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
 func TestADirectoryThatHasLostFilesIsNotTakenForANewOne(t *testing.T) {
 	for _, lost := range [][]string{{"marker.manifest.*"}, {"marker.*"}, {"marker.*", "*.sst"}} {
 		dir := t.TempDir()
-		db, err := Driver{}.Open(dir, backend.Options{})
+		db, err := open(vfs.Default, dir, backend.Options{})
 		must(t, err)
 		must(t, errors.Join(stamp(db, 1, 0), db.Close()))
 		for _, pattern := range lost {
@@ -23,7 +25,8 @@ func TestADirectoryThatHasLostFilesIsNotTakenForANewOne(t *testing.T) {
 		}
 		before, _ := os.ReadDir(dir)
 		for _, readOnly := range []bool{true, false} {
-			if db, err = (Driver{}).Open(dir, backend.Options{ReadOnly: readOnly}); err == nil {
+			db, err := Driver{}.Open(dir, backend.Options{ReadOnly: readOnly})
+			if err == nil {
 				t.Errorf("without %s it opens, with ReadOnly %t", lost, readOnly)
 				must(t, db.Close())
 				continue

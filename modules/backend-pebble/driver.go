@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/backend/writeback"
 )
 
 const (
@@ -24,13 +25,15 @@ const (
 	// would lock out every earlier release of Rung.
 	format = pebble.FormatValueSeparation
 
-	// memoryBudget covers the block cache and the memtables. Without cgo both
+	// memoryBudget covers the block cache and the load under way. Without cgo both
 	// are on the Go heap, where the collector's headroom doubles them.
 	memoryBudget = 48 << 20
 
-	// memtableSize also bounds how much of the Raft log is applied again after
-	// a crash.
-	memtableSize = 8 << 20
+	// loadSize is the memory at which the batches are loaded.
+	loadSize = 16 << 20
+	// memtableSize is small, so that most loads pass the memtable by.
+	memtableSize = 256 << 10
+	fileSize     = 8 << 20
 )
 
 // Driver opens Pebble backends.
@@ -54,7 +57,7 @@ func (Driver) Open(dir string, opts backend.Options) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s, nil
+	return writeback.New(s, loadSize)
 }
 
 // explainOpen reports every failure as damage, except a system error other than
@@ -78,7 +81,7 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	health := newHealth(dir, opts.Logger)
 	s := &store{files: stoppableFS{FS: tableFS{failStopFS{files, health}, pace}, opened: &opened}, health: health, defragmenting: semaphore.NewWeighted(1)}
 	s.deleted.due = make(chan struct{}, 1)
-	s.room.compacted = make(chan struct{}, 1)
+	s.room.compacted, s.compacted = make(chan struct{}, 1), make(chan struct{}, 1)
 	names, _ := files.List(dir) // Pebble lists it too, and reports a failure
 	o := &pebble.Options{
 		FS:                 &s.files,
@@ -105,11 +108,11 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 			BlockSize:      16 << 10,
 			IndexBlockSize: 32 << 10,
 		}
-		o.TargetFileSizes[level] = memtableSize
+		o.TargetFileSizes[level] = fileSize
 	}
 	o.EventListener.FlushEnd = func(pebble.FlushInfo) { pace.flushEnded(); s.room.flushEnded() }
 	o.EventListener.CompactionBegin = func(pebble.CompactionInfo) { pace.compactionBegan() }
-	o.EventListener.CompactionEnd = func(pebble.CompactionInfo) { pace.compactionEnded(); s.room.compactionEnded() }
+	o.EventListener.CompactionEnd = func(pebble.CompactionInfo) { pace.compactionEnded(); raise(s.room.compacted); raise(s.compacted) }
 	o.Experimental.SpanPolicyFunc = splitByTable
 	var err error
 	s.db, err = openDB(dir, o)
@@ -122,11 +125,12 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	case err != nil:
 		return nil, fmt.Errorf("open the pebble backend in %s: %w", dir, explainOpen(err))
 	}
-	var compactor sync.WaitGroup
+	var background sync.WaitGroup
 	ctx, stop := context.WithCancel(context.Background())
-	s.stopCompacting = func() { stop(); compactor.Wait() }
+	s.stopBackground = func() { stop(); background.Wait() }
 	if !opts.ReadOnly {
-		compactor.Go(func() { s.compactDeletedRanges(ctx) })
+		background.Go(func() { s.compactDeletedRanges(ctx) })
+		background.Go(func() { s.refreshAfterCompactions(ctx) })
 	}
 	return s, nil
 }

@@ -35,17 +35,17 @@ func wantMessage(t *testing.T, err error, want string) {
 	}
 }
 
-// stamp commits n to two tables, with some ballast.
-func stamp(db backend.Backend, n, ballast int) error {
-	b, err := db.Batch()
-	if err != nil {
-		return err
-	}
+// stamp loads n into two tables, with some ballast.
+func stamp(s *store, n, ballast int) error {
 	value := []byte(strconv.Itoa(n))
-	return errors.Join(b.Put(0, []byte("stamp"), value), b.Put(7, value, make([]byte, ballast)), b.Put(9, []byte("stamp"), value), b.Commit())
+	return s.Load([]backend.Row{
+		{Table: 0, Key: []byte("stamp"), Value: value},
+		{Table: 7, Key: value, Value: make([]byte, ballast)},
+		{Table: 9, Key: []byte("stamp"), Value: value},
+	})
 }
 
-func readStamp(db backend.Backend, table backend.Table) (int, error) {
+func readStamp(db *store, table backend.Table) (int, error) {
 	v, err := db.View()
 	if err != nil {
 		return 0, err
@@ -66,24 +66,20 @@ func TestFormatIsPinned(t *testing.T) {
 	must(t, s.Close())
 }
 
-func TestLossOfPowerKeepsSyncedBatchesWhole(t *testing.T) {
+func TestLossOfPowerKeepsEachLoadWhole(t *testing.T) {
 	files, random := vfs.NewCrashableMem(), rand.New(rand.NewPCG(1, 1))
 	s, err := open(files, "db", backend.Options{})
 	must(t, err)
-	synced := 0
-	for n := 1; n <= 40; n++ {
-		must(t, stamp(s, n, 100<<10))
-		if n%7 == 0 {
-			must(t, s.Sync())
-			synced = n
-		}
+	for n := 1; n <= 20; n++ {
+		// Some loads go through the memtable, and some past it.
+		must(t, stamp(s, n, n%3*memtableSize/3))
 		survivor, err := open(files.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50 * (n % 2), RNG: random}), "db", backend.Options{})
 		must(t, err)
 		first, firstErr := readStamp(survivor, 0)
 		last, lastErr := readStamp(survivor, 9)
 		must(t, errors.Join(firstErr, lastErr, survivor.Close()))
-		if first != last || first < synced {
-			t.Fatalf("found batches %d and %d after a sync of %d", first, last, synced)
+		if first != n || last != n {
+			t.Fatalf("found batches %d and %d after a load of %d", first, last, n)
 		}
 	}
 	must(t, s.Close())
@@ -99,15 +95,14 @@ func TestFullDiskIsAnErrorAndNotAHang(t *testing.T) {
 	})), "db", backend.Options{})
 	must(t, err)
 	full.Store(true)
-	must(t, stamp(s, 1, 0))
-	wantMessage(t, s.Sync(), "disk is full")
+	wantMessage(t, stamp(s, 1, 0), "disk is full")
 	wantMessage(t, stamp(s, 2, 0), "disk is full")
 	wantMessage(t, s.Close(), "disk is full")
 }
 
 func TestDamageIsAnError(t *testing.T) {
 	dir := t.TempDir()
-	db, err := Driver{}.Open(dir, backend.Options{})
+	db, err := open(vfs.Default, dir, backend.Options{})
 	must(t, err)
 	must(t, errors.Join(stamp(db, 1, 0), db.Close()))
 	tables, err := filepath.Glob(filepath.Join(dir, "*.sst"))
@@ -120,7 +115,7 @@ func TestDamageIsAnError(t *testing.T) {
 	data[10] ^= 1
 	must(t, os.WriteFile(tables[0], data, 0o600))
 
-	db, err = Driver{}.Open(dir, backend.Options{})
+	db, err = open(vfs.Default, dir, backend.Options{})
 	must(t, err)
 	_, err = readStamp(db, 0)
 	wantMessage(t, err, "checksum")

@@ -7,25 +7,21 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
 func TestCursorsSeekPastARangeWhileItIsEmpty(t *testing.T) {
-	db, err := Driver{}.Open(t.TempDir(), backend.Options{})
+	db, err := open(vfs.NewMem(), "db", backend.Options{})
 	must(t, err)
 	defer func() { must(t, db.Close()) }()
 	write := func(put bool, keys ...string) {
-		b, err := db.Batch()
-		must(t, err)
-		for _, key := range keys {
-			if put {
-				must(t, b.Put(1, []byte(key), nil))
-			} else {
-				must(t, b.Delete(1, []byte(key)))
-			}
+		var rows []backend.Row
+		for _, key := range slices.Sorted(slices.Values(keys)) {
+			rows = append(rows, backend.Row{Table: 1, Key: []byte(key), Deleted: !put})
 		}
-		must(t, b.Commit())
+		must(t, db.Load(rows))
 	}
 	view := func() backend.View {
 		v, err := db.View()
@@ -58,7 +54,7 @@ func TestCursorsSeekPastARangeWhileItIsEmpty(t *testing.T) {
 	write(true, append(deleted, "a", "c", "d")...)
 	before := view()
 	write(false, deleted...)
-	must(t, db.(*store).findEmpty(rowKey(nil, 1, []byte("b")), rowKey(nil, 1, []byte("z"))))
+	must(t, db.findEmpty(rowKey(nil, 1, []byte("b")), rowKey(nil, 1, []byte("z"))))
 	write(true, "a1", "c1")
 	write(false, "b001")
 

@@ -31,15 +31,14 @@ type writerFunc func([]byte)
 
 func (w writerFunc) Write(p []byte) (int, error) { w(p); return len(p), nil }
 
-// slowThenFull holds up the tables of one kind until a write waits, and then fails them.
+// slowThenFull holds up the tables of compactions until a write waits, and then fails them.
 type slowThenFull struct {
 	vfs.FS
-	compactions bool
-	waits       <-chan struct{}
+	waits <-chan struct{}
 }
 
 func (f slowThenFull) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	if strings.HasSuffix(name, ".sst") && (category == compactionWrites) == f.compactions {
+	if category == compactionWrites {
 		<-f.waits
 		return nil, syscall.ENOSPC
 	}
@@ -47,26 +46,16 @@ func (f slowThenFull) Create(name string, category vfs.DiskWriteCategory) (vfs.F
 }
 
 func TestAWriteThatWaitsForAFullDiskFails(t *testing.T) {
-	for name, c := range map[string]struct {
-		compactions bool
-		write       func(s *store, n int) error
-	}{
-		"for a flush":      {false, func(s *store, n int) error { return stamp(s, n, memtableSize/4) }},
-		"for a compaction": {true, func(s *store, n int) error { return errors.Join(stamp(s, n, 0), s.Sync()) }},
-	} {
-		t.Run(name, func(t *testing.T) {
-			opts, waits := untilWriteWaits()
-			s, err := open(slowThenFull{vfs.NewMem(), c.compactions, waits}, "db", opts)
-			must(t, err)
-			for n := 0; n < 100 && err == nil; n++ {
-				err = c.write(s, n)
-			}
-			wantMessage(t, err, "disk is full")
-			wantMessage(t, s.Defragment(t.Context()), "disk is full")
-			s.Size()
-			wantMessage(t, s.Close(), "disk is full")
-		})
+	opts, waits := untilWriteWaits()
+	s, err := open(slowThenFull{vfs.NewMem(), waits}, "db", opts)
+	must(t, err)
+	for n := 0; n < 100 && err == nil; n++ {
+		err = stamp(s, n, 0)
 	}
+	wantMessage(t, err, "disk is full")
+	wantMessage(t, s.Defragment(t.Context()), "disk is full")
+	s.Size()
+	wantMessage(t, s.Close(), "disk is full")
 }
 
 func TestAFailureToSyncANewManifestIsAnError(t *testing.T) {
@@ -87,9 +76,8 @@ func TestAFailureToSyncANewManifestIsAnError(t *testing.T) {
 	// The manifest names each file's first and last key, so long keys fill it.
 	key := make([]byte, backend.MaxKeySize)
 	for n := 0; n < 1000 && err == nil; n++ {
-		b, _ := s.Batch()
 		key[0], key[1] = byte(n>>8), byte(n)
-		err = errors.Join(b.Put(0, key, nil), b.Commit(), s.Sync())
+		err = s.Load([]backend.Row{{Key: key}})
 	}
 	wantMessage(t, err, "disk is full")
 	wantMessage(t, s.Close(), "disk is full")
@@ -131,7 +119,7 @@ func syncAndDefragment(t *testing.T, files vfs.FS) (synced int, err error) {
 		return 0, err
 	}
 	for n := 1; n <= 3 && err == nil; n++ {
-		if err = errors.Join(stamp(s, n, 0), s.Sync()); err == nil {
+		if err = stamp(s, n, 0); err == nil {
 			synced = n
 		}
 		if n == 2 && err == nil {
@@ -151,7 +139,7 @@ func TestATableThatCannotBeReadFailsItsCompaction(t *testing.T) {
 		return nil
 	})), "db", backend.Options{})
 	must(t, err)
-	must(t, errors.Join(stamp(s, 1, 0), s.Sync(), stamp(s, 2, 0), s.Sync()))
+	must(t, errors.Join(stamp(s, 1, 0), stamp(s, 2, 0)))
 	broken.Store(true)
 	for _, err := range []error{s.Defragment(t.Context()), stamp(s, 3, 0), s.Close()} {
 		if !errors.Is(err, syscall.EIO) {

@@ -3,7 +3,6 @@ package pebble
 import (
 	"bytes"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -21,16 +20,15 @@ type room struct {
 	// each deepens it by one at most.
 	enoughUntil atomic.Int64
 
-	// waiting is held by the one write that listens to compacted.
-	waiting   sync.Mutex
 	compacted chan struct{}
 }
 
 func (r *room) flushEnded() { r.flushes.Add(1) }
 
-func (r *room) compactionEnded() {
+// raise gives a channel with room for one a value, unless it has one.
+func raise(signal chan<- struct{}) {
 	select {
-	case r.compacted <- struct{}{}:
+	case signal <- struct{}{}:
 	default:
 	}
 }
@@ -41,8 +39,6 @@ func (s *store) awaitRoom() error {
 	if r.flushes.Load() < r.enoughUntil.Load() {
 		return s.health.err()
 	}
-	r.waiting.Lock()
-	defer r.waiting.Unlock()
 	for {
 		flushes := r.flushes.Load()
 		depth, err := s.depthAtMost()

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/rungkv/rung/modules/core/backend"
 )
 
 // Each file of a queue overlaps only the one before it. That adds a sublevel for each,
@@ -24,8 +26,7 @@ func TestWritesToAQueueDoNotWaitForACompaction(t *testing.T) {
 		}
 	}()
 	for n := range byte(100) {
-		b, _ := s.Batch()
-		must(t, errors.Join(b.Put(0, []byte{n + 1}, nil), b.Put(0, []byte{n}, nil), b.Commit(), s.Sync()))
+		must(t, s.Load([]backend.Row{{Key: []byte{n}}, {Key: []byte{n + 1}}}))
 	}
 	must(t, s.Close())
 }

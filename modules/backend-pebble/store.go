@@ -14,7 +14,7 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
-// store is an open backend.
+// store is an open database, beneath the batches in memory.
 type store struct {
 	db     *pebble.DB
 	files  stoppableFS
@@ -23,14 +23,15 @@ type store struct {
 
 	deleted deletedRanges
 	empty   emptyRanges
-	// stopCompacting ends the compaction of deleted ranges, and waits for it.
-	stopCompacting func()
+	// compacted has a value when a compaction has ended.
+	compacted chan struct{}
+	// stopBackground ends the store's goroutines, and waits for them.
+	stopBackground func()
 	// defragmenting is held while Defragment runs.
 	defragmenting *semaphore.Weighted
 
 	// commits rises before and after each commit, so it is odd during one.
 	commits atomic.Uint64
-	synced  atomic.Uint64 // a value of commits that is durable
 
 	mu     sync.Mutex
 	latest *state // the last state that was viewed, if no commit has begun since
@@ -68,7 +69,7 @@ func (s *store) outdateLatest() error {
 }
 
 // refresh moves the views of the latest state onto the present memtables and
-// files. An idle server holds such a view, which would keep replaced ones alive.
+// files. Such a view is always held, and would keep replaced ones alive.
 func (s *store) refresh() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,30 +80,23 @@ func (s *store) refresh() error {
 	if err != nil {
 		return err
 	}
-	return s.latest.swap(root).Close()
+	return s.latest.swap(root)
 }
 
-func (s *store) Sync() error {
-	commits := s.commits.Load() &^ 1
-	if err := s.health.err(); err != nil || commits == s.synced.Load() {
-		return err
+// refreshAfterCompactions runs until ctx ends or the storage fails.
+func (s *store) refreshAfterCompactions(ctx context.Context) {
+	for {
+		select {
+		case <-s.compacted:
+		case <-ctx.Done():
+			return
+		}
+		s.db.Metrics() // it waits until the compaction shows
+		if err := s.refresh(); err != nil {
+			s.health.fail(err)
+			return
+		}
 	}
-	if err := s.awaitRoom(); err != nil {
-		return err
-	}
-	flushed, err := s.db.AsyncFlush()
-	if err != nil {
-		return err
-	}
-	select {
-	case <-flushed:
-	case <-s.health.failed:
-	}
-	if err := s.health.err(); err != nil {
-		return err
-	}
-	s.synced.Store(commits)
-	return s.refresh()
 }
 
 func (s *store) Size() backend.Size {
@@ -118,16 +112,10 @@ func (s *store) Size() backend.Size {
 }
 
 func (s *store) Defragment(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
 	if err := s.defragmenting.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer s.defragmenting.Release(1)
-	if err := s.Sync(); err != nil {
-		return err
-	}
 	return s.compact(ctx, []byte{0}, tableEnd(nil, math.MaxUint8))
 }
 
@@ -136,6 +124,16 @@ func (s *store) compact(ctx context.Context, start, end []byte) error {
 	// In parallel mode Pebble takes the files in independent runs, between which
 	// the compactions that new writes need have their turn. Those come first, so
 	// this waits for as long as they keep the disk busy.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		// Pebble would repeat a failed compaction for ever.
+		select {
+		case <-s.health.failed:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
 	err := s.db.Compact(ctx, start, end, true)
 	if err := cmp.Or(s.health.err(), err); err != nil {
 		return err
@@ -144,8 +142,7 @@ func (s *store) compact(ctx context.Context, start, end []byte) error {
 }
 
 func (s *store) Close() error {
-	s.stopCompacting()
-	err := s.Sync()
+	s.stopBackground()
 	s.files.stopped.Store(true)
-	return errors.Join(err, s.outdateLatest(), s.db.Close())
+	return errors.Join(s.health.err(), s.outdateLatest(), s.db.Close())
 }

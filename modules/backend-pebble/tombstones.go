@@ -43,10 +43,7 @@ func (d *deletedRanges) report(r deletedRange) {
 		d.worst = r
 	}
 	if d.wastedSteps += r.wastedSteps; d.wastedSteps >= wastedStepsPerCompaction {
-		select {
-		case d.due <- struct{}{}:
-		default:
-		}
+		raise(d.due)
 	}
 }
 

@@ -3,7 +3,6 @@ package pebble
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -21,9 +20,23 @@ type state struct {
 	commits uint64 // the store's count when the state was taken
 	shares  atomic.Int32
 
-	mu   sync.RWMutex
+	mu   sync.Mutex
 	root *pebble.Iterator // only ever cloned
+	// swaps counts the roots before it.
+	swaps int
+	// finders are idle clones of root, with which Get need not set one up.
+	finders []*finder
 }
+
+// finder looks keys up, using the Bloom filters.
+type finder struct {
+	*pebble.Iterator
+	swaps int
+	key   []byte
+}
+
+// maxIdleFinders bounds the blocks that idle finders keep in the cache.
+const maxIdleFinders = 16
 
 // share adds a user, who must call Close.
 func (s *state) share() *state {
@@ -35,65 +48,65 @@ func (s *state) Close() error {
 	if s.shares.Add(-1) > 0 {
 		return nil
 	}
-	return s.swap(nil).Close()
+	return s.swap(nil)
 }
 
-func (s *state) swap(root *pebble.Iterator) (old *pebble.Iterator) {
+// swap replaces the root, and closes what came of the former one.
+func (s *state) swap(root *pebble.Iterator) error {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	old, s.root = s.root, root
-	return old
+	old, finders := s.root, s.finders
+	s.root, s.swaps, s.finders = root, s.swaps+1, nil
+	s.mu.Unlock()
+	for _, f := range finders {
+		_ = f.Close() // Get has reported any error
+	}
+	return old.Close()
 }
 
 func (s *state) iterate(opts *pebble.IterOptions) (*pebble.Iterator, error) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	return s.root.Clone(pebble.CloneOptions{IterOptions: opts})
 }
 
-// isLatest reports whether no commit has begun since the state was taken.
-func (s *state) isLatest() bool { return s.commits%2 == 0 && s.commits == s.store.commits.Load() }
-
-func (s *state) Get(t backend.Table, key []byte) ([]byte, bool, error) {
-	key = rowKey(make([]byte, 0, 1+len(key)), t, key)
-	// The database's own Get stops at the first level that has the key, where an
-	// iterator must visit them all.
-	if s.isLatest() {
-		if value, found, err := get(s.store.db, key); s.isLatest() {
-			return value, found, explainDamage(err)
-		}
-	}
-	it, err := s.iterate(nil)
+func (s *state) Get(t backend.Table, key []byte) (value []byte, found bool, err error) {
+	f, err := s.takeFinder()
 	if err != nil {
 		return nil, false, err
 	}
-	value, found, err := find(it, key)
-	return value, found, explainDamage(cmp.Or(err, it.Close()))
+	if f.key = rowKey(f.key[:0], t, key); f.SeekPrefixGE(f.key) {
+		value, err = f.ValueAndErr()
+		value, found = bytes.Clone(value), err == nil
+	}
+	if err = cmp.Or(err, f.Error()); err != nil || !s.keepFinder(f) {
+		err = cmp.Or(err, f.Close())
+	}
+	return value, found, explainDamage(err)
+}
+
+func (s *state) takeFinder() (f *finder, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if last := len(s.finders) - 1; last >= 0 {
+		f, s.finders = s.finders[last], s.finders[:last]
+		return f, nil
+	}
+	f = &finder{swaps: s.swaps}
+	f.Iterator, err = s.root.Clone(pebble.CloneOptions{IterOptions: &pebble.IterOptions{UseL6Filters: true}})
+	return f, err
+}
+
+func (s *state) keepFinder(f *finder) (kept bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if kept = f.swaps == s.swaps && len(s.finders) < maxIdleFinders; kept {
+		s.finders = append(s.finders, f)
+	}
+	return kept
 }
 
 func (s *state) Cursor(t backend.Table, lower, upper []byte) backend.Cursor {
 	c := s.store.newCursor(s.iterate, t, lower, upper)
 	c.empty = s.store.empty.inView(s.commits)
 	return c
-}
-
-// find looks up one key through an iterator, using the Bloom filters.
-func find(it *pebble.Iterator, key []byte) ([]byte, bool, error) {
-	if !it.SeekPrefixGE(key) {
-		return nil, false, it.Error()
-	}
-	value, err := it.ValueAndErr()
-	return bytes.Clone(value), err == nil, err
-}
-
-func get(r pebble.Reader, key []byte) ([]byte, bool, error) {
-	value, lease, err := r.Get(key)
-	if errors.Is(err, pebble.ErrNotFound) {
-		return nil, false, nil
-	}
-	if err != nil {
-		return nil, false, err
-	}
-	value = bytes.Clone(value)
-	return value, true, lease.Close()
 }

@@ -100,6 +100,24 @@ type Backend interface {
 	Close() error
 }
 
+// Loader is a further ability of a [Backend]. The server holds writes in memory, and
+// passes them on many at a time: through Load if there is one, or else as one [Batch]
+// and a Sync.
+type Loader interface {
+	// Load commits rows as one batch would, and returns once they are durable. They are
+	// sorted by table and key, and no two are for the same. No Batch is open meanwhile.
+	// Load must not keep or modify their bytes.
+	Load(rows []Row) error
+}
+
+// Row is one write of a [Loader]. Its key has a valid size.
+type Row struct {
+	Key, Value []byte
+	Table      Table
+	// Deleted removes the key, which may be absent.
+	Deleted bool
+}
+
 // Size is an engine's footprint in bytes.
 type Size struct {
 	// Allocated is the size of its files.

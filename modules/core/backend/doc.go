@@ -31,7 +31,7 @@
 // # Compatibility
 //
 // No interface here gains a method. A later ability is a further interface,
-// which the caller looks for with a type assertion and can do without. Structs
+// such as [Loader], which the caller looks for and can do without. Structs
 // may gain fields, so write their literals with field names. An engine may
 // ignore a field of [Options] that is newer than it.
 //

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/core/backend/writeback"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/host"
 )
@@ -32,7 +33,8 @@ func New(backends []backend.Driver, modules []consensus.Driver) (Set, error) {
 	return Set{preferring(defaultBackend, backends), preferring(defaultConsensus, modules)}, nil
 }
 
-// On returns the set with backends that open their files through a host's.
+// On returns the set with backends that open their files through a host's, and lie
+// beneath the write-back layer.
 func (e Set) On(files host.Files) Set {
 	e.Backends = slices.Clone(e.Backends)
 	for i, d := range e.Backends {
@@ -48,7 +50,11 @@ type hosted struct {
 
 func (h hosted) Open(dir string, opts backend.Options) (backend.Backend, error) {
 	opts.Files = h.files
-	return h.Driver.Open(dir, opts)
+	opened, err := h.Driver.Open(dir, opts)
+	if err != nil || opts.ReadOnly {
+		return opened, err
+	}
+	return writeback.Wrap(opened)
 }
 
 // Backend finds a backend. No name means the default.
