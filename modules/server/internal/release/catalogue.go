@@ -20,6 +20,7 @@ const (
 	MemberDirectory  version.Feature = "member-directory"
 	LargeWrites      version.Feature = "large-writes"
 	ClosedSource     version.Feature = "closed-source"
+	RecentChanges    version.Feature = "recent-changes"
 )
 
 // These features touch nothing that is replicated, and follow the binary's
@@ -69,7 +70,7 @@ var rows = []version.Release{
 	{
 		Version: version.MustParse("3.7.200"),
 		Reports: version.MustParse("3.7.200"),
-		Adds:    []version.Feature{RevisionGaps, MemberDirectory, LargeWrites, GatewayV3Beta, ClosedSource},
+		Adds:    []version.Feature{RevisionGaps, MemberDirectory, LargeWrites, GatewayV3Beta, ClosedSource, RecentChanges},
 		Open:    true,
 	},
 }

@@ -107,6 +107,7 @@ type step struct {
 
 // run hands a command to its owner.
 func (p writers) run(s step, c *recordpb.Command) (proto.Message, error) {
+	s.keys.RecentChanges = p.Members.Enabled(release.RecentChanges)
 	if s.keys.AwaitsJump() || s.keys.Revision() < c.JumpBelow && mayJump(p.Members.Enabled(release.RevisionGaps), p.Move.Current().Phase) {
 		s.keys.Jump(c.JumpTo)
 	}

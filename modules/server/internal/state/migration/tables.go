@@ -72,8 +72,9 @@ func declareTables() []schema.Table {
 		},
 		{
 			ID: tables.Keys, Name: "keys", Since: base,
-			Holds:  "Each key's newest change",
-			Fields: plainFields(base, "index_key", "link", "meta", "depth", "trail"),
+			Holds: "Each key's newest change",
+			Fields: append(plainFields(base, "index_key", "link", "meta", "depth", "trail"),
+				schema.Field{Name: "recent", Since: since(release.RecentChanges), Down: ofValue(mvcc.DropRecent)}),
 		},
 		{
 			ID: tables.History, Name: "history", Since: base,

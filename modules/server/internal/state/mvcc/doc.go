@@ -14,13 +14,14 @@
 //
 //	Table      Key                      Value
 //	History    revision(8) sub(4)       flags meta prev skip len(key) key payload
-//	Keys       index key                link meta depth trail...
+//	Keys       index key                link meta depth trail... recent
 //	Counts     0x00 end, or 0x01        live rows changed start
 //	LeaseKeys  lease(8) index key       empty
 //	Store      "state"                  revision compacted+1 keys bytes swept+1 resume (after end)...
 //	Hashes     revision(8)              CRC-32C(4)
 //
 //	meta = version create-revision lease len(value), or 0 for a deletion
+//	recent = (2*distance sub len(value), or 2*distance+1 sub meta)...
 //
 // History has one row for each change, and is the only table that holds values.
 // Flag 1 says that the payload is an S2 block, and flag 2 that the key existed
@@ -36,7 +37,18 @@
 // SHA-256; the first scan of such keys that share the cut reads them all from
 // History, and a cache then keeps them in order.
 //
-// A read of the past follows links back from Keys. Besides prev, a key's n-th
+// A read of the past looks first in recent, which describes the changes before
+// the newest, so that a list reads History only for values. Each entry has its
+// distance in revisions from the next newer change. The short form stands for the
+// version before that one, with the same create revision and lease. A write
+// prepends one entry and cuts the result at 31 bytes, even within an entry.
+//
+// Recent only repeats History, and any row may lack it. A write without
+// [Writer.RecentChanges] drops all of it, so it never skips a change, and
+// [DropRecent] may rewrite rows beneath a running store. Members may differ in
+// it; no response, hash or export does.
+//
+// Beyond recent, a read follows links back. Besides prev, a key's n-th
 // change has skip, a link to change n&(n-1) as in a Fenwick tree, so any of its
 // revisions is O(log² n) rows away. The trail in Keys holds the links that
 // future changes will need, so a put reads no History. A scan follows the links

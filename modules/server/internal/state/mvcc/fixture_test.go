@@ -19,6 +19,8 @@ type fixture struct {
 	*Store
 	t       *testing.T
 	backend *countingBackend
+	// recentChanges is given to each Writer.
+	recentChanges bool
 }
 
 func newFixture(t *testing.T) *fixture { return openFixture(t, backendtest.New()) }
@@ -44,6 +46,7 @@ func (f *fixture) update(write func(*Writer) error) error {
 		return err
 	}
 	w := f.Writer(b)
+	w.RecentChanges = f.recentChanges
 	if err = write(w); err == nil {
 		err = w.Flush()
 	}
@@ -125,15 +128,17 @@ func (f *fixture) rewrite(change func(backend.Batch)) {
 	f.write(func(w *Writer) { change(w.batch) })
 }
 
-func (f *fixture) decompressAll() (changed int) {
-	rows := f.rows(tables.History)
+func (f *fixture) decompressAll() (changed int) { return f.lowerAll(tables.History, Decompress) }
+
+func (f *fixture) lowerAll(table backend.Table, lower func([]byte) ([]byte, bool, error)) (changed int) {
+	rows := f.rows(table)
 	f.rewrite(func(b backend.Batch) {
 		for _, r := range rows {
-			plain, did, err := Decompress(r.value)
+			plain, did, err := lower(r.value)
 			check(f.t, err)
 			if did {
 				changed++
-				check(f.t, b.Put(tables.History, r.key, plain))
+				check(f.t, b.Put(table, r.key, plain))
 			}
 		}
 	})
@@ -187,7 +192,7 @@ func (f *fixture) reads(work func()) int64 {
 type countingBackend struct {
 	backend.Backend
 	// seeks counts those in History, where they are far apart.
-	reads, seeks atomic.Int64
+	reads, historyReads, seeks atomic.Int64
 }
 
 func (b *countingBackend) View() (backend.View, error) {
@@ -202,6 +207,7 @@ type countingView struct {
 
 func (v countingView) Get(t backend.Table, key []byte) ([]byte, bool, error) {
 	v.of.reads.Add(1)
+	v.of.historyReads.Add(oneIf(t == tables.History))
 	return v.View.Get(t, key)
 }
 
@@ -222,5 +228,6 @@ func (c countingCursor) Seek(key []byte) bool {
 
 func (c countingCursor) Value() []byte {
 	c.of.reads.Add(1)
+	c.of.historyReads.Add(oneIf(c.table == tables.History))
 	return c.Cursor.Value()
 }

@@ -25,15 +25,25 @@ func (h *head) lookupAt(revision int64) lookup {
 		return lookup{meta: h.meta, existed: h.live()}
 	case h.created > revision && uint64(h.version) == h.depth:
 		return lookup{} // the creation is the key's first change
-	case h.version > 1 && h.depth > 1 && h.depth%2 == 1 && h.skip().revision <= revision:
+	}
+	oldest, m, depth := h.at, h.meta, h.depth
+	for f := (fields{rest: h.recent.bytes()}); f.earlier(&m); oldest, depth = m.at, depth-1 {
+		if m.at.revision <= revision {
+			return lookup{meta: m, existed: m.live()}
+		}
+	}
+	switch {
+	case depth == 1:
+		return lookup{} // the key's first change is later
+	case h.version > 1 && h.depth%2 == 1 && h.skip().revision <= revision:
 		return lookup{next: h.skip(), existed: true} // at an odd depth, skip is prev
 	}
 	for _, earlier := range h.trail {
-		if earlier.revision > revision {
+		if earlier.revision > revision && earlier.compare(oldest) < 0 {
 			return lookup{next: earlier}
 		}
 	}
-	return lookup{next: h.at}
+	return lookup{next: oldest}
 }
 
 // step reads the row that l needs next.

@@ -25,12 +25,18 @@ type trial struct {
 	// twin gets the same commands, but answers none, compresses nothing and
 	// removes compacted rows only at the end.
 	twin *fixture
+	// recentOdds is how many of 8 commands store recent changes.
+	recentOdds int
+}
+
+func newTrial(t *testing.T, seed, stream uint64) *trial {
+	return &trial{newFixture(t), rand.New(rand.NewPCG(seed, stream)), &model{revision: 1, compacted: -1}, newFixture(t), []int{0, 8, 7, 4}[seed%4]}
 }
 
 func TestAgreesWithModel(t *testing.T) {
 	for seed := range uint64(12) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			tr := &trial{newFixture(t), rand.New(rand.NewPCG(seed, 0)), &model{revision: 1, compacted: -1}, newFixture(t)}
+			tr := newTrial(t, seed, 0)
 			for range 100 {
 				tr.write(func(w *Writer) {
 					tr.twin.write(func(twin *Writer) {
@@ -152,6 +158,7 @@ func (tr *trial) command(w, twin *Writer) {
 	m := tr.model
 	m.base = m.revision
 	opts, quiet := Options{Compress: tr.oneIn(2), LeaseExists: leaseExists}, Options{Unanswered: true, LeaseExists: leaseExists}
+	w.RecentChanges = tr.rand.IntN(8) < tr.recentOdds
 	if tr.oneIn(8) {
 		w.held = maxHeldBytes - tr.rand.IntN(4*heldOverhead) // as if the command were large
 	}
@@ -213,6 +220,10 @@ func (tr *trial) disturb() {
 	case 4:
 		tr.decompressAll()
 	case 5:
+		if tr.recentOdds < 8 {
+			tr.lowerAll(tables.Keys, DropRecent)
+		}
+	case 6:
 		dropped := errors.New("dropped")
 		if err := tr.update(func(w *Writer) error { tr.put(w, string(tr.key()), "lost"); return dropped }); !errors.Is(err, dropped) {
 			tr.t.Fatal(err)

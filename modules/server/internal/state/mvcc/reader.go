@@ -63,7 +63,7 @@ func (r *reader) withValue(h *head) (*head, error) {
 	if err != nil {
 		return nil, err
 	}
-	h = &head{item: it, depth: h.depth, trail: h.trail}
+	h = &head{item: it, depth: h.depth, trail: h.trail, recent: h.recent}
 	if r.changed == nil {
 		r.cache.offer(h, r.generation)
 	}

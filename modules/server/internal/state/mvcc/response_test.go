@@ -2,7 +2,6 @@ package mvcc
 
 import (
 	"errors"
-	"math/rand/v2"
 	"strings"
 	"testing"
 
@@ -59,7 +58,7 @@ func (a *tallied) Take(bytes int64) bool {
 }
 
 func TestNoReadTakesMoreThanWasForeseen(t *testing.T) {
-	tr := &trial{newFixture(t), rand.New(rand.NewPCG(1, 0)), &model{revision: 1, compacted: -1}, newFixture(t)}
+	tr := newTrial(t, 1, 0)
 	for range 500 {
 		tr.write(func(w *Writer) { tr.twin.write(func(twin *Writer) { tr.command(w, twin) }) })
 		req, taken := tr.txnRequest(1, false), tallied(0)

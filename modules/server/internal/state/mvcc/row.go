@@ -145,6 +145,8 @@ type head struct {
 	// trail links, oldest first, to the changes whose depths result from
 	// clearing the lowest set bits of depth one after another.
 	trail []link
+	// recent may be empty whatever the depth, and may differ from the stored row's.
+	recent recent
 }
 
 // noHead stands for a key that has no row.
@@ -177,7 +179,7 @@ func (h *head) append(b []byte) []byte {
 	for _, l := range h.trail {
 		b = appendLink(b, l)
 	}
-	return b
+	return append(b, h.recent.bytes()...)
 }
 
 func parseHead(key, value []byte) (*head, error) {
@@ -190,17 +192,25 @@ func parseHead(key, value []byte) (*head, error) {
 
 // parse reads a Keys row into h, reusing its trail, and reports whether the row
 // is well formed.
-func (h *head) parse(value []byte) bool {
+func (h *head) parse(value []byte) bool { return h.parseFor(math.MinInt64, value) }
+
+// parseFor is parse for a lookup at one revision. It stops before the trail unless
+// the key has changed since.
+func (h *head) parseFor(revision int64, value []byte) bool {
 	f := fields{rest: value}
 	h.meta, h.depth = f.meta(f.link()), uint64(f.int())
-	if f.bad || h.depth == 0 {
+	if f.bad || h.depth == 0 || h.at.revision < 0 {
 		return false
+	}
+	if h.at.revision <= revision {
+		return true
 	}
 	n := bits.OnesCount64(h.depth) - 1
 	h.trail = slices.Grow(h.trail[:0], n)[:n]
 	for i := range h.trail {
 		h.trail[i] = f.link()
 	}
+	h.recent.set(f.rest)
 	return !f.bad
 }
 

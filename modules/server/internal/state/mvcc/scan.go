@@ -88,7 +88,7 @@ func (s *scanner) scan(ctx context.Context, span Span) (err error) {
 			ok, err = s.scanStem(ctx, c, span)
 			continue
 		}
-		if !h.parse(c.Value()) {
+		if !h.parseFor(s.revision, c.Value()) {
 			return malformedHead(key)
 		}
 		if len(key) < stemSize || span.Contains(key) {
@@ -146,6 +146,9 @@ func (s *scanner) add(ctx context.Context, key []byte, h *head) error {
 	l := h.lookupAt(s.revision)
 	if !l.pending() && !l.existed {
 		return nil
+	}
+	if !s.unfinished(&l) && (s.visit == nil || len(s.queue) == 0) {
+		return s.emit(key, &l.meta)
 	}
 	if s.visit == nil {
 		key = nil

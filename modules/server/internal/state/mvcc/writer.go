@@ -43,6 +43,9 @@ type Writer struct {
 	base  *view
 	batch backend.Batch
 
+	// RecentChanges lets the commands that follow store a key's earlier changes in Keys.
+	RecentChanges bool
+
 	// sub counts the changes of the command in progress.
 	sub uint32
 	// room is what its response may still take, and tooLarge says that it needed more.
@@ -235,6 +238,9 @@ func (w *Writer) nextLink() link {
 // change writes a key's new item, it, to every table. old is the key's present head.
 func (w *Writer) change(old *head, it item, compress bool) error {
 	h := old.successor(it)
+	if w.RecentChanges && old.stored() {
+		h.follow(old)
+	}
 	w.addToChangeSum(&h.item)
 	r := row{meta: it.meta, prev: old.at, skip: h.skip(), key: it.key, payload: it.value}
 	if old.live() {
