@@ -59,15 +59,20 @@ func (c httpCall) workload(name string, clients int) workload {
 		if err := errors.Join(r.stock(ctx), r.stockLeases(ctx)); err != nil {
 			return traffic{}, err
 		}
-		header := http.Header{}
+		header, transport := http.Header{}, &http.Transport{MaxIdleConnsPerHost: clients}
 		if r.trial.secure {
 			login, err := r.client(0).Authenticate(ctx, cluster.RootUser, cluster.RootPassword)
 			if err != nil {
 				return traffic{}, err
 			}
 			header.Set("Authorization", login.Token)
+			// etcd's gateway refuses a certificate that has a common name.
+			nameless, err := r.Authority().Issue("")
+			if err != nil {
+				return traffic{}, err
+			}
+			transport.TLSClientConfig = r.Authority().ClientTLS(nameless)
 		}
-		transport := &http.Transport{TLSClientConfig: r.ClientConfig().TLS, MaxIdleConnsPerHost: clients}
 		urls := r.Endpoints()
 		return traffic{
 			send: func(ctx context.Context, client int) error {
