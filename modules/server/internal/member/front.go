@@ -31,6 +31,7 @@ type front struct {
 	gateway   *gateway.Gateway
 	probes    *health.Metrics
 	newServer func() *grpc.Server
+	direct    gateway.Direct
 	// endStreams ends the calls that would never finish by themselves.
 	endStreams context.CancelFunc
 }
@@ -39,7 +40,8 @@ type front struct {
 func startFront(env *environment, r *replica, bg *background) (*front, error) {
 	f := &front{probes: health.NewMetrics(env.metrics.Registerer())}
 	draining, endStreams := context.WithCancel(context.Background())
-	f.endStreams, f.newServer = endStreams, grpcServers(draining, env, r, bg)
+	f.endStreams = endStreams
+	f.newServer, f.direct = grpcServers(draining, env, r, bg)
 	trackMetrics(env, r)
 
 	if len(env.cfg.ListenMetricsURLs) > 0 {
@@ -154,7 +156,7 @@ func (f *front) clientRoutes(env *environment, r *replica, bg *background) (_ *h
 func (f *front) admit() {
 	f.port.Admit(f.newServer)
 	if f.gateway != nil {
-		f.gateway.Admit(f.newServer())
+		f.gateway.Admit(f.newServer(), f.direct)
 	}
 	f.phase.Store(int32(health.Serving))
 }

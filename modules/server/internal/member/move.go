@@ -27,8 +27,9 @@ type requestPath struct {
 	keeper   leaseservice.Keeper
 	// ready, if not nil, is a client's linearizable read with all its checks.
 	ready func(context.Context) error
-	// options add to those of the gRPC server.
-	options []grpc.ServerOption
+	// unary and stream follow the member's own interceptors.
+	unary  []grpc.UnaryServerInterceptor
+	stream []grpc.StreamServerInterceptor
 }
 
 // startMove sets the request path, and with --follow starts the move's agent.
@@ -71,7 +72,7 @@ func (bg *background) startMove(env *environment, r *replica) error {
 	env.run(front.Run)
 	bg.path = requestPath{
 		proposer: front, barrier: front, keeper: front, ready: front.Ready,
-		options: []grpc.ServerOption{grpc.ChainUnaryInterceptor(front.Unary), grpc.ChainStreamInterceptor(front.Stream)},
+		unary: []grpc.UnaryServerInterceptor{front.Unary}, stream: []grpc.StreamServerInterceptor{front.Stream},
 	}
 	return nil
 }

@@ -19,12 +19,14 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/front/concurrency"
 	"github.com/rungkv/rung/modules/server/internal/front/control"
 	"github.com/rungkv/rung/modules/server/internal/front/forward"
+	"github.com/rungkv/rung/modules/server/internal/front/gateway"
 	"github.com/rungkv/rung/modules/server/internal/front/leaseservice"
 )
 
 // grpcServers builds the services once, and returns a maker of servers for
-// them. The client port and the JSON gateway each own a server.
-func grpcServers(draining context.Context, env *environment, r *replica, bg *background) func() *grpc.Server {
+// them. The client port and the JSON gateway each own a server. The gateway's way
+// around its server is nil while calls are traced, which only a server does.
+func grpcServers(draining context.Context, env *environment, r *replica, bg *background) (func() *grpc.Server, gateway.Direct) {
 	cfg, self := env.cfg, r.stamp.MemberID
 	limited := api.NewLimits(api.LimitsConfig{
 		Self: self, Proposer: bg.path.proposer, State: r.state,
@@ -72,12 +74,10 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 	admission := &api.Admission{Leadership: &r.leadership, Election: cfg.ElectionTimeout, IsLearner: r.isLearner, Capacity: api.NewCapacity(), Draining: draining}
 	env.metrics.Registerer().MustRegister(append(admission.Capacity.Collectors(), users.Collectors()...)...)
 
-	return func() *grpc.Server {
-		server := grpc.NewServer(slices.Concat(env.transport().ServerOptions(), []grpc.ServerOption{
-			clientport.CountingCredentials(env.metrics.ClientTraffic()),
-			grpc.ChainUnaryInterceptor(env.metrics.UnaryInterceptor, admission.Unary, corruption.Unary, reads.Unary),
-			grpc.ChainStreamInterceptor(env.metrics.StreamInterceptor, admission.Stream, corruption.Stream, reads.Stream),
-		}, bg.path.options, env.tracing)...)
+	unary := append([]grpc.UnaryServerInterceptor{env.metrics.UnaryInterceptor, admission.Unary, corruption.Unary, reads.Unary}, bg.path.unary...)
+	stream := append([]grpc.StreamServerInterceptor{env.metrics.StreamInterceptor, admission.Stream, corruption.Stream, reads.Stream}, bg.path.stream...)
+	sent, received := env.metrics.ClientTraffic()
+	register := func(server grpc.ServiceRegistrar) {
 		pb.RegisterKVServer(server, kv)
 		pb.RegisterWatchServer(server, r.watches)
 		pb.RegisterLeaseServer(server, leases)
@@ -87,6 +87,18 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 		admin.Register(server, forward.Admin{Service: versions, Agent: bg.mover, State: r.state, RequireRoot: r.guard.RequireRoot, ConfirmRoot: r.guard.ConfirmRoot})
 		concurrency.NewService(kv, leases, r.watches.Await, r.guard.WhilePermitted).Register(server)
 		healthpb.RegisterHealthServer(server, grpchealth.NewServer())
+	}
+	newServer := func() *grpc.Server {
+		server := grpc.NewServer(slices.Concat(env.transport().ServerOptions(), []grpc.ServerOption{
+			clientport.CountingCredentials(sent, received), grpc.ChainUnaryInterceptor(unary...), grpc.ChainStreamInterceptor(stream...),
+		}, env.tracing)...)
+		register(server)
 		return server
 	}
+	if env.tracing != nil {
+		return newServer, nil
+	}
+	direct := &api.Direct{Transport: env.transport(), Interceptors: unary, Sent: sent, Received: received}
+	register(direct)
+	return newServer, direct.Call
 }

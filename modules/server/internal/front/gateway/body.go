@@ -35,10 +35,12 @@ type requestBody struct {
 	interrupt func()
 	// held is the room that a body in memory takes, or nil.
 	held *heldBytes
+	// whole is a body in memory, until its decoder has begun.
+	whole []byte
 
-	mu       sync.Mutex
-	source   io.Reader
-	released bool
+	mu     sync.Mutex
+	source io.Reader
+	ended  bool
 }
 
 // openBody reads the whole body, except for a stream of unknown length, which it
@@ -61,7 +63,7 @@ func openBody(w http.ResponseWriter, r *http.Request, maxBytes int64, room *limi
 	whole, err := io.ReadAll(held)
 	if err == nil {
 		_ = control.SetReadDeadline(time.Time{})
-		return &requestBody{limit: maxBytes, fail: fail, source: bytes.NewReader(whole), held: held}, nil
+		return &requestBody{limit: maxBytes, fail: fail, source: bytes.NewReader(whole), held: held, whole: whole}, nil
 	}
 	held.release()
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
@@ -98,7 +100,7 @@ func (h *heldBytes) release() { h.room.Release(h.size) }
 func (b *requestBody) Read(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.released {
+	if b.ended {
 		return 0, io.EOF
 	}
 	return b.source.Read(p)
@@ -113,7 +115,12 @@ func (b *requestBody) release() {
 	if b.interrupt != nil {
 		b.interrupt()
 	}
+	b.end()
+}
+
+// end makes every further Read find nothing.
+func (b *requestBody) end() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.released = true
+	b.ended = true
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -36,12 +37,19 @@ func (c *codec) Marshal(value any) ([]byte, error) {
 			return marshalStreamError(status.FromProto(failure))
 		}
 	}
-	spaced, err := c.JSONPb.Marshal(value)
+	if chunk, ok := value.(map[string]any); ok && len(chunk) == 1 && chunk["result"] != nil {
+		result, err := c.Marshal(chunk["result"])
+		return slices.Concat([]byte(`{"result":`), result, []byte("}")), err
+	}
+	message, ok := value.(proto.Message)
+	if !ok {
+		return c.JSONPb.Marshal(value)
+	}
+	spaced, err := c.MarshalOptions.Marshal(message)
 	if err != nil {
 		return nil, err
 	}
-	// protojson varies its spacing from build to build; scripts match text.
-	return json.Marshal(json.RawMessage(spaced))
+	return compact(spaced)
 }
 
 // NewDecoder limits each message, not the stream. It also makes a bad message
@@ -54,6 +62,9 @@ func (c *codec) NewDecoder(r io.Reader) runtime.Decoder {
 	allowance := &io.LimitedReader{R: body}
 	decoder := c.JSONPb.NewDecoder(allowance)
 	return runtime.DecoderFunc(func(message any) error {
+		if c.decodeWhole(body, message) {
+			return nil
+		}
 		allowance.N = body.limit + 1
 		err := decoder.Decode(message)
 		switch {
@@ -65,6 +76,23 @@ func (c *codec) NewDecoder(r io.Reader) runtime.Decoder {
 		}
 		return err
 	})
+}
+
+// decodeWhole takes a body that is in memory and holds one good message, which then needs
+// no search for its end. It leaves any other body as it was.
+func (c *codec) decodeWhole(body *requestBody, into any) bool {
+	message, ok := into.(proto.Message)
+	whole := body.whole
+	body.whole = nil
+	if !ok || len(whole) == 0 {
+		return false
+	}
+	if c.UnmarshalOptions.Unmarshal(whole, message) != nil {
+		proto.Reset(message)
+		return false
+	}
+	body.end()
+	return true
 }
 
 // streamError prefers the reason for which the gateway itself ended a call.

@@ -1,7 +1,7 @@
 // Package gateway serves etcd's API as JSON over HTTP and WebSocket, by calling a
-// grpc.Server through a connection in memory.
+// grpc.Server through a connection in memory, or for most unary calls its handlers directly.
 //
-// That connection carries no TLS identity, so a request is authorised only by its
+// Neither way carries a TLS identity, so a request is authorised only by its
 // token: the gateway lends nobody a certificate's common name, neither the
 // caller's nor the member's.
 package gateway
@@ -63,7 +63,9 @@ type Gateway struct {
 	bodies       *limit.Limit
 	v3beta       bool
 	admitted     chan struct{}
-	// closing ends the WebSockets, which net/http no longer knows of.
+	// direct is set before admitted is closed, and may stay nil.
+	direct Direct
+	// closing ends the direct calls, and the WebSockets, which net/http no longer knows of.
 	closing context.Context
 	hangUp  context.CancelFunc
 
@@ -97,6 +99,7 @@ func New(options Options) (*Gateway, error) {
 		// gRPC would grow the window to 16 MiB, and a stalled stream would fill it.
 		grpc.WithStaticStreamWindowSize(pipeSize),
 		grpc.WithStaticConnWindowSize(4*pipeSize),
+		grpc.WithUnaryInterceptor(g.callDirectly),
 		grpc.WithStreamInterceptor(endWithContext),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 	)
@@ -134,14 +137,15 @@ func (g *Gateway) Register(mux *http.ServeMux) {
 
 // Admit starts to pass requests to server, which the gateway stops. It must not
 // be the client port's server, because HTTP requests in flight still need it
-// while that one drains. Only the first call counts.
-func (g *Gateway) Admit(server *grpc.Server) {
+// while that one drains. Unary calls go to direct, unless that is nil. Only the
+// first call counts.
+func (g *Gateway) Admit(server *grpc.Server, direct Direct) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.server != nil {
 		return
 	}
-	g.server = server
+	g.server, g.direct = server, direct
 	// The pipe fails only by being closed, so Serve's error says nothing.
 	g.serving.Go(func() { _ = server.Serve(g.pipe) })
 	close(g.admitted)
@@ -150,11 +154,12 @@ func (g *Gateway) Admit(server *grpc.Server) {
 // Close cancels every call. Drain the client port first.
 func (g *Gateway) Close() error {
 	g.mu.Lock()
-	defer g.mu.Unlock()
 	g.hangUp()
+	server := g.server
+	g.mu.Unlock()
 	err := errors.Join(g.conn.Close(), g.pipe.Close())
-	if g.server != nil {
-		g.server.GracefulStop() // with its one connection gone, it only awaits handlers
+	if server != nil {
+		server.GracefulStop() // with its one connection gone, it only awaits handlers
 	}
 	g.serving.Wait()
 	return err
@@ -210,6 +215,11 @@ func passToken(header http.Header) {
 }
 
 func (g *Gateway) awaitAdmission(ctx context.Context) error {
+	select {
+	case <-g.admitted:
+		return nil
+	default:
+	}
 	select {
 	case <-g.admitted:
 		return nil

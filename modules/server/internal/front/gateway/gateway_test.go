@@ -12,12 +12,15 @@ import (
 	"testing"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"github.com/prometheus/client_golang/prometheus"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
+
+	"github.com/rungkv/rung/modules/server/internal/front/api"
 )
 
 func must[T any](value T, err error) T {
@@ -44,10 +47,17 @@ func (member) Put(ctx context.Context, _ *pb.PutRequest) (*pb.PutResponse, error
 	if _, hasIdentity := caller.AuthInfo.(credentials.TLSInfo); hasIdentity {
 		return nil, errors.New("the gateway lent a TLS identity")
 	}
+	if _, passesOn := metadata.FromOutgoingContext(ctx); passesOn {
+		return nil, errors.New("the handler would pass the client's metadata on")
+	}
 	if !slices.Equal(metadata.ValueFromIncomingContext(ctx, "token"), []string{"good"}) {
 		return nil, rpctypes.ErrGRPCInvalidAuthToken
 	}
 	return &pb.PutResponse{}, nil
+}
+
+func (member) Compact(context.Context, *pb.CompactionRequest) (*pb.CompactionResponse, error) {
+	return nil, context.DeadlineExceeded // which is no status
 }
 
 func (member) LeaseKeepAlive(stream pb.Lease_LeaseKeepAliveServer) error {
@@ -94,11 +104,18 @@ func newFixture(t *testing.T, options Options) *fixture {
 }
 
 func (f *fixture) admit() *fixture {
-	server := grpc.NewServer()
+	bytes := prometheus.NewCounter(prometheus.CounterOpts{Name: "bytes"})
+	direct := &api.Direct{Sent: bytes, Received: bytes}
+	pb.RegisterKVServer(direct, f.member)
+	return f.admitTo(direct.Call)
+}
+
+func (f *fixture) admitTo(direct Direct) *fixture {
+	server := grpc.NewServer(api.Transport{MaxConcurrentStreams: 100}.ServerOptions()...)
 	pb.RegisterKVServer(server, f.member)
 	pb.RegisterWatchServer(server, f.member)
 	pb.RegisterLeaseServer(server, f.member)
-	f.gateway.Admit(server)
+	f.gateway.Admit(server, direct)
 	return f
 }
 
@@ -126,6 +143,7 @@ func TestTranslation(t *testing.T) {
 	}{
 		{"/v3/kv/range", "", `{"min_mod_revision":5,"unknown":1}`, 200, counted},
 		{"/v3/kv/range", "", `{"minModRevision":"5"}`, 200, counted},
+		{"/v3/kv/range", "", `{"min_mod_revision":5} {"min_mod_revision":6}`, 200, counted},
 		{"/v3/kv/range", "", ``, 200, `{"header":{"raft_term":"2"}}`},
 		{"/v3/kv/range", "", `{"key":`, 400, `{"error":"unexpected EOF","code":3,*`},
 		{"/v3/kv/range", "", strings.Repeat(" ", 1<<20+2001), 400, `{"error":"etcdserver: request is too large",*`},
