@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -97,14 +98,15 @@ func (a *Admission) Stream(service any, stream grpc.ServerStream, info *grpc.Str
 	}
 
 	ctx, end := a.untilDrain(stream.Context())
-	watched := make(chan struct{})
-	defer func() { end(nil); <-watched }()
-	go func() {
-		defer close(watched)
-		if RequiresLeader(ctx) && a.awaitLoss(ctx) {
-			end(rpctypes.ErrGRPCNoLeader)
-		}
-	}()
+	var watching sync.WaitGroup
+	defer func() { end(nil); watching.Wait() }()
+	if RequiresLeader(ctx) {
+		watching.Go(func() {
+			if a.awaitLoss(ctx) {
+				end(rpctypes.ErrGRPCNoLeader)
+			}
+		})
+	}
 	return handler(service, boundedStream{stream, ctx})
 }
 
