@@ -1,8 +1,10 @@
 package leasekeeper_test
 
 import (
+	"context"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/rungkv/rung/modules/server/internal/cluster/leasekeeper"
@@ -61,6 +63,22 @@ func TestANewLeaderRenewsNothingBeforeItHasApplied(t *testing.T) {
 		ttls, err := c.Follower().Keeper.RenewPromptly(t.Context(), []int64{1})
 		if err != nil || ttls[0].Granted != 3 || time.Since(began) < busy {
 			t.Errorf("got %v, %v after %v", ttls, err, time.Since(began))
+		}
+	})
+}
+
+func TestARenewalOutlivesTheCallerWhoseTripItShares(t *testing.T) {
+	leasetest.Simulate(t, 0, func(t *testing.T, c *leasetest.Cluster) {
+		c.Grant(1, 10)
+		c.KeepApplyBusy(time.Second)
+		leaving, leave := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		defer leave()
+		for range 2 { // the second waits for the first, and makes the next trip
+			go func() { _, _ = c.Follower().Keeper.RenewPromptly(leaving, []int64{1}) }()
+			synctest.Wait()
+		}
+		if got, err := c.Follower().Keeper.RenewPromptly(t.Context(), []int64{1}); err != nil || got[0].Granted != 10 {
+			t.Errorf("got %v, %v", got, err)
 		}
 	})
 }

@@ -1,6 +1,6 @@
 // Package leasekeeper renews and expires leases. The leader's [Keeper] runs a
 // timer for each lease in the replicated table, and the other members' keepers
-// forward their clients' renewals to it.
+// forward their clients' renewals to it. Renewals that wait together share a trip.
 //
 // # A lease never expires early
 //

@@ -66,12 +66,21 @@ func (k *Keeper) TimeToLive(ctx context.Context, id int64) (TTL, error) {
 func (k *Keeper) ask(ctx context.Context, q question, ids []int64) ([]TTL, error) {
 	bounded, cancel := context.WithTimeout(ctx, k.cfg.RequestTimeout)
 	defer cancel()
-	for bounded.Err() == nil {
-		if ttls, ok := k.askOnce(bounded, q, ids); ok {
-			return ttls, nil
-		}
+	try := func(ctx context.Context, ids []int64) ([]TTL, bool) { return k.askOnce(ctx, q, ids) }
+	var (
+		ttls []TTL
+		ok   bool
+	)
+	// Only a first attempt is shared, so that callers who leave cannot keep failing the rest.
+	if shared := k.trips[q]; shared != nil {
+		ttls, ok = shared.share(bounded, ids, try)
+	}
+	for !ok && bounded.Err() == nil {
+		ttls, ok = try(bounded, ids)
 	}
 	switch {
+	case ok:
+		return ttls, nil
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
 	case !k.active.Load():

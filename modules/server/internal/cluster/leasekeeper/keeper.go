@@ -86,6 +86,8 @@ type Keeper struct {
 
 	// promptCalls and slowCalls bound the calls to the leader.
 	promptCalls, slowCalls *semaphore.Weighted
+	// trips has the questions that callers share. In any other, one lease can hold up the rest.
+	trips map[question]*trips
 
 	renewals prometheus.Counter
 }
@@ -93,6 +95,7 @@ type Keeper struct {
 // New returns a keeper, which does nothing until it is run and made active.
 func New(cfg Config) *Keeper {
 	k := &Keeper{cfg: cfg, wake: wake.NewSignal(), promptCalls: semaphore.NewWeighted(maxCalls), slowCalls: semaphore.NewWeighted(maxCalls)}
+	k.trips = map[question]*trips{askPromptRenewal: {}, askTimeLeft: {}}
 	k.leadership, k.endLeadership = context.WithCancel(context.Background())
 	k.renewals = prometheus.NewCounter(prometheus.CounterOpts{Name: "etcd_debugging_lease_renewed_total", Help: "Renewals seen while leading."})
 	cfg.Table.Observe(observer{k})
