@@ -45,7 +45,7 @@ BINARY  := bin/$(subst $(space),-,$(strip rung $(ENGINES)))
 GINKGO := go run github.com/onsi/ginkgo/v2/ginkgo --procs=4
 
 .DEFAULT_GOAL := help
-.PHONY: help build rungctl releases test-binaries demo demo-move test test-unit test-race fuzz test-frozen freeze test-matrix test-earlier test-example engines combinations conformance earlier bench bench-more bench-roll bench-move bench-large bench-strain vet lint generate tidy etcd clean
+.PHONY: help build rungctl releases test-binaries demo demo-move test test-generated test-unit test-race fuzz test-frozen freeze test-matrix test-earlier test-example engines combinations conformance earlier bench bench-more bench-roll bench-move bench-large bench-strain vet lint generate tidy etcd clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -77,7 +77,7 @@ demo: rungctl releases ## Roll a local cluster from the oldest release to the ne
 demo-move: rungctl releases bin/etcd/etcd ## Build etcd, and move a cluster of it to Rung and back under checked load
 	bin/rungctl demo --move-from=bin/etcd/etcd $(BACKEND:%=--backend=%) $(CONSENSUS:%=--consensus=%)
 
-test: test-unit test-frozen test-simulation test-matrix ## Run the unit tests, the frozen data, fixed seeds of the simulation and the quick conformance matrix
+test: test-generated test-unit test-frozen test-simulation test-matrix ## Check the generated code, and run the unit tests, the frozen data, fixed seeds of the simulation and the quick conformance matrix
 
 test-unit: ## Run only the unit tests
 	go test $$(go list $(WORKSPACE:%=./%/...) | grep -vE '/conformance/(frozen|matrix|planted/consensus)$$')
@@ -149,9 +149,12 @@ engines: ## Link and test each engine that has a folder in modules/
 combinations:
 	@echo '{"backend":["$(subst $(space),"$(comma)",$(BACKENDS))"],"consensus":["$(subst $(space),"$(comma)",$(CONSENSUS_MODULES))"]}'
 
-generate: ## Regenerate the protocol buffers
-	cd tools/protogen && GOWORK=off go build -o '$(CURDIR)/bin/protogen' .
-	cd modules/server/internal && '$(CURDIR)/bin/protogen' . $$(find * -name '*.proto')
+generate: ## Regenerate the protocol buffers, their codec and their version checks
+	cd tools/protogen && GOWORK=off go run . '$(CURDIR)/modules/server/internal'
+
+# Go's test cache does not notice a change outside the generator's module.
+test-generated: ## Test the generator, and that its output is up to date
+	cd tools/protogen && GOWORK=off go test -count=1 .
 
 vet: ## Type-check and vet every module, each without the workspace
 	@set -e; for module in $(WORKSPACE) $(OUTSIDE); do \
