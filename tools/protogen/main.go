@@ -54,7 +54,7 @@ func generate(root fs.FS) ([]*pluginpb.CodeGeneratorResponse_File, error) {
 			gengo.GenerateFile(plugin, file)
 		}
 	}
-	if err := generateCodec(plugin); err != nil {
+	if err := errors.Join(generateCodec(plugin), generateChecks(plugin, root)); err != nil {
 		return nil, err
 	}
 	response := plugin.Response()

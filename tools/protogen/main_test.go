@@ -54,3 +54,18 @@ func TestAFieldThatTheCodecCannotEncodeIsRefused(t *testing.T) {
 		expectRefusal(t, input, "rung.record.Command.planted: tools/protogen cannot encode")
 	}
 }
+
+func TestAFieldOrValueWithNoReleaseIsRefused(t *testing.T) {
+	for _, tc := range []struct{ file, after, field, want string }{
+		{"log", "message Command {", `bool planted = 99;`, "Command.planted has no release"},
+		{"log", "message Command {", `bool planted = 99 [(since) = "soon"];`, "Command.planted has no release"},
+		{"lease", "message Lease {", `bool planted = 99;`, "Lease.planted has no release"},
+		{"log", "message Command {", `etcdserverpb.MoveLeaderRequest planted = 99 [(since) = "3.4.0"];`,
+			"field etcdserverpb.MoveLeaderRequest.targetID = 1 uint64"},
+	} {
+		expectRefusal(t, edited(t, "format/recordpb/"+tc.file+".proto", tc.after, tc.after+tc.field), tc.want)
+	}
+	for _, pin := range []string{"field etcdserverpb.PutRequest.prev_kv = 4 bool", "value etcdserverpb.AlarmType.CORRUPT = 2"} {
+		expectRefusal(t, edited(t, pinFolder+"/3.4.0.txt", pin+"\n", ""), pin)
+	}
+}

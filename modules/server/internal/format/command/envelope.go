@@ -6,16 +6,16 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/format/codec"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 )
 
 // Seal encodes c and labels it with the release that it needs. The sequence is
 // left for the proposer. A command must pass [Restrict] first.
 func Seal(c *recordpb.Command) (*recordpb.Envelope, error) {
-	encoded, err := proto.Marshal(c)
+	encoded, err := codec.Marshal(c)
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "rung: cannot encode the request: %v", err)
 	}
@@ -59,7 +59,7 @@ func Gate(e *recordpb.Envelope, cluster version.Version) error {
 // that the member must halt: skipping a command would fork the state.
 func Open(e *recordpb.Envelope, binary version.Version) (*recordpb.Command, error) {
 	c := new(recordpb.Command)
-	if err := proto.Unmarshal(e.Command, c); err != nil {
+	if err := codec.Unmarshal(e.Command, c); err != nil {
 		return nil, fmt.Errorf("cannot decode a command: %w", err)
 	}
 	label, err := Label(e)

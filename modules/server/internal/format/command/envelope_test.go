@@ -37,11 +37,21 @@ func TestOnlyAReleaseThatKnowsACommandTakesIt(t *testing.T) {
 	}
 }
 
-func TestUnpackKnowsEveryField(t *testing.T) {
-	for message, known := range map[proto.Message]int{new(recordpb.Entry): 1, new(recordpb.Proposal): 4, new(recordpb.Envelope): 3} {
-		if d := message.ProtoReflect().Descriptor(); d.Fields().Len() != known {
-			t.Errorf("%s has %d fields, and Unpack reads %d", d.Name(), d.Fields().Len(), known)
-		}
+func TestUnpackAliasesTheEntryAndOpenDoesNot(t *testing.T) {
+	envelope, _ := Seal(put)
+	entry, _ := Pack(&recordpb.Proposal{Member: 1, Envelopes: []*recordpb.Envelope{envelope}})
+	proposals, err := Unpack(entry)
+	if err != nil {
+		t.Fatal(err)
+	}
+	unpacked := proposals[0].Envelopes[0]
+	opened, err := Open(unpacked, first())
+	clear(entry)
+	if err != nil || !proto.Equal(opened, put) {
+		t.Errorf("with the entry cleared, the command is %v, %v", opened, err)
+	}
+	if unpacked.Command[0] != 0 {
+		t.Error("Unpack has copied the command")
 	}
 }
 
@@ -66,8 +76,8 @@ func FuzzEntry(f *testing.F) {
 	f.Fuzz(func(t *testing.T, entry []byte) {
 		proposals, err := Unpack(entry)
 		var want recordpb.Entry
-		if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(entry, &want) == nil &&
-			(err != nil || !proto.Equal(&want, &recordpb.Entry{Proposals: proposals})) {
+		valid := proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(entry, &want) == nil
+		if valid != (err == nil) || valid && !proto.Equal(&want, &recordpb.Entry{Proposals: proposals}) {
 			t.Fatalf("unpacked %v as %v: %v", &want, proposals, err)
 		}
 		for _, p := range proposals {

@@ -1,7 +1,8 @@
 package command
 
 import (
-	"maps"
+	"bytes"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -19,6 +20,7 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/format/formattest"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
@@ -26,20 +28,21 @@ import (
 // declared returns a pin for each field of etcd's and each enum value that the
 // roots can hold.
 func declared(t *testing.T, roots ...protoreflect.MessageDescriptor) map[pin]bool {
-	all, found := messages{}, map[pin]bool{}
-	for _, root := range roots {
-		all.add(root, nil)
-	}
-	for _, m := range all {
-		for _, f := range m.fields {
+	found := map[pin]bool{}
+	for i := 0; i < len(roots); i++ {
+		for j := range roots[i].Fields().Len() {
+			f := roots[i].Fields().Get(j)
 			if f.IsMap() {
 				t.Errorf("%s is a map, whose encoding has no fixed order", f.FullName())
 			}
 			if !isOwn(f) {
 				found[fieldPin(f)] = true
 			}
-			for i := 0; f.Enum() != nil && i < f.Enum().Values().Len(); i++ {
-				found[valuePin(f.Enum().Values().Get(i))] = true
+			for k := 0; f.Enum() != nil && k < f.Enum().Values().Len(); k++ {
+				found[valuePin(f.Enum().Values().Get(k))] = true
+			}
+			if f.Message() != nil && !slices.Contains(roots, f.Message()) {
+				roots = append(roots, f.Message())
 			}
 		}
 	}
@@ -65,7 +68,7 @@ func TestEveryFieldOfEtcdHasARelease(t *testing.T) {
 		}
 		return true
 	})
-	found, known := declared(t, roots...), listed()
+	found, known := declared(t, roots...), listed("etcd")
 	if lines := unlisted(found, known); len(lines) > 0 {
 		t.Errorf("these can reach the log or a table, and have no release; add them to etcd/RELEASE.txt for the open release:\n%s", strings.Join(lines, "\n"))
 	}
@@ -104,7 +107,7 @@ func TestAChangeToEtcdsMessagesIsNoticed(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := unlisted(declared(t, planted.Messages().Get(txn.Index())), listed()); !slices.Equal(got, []string{want}) {
+		if got := unlisted(declared(t, planted.Messages().Get(txn.Index())), listed("etcd")); !slices.Equal(got, []string{want}) {
 			t.Errorf("noticed %q, want %q", got, want)
 		}
 	}
@@ -119,14 +122,17 @@ func nested(compare *pb.Compare, put *pb.PutRequest) *recordpb.Command {
 
 func TestUnknownFieldsAreDropped(t *testing.T) {
 	unknown := protowire.AppendVarint(protowire.AppendTag(nil, 99, protowire.VarintType), 1)
-	compare, put := &pb.Compare{Key: []byte("k")}, &pb.PutRequest{Key: []byte("k")}
-	c := nested(compare, put)
-	want := proto.Clone(c)
-	for _, m := range []proto.Message{c, c.GetTxn(), compare, put} {
-		m.ProtoReflect().SetUnknown(unknown)
-	}
-	if err := Restrict(c, version.Version{}); err != nil || !proto.Equal(c, want) {
-		t.Errorf("got %v, %v; want %v", c, err, want)
+	for _, c := range formattest.Samples(new(recordpb.Command), 0) {
+		want, _ := proto.Marshal(c)
+		c.ProtoReflect().SetUnknown(unknown)
+		walk(c.ProtoReflect(), func(_ protoreflect.Message, f protoreflect.FieldDescriptor, v protoreflect.Value) {
+			if f.Message() != nil {
+				v.Message().SetUnknown(unknown)
+			}
+		})
+		if sealed, err := Seal(c.(*recordpb.Command)); err != nil || !bytes.Equal(sealed.Command, want) {
+			t.Fatalf("%v was sealed as %v, %v", c, sealed, err)
+		}
 	}
 }
 
@@ -150,16 +156,35 @@ func TestUnknownValuesAreRefused(t *testing.T) {
 	}
 }
 
-// The test pretends that a field and a value came in 3.6, and that another field
-// has no release at all.
+// compareChecks runs generated checks and the reference on samples of M, at every release.
+func compareChecks[M proto.Message](t *testing.T, known pins, restrict func(M, version.Version) error, needs func(M) version.Version) {
+	const advice = `run "make generate"`
+	for _, sample := range formattest.Samples(*new(M), 200) {
+		if got, want := needs(sample.(M)), known.needs(sample.ProtoReflect()); got != want {
+			t.Fatalf("{%v} needs %s, and the generated code says %s; %s", sample, want, got, advice)
+		}
+		for _, r := range release.All().Releases() {
+			got, want := proto.Clone(sample), proto.Clone(sample)
+			err, wantErr := restrict(got.(M), r.Version), known.restrict(want.ProtoReflect(), r.Version)
+			if fmt.Sprint(err) != fmt.Sprint(wantErr) || !proto.Equal(got, want) {
+				t.Fatalf("at %s, {%v} must become {%v}, %v\nand the generated code gives {%v}, %v; %s", r.Version, sample, want, wantErr, got, err, advice)
+			}
+		}
+	}
+}
+
+func TestTheGeneratedChecksFollowTheReleases(t *testing.T) {
+	compareChecks(t, listed("etcd"), Restrict, Needs)
+}
+
+// The lists in testdata pretend that some of etcd's fields and values came later.
+func TestTheGeneratorHandlesLaterFieldsOfEtcd(t *testing.T) {
+	needs := func(txn *pb.TxnRequest) version.Version { return needsTxnRequestPretended(txn, first()) }
+	compareChecks(t, listed("etcd", "testdata"), restrictTxnRequestPretended, needs)
+}
+
 func TestALaterFieldOfEtcdWaitsForItsRelease(t *testing.T) {
 	before, since := version.MustParse("3.5"), version.MustParse("3.6")
-	known := maps.Clone(listed())
-	known["field etcdserverpb.PutRequest.prev_kv = 4 bool"] = since
-	known["value etcdserverpb.Compare.CompareTarget.LEASE = 4"] = since
-	delete(known, "field etcdserverpb.PutRequest.ignore_lease = 6 bool")
-	restrict, label := restrictedFields(known), laterFields(known)
-
 	for _, tc := range []struct {
 		cluster version.Version
 		target  pb.Compare_CompareTarget
@@ -173,44 +198,31 @@ func TestALaterFieldOfEtcdWaitsForItsRelease(t *testing.T) {
 		{since, pb.Compare_MOD, true, since},
 		{since, pb.Compare_LEASE, false, since},
 	} {
-		put := &pb.PutRequest{PrevKv: tc.prevKV, IgnoreLease: true}
-		c := nested(&pb.Compare{Target: tc.target}, put).ProtoReflect()
-		err := restrict.restrict(c, tc.cluster)
+		put := &pb.PutRequest{PrevKv: tc.prevKV}
+		txn := &pb.TxnRequest{Compare: []*pb.Compare{{Target: tc.target}}, Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: put}}}}
+		err := restrictTxnRequestPretended(txn, tc.cluster)
 		if (err != nil) != tc.needs.IsZero() {
 			t.Errorf("%+v: %v", tc, err)
 		}
 		if err != nil {
 			continue
 		}
-		if got := label.needs(c, first()); got != tc.needs || put.IgnoreLease || put.PrevKv != (tc.prevKV && tc.cluster == since) {
+		if got := needsTxnRequestPretended(txn, first()); got != tc.needs || put.PrevKv != (tc.prevKV && tc.cluster == since) {
 			t.Errorf("%+v: left %v, which needs %s", tc, put, got)
 		}
 	}
 }
 
 func TestALaterKindOfOperationIsRefused(t *testing.T) {
-	known := maps.Clone(listed())
-	delete(known, "field etcdserverpb.RequestOp.request_put = 2 etcdserverpb.PutRequest in request")
-	err := restrictedFields(known).restrict(nested(&pb.Compare{}, &pb.PutRequest{}).ProtoReflect(), first())
-	if status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), "request_put") {
-		t.Errorf("got %v", err)
-	}
-}
-
-func BenchmarkRestrict(b *testing.B) {
-	update := &pb.TxnRequest{
-		Compare: []*pb.Compare{{Target: pb.Compare_MOD}},
-		Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{}}}},
-		Failure: []*pb.RequestOp{{Request: &pb.RequestOp_RequestRange{RequestRange: &pb.RangeRequest{}}}},
-	}
-	for name, c := range map[string]*recordpb.Command{"put": put, "update": {Op: &recordpb.Command_Txn{Txn: update}}} {
-		b.Run(name, func(b *testing.B) {
-			b.ReportAllocs()
-			for b.Loop() {
-				if err := Restrict(c, first()); err != nil {
-					b.Fatal(err)
-				}
-			}
-		})
+	// unlistedOp stands for a case that a newer API of etcd's has added.
+	type unlistedOp struct{ *pb.RequestOp_RequestPut }
+	for want, op := range map[string]*pb.RequestOp{
+		"RequestOp.request_delete_range is": {Request: &pb.RequestOp_RequestDeleteRange{}},
+		"RequestOp.request is":              {Request: unlistedOp{}},
+	} {
+		err := restrictTxnRequestPretended(&pb.TxnRequest{Success: []*pb.RequestOp{op}}, first())
+		if status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
 	}
 }
