@@ -32,6 +32,7 @@ var storedSince = map[string]cluster.Release{
 	"leases.time_left":           v35,
 	"hashes":                     v36,
 	"history.compressed_payload": v37,
+	"keys.recent":                v37200,
 }
 
 // removedFlags maps each flag that only 3.4 takes to its replacement.
@@ -187,6 +188,9 @@ func useStoredForms(f *fixture) {
 	ginkgo.GinkgoHelper()
 	f.kv.leaseWithoutRenewal("leased", longTTL)
 	f.kv.fill(10)
+	for range 2 {
+		got(f.client().Put(f.ctx(), "changed", "again"))
+	}
 	f.kv.compact()
 }
 

@@ -34,7 +34,7 @@ func (s *suite) preflightSpecs() {
 		gomega.Expect(verdict.Members).To(gomega.HaveLen(3))
 		for _, m := range verdict.Members {
 			gomega.Expect(m.Reachable).To(gomega.BeTrue())
-			gomega.Expect(m.Rewritten.Rows).To(gomega.BeEquivalentTo(f.kv.count(filledPrefix)))
+			gomega.Expect(m.Rewritten.Rows).To(gomega.BeEquivalentTo(f.kv.count(filledPrefix)+1), "the compressed values and one changed key")
 			gomega.Expect(m.Dropped.Rows).To(gomega.BeEquivalentTo(2), "one checkpoint and one hash")
 			gomega.Expect(m.DiskNeeded).To(gomega.BeNumerically(">", m.Rewritten.Bytes))
 		}
