@@ -2,6 +2,7 @@ package watch
 
 import (
 	"context"
+	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -49,14 +50,8 @@ func (d delivery) messages(store *mvcc.Store) ([]*mvccpb.Event, error) {
 		return nil, rpctypes.ErrGRPCCompacted
 	}
 	var found pb.WatchResponse
-	for _, e := range d.events {
-		field, err := e.encode(store, false)
-		if err == nil {
-			err = proto.UnmarshalOptions{Merge: true}.Unmarshal(field.ReadOnlyData(), &found)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return found.Events, nil
+	err := d.encode(store, func(next *encoded) error {
+		return proto.UnmarshalOptions{Merge: true}.Unmarshal(slices.Concat(next.pieces...), &found)
+	})
+	return found.Events, err
 }

@@ -16,12 +16,15 @@
 //
 // # Memory
 //
-// An event and its encoding exist once, however many watchers get them. They
-// are bounded in two stages. Queued events can be dropped and read again, so the
-// dispatcher keeps only the newest. Events that a stream has taken, as a batch,
+// A new event and its encoding exist once, however many watchers get them, and
+// the encoding refers to large values instead of copying them. Of history only
+// encodings are held, once for all the watchers that get the same part of a page.
+//
+// Events are bounded in two stages. Queued events can be dropped and read again, so
+// the dispatcher keeps only the newest. Events that a stream has taken, as a batch,
 // count against the budget until gRPC has written their last byte. A stream that
 // has used up its share is given nothing more, and no history is read for it.
-// Of a revision with very many events, only the encodings are held.
+// A revision with very many events is encoded while it is read.
 //
 // # Order
 //

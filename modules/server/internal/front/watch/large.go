@@ -3,9 +3,6 @@ package watch
 import (
 	"bytes"
 	"context"
-	"slices"
-
-	"google.golang.org/grpc/mem"
 
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
@@ -19,8 +16,6 @@ const (
 	// fewEvents is how many more events a watcher may then add before it is set aside.
 	// Watchers of a few keys thus need no read of their own.
 	fewEvents = 64
-	// runBytes is the size of a run of encoded events, and far below a fragment's.
-	runBytes = 32 << 10
 )
 
 // selector picks the changes that are wanted by a watcher whose position is in
@@ -62,23 +57,21 @@ func (s *selector) setAside(w *watcher) bool { return s.further[w] > fewEvents }
 
 // serveEncoded reads a page for one watcher, and for those that want the same.
 func (s *scanner) serveEncoded(ctx context.Context, w *watcher) error {
-	encoded := runs{store: s.store, previous: w.previous}
 	read, err := s.store.Events(ctx, mvcc.EventQuery{
-		From: w.next, Bytes: s.budget.pageBytes(),
+		From: w.next, Bytes: s.budget.pageBytes(), Memory: &s.memory,
 		Select: func(key []byte, _ int64) (bool, bool) { return w.span.Contains(key), w.previous },
 		Visit: func(e mvcc.Event) error {
 			if !w.filter.passes(e) {
 				return nil
 			}
-			return encoded.add(e)
+			return s.runs.add(e, w.previous)
 		},
 	})
+	chosen := newSelection(s.runs.take())
 	if err != nil {
 		return err
 	}
-	encoded.end()
-	p := newPage(read, w.next)
-	chosen := &selection{events: encoded.events, charge: &charge{bytes: encoded.bytes}, heldBy: map[*batch]bool{}}
+	p := newPage(read, w.next, s.runs)
 	for _, other := range s.scans {
 		if other.next == w.next && other.filter == w.filter && other.previous == w.previous &&
 			bytes.Equal(other.span.Start, w.span.Start) && bytes.Equal(other.span.End, w.span.End) {
@@ -89,40 +82,4 @@ func (s *scanner) serveEncoded(ctx context.Context, w *watcher) error {
 	}
 	s.handOut(p)
 	return nil
-}
-
-// runs encodes changes, and joins those of one revision into few events.
-type runs struct {
-	store    *mvcc.Store
-	previous bool
-
-	events []*event
-	bytes  int
-	// open holds the encodings of the last event, until that is ended.
-	open []byte
-}
-
-func (r *runs) add(change mvcc.Event) error {
-	field, err := encode(r.store, change, r.previous)
-	if err != nil {
-		return err
-	}
-	if len(r.open) > 0 && len(r.open)+len(field) <= runBytes && r.last().Revision() == change.Revision() {
-		r.last().joined++
-	} else {
-		r.end()
-		r.events = append(r.events, &event{Event: change})
-	}
-	r.open = append(r.open, field...)
-	return nil
-}
-
-func (r *runs) last() *event { return r.events[len(r.events)-1] }
-
-func (r *runs) end() {
-	if len(r.open) > 0 {
-		enc := r.last().encoding(r.previous)
-		enc.once.Do(func() { enc.field = mem.SliceBuffer(slices.Clone(r.open)) })
-		r.bytes, r.open = r.bytes+len(r.open)+r.last().Size(), r.open[:0]
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
+	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
 // entryBytes is the cost of giving an event to one more watcher.
@@ -33,10 +34,26 @@ type entry struct {
 
 // delivery is one watcher's events, in whole revisions, or else its end.
 type delivery struct {
-	to     *watcher
+	to *watcher
+	// events are new, and runs are from history. It has only one of the two.
 	events []*event
+	runs   []encoded
 	// compacted is the compaction that has removed what the watcher needs next.
 	compacted int64
+}
+
+// encode visits the encodings of d's events, in order.
+func (d delivery) encode(store *mvcc.Store, visit func(*encoded) error) (err error) {
+	for i := 0; i < len(d.runs) && err == nil; i++ {
+		err = visit(&d.runs[i])
+	}
+	for i := 0; i < len(d.events) && err == nil; i++ {
+		var next *encoded
+		if next, err = d.events[i].encode(store, d.to.previous); err == nil {
+			err = visit(next)
+		}
+	}
+	return err
 }
 
 // newQueue opens a stream's account. See [budget.open] for disconnect.

@@ -19,6 +19,10 @@ type scanner struct {
 	dispatcher *dispatcher
 	budget     *budget
 
+	// memory holds a turn's page, and runs encodes what watchers get of it.
+	memory mvcc.EventMemory
+	runs   *runs
+
 	scans []scan
 	// index holds the watchers of scans.
 	index index
@@ -64,6 +68,7 @@ func (s *scanner) takeOn() bool {
 
 func (s *scanner) takeTurn(ctx context.Context) {
 	s.turn++
+	defer s.memory.Reset()
 	first := slices.MinFunc(s.scans, func(a, b scan) int {
 		if s.turn%2 == 0 {
 			return cmp.Or(cmp.Compare(a.served, b.served), cmp.Compare(a.next, b.next))
@@ -89,14 +94,14 @@ func (s *scanner) servePage(ctx context.Context, first *watcher) error {
 		index: &s.index, from: first.next, further: map[*watcher]int{},
 		anyPrevious: slices.ContainsFunc(s.scans, func(sc scan) bool { return sc.previous }),
 	}
-	read, err := s.store.Events(ctx, mvcc.EventQuery{From: first.next, Bytes: s.budget.pageBytes(), Select: chooser.pick})
+	read, err := s.store.Events(ctx, mvcc.EventQuery{From: first.next, Bytes: s.budget.pageBytes(), Select: chooser.pick, Memory: &s.memory})
 	if err != nil {
 		return err
 	}
 	for _, w := range chooser.aside {
 		s.index.insert(w)
 	}
-	p := newPage(read, first.next)
+	p := newPage(read, first.next, s.runs)
 	if !chooser.setAside(first) {
 		p.serve(first)
 	}
@@ -105,7 +110,11 @@ func (s *scanner) servePage(ctx context.Context, first *watcher) error {
 			p.serve(other.watcher)
 		}
 	}
+	if p.err != nil {
+		return p.err
+	}
 	s.handOut(p)
+	s.memory.Reset()
 	if len(chooser.aside) > 0 && slices.ContainsFunc(s.scans, func(sc scan) bool { return sc.watcher == chooser.aside[0] }) {
 		return s.serveEncoded(ctx, chooser.aside[0])
 	}

@@ -75,7 +75,7 @@ func (s *sender) write(id watchID, revision int64, resp *pb.WatchResponse, event
 // fragments, and only for a watcher that allows them. Headers name the batch's
 // revision, or if that is zero, the revision of each response's last event.
 func (s *sender) deliver(b *batch, d delivery) error {
-	fields := make([]mem.Buffer, 0, len(d.events))
+	fields := make([]mem.Buffer, 0, len(d.events)+len(d.runs))
 	var size int
 	var revision, changes int64
 	flush := func(fragment bool) error {
@@ -86,20 +86,22 @@ func (s *sender) deliver(b *batch, d delivery) error {
 		fields, size, changes = fields[:0], 0, 0
 		return err
 	}
-	for _, e := range d.events {
-		field, err := e.encode(s.service.cfg.Store, d.to.previous)
-		if err != nil {
-			return err
-		}
-		sameRevision, grown := e.Revision() == revision, size+field.Len()
+	err := d.encode(s.service.cfg.Store, func(next *encoded) error {
+		sameRevision, grown := next.first == revision, size+next.size
 		tooLong := d.to.fragment && grown+envelopeBytes >= s.service.cfg.FragmentBytes || !sameRevision && grown > responseBytes
 		if tooLong && len(fields) > 0 {
 			if err := flush(sameRevision); err != nil {
 				return err
 			}
 		}
-		fields, size, revision = append(fields, field), size+field.Len(), e.Revision()
-		changes += int64(1 + e.joined)
+		for i := range next.pieces {
+			fields = append(fields, &next.pieces[i])
+		}
+		size, revision, changes = size+next.size, next.last, changes+int64(next.events)
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	return flush(false)
 }

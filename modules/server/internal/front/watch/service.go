@@ -102,7 +102,8 @@ func newService(cfg Config, bounds limits) *Service {
 	s.closed, s.close = context.WithCancel(context.Background())
 	cfg.Store.Observe(s.updates.post)
 	s.goroutines.Go(s.dispatch)
-	s.goroutines.Go(func() { (&scanner{store: cfg.Store, dispatcher: s.dispatcher, budget: s.budget}).run(s.closed) })
+	past := &scanner{store: cfg.Store, dispatcher: s.dispatcher, budget: s.budget, runs: newRuns(cfg)}
+	s.goroutines.Go(func() { past.run(s.closed) })
 	s.goroutines.Go(func() {
 		for wake.Sleep(s.closed, stallCheckInterval) == nil {
 			s.budget.disconnectStalled(bounds.stallTimeout)

@@ -23,6 +23,19 @@ func (e Event) Deleted() bool { return !e.now.live() }
 // ModRevision.
 func (e Event) KeyValue() *mvccpb.KeyValue { return e.now.keyValue() }
 
+// State is [Event.KeyValue] without an allocation.
+func (e Event) State() KeyState { return e.now.state() }
+
+// KeyState has the fields of an mvccpb.KeyValue. The zero value stands for none.
+type KeyState struct {
+	Key, Value                                  []byte
+	CreateRevision, ModRevision, Version, Lease int64
+}
+
+func (it *item) state() KeyState {
+	return KeyState{Key: it.key, Value: it.value, CreateRevision: it.created, ModRevision: it.at.revision, Version: it.version, Lease: it.lease}
+}
+
 // Size estimates the bytes of the event with its previous value.
 func (e Event) Size() int {
 	const overhead = 256
@@ -53,33 +66,29 @@ func (s *Store) notify(u Update) {
 	}
 }
 
-// Previous returns e's key as it was in the revision before e. It returns nil
+// Previous returns e's key as it was in the revision before e. It returns none
 // if the key did not exist, and may do so once that revision is compacted.
-func (s *Store) Previous(e Event) (*mvccpb.KeyValue, error) {
+func (s *Store) Previous(e Event) (KeyState, error) {
 	if e.before == nil || e.now.created == e.Revision() {
-		return nil, nil
+		return KeyState{}, nil
 	}
 	earlier := e.before.at.revision < e.Revision()
 	if earlier && e.before.live() && e.before.hasValue() {
-		return e.before.keyValue(), nil
+		return e.before.state(), nil
 	}
 	v, err := s.acquire()
 	if err != nil {
-		return nil, err
+		return KeyState{}, err
 	}
 	defer v.release()
 	if e.Revision() <= v.CompactRevision {
-		return nil, nil
+		return KeyState{}, nil
 	}
-	return v.previous(e)
-}
-
-func (r *reader) previous(e Event) (*mvccpb.KeyValue, error) {
-	it, err := r.itemBefore(e)
+	it, err := v.itemBefore(e)
 	if err != nil || !it.live() {
-		return nil, err
+		return KeyState{}, err
 	}
-	return it.keyValue(), nil
+	return it.state(), nil
 }
 
 func (r *reader) itemBefore(e Event) (item, error) {

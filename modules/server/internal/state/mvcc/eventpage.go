@@ -17,6 +17,9 @@ type EventQuery struct {
 	Select func(key []byte, revision int64) (wanted, previous bool)
 	// Visit, unless it is nil, gets each event in place of the page.
 	Visit func(Event) error
+	// Memory, unless it is nil, holds the events until it is reset. With Visit, that
+	// happens after each.
+	Memory *EventMemory
 }
 
 // EventPage is a stretch of history made of whole revisions.
@@ -46,6 +49,9 @@ func (s *Store) Events(ctx context.Context, q EventQuery) (EventPage, error) {
 		return page, nil
 	}
 	page.Next = v.Revision + 1
+	if q.Memory != nil {
+		page.Events = q.Memory.events[:0]
+	}
 	var rows, size int
 	var revision int64
 	err = scanHistory(ctx, v.src, link{revision: q.From}, v.Revision, func(r *row) (bool, error) {
@@ -58,26 +64,30 @@ func (s *Store) Events(ctx context.Context, q EventQuery) (EventPage, error) {
 		if !wanted {
 			return true, nil
 		}
-		e, err := v.event(r, previous)
+		e, err := v.event(r, previous, q.Memory)
 		if err != nil {
 			return false, err
 		}
 		if size += e.Size(); q.Visit != nil {
+			defer q.Memory.Reset()
 			return true, q.Visit(e)
 		}
 		page.Events = append(page.Events, e)
 		return true, nil
 	})
+	if q.Memory != nil {
+		q.Memory.events = page.Events
+	}
 	return page, err
 }
 
-func (r *reader) event(stored *row, previous bool) (Event, error) {
-	now, err := stored.item()
-	e := Event{now: &now}
+func (r *reader) event(stored *row, previous bool, memory *EventMemory) (Event, error) {
+	now, err := memory.read(stored)
+	e := Event{now: now}
 	if err != nil || !stored.replaces() {
 		return e, err
 	}
-	e.before = &item{meta: meta{at: stored.prev}}
+	e.before = memory.keep(item{meta: meta{at: stored.prev}})
 	if previous && e.Revision() > r.CompactRevision {
 		*e.before, err = r.itemBefore(e)
 		if !e.before.live() {

@@ -266,8 +266,11 @@ func (tr *trial) readEvents(req *pb.WatchCreateRequest) {
 	span := NewSpan(req.Key, req.RangeEnd)
 	changes, err := tr.Changed(span, req.StartRevision)
 	check(tr.t, err)
+	var memory EventMemory
 	for next := changes.First; next <= changes.Last; {
-		page, err := tr.Events(tr.t.Context(), spanEvents(span, next, tr.oneIn(2)))
+		query := spanEvents(span, next, tr.oneIn(2))
+		query.Memory = pick(tr, nil, &memory)
+		page, err := tr.Events(tr.t.Context(), query)
 		check(tr.t, err)
 		for _, e := range page.Events {
 			if e.Revision() > changes.Last {
@@ -275,8 +278,13 @@ func (tr *trial) readEvents(req *pb.WatchCreateRequest) {
 			}
 			previous, err := tr.Previous(e)
 			check(tr.t, err)
-			got.Events = append(got.Events, &mvccpb.Event{Kv: e.KeyValue(), PrevKv: previous})
+			event := &mvccpb.Event{Kv: e.KeyValue()}
+			if p := previous; p.Key != nil {
+				event.PrevKv = &mvccpb.KeyValue{Key: p.Key, Value: p.Value, CreateRevision: p.CreateRevision, ModRevision: p.ModRevision, Version: p.Version, Lease: p.Lease}
+			}
+			got.Events = append(got.Events, proto.CloneOf(event))
 		}
+		memory.Reset()
 		next = page.Next
 	}
 	tr.expect(req, got, nil, &pb.WatchResponse{Events: tr.model.events(req.Key, req.RangeEnd, req.StartRevision)}, nil)
