@@ -98,7 +98,7 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 	if env.tracing != nil {
 		return newServer, nil
 	}
-	direct := &api.Direct{Transport: env.transport(), Interceptors: unary, Sent: sent, Received: received}
+	direct := &api.Direct{Transport: env.transport(), Unary: unary, Stream: stream, Sent: sent, Received: received}
 	register(direct)
-	return newServer, direct.Call
+	return newServer, direct
 }

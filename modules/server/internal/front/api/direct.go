@@ -8,19 +8,26 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 )
 
-// Direct answers unary calls as a server with [Transport.ServerOptions] does, but on the
-// caller's goroutine and with no connection. Register every service before the first call.
+// serverHeader is the metadata that a grpc.Server answers with. It is never modified.
+var serverHeader = metadata.Pairs("content-type", "application/grpc")
+
+// Direct answers calls as a server with [Transport.ServerOptions] does, but with no
+// connection. Register every service before the first call.
 type Direct struct {
 	Transport Transport
-	// Interceptors are in the order of grpc.ChainUnaryInterceptor.
-	Interceptors []grpc.UnaryServerInterceptor
+	// Unary and Stream begin with the outermost interceptor.
+	Unary  []grpc.UnaryServerInterceptor
+	Stream []grpc.StreamServerInterceptor
 	// Sent and Received count the bytes of messages.
 	Sent, Received prometheus.Counter
 
 	methods map[string]directMethod
+	streams map[string]func(grpc.ServerStream) error
 }
 
 type directMethod func(ctx context.Context, decode func(request any) error) (response any, err error)
@@ -28,53 +35,73 @@ type directMethod func(ctx context.Context, decode func(request any) error) (res
 // RegisterService implements grpc.ServiceRegistrar.
 func (d *Direct) RegisterService(desc *grpc.ServiceDesc, service any) {
 	if d.methods == nil {
-		d.methods = map[string]directMethod{}
+		d.methods, d.streams = map[string]directMethod{}, map[string]func(grpc.ServerStream) error{}
 	}
 	for _, m := range desc.Methods {
 		d.methods["/"+desc.ServiceName+"/"+m.MethodName] = func(ctx context.Context, decode func(any) error) (any, error) {
 			return m.Handler(service, ctx, decode, d.intercept)
 		}
 	}
+	for _, s := range desc.Streams {
+		info := &grpc.StreamServerInfo{FullMethod: "/" + desc.ServiceName + "/" + s.StreamName, IsClientStream: s.ClientStreams, IsServerStream: s.ServerStreams}
+		d.streams[info.FullMethod] = func(stream grpc.ServerStream) error { return d.interceptStream(service, stream, info, s.Handler) }
+	}
 }
 
 func (d *Direct) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	for _, interceptor := range slices.Backward(d.Interceptors) {
+	for _, interceptor := range slices.Backward(d.Unary) {
 		next := handler
 		handler = func(ctx context.Context, request any) (any, error) { return interceptor(ctx, request, info, next) }
 	}
 	return handler(ctx, request)
 }
 
-// Call gives ctx to the handler as it is, and fills in reply. Errors are gRPC statuses.
-func (d *Direct) Call(ctx context.Context, method string, request, reply any) error {
+// Call gives ctx to a unary handler as it is, and fills in reply. Errors are gRPC statuses.
+func (d *Direct) Call(ctx context.Context, method string, request, reply any) (header metadata.MD, err error) {
 	handle, found := d.methods[method]
 	if !found {
-		return status.Errorf(codes.Unimplemented, "unknown method %s", method)
+		return nil, status.Errorf(codes.Unimplemented, "unknown method %s", method)
 	}
 	response, err := handle(ctx, func(into any) error { return pass(request, into, d.Transport.MaxMessageBytes(), d.Received) })
-	if err == nil {
-		return pass(response, reply, math.MaxInt32, d.Sent)
+	if err != nil {
+		return nil, asStatus(err)
 	}
-	if _, isStatus := status.FromError(err); !isStatus {
-		return status.FromContextError(err).Err()
+	return serverHeader, pass(response, reply, math.MaxInt32, d.Sent)
+}
+
+// asStatus returns a handler's error as gRPC tells it to the client.
+func asStatus(err error) error {
+	if _, isStatus := status.FromError(err); isStatus {
+		return err
 	}
-	return err
+	return status.FromContextError(err).Err()
 }
 
 // pass copies a message through the server's codec, which alone can read a [heldResponse].
-// Its errors have gRPC's texts.
 func pass(from, to any, maxBytes int, bytes prometheus.Counter) error {
-	codec := newCodec()
-	encoded, err := codec.Marshal(from)
+	encoded, err := encode(from)
 	if err != nil {
-		return status.Errorf(codes.Internal, "grpc: error while marshaling: %v", err)
+		return err
 	}
+	return decode(encoded, to, maxBytes, bytes)
+}
+
+func encode(message any) (mem.BufferSlice, error) {
+	encoded, err := newCodec().Marshal(message)
+	if err != nil {
+		return nil, status.Errorf(codes.Internal, "grpc: error while marshaling: %v", err)
+	}
+	return encoded, nil
+}
+
+// decode frees encoded. Like encode, it fails with gRPC's texts.
+func decode(encoded mem.BufferSlice, into any, maxBytes int, bytes prometheus.Counter) error {
 	defer encoded.Free()
 	if encoded.Len() > maxBytes {
 		return status.Errorf(codes.ResourceExhausted, "grpc: received message larger than max (%d vs. %d)", encoded.Len(), maxBytes)
 	}
 	bytes.Add(float64(encoded.Len()))
-	if err := codec.Unmarshal(encoded, to); err != nil {
+	if err := newCodec().Unmarshal(encoded, into); err != nil {
 		return status.Errorf(codes.Internal, "grpc: error unmarshalling request: %v", err)
 	}
 	return nil

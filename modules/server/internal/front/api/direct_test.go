@@ -17,7 +17,7 @@ func TestADirectCallPassesTheInterceptorsAndReleasesItsResponse(t *testing.T) {
 		var steps []string
 		want := &pb.RangeResponse{Kvs: []*mvccpb.KeyValue{{Value: make([]byte, size)}}}
 		bytes := prometheus.NewCounter(prometheus.CounterOpts{Name: "bytes"})
-		direct := &Direct{Sent: bytes, Received: bytes, Interceptors: []grpc.UnaryServerInterceptor{
+		direct := &Direct{Sent: bytes, Received: bytes, Unary: []grpc.UnaryServerInterceptor{
 			func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 				steps = append(steps, info.FullMethod)
 				return handler(ctx, request)
@@ -30,7 +30,7 @@ func TestADirectCallPassesTheInterceptorsAndReleasesItsResponse(t *testing.T) {
 		pb.RegisterKVServer(direct, pb.UnimplementedKVServer{})
 
 		got := new(pb.RangeResponse)
-		err := direct.Call(t.Context(), pb.KV_Range_FullMethodName, new(pb.RangeRequest), got)
+		_, err := direct.Call(t.Context(), pb.KV_Range_FullMethodName, new(pb.RangeRequest), got)
 		if err != nil || !proto.Equal(got, want) || !slices.Equal(steps, []string{pb.KV_Range_FullMethodName, "held", "sent"}) {
 			t.Errorf("a value of %d bytes: got %d bytes and %v, by the steps %q", size, proto.Size(got), err, steps)
 		}

@@ -9,23 +9,29 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+
+	"google.golang.org/grpc/metadata"
 )
 
 func TestADirectCallIsAnsweredAsOneOverTheConnection(t *testing.T) {
 	direct, piped := newFixture(t, Options{}).admit(), newFixture(t, Options{}).admitTo(nil)
 	for _, c := range []struct{ path, header, value, body string }{
-		{"range", "Accept", "*/*", `{"min_mod_revision":5}`},
-		{"range", "TE", "trailers", `{}`},
-		{"range", "Grpc-Timeout", "1n", `{}`},
-		{"range", "Accept", "*/*", `{"key":"` + strings.Repeat("a", 800<<10) + `"}`},
-		{"put", "Authorization", "good", `{}`},
-		{"put", "Grpc-Metadata-Token", "good", `{}`},
-		{"put", "Authorization", "bad", `{}`},
-		{"compaction", "Accept", "*/*", `{}`},
-		{"deleterange", "Accept", "*/*", `{}`},
+		{"kv/range", "Accept", "*/*", `{"min_mod_revision":5}`},
+		{"kv/range", "TE", "trailers", `{}`},
+		{"kv/range", "Grpc-Timeout", "1n", `{}`},
+		{"kv/range", "Accept", "*/*", `{"key":"` + strings.Repeat("a", 800<<10) + `"}`},
+		{"kv/put", "Authorization", "good", `{}`},
+		{"kv/put", "Grpc-Metadata-Token", "good", `{}`},
+		{"kv/put", "Authorization", "bad", `{}`},
+		{"kv/compaction", "Accept", "*/*", `{}`},
+		{"lease/keepalive", "Accept", "*/*", ``},
+		{"lease/keepalive", "Accept", "*/*", `{"ID":3}{"ID":4}`},
+		{"lease/keepalive", "Accept", "*/*", `{"ID":14}`},
+		{"lease/keepalive", "Accept", "*/*", `{"ID":3}{"ID":14}`},
+		{"kv/deleterange", "Accept", "*/*", `{}`},
 	} {
 		answer := func(f *fixture) []any {
-			request := must(http.NewRequest(http.MethodPost, f.URL+"/v3/kv/"+c.path, strings.NewReader(c.body)))
+			request := must(http.NewRequest(http.MethodPost, f.URL+"/v3/"+c.path, strings.NewReader(c.body)))
 			request.Header.Set(c.header, c.value)
 			response := must(f.Client().Do(request))
 			defer func() { _ = response.Body.Close() }()
@@ -38,14 +44,22 @@ func TestADirectCallIsAnsweredAsOneOverTheConnection(t *testing.T) {
 	}
 }
 
+// endless answers no call until its context ends.
+type endless struct {
+	Direct
+	ended chan<- struct{}
+}
+
+func (e endless) Call(ctx context.Context, _ string, _, _ any) (metadata.MD, error) {
+	<-ctx.Done()
+	e.ended <- struct{}{}
+	return nil, ctx.Err()
+}
+
 func TestADirectCallEndsWithItsClientOrTheGateway(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f, ended := &fixture{gateway: must(New(Options{}))}, make(chan struct{}, 2)
-		f.admitTo(func(ctx context.Context, _ string, _, _ any) error {
-			<-ctx.Done()
-			ended <- struct{}{}
-			return ctx.Err()
-		})
+		f.admitTo(endless{ended: ended})
 		leaving, leave := context.WithCancel(t.Context())
 		for _, ctx := range []context.Context{leaving, t.Context()} {
 			go f.gateway.serve(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodPost, "/v3/kv/range", nil))

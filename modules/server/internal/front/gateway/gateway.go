@@ -1,5 +1,5 @@
 // Package gateway serves etcd's API as JSON over HTTP and WebSocket, by calling a
-// grpc.Server through a connection in memory, or for most unary calls its handlers directly.
+// grpc.Server through a connection in memory, or its handlers directly.
 //
 // Neither way carries a TLS identity, so a request is authorised only by its
 // token: the gateway lends nobody a certificate's common name, neither the
@@ -63,14 +63,13 @@ type Gateway struct {
 	bodies       *limit.Limit
 	v3beta       bool
 	admitted     chan struct{}
-	// direct is set before admitted is closed, and may stay nil.
-	direct Direct
 	// closing ends the direct calls, and the WebSockets, which net/http no longer knows of.
 	closing context.Context
 	hangUp  context.CancelFunc
 
 	mu      sync.Mutex
 	server  *grpc.Server
+	direct  Direct // may stay nil
 	serving sync.WaitGroup
 }
 
@@ -100,24 +99,25 @@ func New(options Options) (*Gateway, error) {
 		grpc.WithStaticStreamWindowSize(pipeSize),
 		grpc.WithStaticConnWindowSize(4*pipeSize),
 		grpc.WithUnaryInterceptor(g.callDirectly),
-		grpc.WithStreamInterceptor(endWithContext),
+		grpc.WithChainStreamInterceptor(endWithContext, g.renewDirectly),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 	)
 	if err != nil {
 		return nil, fmt.Errorf("set up the JSON gateway: %w", err)
 	}
-	ctx := context.Background() // the stubs do not use it
-	err = errors.Join(
-		gw.RegisterKVHandler(ctx, g.mux, g.conn),
-		gw.RegisterWatchHandler(ctx, g.mux, g.conn),
-		gw.RegisterLeaseHandler(ctx, g.mux, g.conn),
-		gw.RegisterClusterHandler(ctx, g.mux, g.conn),
-		gw.RegisterMaintenanceHandler(ctx, g.mux, g.conn),
-		gw.RegisterAuthHandler(ctx, g.mux, g.conn),
-	)
+	// The mux tries each route in turn, from the last one added, so the busiest come last.
 	for _, add := range options.Routes {
 		err = errors.Join(err, add(g.mux, g.conn))
 	}
+	ctx := context.Background() // the stubs do not use it
+	err = errors.Join(err,
+		gw.RegisterAuthHandler(ctx, g.mux, g.conn),
+		gw.RegisterMaintenanceHandler(ctx, g.mux, g.conn),
+		gw.RegisterClusterHandler(ctx, g.mux, g.conn),
+		gw.RegisterWatchHandler(ctx, g.mux, g.conn),
+		gw.RegisterLeaseHandler(ctx, g.mux, g.conn),
+		gw.RegisterKVHandler(ctx, g.mux, g.conn),
+	)
 	if err != nil {
 		return nil, fmt.Errorf("add routes to the JSON gateway: %w", errors.Join(err, g.Close()))
 	}
@@ -137,8 +137,8 @@ func (g *Gateway) Register(mux *http.ServeMux) {
 
 // Admit starts to pass requests to server, which the gateway stops. It must not
 // be the client port's server, because HTTP requests in flight still need it
-// while that one drains. Unary calls go to direct, unless that is nil. Only the
-// first call counts.
+// while that one drains. Unary calls and renewals go to direct, unless that is nil.
+// Only the first call counts.
 func (g *Gateway) Admit(server *grpc.Server, direct Direct) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

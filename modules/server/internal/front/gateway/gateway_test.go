@@ -107,7 +107,8 @@ func (f *fixture) admit() *fixture {
 	bytes := prometheus.NewCounter(prometheus.CounterOpts{Name: "bytes"})
 	direct := &api.Direct{Sent: bytes, Received: bytes}
 	pb.RegisterKVServer(direct, f.member)
-	return f.admitTo(direct.Call)
+	pb.RegisterLeaseServer(direct, f.member)
+	return f.admitTo(direct)
 }
 
 func (f *fixture) admitTo(direct Direct) *fixture {
