@@ -56,7 +56,7 @@ func (s *Service) LeaseKeepAlive(stream etcdserverpb.Lease_LeaseKeepAliveServer)
 
 	// Only returning from the handler interrupts Recv, so this goroutine cannot
 	// be awaited here. It touches nothing but the stream and these variables.
-	requests := make(chan int64, renewalBatch)
+	requests := make(chan []int64, 1)
 	var recvErr error
 	go func() {
 		defer close(requests)
@@ -71,14 +71,10 @@ func (s *Service) LeaseKeepAlive(stream etcdserverpb.Lease_LeaseKeepAliveServer)
 		case r := <-k.late:
 			k.overtaken--
 			err = k.send(r)
-		case id, open := <-incoming:
+		case ids, open := <-incoming:
 			if !open {
 				incoming, err = nil, recvErr
 				break
-			}
-			ids := []int64{id}
-			for range len(incoming) {
-				ids = append(ids, <-incoming)
 			}
 			err = k.renew(ctx, ids)
 		}
@@ -89,7 +85,8 @@ func (s *Service) LeaseKeepAlive(stream etcdserverpb.Lease_LeaseKeepAliveServer)
 	return nil
 }
 
-func receive(ctx context.Context, stream etcdserverpb.Lease_LeaseKeepAliveServer, requests chan<- int64) error {
+// receive adds each request to the batch that waits in requests, which has room for one.
+func receive(ctx context.Context, stream etcdserverpb.Lease_LeaseKeepAliveServer, requests chan []int64) error {
 	for {
 		req, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
@@ -98,8 +95,17 @@ func receive(ctx context.Context, stream etcdserverpb.Lease_LeaseKeepAliveServer
 		if err != nil {
 			return causeOr(ctx, err)
 		}
+		var batch []int64
 		select {
-		case requests <- req.ID:
+		case batch = <-requests:
+		default:
+		}
+		if len(batch) == renewalBatch {
+			requests <- batch
+			batch = nil
+		}
+		select {
+		case requests <- append(batch, req.ID):
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}

@@ -167,3 +167,16 @@ func TestMinTTL(t *testing.T) {
 		}
 	}
 }
+
+func TestKeepAliveKeepsTheOrderOfManyBatches(t *testing.T) {
+	leasetest.Simulate(t, 0, func(t *testing.T, c *leasetest.Cluster) {
+		c.Grant(1, 10)
+		c.Grant(2, 20)
+		c.KeepApplyBusy(time.Second) // so that requests pile up
+		stream := newStream(t.Context(), slices.Repeat([]int64{1, 2, 2}, 1000)...)
+		close(stream.requests)
+		if err := serve(c, c.Follower(), 0).LeaseKeepAlive(stream); err != nil || !slices.Equal(stream.ttls, slices.Repeat([]int64{10, 20, 20}, 1000)) {
+			t.Errorf("got %d answers and %v", len(stream.ttls), err)
+		}
+	})
+}
