@@ -2,7 +2,6 @@ package history
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"sync"
 	"time"
@@ -21,19 +20,20 @@ const (
 // Run asks the other members for the progress that they know, and answers them,
 // until ctx ends. A release that keeps none refuses the call.
 func (c *Checker) Run(ctx context.Context, transport consensus.Transport, others func() []consensus.ID) {
+	var reports codec
 	defer transport.Serve(consensus.Handler{Call: func(context.Context, consensus.ID, []byte) ([]byte, error) {
 		progress, err := c.Report()
 		if err != nil {
 			return nil, err
 		}
-		return json.Marshal(progress)
+		return reports.encode(progress)
 	}})()
 
 	defer c.sync()
 	for syncs := time.Tick(syncInterval); ; {
 		select {
 		case <-time.After(askInterval):
-			c.ask(ctx, transport, others())
+			c.ask(ctx, transport, &reports, others())
 		case <-syncs:
 			c.sync()
 		case <-ctx.Done():
@@ -42,14 +42,17 @@ func (c *Checker) Run(ctx context.Context, transport consensus.Transport, others
 	}
 }
 
-func (c *Checker) ask(ctx context.Context, transport consensus.Transport, members []consensus.ID) {
+func (c *Checker) ask(ctx context.Context, transport consensus.Transport, reports *codec, members []consensus.ID) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	var calls sync.WaitGroup
 	for _, id := range members {
 		calls.Go(func() {
-			var theirs Progress
-			if reply, err := transport.Call(ctx, id, nil); err == nil && json.Unmarshal(reply, &theirs) == nil {
+			reply, err := transport.Call(ctx, id, nil)
+			if err != nil {
+				return
+			}
+			if theirs, err := reports.decode(reply); err == nil {
 				_ = c.Heard(id, theirs) // it has stopped the member, or the next sync reports the failure
 			}
 		})
@@ -73,8 +76,10 @@ func (c *Checker) Report() (Progress, error) {
 		own.Term = term
 	}
 	own.Applied = max(own.Applied, c.cfg.Position().Index)
-	c.progress = maps.Clone(c.progress)
-	c.progress[c.cfg.Self] = own
+	if !sameProgress(own, c.progress[c.cfg.Self]) {
+		c.progress = maps.Clone(c.progress)
+		c.progress[c.cfg.Self] = own
+	}
 	return c.progress, nil
 }
 

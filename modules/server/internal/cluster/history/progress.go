@@ -19,6 +19,10 @@ const (
 // Progress holds how far each member is known to have come.
 type Progress map[consensus.ID]datadir.Progress
 
+func sameProgress(a, b datadir.Progress) bool {
+	return a.Term == b.Term && a.Applied == b.Applied && slices.Equal(a.Runs, b.Runs)
+}
+
 // RevertedError says that this member's directory is behind what another member
 // has seen of it. It may have forgotten votes, and entries that it acknowledged.
 type RevertedError struct {
@@ -103,6 +107,9 @@ func (c *Checker) learn(theirs Progress) error {
 	for id, told := range theirs {
 		known, listed := next[id]
 		if id == c.cfg.Self || c.cfg.Removed(id) || !listed && len(next) >= maxMembers {
+			continue
+		}
+		if listed && sameProgress(told, known) {
 			continue
 		}
 		if lostBefore(told.Runs, known) != "" {
