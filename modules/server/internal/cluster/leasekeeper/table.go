@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"iter"
-	"maps"
 	"slices"
 	"time"
 
@@ -71,16 +70,29 @@ func (k *Keeper) List(ctx context.Context) ([]int64, error) {
 	if err := k.cfg.Barrier.Wait(ctx); err != nil {
 		return nil, err
 	}
-	deadlines := map[int64]time.Time{}
+	type ending struct {
+		id   int64
+		left time.Duration
+	}
+	var endings []ending
+	ids := make([]int64, 0, k.cfg.Table.Len())
 	k.cfg.Table.Read(func(leases iter.Seq2[int64, lease.Lease]) {
-		for id := range leases {
-			deadlines[id] = time.Time{}
-			if k.timers != nil {
-				deadlines[id] = k.timers.byID[id].deadline
+		if k.timers == nil {
+			for id := range leases {
+				ids = append(ids, id)
 			}
+			return
+		}
+		now := time.Now()
+		endings = make([]ending, len(k.timers.queue))
+		for i, t := range k.timers.queue {
+			endings[i] = ending{t.id, t.deadline.Sub(now)}
 		}
 	})
-	return slices.SortedFunc(maps.Keys(deadlines), func(a, b int64) int {
-		return cmp.Or(deadlines[a].Compare(deadlines[b]), cmp.Compare(a, b))
-	}), nil
+	slices.Sort(ids)
+	slices.SortFunc(endings, func(a, b ending) int { return cmp.Or(cmp.Compare(a.left, b.left), cmp.Compare(a.id, b.id)) })
+	for _, e := range endings {
+		ids = append(ids, e.id)
+	}
+	return ids, nil
 }

@@ -155,12 +155,13 @@ func (s *Service) LeaseLeases(ctx context.Context, _ *etcdserverpb.LeaseLeasesRe
 	if err != nil {
 		return nil, err
 	}
-	resp := &etcdserverpb.LeaseLeasesResponse{Header: s.cfg.Header()}
-	for _, id := range ids {
+	resp := &etcdserverpb.LeaseLeasesResponse{Header: s.cfg.Header(), Leases: make([]*etcdserverpb.LeaseStatus, len(ids))}
+	statuses := make([]etcdserverpb.LeaseStatus, len(ids))
+	for i, id := range ids {
 		if err := s.cfg.Permissions.CheckLeaseRead(caller, id, s.cfg.Keys); err != nil {
 			return nil, err
 		}
-		resp.Leases = append(resp.Leases, &etcdserverpb.LeaseStatus{ID: id})
+		statuses[i].ID, resp.Leases[i] = id, &statuses[i]
 	}
 	return resp, nil
 }
