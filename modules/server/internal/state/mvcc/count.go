@@ -12,6 +12,11 @@ import (
 
 // count returns how many keys in span existed at revision.
 func (r *reader) count(ctx context.Context, span Span, revision int64) (int64, error) {
+	return r.countAfter(ctx, span, revision, span.Start, 0)
+}
+
+// countAfter is count for a caller that has found some keys between from and span.
+func (r *reader) countAfter(ctx context.Context, span Span, revision int64, from []byte, passed int64) (int64, error) {
 	if span.Empty() {
 		return 0, nil
 	}
@@ -20,7 +25,10 @@ func (r *reader) count(ctx context.Context, span Span, revision int64) (int64, e
 	}
 	known, found := r.counts.take(span, revision)
 	uncounted := span
-	if found {
+	switch {
+	case found && bytes.Compare(known.span.Start, from) <= 0 && !isLong(from):
+		uncounted, known.keys = Span{known.span.Start, from}, known.keys-passed
+	case found:
 		uncounted = Span{known.span.Start, span.Start}
 	}
 	n, err := r.countBuckets(ctx, uncounted, revision)
@@ -99,8 +107,8 @@ func (r *reader) scanBuckets(ctx context.Context, span Span, visit func(bucket) 
 }
 
 // countMemo remembers the latest counts. Each page of a list asks for the same
-// end and revision as the page before, so only the keys between the two starts
-// need counting, however many buckets have changed meanwhile.
+// end and revision as the page before, and starts about where that one's count
+// does, so hardly a key needs counting, however many buckets have changed meanwhile.
 type countMemo struct {
 	mu     sync.Mutex
 	counts []knownCount // oldest first

@@ -73,11 +73,17 @@ func (r *reader) answerList(ctx context.Context, req *pb.RangeRequest, revision 
 		return err
 	}
 	if int64(len(items)) == candidates(req) {
-		rest, err := r.count(ctx, Span{KeyAfter(items[len(items)-1].key), span.End}, revision)
+		// The last item only shows that there are more, and the next page starts with it.
+		rest := Span{items[len(items)-1].key, span.End}
+		if !hasFilters(req) {
+			rest.Start = KeyAfter(items[len(items)-2].key)
+		}
+		resp.Count--
+		keys, err := r.countAfter(ctx, rest, revision, span.Start, resp.Count)
 		if err != nil {
 			return err
 		}
-		resp.Count += rest
+		resp.Count += keys
 	}
 
 	byValue := req.SortTarget == pb.RangeRequest_VALUE

@@ -113,6 +113,20 @@ func TestLongKeysWithOneStemShareABucket(t *testing.T) {
 	}
 }
 
+func TestALaterPageCountsNoKeyAgain(t *testing.T) {
+	const keys, page = 5000, 300
+	f := newFixture(t)
+	f.load(keys)
+	req := &pb.RangeRequest{Key: []byte("k"), RangeEnd: []byte("l"), Limit: page, KeysOnly: true}
+	resp := f.rangeKeys(req)
+	for left := int64(keys - page); resp.More; left -= page {
+		req.Key = KeyAfter(resp.Kvs[page-1].Key)
+		if n := f.reads(func() { resp = f.rangeKeys(req) }); n > page+1 || resp.Count != left {
+			t.Fatalf("a page read %d rows and counted %d keys of %d", n, resp.Count, left)
+		}
+	}
+}
+
 func TestPagingIsLinearWhileKeysChange(t *testing.T) {
 	const keys, page = 20000, 200
 	f := newFixture(t)
