@@ -20,6 +20,10 @@ const maxWaitingHashes = 64
 // keptHashes is how many compactions' hashes the Hashes table holds.
 const keptHashes = 10
 
+// hashBlockBytes is how much is summed at a time. CRC-32C is several times faster on
+// a block than on its rows one by one.
+const hashBlockBytes = 16 << 10
+
 // Hash is a checksum of the history that is retained from CompactRevision
 // through Revision. Members that agree on both numbers must agree on Sum,
 // whatever their engines, releases, compression and physical compaction.
@@ -113,12 +117,14 @@ func hashHistory(ctx context.Context, src backend.Reader, s state, through int64
 	h.Sum = crc32.Checksum([]byte("history"), castagnoli) // so that an empty store's hash does not read as unset
 	var buf []byte
 	err := scanRetained(ctx, src, s, through, func(r *row) (err error) {
-		buf = r.meta.append(appendLink(buf[:0], r.at))
+		buf = r.meta.append(appendLink(buf, r.at))
 		buf = append(appendInt(buf, int64(len(r.key))), r.key...)
-		buf, err = r.appendValue(buf)
-		h.Sum = crc32.Update(h.Sum, castagnoli, buf)
+		if buf, err = r.appendValue(buf); len(buf) >= hashBlockBytes {
+			h.Sum, buf = crc32.Update(h.Sum, castagnoli, buf), buf[:0]
+		}
 		return err
 	})
+	h.Sum = crc32.Update(h.Sum, castagnoli, buf)
 	return h, err
 }
 

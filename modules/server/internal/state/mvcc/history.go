@@ -46,7 +46,7 @@ func (h *history) find(at link) (r row, found bool, err error) {
 		return row{}, false, nil
 	}
 	h.at = at
-	r, err = parseRow(at, h.cursor.Value())
+	err = r.parse(at, h.cursor.Value())
 	return r, true, err
 }
 
@@ -124,7 +124,7 @@ func scanHistory(ctx context.Context, src backend.Reader, from link, through int
 		if err != nil {
 			return err
 		}
-		if r, err = parseRow(at, c.Value()); err != nil {
+		if err := r.parse(at, c.Value()); err != nil {
 			return err
 		}
 		if more, err := visit(&r); err != nil || !more {

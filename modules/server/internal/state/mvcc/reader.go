@@ -93,11 +93,19 @@ func (r *reader) get(key []byte, revision int64, needValue bool) (it item, err e
 	return readItem(r.src, at)
 }
 
+// cacheSample is how many items in a row must miss the cache before those after them skip it.
+const cacheSample = 32
+
 // readValues gives every item its value. It reads History in order, so that
 // neighbouring rows share the engine's work.
 func (r *reader) readValues(ctx context.Context, items []item) (err error) {
 	for part := range slices.Chunk(items, cancelCheckRows) {
-		r.cache.lendValues(part)
+		// The cache has few values of a cold or an old list, and each miss costs time.
+		sample := part[:min(len(part), cacheSample)]
+		r.cache.lendValues(sample)
+		if slices.ContainsFunc(sample, func(it item) bool { return it.hasValue() }) {
+			r.cache.lendValues(part[len(sample):])
+		}
 	}
 	unread := make([]*item, 0, len(items))
 	size := 0

@@ -44,7 +44,7 @@ func (f *fields) earlier(m *meta) bool {
 	if distance&1 == 0 {
 		m.at, m.version, m.size = at, m.version-1, f.length(math.MaxInt32)
 	} else {
-		*m = f.meta(at)
+		m.read(f, at)
 	}
 	return !f.bad
 }

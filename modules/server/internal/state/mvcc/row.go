@@ -30,7 +30,10 @@ const linkSize = 12
 func (l link) String() string { return fmt.Sprintf("%d.%d", l.revision, l.sub) }
 
 func (l link) compare(o link) int {
-	return cmp.Or(cmp.Compare(l.revision, o.revision), cmp.Compare(l.sub, o.sub))
+	if l.revision != o.revision {
+		return cmp.Compare(l.revision, o.revision)
+	}
+	return cmp.Compare(l.sub, o.sub)
 }
 
 func (l link) appendKey(b []byte) []byte {
@@ -111,12 +114,19 @@ func (m *meta) append(b []byte) []byte {
 	return b
 }
 
-func (f *fields) meta(at link) meta {
-	m := meta{at: at, version: f.int()}
+func (f *fields) meta(at link) (m meta) {
+	m.read(f, at)
+	return m
+}
+
+// read fills m in place, which scans find much cheaper than a copy.
+func (m *meta) read(f *fields, at link) {
+	m.at, m.version = at, f.int()
 	if m.live() {
 		m.created, m.lease, m.size = f.int(), f.int(), f.length(math.MaxInt32)
+	} else {
+		m.created, m.lease, m.size = 0, 0, 0
 	}
-	return m
 }
 
 // item is a key as one change left it. Its value is read only on demand.
@@ -198,7 +208,8 @@ func (h *head) parse(value []byte) bool { return h.parseFor(math.MinInt64, value
 // the key has changed since.
 func (h *head) parseFor(revision int64, value []byte) bool {
 	f := fields{rest: value}
-	h.meta, h.depth = f.meta(f.link()), uint64(f.int())
+	h.read(&f, f.link())
+	h.depth = uint64(f.int())
 	if f.bad || h.depth == 0 || h.at.revision < 0 {
 		return false
 	}
@@ -251,13 +262,20 @@ func (r *row) append(b []byte) []byte {
 	return append(b, r.payload...)
 }
 
-func parseRow(at link, value []byte) (row, error) {
+func parseRow(at link, value []byte) (r row, err error) {
+	err = r.parse(at, value)
+	return r, err
+}
+
+func (r *row) parse(at link, value []byte) error {
 	f := fields{rest: value}
-	r := row{flags: rowFlags(f.int()), meta: f.meta(at), prev: f.link(), skip: f.link(), key: f.bytes()}
+	r.flags = rowFlags(f.int())
+	r.read(&f, at)
+	r.prev, r.skip, r.key = f.link(), f.link(), f.bytes()
 	r.payload = f.rest
 	plain := r.flags&flagCompressed == 0
 	if f.bad || r.flags&^knownFlags != 0 || plain && len(r.payload) != r.size {
-		return row{}, corruptf("history row %v is malformed", at)
+		return corruptf("history row %v is malformed", at)
 	}
-	return r, nil
+	return nil
 }
