@@ -2,6 +2,7 @@ package leasekeeper
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -72,6 +73,7 @@ func (ts *trips) depart(t *trip, before <-chan struct{}) {
 		case <-time.After(tripPatience):
 		}
 	}
+	runtime.Gosched() // requests arrive in bursts, and the rest of this one may be ready to run
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	if ts.gathering == t {
