@@ -16,6 +16,7 @@ import (
 
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/cluster/proposer"
+	"github.com/rungkv/rung/modules/server/internal/format/codec"
 )
 
 // endless are the calls that last for as long as the client likes. A drain
@@ -60,7 +61,7 @@ func (a *Admission) Unary(ctx context.Context, request any, info *grpc.UnaryServ
 		return nil, rpctypes.ErrGRPCNotSupportedForLearner
 	}
 	message, _ := request.(proto.Message)
-	room, found := a.Capacity.reserve(info.FullMethod, proto.Size(message))
+	room, found := a.Capacity.reserve(info.FullMethod, codec.Size(message))
 	if !found {
 		return nil, rpctypes.ErrGRPCRequestTooManyRequests
 	}

@@ -7,20 +7,53 @@ import (
 	grpcproto "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/rungkv/rung/modules/server/internal/format/codec"
 )
 
-// codec is gRPC's protobuf codec, except that it drops unknown fields. In the
-// log they would mean nothing to this release and something to a later one.
-type codec struct{ encoding.CodecV2 }
+// grpcCodec is gRPC's protobuf codec, except that it uses generated code and drops
+// unknown fields. In the log they would mean nothing to this release and something
+// to a later one.
+type grpcCodec struct{ encoding.CodecV2 }
 
-func newCodec() codec { return codec{encoding.GetCodecV2(grpcproto.Name)} }
+func newCodec() grpcCodec { return grpcCodec{encoding.GetCodecV2(grpcproto.Name)} }
 
-func (codec) Unmarshal(data mem.BufferSlice, v any) error {
+// Marshal takes a mem.BufferSlice for a message that is already encoded.
+func (c grpcCodec) Marshal(v any) (mem.BufferSlice, error) {
+	switch v := v.(type) {
+	case mem.BufferSlice:
+		return v, nil
+	case heldResponse:
+		return v.marshal()
+	case proto.Message:
+		return marshal(v, codec.Size(v), mem.DefaultBufferPool())
+	}
+	return c.CodecV2.Marshal(v)
+}
+
+// marshal encodes a message of a known size. A small one takes no buffer from the pool.
+func marshal(m proto.Message, size int, pool mem.BufferPool) (mem.BufferSlice, error) {
+	if mem.IsBelowBufferPoolingThreshold(size) {
+		encoded := make(mem.SliceBuffer, size)
+		if err := codec.MarshalInto(encoded, m); err != nil {
+			return nil, err
+		}
+		return mem.BufferSlice{encoded}, nil
+	}
+	buffer := pool.Get(size)
+	if err := codec.MarshalInto(*buffer, m); err != nil {
+		pool.Put(buffer)
+		return nil, err
+	}
+	return mem.BufferSlice{mem.NewBuffer(buffer, pool)}, nil
+}
+
+func (grpcCodec) Unmarshal(data mem.BufferSlice, v any) error {
 	message, ok := v.(proto.Message)
 	if !ok {
 		return fmt.Errorf("%T is not a protocol buffer", v)
 	}
 	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer buffer.Free()
-	return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(buffer.ReadOnlyData(), message)
+	return codec.Unmarshal(buffer.ReadOnlyData(), message)
 }

@@ -3,6 +3,8 @@ package api
 import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/rungkv/rung/modules/server/internal/format/codec"
 )
 
 // heldResponse is a response whose memory counts until sent is called.
@@ -11,28 +13,14 @@ type heldResponse struct {
 	sent func()
 }
 
-// Marshal gives a heldResponse a buffer that reports when gRPC is done with it.
-// It takes a mem.BufferSlice for a message that is already encoded.
-func (c codec) Marshal(v any) (mem.BufferSlice, error) {
-	if encoded, ok := v.(mem.BufferSlice); ok {
-		return encoded, nil
-	}
-	held, isHeld := v.(heldResponse)
-	if !isHeld {
-		return c.CodecV2.Marshal(v)
-	}
-	size := proto.Size(held.Message)
+// marshal gives a large response a buffer that reports when gRPC is done with it.
+func (h heldResponse) marshal() (mem.BufferSlice, error) {
+	size := codec.Size(h.Message)
 	if size <= freeReadBytes {
-		defer held.sent()
-		return c.CodecV2.Marshal(held.Message)
+		defer h.sent()
+		return marshal(h.Message, size, mem.DefaultBufferPool())
 	}
-	pool := reportingPool{mem.DefaultBufferPool(), held.sent}
-	buffer := pool.Get(size)
-	if _, err := (proto.MarshalOptions{UseCachedSize: true}).MarshalAppend((*buffer)[:0], held.Message); err != nil {
-		pool.Put(buffer)
-		return nil, err
-	}
-	return mem.BufferSlice{mem.NewBuffer(buffer, pool)}, nil
+	return marshal(h.Message, size, reportingPool{mem.DefaultBufferPool(), h.sent})
 }
 
 type reportingPool struct {

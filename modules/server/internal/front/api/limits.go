@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/format/codec"
 	"github.com/rungkv/rung/modules/server/internal/format/command"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/release"
@@ -83,7 +84,7 @@ func NewLimits(cfg LimitsConfig) *Limits {
 // Propose refuses a command that is too large, and raises the space alarm for
 // one that would exceed the quota.
 func (l *Limits) Propose(ctx context.Context, c *recordpb.Command) (proto.Message, error) {
-	size := int64(proto.Size(c))
+	size := int64(codec.Size(c))
 	if size > int64(l.cfg.MaxRequestBytes) {
 		return nil, rpctypes.ErrGRPCRequestTooLarge
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/format/codec"
 	"github.com/rungkv/rung/modules/server/internal/format/command"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
@@ -119,7 +120,7 @@ func (m *Machine) applyEntry(s step, entry []byte) (midway bool, err error) {
 				if _, refusal := status.FromError(outcome.Err); !refusal {
 					return false, outcome.Err
 				}
-				m.meter.hold(len(envelope.Command) + proto.Size(outcome.Response))
+				m.meter.hold(len(envelope.Command) + codec.Size(outcome.Response))
 			}
 			if s.answered {
 				m.outcomes = append(m.outcomes, outcome)

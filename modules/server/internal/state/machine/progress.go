@@ -8,6 +8,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/format/codec"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
 )
@@ -45,7 +46,7 @@ func readProgress(r backend.Reader) (consensus.Position, sessions, error) {
 }
 
 func writeProgress(b backend.Batch, at consensus.Position, s sessions) error {
-	row, err := proto.Marshal(&recordpb.Progress{
+	row, err := codec.Marshal(&recordpb.Progress{
 		Index:              uint64(at.Index),
 		Term:               uint64(at.Term),
 		ConfigurationIndex: uint64(at.Configuration.Index),
