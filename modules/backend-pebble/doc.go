@@ -3,7 +3,7 @@
 // All tables share one key space; a row's key is its table's number followed by
 // the caller's key.
 //
-// Package writeback holds the batches in memory, and each load of them is flushed into
+// Package writeback holds the batches in memory, and each load of them is in
 // files before it returns. So Pebble's write-ahead log is off, a crash leaves a prefix of
 // the batches, and opening replays nothing.
 //

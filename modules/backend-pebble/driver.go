@@ -25,13 +25,13 @@ const (
 	// would lock out every earlier release of Rung.
 	format = pebble.FormatValueSeparation
 
-	// memoryBudget covers the block cache and the load under way. Without cgo both
-	// are on the Go heap, where the collector's headroom doubles them.
+	// memoryBudget covers the block cache and a batch that is being flushed. Without cgo
+	// both are on the Go heap, where the collector's headroom doubles them.
 	memoryBudget = 48 << 20
 
 	// loadSize is the memory at which the batches are loaded.
 	loadSize = 16 << 20
-	// memtableSize is small, so that most loads pass the memtable by.
+	// memtableSize is small, since Pebble takes a larger batch as it is, already sorted.
 	memtableSize = 256 << 10
 	fileSize     = 8 << 20
 )
@@ -79,7 +79,7 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 		files = copiedFS{FS: files, copies: opts.Copies, opened: &opened}
 	}
 	health := newHealth(dir, opts.Logger)
-	s := &store{files: stoppableFS{FS: tableFS{failStopFS{files, health}, pace}, opened: &opened}, health: health, defragmenting: semaphore.NewWeighted(1)}
+	s := &store{dir: dir, pace: pace, files: stoppableFS{FS: tableFS{failStopFS{files, health}, pace}, opened: &opened}, health: health, defragmenting: semaphore.NewWeighted(1)}
 	s.deleted.due = make(chan struct{}, 1)
 	s.room.compacted, s.compacted = make(chan struct{}, 1), make(chan struct{}, 1)
 	names, _ := files.List(dir) // Pebble lists it too, and reports a failure
@@ -110,10 +110,12 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 		}
 		o.TargetFileSizes[level] = fileSize
 	}
-	o.EventListener.FlushEnd = func(pebble.FlushInfo) { pace.flushEnded(); s.room.flushEnded() }
+	o.EventListener.FlushEnd = func(pebble.FlushInfo) { s.flushEnded() }
 	o.EventListener.CompactionBegin = func(pebble.CompactionInfo) { pace.compactionBegan() }
 	o.EventListener.CompactionEnd = func(pebble.CompactionInfo) { pace.compactionEnded(); raise(s.room.compacted); raise(s.compacted) }
 	o.Experimental.SpanPolicyFunc = splitByTable
+	s.options = o.Clone()
+	s.options.EnsureDefaults()
 	var err error
 	s.db, err = openDB(dir, o)
 	opened.Store(true)

@@ -70,9 +70,8 @@ func TestLossOfPowerKeepsEachLoadWhole(t *testing.T) {
 	files, random := vfs.NewCrashableMem(), rand.New(rand.NewPCG(1, 1))
 	s, err := open(files, "db", backend.Options{})
 	must(t, err)
-	for n := 1; n <= 20; n++ {
-		// Some loads go through the memtable, and some past it.
-		must(t, stamp(s, n, n%3*memtableSize/3))
+	for n := 1; n <= 12; n++ {
+		must(t, stamp(s, n, []int{0, memtableSize, minIngested}[n%3]))
 		survivor, err := open(files.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50 * (n % 2), RNG: random}), "db", backend.Options{})
 		must(t, err)
 		first, firstErr := readStamp(survivor, 0)

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/rungkv/rung/modules/core/backend"
 )
 
 // emptyRange is a range of Pebble's keys, without its end, that holds no row in
@@ -49,16 +51,13 @@ func (e *emptyRanges) watch(r *emptyRange) {
 	e.known.Store(nil)
 }
 
-// beforeCommit forgets a range that the batch puts a row into. The caller holds mu.
-func (e *emptyRanges) beforeCommit(b *pebble.Batch) {
-	for writes := b.Reader(); e.watched != nil; {
-		kind, key, _, more, err := writes.Next()
-		if err != nil || more && kind != pebble.InternalKeyKindDelete && e.watched.contains(key) {
+// beforeCommit forgets a range that rows are put into. The caller holds mu.
+func (e *emptyRanges) beforeCommit(rows []backend.Row) {
+	var key []byte
+	for i := 0; i < len(rows) && e.watched != nil; i++ {
+		if key = rowKey(key[:0], rows[i].Table, rows[i].Key); !rows[i].Deleted && e.watched.contains(key) {
 			e.watched = nil
 			e.known.Store(nil)
-		}
-		if !more {
-			return
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package pebble
 
 import (
-	"path/filepath"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -42,7 +41,7 @@ func (f failStopFS) refuse() error {
 }
 
 func (f failStopFS) Create(name string, category vfs.DiskWriteCategory) (_ vfs.File, err error) {
-	file := &failStopFile{of: f, name: name, bearsErrors: category == compactionWrites}
+	file := &failStopFile{of: f, name: name, table: isTable(name, category), bearsErrors: category == compactionWrites}
 	created := f.change(func() (err error) {
 		file.File, err = f.FS.Create(name, category)
 		return err
@@ -77,6 +76,14 @@ func (f failStopFS) Rename(from, to string) error {
 	return nil
 }
 
+// Link may fail without harm: Pebble then makes a copy.
+func (f failStopFS) Link(from, to string) error {
+	if f.health.err() != nil {
+		return f.refuse()
+	}
+	return f.FS.Link(from, to)
+}
+
 // Remove keeps every file after a failure, since the manifest on disk may still name it.
 func (f failStopFS) Remove(name string) error {
 	if f.health.err() != nil {
@@ -87,9 +94,9 @@ func (f failStopFS) Remove(name string) error {
 
 type failStopFile struct {
 	vfs.File
-	of          failStopFS
-	name        string
-	bearsErrors bool
+	of                 failStopFS
+	name               string
+	table, bearsErrors bool
 }
 
 func (f *failStopFile) change(do func() error) error {
@@ -120,7 +127,7 @@ func (f *failStopFile) SyncTo(length int64) (fullSync bool, err error) {
 func (f *failStopFile) Close() error {
 	closed := f.File.Close()
 	err := f.change(func() error { return closed })
-	if f.of.health.err() != nil && filepath.Ext(f.name) == ".sst" {
+	if f.of.health.err() != nil && f.table {
 		// No manifest on disk will name this table, and the next start may need its space.
 		_ = f.of.FS.Remove(f.name)
 	}

@@ -119,7 +119,8 @@ func syncAndDefragment(t *testing.T, files vfs.FS) (synced int, err error) {
 		return 0, err
 	}
 	for n := 1; n <= 3 && err == nil; n++ {
-		if err = stamp(s, n, 0); err == nil {
+		// The second load is ingested.
+		if err = stamp(s, n, (n+1)%2*minIngested); err == nil {
 			synced = n
 		}
 		if n == 2 && err == nil {

@@ -10,11 +10,15 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 )
 
-// rowOverhead bounds what a row takes in a batch besides its key and value.
-const rowOverhead = 2 + 2*binary.MaxVarintLen32
+const (
+	// rowOverhead bounds what a row takes in a batch besides its key and value.
+	rowOverhead = 2 + 2*binary.MaxVarintLen32
+	// minIngested is the size of the least load that is ingested. Pebble would never merge
+	// the small files of a table that only grows.
+	minIngested = 4 << 20
+)
 
-// Load commits the rows as one batch, and flushes it. Pebble takes a batch that is large
-// beside a memtable as it is, and sorted rows then go straight into files.
+// Load puts the rows into files.
 func (s *store) Load(rows []backend.Row) error {
 	if err := s.awaitRoom(); err != nil {
 		return err
@@ -23,6 +27,17 @@ func (s *store) Load(rows []backend.Row) error {
 	for _, r := range rows {
 		size += rowOverhead + len(r.Key) + len(r.Value)
 	}
+	var err error
+	if size >= minIngested {
+		err = s.ingest(rows)
+	} else {
+		err = s.flush(rows, size)
+	}
+	return cmp.Or(s.health.err(), err, s.refresh())
+}
+
+// flush commits the rows as one batch, and waits until that is in files.
+func (s *store) flush(rows []backend.Row, size int) error {
 	b := s.db.NewBatchWithSize(rowOverhead + size)
 	defer func() { _ = b.Close() }() // fails only if it is closed already
 	for _, r := range rows {
@@ -38,7 +53,7 @@ func (s *store) Load(rows []backend.Row) error {
 			return err
 		}
 	}
-	if err := s.commit(b); err != nil {
+	if err := s.commit(rows, func() error { return b.Commit(pebble.NoSync) }); err != nil {
 		return err
 	}
 	flushed, err := s.db.AsyncFlush()
@@ -49,15 +64,16 @@ func (s *store) Load(rows []backend.Row) error {
 	case <-flushed:
 	case <-s.health.failed:
 	}
-	return cmp.Or(s.health.err(), s.refresh())
+	return nil
 }
 
-func (s *store) commit(b *pebble.Batch) error {
+// commit calls apply, which makes rows visible.
+func (s *store) commit(rows []backend.Row, apply func() error) error {
 	s.empty.mu.Lock()
 	defer s.empty.mu.Unlock()
-	s.empty.beforeCommit(b)
+	s.empty.beforeCommit(rows)
 	defer s.commits.Add(1)
-	return errors.Join(s.outdateLatest(), b.Commit(pebble.NoSync))
+	return errors.Join(s.outdateLatest(), apply())
 }
 
 func (s *store) Err() error { return s.health.err() }

@@ -23,7 +23,11 @@ type room struct {
 	compacted chan struct{}
 }
 
-func (r *room) flushEnded() { r.flushes.Add(1) }
+// flushEnded is told of each flush, and of each ingestion.
+func (s *store) flushEnded() {
+	s.pace.flushEnded()
+	s.room.flushes.Add(1)
+}
 
 // raise gives a channel with room for one a value, unless it has one.
 func raise(signal chan<- struct{}) {

@@ -16,10 +16,15 @@ import (
 
 // store is an open database, beneath the batches in memory.
 type store struct {
-	db     *pebble.DB
-	files  stoppableFS
-	health *health
-	room   room
+	db      *pebble.DB
+	dir     string
+	options *pebble.Options
+	files   stoppableFS
+	health  *health
+	room    room
+	pace    *compactionPace
+	// ingested counts the files that loads have written.
+	ingested uint64
 
 	deleted deletedRanges
 	empty   emptyRanges

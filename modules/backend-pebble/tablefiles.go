@@ -25,6 +25,10 @@ const (
 	pacedFlushes    = 3
 )
 
+func isTable(name string, category vfs.DiskWriteCategory) bool {
+	return category == ingestWrites || filepath.Ext(name) == ".sst"
+}
+
 // tableFS writes table files in large pieces, and paces those of compactions.
 type tableFS struct {
 	vfs.FS
@@ -33,7 +37,7 @@ type tableFS struct {
 
 func (f tableFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	file, err := f.FS.Create(name, category)
-	if err != nil || filepath.Ext(name) != ".sst" {
+	if err != nil || !isTable(name, category) {
 		return file, err
 	}
 	table := &tableFile{File: file, buffer: bufio.NewWriterSize(file, tableBuffer)}
