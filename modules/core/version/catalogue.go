@@ -129,14 +129,16 @@ func (c Catalogue) Name(v Version) string {
 // Enabled reports whether f is on at a version. A cluster that has no version
 // yet has the features of the first release.
 func (c Catalogue) Enabled(at Version, f Feature) bool {
-	on := false
-	for i, row := range c.rows {
-		if i > 0 && at.Less(row.Version) {
-			break
+	for i, row := range slices.Backward(c.rows) {
+		switch {
+		case i > 0 && at.Less(row.Version):
+		case slices.Contains(row.Removes, f):
+			return false
+		case slices.Contains(row.Adds, f):
+			return true
 		}
-		on = (on || slices.Contains(row.Adds, f)) && !slices.Contains(row.Removes, f)
 	}
-	return on
+	return false
 }
 
 // Since returns the release that first added f, if the catalogue reaches that far.
