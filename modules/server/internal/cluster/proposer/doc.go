@@ -8,6 +8,9 @@
 // command is named by (member, boot, sequence) and apply takes each name once.
 // An entry is never sent again just because it is slow.
 //
+// The leader joins the members' entries into one. While many callers write, it waits a
+// little for those that it expects; a few callers never wait.
+//
 // A [Barrier] makes a local read linearizable, with one round trip for all the
 // readers that are waiting.
 package proposer

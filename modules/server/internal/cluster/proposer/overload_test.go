@@ -31,7 +31,7 @@ func (l *remoteLog) Propose([]byte) error {
 func follow(t *testing.T) (*Proposer, *Leadership, *wiretap, *remoteLog) {
 	p, leadership, w := start(t)
 	log := new(remoteLog)
-	w.leader.Store(&receiver{log: log, leadership: leadership, receipts: map[consensus.ID][]receipt{}})
+	w.leader.Store(newGroup(log, leadership, new(trips), func(consensus.ID) {}))
 	leadership.OnLeader(2, 1)
 	return p, leadership, w, log
 }
@@ -112,8 +112,8 @@ func TestALongQueueThatMovesFailsNobody(t *testing.T) {
 		for range writers {
 			results = append(results, propose(t.Context(), p, putOfSize(maxEntryBytes)))
 		}
-		if len(w.entries) != fullWindow {
-			t.Fatalf("%d entries are in flight, want %d", len(w.entries), fullWindow)
+		if len(w.entries) != window {
+			t.Fatalf("%d entries are in flight, want %d", len(w.entries), window)
 		}
 		entries := applySlowly(t, p, w, timeout/4)
 		for i, result := range results {
@@ -175,24 +175,25 @@ func TestAbandonedCommandsHoldTheWindowButAreNotSentAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, leadership, w, _ := follow(t)
 		abandoned, cancel := context.WithCancel(t.Context())
-		put(abandoned, p)
-		put(abandoned, p)
-		w.expect(message{2, 1, []uint64{1}}, message{2, 1, []uint64{2}})
+		for i := range uint64(window) {
+			put(abandoned, p)
+			w.expect(message{2, 1, []uint64{i + 1}})
+		}
 		cancel()
 		put(t.Context(), p)
 		w.expect()
 		leadership.OnLeader(3, 2)
-		w.expect(message{3, 3, []uint64{3}})
+		w.expect(message{3, window + 1, []uint64{window + 1}})
 	})
 }
 
 func TestAnUrgentCommandPassesAFullQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, _, w, _ := follow(t)
-		for range fullWindow + 1 {
+		for range window + 1 {
 			propose(t.Context(), p, putOfSize(maxEntryBytes))
 		}
-		for range fullWindow {
+		for range window {
 			<-w.entries
 		}
 		p.queue.room.Bytes.Force(maxPendingBytes)
@@ -200,7 +201,7 @@ func TestAnUrgentCommandPassesAFullQueue(t *testing.T) {
 			t.Fatalf("a put got %v", err)
 		}
 		propose(t.Context(), p, &recordpb.Command{Op: &recordpb.Command_Alarm{Alarm: new(pb.AlarmRequest)}})
-		w.expect(message{2, 1, []uint64{fullWindow + 2}})
+		w.expect(message{2, 1, []uint64{window + 2}})
 	})
 }
 

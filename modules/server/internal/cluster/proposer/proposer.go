@@ -57,6 +57,8 @@ type Proposer struct {
 	// turned an entry down, and replaced that a snapshot has been installed.
 	wake, refused, replaced wake.Signal
 
+	trips trips
+
 	mu      sync.Mutex
 	queue   queue
 	stopped bool
@@ -136,9 +138,10 @@ func (p *Proposer) abandon(r *request) {
 	}
 }
 
-// Resolve answers commands. Apply calls it once their effects are visible.
+// Resolve answers commands. Apply calls it after every batch, once that is visible.
 func (p *Proposer) Resolve(outcomes []command.Outcome) {
 	now := time.Now()
+	p.trips.end(now)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, o := range outcomes {

@@ -42,10 +42,12 @@ type wiretap struct {
 	handler consensus.Handler
 	entries chan message
 	// leader, if not nil, answers inquiries.
-	leader        atomic.Pointer[receiver]
+	leader        atomic.Pointer[group]
 	applyProgress atomic.Uint64
 	// behind is how long it takes to catch up.
 	behind atomic.Int64
+	// busy makes the local log refuse.
+	busy atomic.Bool
 }
 
 func (w *wiretap) Call(ctx context.Context, _ consensus.ID, request []byte) ([]byte, error) {
@@ -56,7 +58,14 @@ func (w *wiretap) Call(ctx context.Context, _ consensus.ID, request []byte) ([]b
 }
 
 func (w *wiretap) Serve(h consensus.Handler) func() { w.handler = h; return func() {} }
-func (w *wiretap) Propose(entry []byte) error       { w.Send(self, entry); return nil }
+
+func (w *wiretap) Propose(entry []byte) error {
+	if w.busy.Load() {
+		return consensus.ErrBusy
+	}
+	w.Send(self, entry)
+	return nil
+}
 
 func (w *wiretap) Send(to consensus.ID, entry []byte) bool {
 	proposals, err := command.Unpack(entry)
@@ -202,27 +211,28 @@ func TestACommandThatNoPeerCouldReceiveIsRefused(t *testing.T) {
 func TestCommandsShareAnEntryWhileOthersAreInFlight(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, leadership, w := start(t)
-		leadership.OnLeader(self, 1)
-		for i := range uint64(2) {
+		leadership.OnLeader(2, 1)
+		for i := range uint64(window) {
 			put(t.Context(), p)
-			w.expect(message{self, 1, []uint64{i + 1}})
+			w.expect(message{2, 1, []uint64{i + 1}})
 		}
 		abandoned, cancel := context.WithCancel(t.Context())
 		put(t.Context(), p)
 		put(abandoned, p)
 		put(t.Context(), p)
+		put(t.Context(), p)
 		cancel()
 		w.expect()
 
 		p.Resolve([]command.Outcome{{Sequence: 1}})
-		w.expect(message{self, 2, []uint64{3, 5}})
+		w.expect(message{2, 2, []uint64{window + 1, window + 3, window + 4}})
 
-		// One command is too few to follow two.
+		// One command is too few to follow three.
 		p.Resolve([]command.Outcome{{Sequence: 2}})
 		put(t.Context(), p)
 		w.expect()
-		p.Resolve([]command.Outcome{{Sequence: 3}})
-		w.expect(message{self, 5, []uint64{6}})
+		p.Resolve([]command.Outcome{{Sequence: window + 1}})
+		w.expect(message{2, 3, []uint64{window + 5}})
 	})
 }
 

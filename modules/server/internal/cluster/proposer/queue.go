@@ -24,10 +24,10 @@ const (
 	// fits in none would stay in the leader's log and block all that follow.
 	maxCommandBytes = consensus.MaxMessageSize / 2
 
-	// fullWindow is how many entries may be in flight when they are full, and so
-	// gain nothing by waiting. Urgent commands may make that urgentWindow.
-	fullWindow   = 8
-	urgentWindow = 2 * fullWindow
+	// window is how many entries may be in flight. Urgent commands may make that
+	// urgentWindow.
+	window       = 8
+	urgentWindow = 2 * window
 )
 
 // request is a command and the caller that waits for it.
@@ -206,10 +206,9 @@ func (q *queue) nextDue() *entry {
 	}
 }
 
-// mayPack reports whether commands that are in no entry should go now. A second
-// entry overlaps the first only if it is at least as large, and further ones only
-// if they are full: a few commands would cost every member a sync and a commit of
-// their own.
+// mayPack reports whether commands that are in no entry should go now. An entry follows
+// another only if it is full, or at least half as large: the leader joins them, but each
+// is a message.
 func (q *queue) mayPack() bool {
 	switch entries := len(q.inFlight); {
 	case len(q.urgent) > 0:
@@ -217,9 +216,9 @@ func (q *queue) mayPack() bool {
 	case len(q.unsent) == 0:
 		return false
 	case q.unsentBytes >= maxEntryBytes:
-		return entries < fullWindow
+		return entries < window
 	default:
-		return entries == 0 || entries == 1 && len(q.unsent) >= q.inFlight[0].unresolved
+		return entries == 0 || entries < window && 2*len(q.unsent) >= q.inFlight[entries-1].unresolved
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
-	"sync"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/format/command"
@@ -31,44 +30,41 @@ type receipt struct {
 	first command.Sequence
 }
 
-// receiver takes other members' entries while this member leads.
-type receiver struct {
-	log        Log
-	leadership *Leadership
+// receipts holds each member's latest.
+type receipts map[consensus.ID][]receipt
 
-	mu       sync.Mutex
-	receipts map[consensus.ID][]receipt
+func (rs receipts) add(from consensus.ID, r receipt) {
+	kept := rs[from]
+	rs[from] = append(kept[max(len(kept)+1-maxReceipts, 0):], r)
 }
 
-// take reports whether an entry went into the log.
-func (r *receiver) take(from consensus.ID, entry []byte) bool {
-	proposals, err := command.Unpack(entry)
-	// The term is read before the proposal, so that a change of term in between makes the
-	// receipt void.
-	term := r.leadership.Current().Term
-	if err != nil || len(proposals) == 0 || len(proposals[0].Envelopes) == 0 || r.log.Propose(entry) != nil {
-		return false
+func (rs receipts) of(from consensus.ID, term consensus.Term, boot uint64) (held []command.Sequence) {
+	for _, r := range rs[from] {
+		if r.term == term && r.boot == boot {
+			held = append(held, r.first)
+		}
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	kept := r.receipts[from]
-	kept = kept[max(len(kept)+1-maxReceipts, 0):]
-	r.receipts[from] = append(kept, receipt{term, proposals[0].Boot, command.Sequence(proposals[0].Envelopes[0].Sequence)})
-	return true
+	return held
+}
+
+// take offers another member's entry.
+func (g *group) take(from consensus.ID, entry []byte) {
+	proposals, err := command.Unpack(entry)
+	if err != nil || len(proposals) == 0 || len(proposals[0].Envelopes) == 0 {
+		g.refuse(from)
+		return
+	}
+	g.add(newOffer(from, entry, proposals[0]))
 }
 
 // answer serves [inquire].
-func (r *receiver) answer(_ context.Context, from consensus.ID, request []byte) (reply []byte, _ error) {
+func (g *group) answer(_ context.Context, from consensus.ID, request []byte) (reply []byte, _ error) {
 	if len(request) != 2*numberSize {
 		return nil, errMalformedInquiry
 	}
 	term, boot := consensus.Term(binary.BigEndian.Uint64(request)), binary.BigEndian.Uint64(request[numberSize:])
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, receipt := range r.receipts[from] {
-		if receipt.term == term && receipt.boot == boot {
-			reply = binary.BigEndian.AppendUint64(reply, uint64(receipt.first))
-		}
+	for _, first := range g.held(from, term, boot) {
+		reply = binary.BigEndian.AppendUint64(reply, uint64(first))
 	}
 	return reply, nil
 }

@@ -26,18 +26,24 @@ const (
 // Run sends commands to the leader, and takes those of other members while
 // this one leads, until ctx ends. Commands then unresolved fail.
 func (p *Proposer) Run(ctx context.Context, log Log) {
-	incoming := &receiver{log: log, leadership: p.cfg.Leadership, receipts: map[consensus.ID][]receipt{}}
+	incoming := newGroup(log, p.cfg.Leadership, &p.trips, func(member consensus.ID) {
+		if member == p.cfg.Self {
+			p.refused.Raise()
+		} else {
+			p.cfg.Transport.Send(member, nil)
+		}
+	})
+	defer incoming.flush()
 	defer p.cfg.Transport.Serve(consensus.Handler{Call: incoming.answer, Message: func(from consensus.ID, entry []byte) {
 		if len(entry) == 0 {
 			p.refused.Raise()
-		} else if !incoming.take(from, entry) {
-			p.cfg.Transport.Send(from, nil)
+		} else {
+			incoming.take(from, entry)
 		}
 	}})()
-
 	ticker := time.NewTicker(p.cfg.Inquire / 2)
 	defer ticker.Stop()
-	s := &sender{Proposer: p, log: log, ticks: ticker.C, inTouch: time.Now()}
+	s := &sender{Proposer: p, group: incoming, ticks: ticker.C, inTouch: time.Now()}
 	for ctx.Err() == nil {
 		s.sendTo(ctx, p.cfg.Leadership.Current())
 		p.withQueue((*queue).resendAll)
@@ -51,7 +57,7 @@ func (p *Proposer) Run(ctx context.Context, log Log) {
 // sender is the state of Run.
 type sender struct {
 	*Proposer
-	log   Log
+	group *group
 	ticks <-chan time.Time
 	// applyProgress is the last value seen, and applyMoved when that changed.
 	applyProgress uint64
@@ -94,7 +100,7 @@ func (s *sender) sendTo(ctx context.Context, leader LeaderState) {
 		if inDoubt && paused == nil && answer == nil {
 			s.withQueue((*queue).beginInquiry)
 			reply := make(chan []command.Sequence, 1)
-			calls.Go(func() { reply <- inquire(ctx, s.cfg.Transport, leader, s.cfg.Boot) })
+			calls.Go(func() { reply <- s.ask(ctx, leader) })
 			answer, inDoubt = reply, false
 		}
 		if catchingUp == nil && leader.Leader != 0 && s.wasAway() {
@@ -116,9 +122,8 @@ func (s *sender) sendTo(ctx context.Context, leader LeaderState) {
 			// The scheduler runs this next; let calls that are ready join first.
 			runtime.Gosched()
 		case <-s.refused:
-			// A refusal that arrives while no other member leads is a late one, from an earlier
-			// leader.
-			if leader.Leader != 0 && leader.Leader != s.cfg.Self {
+			// A refusal that arrives while nobody leads is a late one.
+			if leader.Leader != 0 {
 				inDoubt = true
 				backOff()
 			}
@@ -148,7 +153,15 @@ func (s *sender) sendTo(ctx context.Context, leader LeaderState) {
 	}
 }
 
-// flush sends every entry that is due, and reports false if one was refused.
+// ask returns the entries that the leader has taken.
+func (s *sender) ask(ctx context.Context, leader LeaderState) []command.Sequence {
+	if leader.Leader == s.cfg.Self {
+		return s.group.held(s.cfg.Self, leader.Term, s.cfg.Boot)
+	}
+	return inquire(ctx, s.cfg.Transport, leader, s.cfg.Boot)
+}
+
+// flush sends every entry that is due, and reports false if one could not be sent.
 func (s *sender) flush(leader consensus.ID) bool {
 	for {
 		s.mu.Lock()
@@ -158,19 +171,12 @@ func (s *sender) flush(leader consensus.ID) bool {
 		if e == nil {
 			return true
 		}
-		state := due
-		packed, err := command.Pack(&recordpb.Proposal{Member: uint64(s.cfg.Self), Boot: s.cfg.Boot, Floor: uint64(floor), Envelopes: envelopes})
-		switch {
-		case err != nil:
-		case leader != s.cfg.Self:
-			if s.cfg.Transport.Send(leader, packed) {
-				continue
-			}
-		case s.log.Propose(packed) == nil:
-			state = accepted
-		}
-		s.withQueue(func(*queue) { e.state = state })
-		if state == due {
+		proposal := &recordpb.Proposal{Member: uint64(s.cfg.Self), Boot: s.cfg.Boot, Floor: uint64(floor), Envelopes: envelopes}
+		packed, err := command.Pack(proposal)
+		if err == nil && leader == s.cfg.Self {
+			s.group.add(newOffer(s.cfg.Self, packed, proposal))
+		} else if err != nil || !s.cfg.Transport.Send(leader, packed) {
+			s.withQueue(func(*queue) { e.state = due })
 			return false
 		}
 	}

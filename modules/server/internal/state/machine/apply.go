@@ -82,7 +82,7 @@ func (m *Machine) applyBatch(entries []consensus.Entry) (rest []consensus.Entry,
 		return nil, false, err
 	}
 	m.announce(before)
-	if len(m.outcomes) > 0 {
+	if m.local.Resolve != nil {
 		m.local.Resolve(m.outcomes)
 	}
 	return entries, midway, nil

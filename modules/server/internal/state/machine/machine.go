@@ -40,7 +40,7 @@ type Config struct {
 type Local struct {
 	Member consensus.ID
 	Boot   uint64
-	// Resolve must not keep the slice.
+	// Resolve is called after each batch of entries, and must not keep the slice.
 	Resolve func([]command.Outcome)
 	// StateReplaced, if not nil, is called when a snapshot has been installed.
 	StateReplaced func()
