@@ -18,13 +18,18 @@ type applyTimer struct {
 	logger    *slog.Logger
 	durations *metrics.Durations
 	slow      prometheus.Counter
-	began     time.Time
+	// began is measured from epoch, which takes one clock and not two.
+	epoch time.Time
+	began time.Duration
+	// op is the last command's kind, and series its histogram.
+	op     string
+	series *metrics.Duration
 }
 
 func newApplyTimer(env *environment) *applyTimer {
 	add := promauto.With(env.metrics.Registerer())
 	return &applyTimer{
-		threshold: env.cfg.Warnings.Apply, logger: env.logger,
+		threshold: env.cfg.Warnings.Apply, logger: env.logger, epoch: time.Now(),
 		slow: add.NewCounter(prometheus.CounterOpts{Name: "etcd_server_slow_apply_total", Help: "Commands that took longer than --warning-apply-duration."}),
 		durations: metrics.NewDurations(add, prometheus.HistogramOpts{
 			Name: "etcd_server_apply_duration_seconds", Help: "Time to apply a command.",
@@ -33,12 +38,15 @@ func newApplyTimer(env *environment) *applyTimer {
 	}
 }
 
-func (a *applyTimer) Applying() { a.began = time.Now() }
+func (a *applyTimer) Applying() { a.began = time.Since(a.epoch) }
 
 func (a *applyTimer) Applied(c *recordpb.Command, refusal error) {
-	took := time.Since(a.began)
+	took := time.Since(a.epoch) - a.began
 	op, request := describe(c)
-	a.durations.Of(op).Observe(took, refusal)
+	if op != a.op {
+		a.op, a.series = op, a.durations.Of(op)
+	}
+	a.series.Observe(took, refusal)
 	if took > a.threshold {
 		a.slow.Inc()
 		a.logger.Warn("apply request took too long", "took", took.String(), "expected-duration", a.threshold.String(),

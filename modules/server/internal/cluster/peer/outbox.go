@@ -14,7 +14,7 @@ const (
 	// outboxLimit is the backlog above which frames are dropped.
 	outboxLimit = 64 << 20
 	// keptBuffer is the largest buffer that is reused.
-	keptBuffer = 1 << 20
+	keptBuffer = 4 << 20
 	// directLimit is the largest frame that its sender writes itself.
 	directLimit = 16 << 10
 )

@@ -11,6 +11,10 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/format/codec"
 )
 
+// buffers has a size for each power of two. A pool clears the whole of a buffer that it
+// hands out, and gRPC's own has none between 32 KiB and 1 MiB.
+var buffers, _ = mem.NewBinaryTieredBufferPool(8, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21) // fails only for a size beyond an int
+
 // grpcCodec is gRPC's protobuf codec, except that it uses generated code and drops
 // unknown fields. In the log they would mean nothing to this release and something
 // to a later one.
@@ -26,7 +30,7 @@ func (c grpcCodec) Marshal(v any) (mem.BufferSlice, error) {
 	case heldResponse:
 		return v.marshal()
 	case proto.Message:
-		return marshal(v, codec.Size(v), mem.DefaultBufferPool())
+		return marshal(v, codec.Size(v), buffers)
 	}
 	return c.CodecV2.Marshal(v)
 }
@@ -53,7 +57,7 @@ func (grpcCodec) Unmarshal(data mem.BufferSlice, v any) error {
 	if !ok {
 		return fmt.Errorf("%T is not a protocol buffer", v)
 	}
-	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	buffer := data.MaterializeToBuffer(buffers)
 	defer buffer.Free()
 	return codec.Unmarshal(buffer.ReadOnlyData(), message)
 }

@@ -18,9 +18,9 @@ func (h heldResponse) marshal() (mem.BufferSlice, error) {
 	size := codec.Size(h.Message)
 	if size <= freeReadBytes {
 		defer h.sent()
-		return marshal(h.Message, size, mem.DefaultBufferPool())
+		return marshal(h.Message, size, buffers)
 	}
-	return marshal(h.Message, size, reportingPool{mem.DefaultBufferPool(), h.sent})
+	return marshal(h.Message, size, reportingPool{buffers, h.sent})
 }
 
 type reportingPool struct {

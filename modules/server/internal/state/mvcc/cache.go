@@ -5,7 +5,7 @@ import "sync"
 const (
 	cacheBytes         = 32 << 20
 	maxCachedEntry     = 256 << 10
-	cacheEntryOverhead = 224
+	cacheEntryOverhead = 256
 )
 
 // cache holds the heads, with values, of recently used keys.

@@ -50,6 +50,9 @@ func (w *Writer) Txn(req *pb.TxnRequest, opts Options) (*pb.TxnResponse, error) 
 	resp, err := w.transact(ctx, req, opts, func(op *pb.RequestOp) (*pb.ResponseOp, error) {
 		if put := op.GetRequestPut(); put != nil {
 			resp, err := w.put(put, opts)
+			if opts.Unanswered {
+				return nil, err
+			}
 			return &pb.ResponseOp{Response: &pb.ResponseOp_ResponsePut{ResponsePut: resp}}, err
 		}
 		if del := op.GetRequestDeleteRange(); del != nil {
