@@ -15,7 +15,7 @@ import (
 
 // otherCalls are the calls that have no trial of their own. Those that read come first,
 // so that each system has the same history for them.
-var otherCalls = slices.Concat(readCalls, leaseCalls, clusterCalls, writeCalls, httpCalls)
+var otherCalls = slices.Concat(readCalls, leaseCalls, clusterCalls, writeCalls, httpCalls, []workload{oldPages(12)})
 
 // otherKey is outside the keys that the reads count.
 func otherKey() string { return fmt.Sprintf("/other/%d", rand.N(1000)) }

@@ -66,7 +66,7 @@ func smallValue(int) string { return randomValue(valueSize) }
 // request is one call by a numbered client.
 type request func(ctx context.Context, client int) error
 
-// latencies are sorted.
+// latencies must be sorted for a percentile.
 type latencies []time.Duration
 
 func (l latencies) percentile(p float64) float64 {

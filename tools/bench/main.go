@@ -48,7 +48,7 @@ var trials = []trial{
 	{name: "create", members: 3, workloads: []workload{newKeys}},
 	{name: "large", members: 3, workloads: []workload{largeValues}},
 	{name: "latency", members: 3, workloads: []workload{lonePuts, fewPuts(4), fewPuts(16)}},
-	{name: "read", members: 3, workloads: []workload{gets, firstPages, gatewayGets, replays, renewals, oldPages}},
+	{name: "read", members: 3, workloads: []workload{gets, firstPages, gatewayGets, replays, renewals, oldPages(3)}},
 	{name: "wide", members: 3, workloads: []workload{wideGets}},
 	{name: "watchers", members: 3, workloads: []workload{watchedPuts}},
 	{name: "leases", members: 3, workloads: []workload{leasedPuts}},

@@ -53,9 +53,16 @@ var firstPages = workload{name: "First page of 500", clients: fewClients, prepar
 	return r.get(ctx, client, prefix, pageSize, keyCount, clientv3.WithPrefix(), clientv3.WithLimit(pageSize))
 })}
 
-// oldPages has each client page through the keys as they were before three changes of
+// oldPages has each client page through the keys as they were before some changes of
 // each. Those come in random order, so no two rows of a page lie together.
-var oldPages = workload{name: "Page of 500 at an old revision", clients: fewClients, prepare: func(ctx context.Context, r *rig) (traffic, error) {
+func oldPages(changes int) workload {
+	return workload{
+		name: fmt.Sprintf("Page of 500, %d changes ago", changes), clients: fewClients,
+		prepare: func(ctx context.Context, r *rig) (traffic, error) { return r.prepareOldPages(ctx, changes) },
+	}
+}
+
+func (r *rig) prepareOldPages(ctx context.Context, changes int) (traffic, error) {
 	change := func() error {
 		order := rand.Perm(keyCount)
 		return r.load(ctx, keyCount, func(n int) clientv3.Op { return clientv3.OpPut(key(order[n]), smallValue(n)) })
@@ -64,7 +71,7 @@ var oldPages = workload{name: "Page of 500 at an old revision", clients: fewClie
 		return traffic{}, err
 	}
 	old, err := r.client(0).Get(ctx, prefix)
-	for i := 0; i < 3 && err == nil; i++ {
+	for i := 0; i < changes && err == nil; i++ {
 		err = change()
 	}
 	var next [fewClients]int
@@ -74,7 +81,7 @@ var oldPages = workload{name: "Page of 500 at an old revision", clients: fewClie
 		return r.get(ctx, client, key(from), pageSize, keyCount-from,
 			clientv3.WithRange(key(keyCount)), clientv3.WithLimit(pageSize), clientv3.WithRev(old.Header.Revision))
 	}}, err
-}}
+}
 
 var replays = workload{name: "Watch that replays 20,000 events", clients: 3, prepare: stocked(func(r *rig, ctx context.Context, client int) error {
 	watcher := clientv3.NewWatcher(r.client(client))

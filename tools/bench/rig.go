@@ -30,6 +30,10 @@ type rig struct {
 	clients []*clientv3.Client
 	// leases are those of [rig.stockLeases].
 	leases []clientv3.LeaseID
+	// settledIndex is the log's end at the last [settle], and atRest the least share of a
+	// processor that the servers have used in any.
+	settledIndex uint64
+	atRest       float64
 }
 
 // runTrial runs a trial on a cluster of one system, with nothing beside it.
@@ -57,7 +61,7 @@ func startRig(ctx context.Context, t trial, s system, opts options, results *tab
 	if err != nil {
 		return nil, err
 	}
-	r := &rig{trial: t, system: s, options: opts, results: results}
+	r := &rig{trial: t, system: s, options: opts, results: results, atRest: restingShare}
 	r.Cluster, err = cluster.New(cluster.Config{
 		Dir: dir, TLS: t.secure, Auth: t.secure,
 		Members: slices.Repeat([]cluster.Settings{{Binary: binary, Backend: first.backend, Consensus: first.consensus}}, t.members),

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"time"
@@ -75,9 +76,7 @@ func runInTurns(ctx context.Context, t trial, systems []system, opts options, re
 type measurement struct {
 	*rig
 	traffic
-	// atRest is the share of a processor that the servers use with no load.
-	atRest float64
-	taken  latencies
+	taken latencies
 	// loaded is the length of the cluster's own turns.
 	loaded time.Duration
 	// before is the servers' processor time when the first turn of any cluster began.
@@ -98,16 +97,15 @@ func (w workload) compare(ctx context.Context, rigs []*rig, length time.Duration
 		}
 		return nil
 	}
-	if err := each(func(m *measurement) (err error) { m.traffic, err = w.prepare(ctx, m.rig); return err }); err != nil {
-		return err
-	}
-	if err := awaitRest(ctx, all); err != nil {
-		return err
-	}
-	err := each(func(m *measurement) error {
-		_, err := repeat(ctx, w.clients, m.send, pause(min(length/4, time.Second)))
+	err := each(func(m *measurement) (err error) {
+		if m.traffic, err = w.prepare(ctx, m.rig); err == nil {
+			_, err = repeat(ctx, w.clients, m.send, pause(min(length/4, time.Second)))
+		}
 		return err
 	})
+	if err == nil {
+		err = settle(ctx, rigs)
+	}
 	if err != nil {
 		return err
 	}
@@ -122,9 +120,15 @@ func (w workload) compare(ctx context.Context, rigs []*rig, length time.Duration
 		return err
 	})
 	for turns := length / turnLength; turns > 0 && err == nil; turns-- {
+		// What one cluster has put off slows the next, so none always follows the same.
+		rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 		err = each(func(m *measurement) error { return m.takeTurn(ctx, w.clients) })
 	}
 	if err == nil {
+		err = settle(ctx, rigs)
+	}
+	if err == nil {
+		slices.SortFunc(all, func(a, b *measurement) int { return slices.Index(rigs, a.rig) - slices.Index(rigs, b.rig) })
 		elapsed := time.Since(began)
 		err = each(func(m *measurement) error { return m.report(w, elapsed) })
 	}
@@ -139,33 +143,6 @@ func (w workload) compare(ctx context.Context, rigs []*rig, length time.Duration
 	})
 }
 
-// awaitRest waits for the background work that the preparation has left, and notes what
-// each cluster uses then.
-func awaitRest(ctx context.Context, all []*measurement) error {
-	const period, restingShare = 250 * time.Millisecond, 0.15
-	for resting := false; !resting; {
-		for _, m := range all {
-			var err error
-			if m.before, err = m.serverCPU(); err != nil {
-				return err
-			}
-		}
-		if err := pause(period)(ctx); err != nil {
-			return err
-		}
-		resting = true
-		for _, m := range all {
-			after, err := m.serverCPU()
-			if err != nil {
-				return err
-			}
-			m.atRest = float64(after-m.before) / float64(period)
-			resting = resting && m.atRest < restingShare
-		}
-	}
-	return nil
-}
-
 func (m *measurement) takeTurn(ctx context.Context, clients int) error {
 	began := time.Now()
 	taken, err := repeat(ctx, clients, m.send, pause(turnLength))
@@ -173,8 +150,8 @@ func (m *measurement) takeTurn(ctx context.Context, clients int) error {
 	return err
 }
 
-// report charges the requests with all that the servers have used, during the others'
-// turns too, since they may put work off. It deducts their use at rest in those turns.
+// report charges the requests with all that the servers have used until they settled,
+// less their use at rest outside their own turns.
 func (m *measurement) report(w workload, elapsed time.Duration) error {
 	after, err := m.serverCPU()
 	if err != nil {
