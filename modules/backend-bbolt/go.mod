@@ -4,7 +4,6 @@ go 1.26.0
 
 require (
 	github.com/rungkv/rung/modules/core v0.0.0
-	github.com/tidwall/btree v1.8.2
 	go.etcd.io/bbolt v1.5.0
 	golang.org/x/sync v0.25.0
 	golang.org/x/sys v0.51.0

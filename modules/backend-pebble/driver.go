@@ -113,6 +113,8 @@ func open(files vfs.FS, dir string, opts backend.Options) (*store, error) {
 	o.EventListener.FlushEnd = func(pebble.FlushInfo) { s.flushEnded() }
 	o.EventListener.CompactionBegin = func(pebble.CompactionInfo) { pace.compactionBegan() }
 	o.EventListener.CompactionEnd = func(pebble.CompactionInfo) { pace.compactionEnded(); raise(s.room.compacted); raise(s.compacted) }
+	// With no write-ahead log, an ingestion that is queued as a memtable is not durable.
+	o.Experimental.DisableIngestAsFlushable = func() bool { return true }
 	o.Experimental.SpanPolicyFunc = splitByTable
 	s.options = o.Clone()
 	s.options.EnsureDefaults()

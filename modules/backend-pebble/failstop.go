@@ -1,6 +1,7 @@
 package pebble
 
 import (
+	"errors"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -76,12 +77,16 @@ func (f failStopFS) Rename(from, to string) error {
 	return nil
 }
 
-// Link may fail without harm: Pebble then makes a copy.
+// Link hides the kind of its failure, so that Pebble always makes a copy instead. It would
+// give up on EPERM, which is how a file system says that it has no hard links.
 func (f failStopFS) Link(from, to string) error {
 	if f.health.err() != nil {
 		return f.refuse()
 	}
-	return f.FS.Link(from, to)
+	if f.FS.Link(from, to) != nil {
+		return errors.ErrUnsupported
+	}
+	return nil
 }
 
 // Remove keeps every file after a failure, since the manifest on disk may still name it.

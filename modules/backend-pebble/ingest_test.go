@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -44,5 +45,21 @@ func TestATableThatOnlyGrowsIsWrittenOnce(t *testing.T) {
 	last := slices.DeleteFunc(levels[len(levels)-1], func(f pebble.SSTableInfo) bool { return f.Size < minIngested })
 	if must(t, errors.Join(err, s.Close())); len(last) != loads {
 		t.Errorf("the last level has %d of its files", len(last))
+	}
+}
+
+type withoutLinks struct{ vfs.FS }
+
+func (withoutLinks) Link(string, string) error { return syscall.EPERM }
+
+func TestALargeLoadNeedsNoHardLinks(t *testing.T) {
+	disk := vfs.NewCrashableMem()
+	s, err := open(withoutLinks{disk}, "db", backend.Options{})
+	must(t, err)
+	must(t, stamp(s, 1, minIngested))
+	survivor, err := open(disk.CrashClone(vfs.CrashCloneCfg{}), "db", backend.Options{})
+	must(t, err)
+	if n, err := readStamp(survivor, 9); errors.Join(err, survivor.Close(), s.Close()) != nil || n != 1 {
+		t.Fatalf("the table holds %d: %v", n, err)
 	}
 }

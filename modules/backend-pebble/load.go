@@ -33,7 +33,7 @@ func (s *store) Load(rows []backend.Row) error {
 	} else {
 		err = s.flush(rows, size)
 	}
-	return cmp.Or(s.health.err(), err, s.refresh())
+	return cmp.Or(s.health.err(), err)
 }
 
 // flush commits the rows as one batch, and waits until that is in files.

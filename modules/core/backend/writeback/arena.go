@@ -55,8 +55,6 @@ type arena struct {
 	size int
 
 	users atomic.Int32
-	// skipped counts the deletions that cursors have stepped over.
-	skipped atomic.Int64
 }
 
 func newArena() *arena {

@@ -103,7 +103,10 @@ func (l *layer) Sync() error {
 	l.mu.Lock()
 	l.freeze() // unless a commit has just done so
 	l.mu.Unlock()
-	return cmp.Or(l.loadFrozen(), l.store.Err())
+	if err := cmp.Or(l.loadFrozen(), l.store.Err()); err != nil {
+		return l.fail(err)
+	}
+	return nil
 }
 
 // freeze starts a new active generation, if the present one holds anything and none is
@@ -172,7 +175,10 @@ func (l *layer) fail(err error) error {
 func (l *layer) Size() backend.Size { return l.store.Size() }
 
 func (l *layer) Defragment(ctx context.Context) error {
-	if err := cmp.Or(ctx.Err(), l.Sync()); err != nil {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := l.Sync(); err != nil {
 		return err
 	}
 	if err := l.store.Defragment(ctx); err != nil {
@@ -187,5 +193,5 @@ func (l *layer) Defragment(ctx context.Context) error {
 func (l *layer) Close() error {
 	close(l.stop)
 	l.background.Wait()
-	return errors.Join(l.Sync(), l.latest.Close(), l.store.Close())
+	return cmp.Or(l.Sync(), l.latest.Close(), l.store.Close())
 }

@@ -17,7 +17,9 @@ const skipsPerLoad = 200_000
 type base struct {
 	backend.View
 	users atomic.Int32
-	// cluttered asks for an early load.
+	// skipped counts the deletions above it that cursors have stepped over, and cluttered
+	// asks for an early load.
+	skipped   atomic.Int64
 	cluttered signal
 }
 
@@ -64,12 +66,10 @@ func (l layers) get(t backend.Table, key []byte) ([]byte, bool, error) {
 	}
 }
 
-// noteSkipped asks once for an early load, after which the engine can drop the rows.
+// noteSkipped asks for an early load, after which the engine can drop the rows.
 func (l layers) noteSkipped(rows int64) {
-	if rows == 0 {
-		return
-	}
-	if all := l.active.arena.skipped.Add(rows); all >= skipsPerLoad && all-rows < skipsPerLoad {
+	if skipped := &l.base.skipped; rows > 0 && skipped.Add(rows) >= skipsPerLoad {
+		skipped.Store(0)
 		l.base.cluttered.raise()
 	}
 }

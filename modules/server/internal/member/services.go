@@ -34,6 +34,7 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 	})
 	kv := &api.KV{
 		State: r.state, Proposer: limited, Barrier: bg.path.barrier.Wait, Guard: r.guard, Headers: r.headers, MaxTxnOps: cfg.MaxTxnOps,
+		Sync: func() error { _, err := r.machine.Sync(); return err },
 	}
 	leases := leaseservice.New(leaseservice.Config{
 		Keeper: bg.path.keeper, Proposer: limited, Barrier: bg.path.barrier, MinTTL: leaseservice.MinTTL(cfg.HeartbeatInterval, cfg.ElectionTimeout),

@@ -66,17 +66,18 @@ func (k *Keeper) TimeToLive(ctx context.Context, id int64) (TTL, error) {
 func (k *Keeper) ask(ctx context.Context, q question, ids []int64) ([]TTL, error) {
 	bounded, cancel := context.WithTimeout(ctx, k.cfg.RequestTimeout)
 	defer cancel()
-	try := func(ctx context.Context, ids []int64) ([]TTL, bool) { return k.askOnce(ctx, q, ids) }
 	var (
 		ttls []TTL
 		ok   bool
 	)
 	// Only a first attempt is shared, so that callers who leave cannot keep failing the rest.
 	if shared := k.trips[q]; shared != nil {
-		ttls, ok = shared.share(bounded, ids, try)
+		ttls, ok = shared.share(bounded, ids, func(ctx context.Context, ids []int64) ([]TTL, bool) {
+			return k.askOnce(ctx, q, ids, false)
+		})
 	}
 	for !ok && bounded.Err() == nil {
-		ttls, ok = try(bounded, ids)
+		ttls, ok = k.askOnce(bounded, q, ids, true)
 	}
 	switch {
 	case ok:
@@ -93,8 +94,8 @@ func (k *Keeper) ask(ctx context.Context, q question, ids []int64) ([]TTL, error
 }
 
 // askOnce asks the present leader. When that fails, it returns once another
-// attempt is worth making.
-func (k *Keeper) askOnce(ctx context.Context, q question, ids []int64) ([]TTL, bool) {
+// attempt is worth making. alone says that the leases are one caller's.
+func (k *Keeper) askOnce(ctx context.Context, q question, ids []int64, alone bool) ([]TTL, bool) {
 	ctx, cancel := k.untilLeaderChanges(ctx)
 	defer cancel()
 
@@ -113,6 +114,9 @@ func (k *Keeper) askOnce(ctx context.Context, q question, ids []int64) ([]TTL, b
 		ttls, err = k.call(ctx, leader, q, ids)
 		// Another member's error arrives as text.
 		if q == askPromptRenewal && err != nil && err.Error() == errMalformed.Error() {
+			if !alone {
+				return nil, false // in the older question, one lease can hold up the rest
+			}
 			ttls, err = k.call(ctx, leader, askRenewal, ids)
 		}
 	}

@@ -39,7 +39,8 @@ func newOffer(from consensus.ID, entry []byte, p *recordpb.Proposal) offer {
 	first, last := p.Envelopes[0].Sequence, p.Envelopes[len(p.Envelopes)-1].Sequence
 	return offer{
 		from: from, entry: entry, receipt: receipt{boot: p.Boot, first: command.Sequence(first)},
-		commands: len(p.Envelopes), open: int(min(last+1-p.Floor, maxPending)),
+		// The floor stays behind for as long as an entry is lost.
+		commands: len(p.Envelopes), open: int(min(last+1-p.Floor, window*uint64(len(p.Envelopes)))),
 	}
 }
 

@@ -173,3 +173,13 @@ func TestTheLeaderOffersItsOwnRefusedEntryAgain(t *testing.T) {
 		w.expect(message{self, 1, []uint64{2}})
 	})
 }
+
+func TestALoneCallerBehindALostEntryDoesNotWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := lead(t)
+		for behind := range 100 {
+			l.send(2, 1, 1+behind, 1)
+			l.expect([]consensus.ID{2})
+		}
+	})
+}

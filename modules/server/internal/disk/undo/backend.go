@@ -12,9 +12,7 @@ import (
 const (
 	// WholeBytes is the memory up to which a batch goes to the engine whole.
 	WholeBytes = 32 << 20
-	// partBytes is the size of each part of a batch above WholeBytes. Parts are no larger
-	// than ordinary batches, because Pebble starts a new memtable for every batch of a few
-	// MiB.
+	// partBytes is the size of each part of a batch above WholeBytes.
 	partBytes = 1 << 20
 )
 

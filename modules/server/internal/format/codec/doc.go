@@ -2,7 +2,7 @@
 //
 // "make generate" writes its code for the messages of the log and of the common
 // calls, which tools/protogen lists. Any other message goes to the protobuf runtime.
-// Released builds use the runtime for all, so the generated code writes the same
+// Released builds write with the runtime, and read commands with it, so the generated code writes the same
 // bytes, accepts the same input and reads the same values. The one difference is
 // that it neither keeps nor writes unknown fields.
 //

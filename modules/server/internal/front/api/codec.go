@@ -11,9 +11,9 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/format/codec"
 )
 
-// buffers has a size for each power of two. A pool clears the whole of a buffer that it
-// hands out, and gRPC's own has none between 32 KiB and 1 MiB.
-var buffers, _ = mem.NewBinaryTieredBufferPool(8, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21) // fails only for a size beyond an int
+// buffers has a size for each power of two from 2 KiB to 2 MiB. A pool clears the whole of
+// a buffer that it hands out, and gRPC's own has none between 32 KiB and 1 MiB.
+var buffers, _ = mem.NewBinaryTieredBufferPool(11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21) // fails only for a size beyond an int
 
 // grpcCodec is gRPC's protobuf codec, except that it uses generated code and drops
 // unknown fields. In the log they would mean nothing to this release and something

@@ -23,7 +23,9 @@ type KV struct {
 	State    machine.Parts
 	Proposer Proposer
 	// Barrier brings the local state up to date.
-	Barrier   func(context.Context) error
+	Barrier func(context.Context) error
+	// Sync passes what has been applied on to the engine.
+	Sync      func() error
 	Guard     *authservice.Guard
 	Headers   Headers
 	MaxTxnOps int
@@ -141,7 +143,9 @@ func (s *KV) Compact(ctx context.Context, r *pb.CompactionRequest) (*pb.Compacti
 	}
 	response, err := write[*pb.CompactionResponse](ctx, s, &recordpb.Command{Op: &recordpb.Command_Compact{Compact: r}})
 	if err == nil && r.Physical {
-		err = s.State.Keys.AwaitCompaction(ctx, r.Revision)
+		if err = s.State.Keys.AwaitCompaction(ctx, r.Revision); err == nil {
+			err = s.Sync() // so that the size in use shows it
+		}
 	}
 	return response, err
 }

@@ -20,8 +20,6 @@ const (
 	// workers keep their grown stacks from one call to the next. Further calls
 	// get goroutines of their own.
 	workers = 128
-	// The buffers let a round's requests or answers share a system call.
-	readBuffer, writeBuffer = 64 << 10, 256 << 10
 )
 
 // Transport is the settings of clients' gRPC connections.
@@ -48,8 +46,6 @@ func (t Transport) ServerOptions() []grpc.ServerOption {
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connectionWindow),
 		grpc.NumStreamWorkers(workers),
-		grpc.WriteBufferSize(writeBuffer),
-		grpc.ReadBufferSize(readBuffer),
 		grpc.WaitForHandlers(true),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: t.KeepaliveMinTime, PermitWithoutStream: true}),
 	}

@@ -15,7 +15,7 @@ type event struct {
 	offset int64
 }
 
-// cost estimates the memory of a change: its bytes, and as many for its encoding.
+// cost bounds the memory of a change: its bytes, and at most as many for its encoding.
 func cost(change mvcc.Event) int { return 2 * change.Size() }
 
 // encoding is made by the first stream that needs it.

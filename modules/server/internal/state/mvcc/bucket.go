@@ -103,6 +103,7 @@ func (w *Writer) settleCounts() error {
 	if err != nil {
 		return err
 	}
+	clear(w.uncounted) // a key would keep its value alive
 	w.uncounted = w.uncounted[:0]
 	// Backwards, so that a small bucket joins one that is already written.
 	for _, c := range slices.Backward(changes) {
