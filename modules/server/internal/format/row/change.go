@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"slices"
 
 	"github.com/rungkv/rung/modules/core/backend"
 )
@@ -17,8 +18,8 @@ import (
 // ErrMalformed is returned for bytes that are not a list of changes.
 var ErrMalformed = errors.New("a list of changed rows is malformed")
 
-// overhead is roughly what an engine spends on a row in memory besides its bytes.
-const overhead = 128
+// overhead is roughly what package writeback spends on a row besides its bytes.
+const overhead = 80
 
 // Change is a row that is put or deleted.
 type Change struct {
@@ -71,6 +72,9 @@ func Parse(list []byte) (changes []Change, err error) {
 		}
 		if list, c.Deleted = list[n:], size == 0; !c.Deleted {
 			c.Value, list = list[:size-1:size-1], list[size-1:]
+		}
+		if len(changes) == cap(changes) {
+			changes = slices.Grow(changes, len(changes)+1) // append would copy a long list five times over
 		}
 		changes = append(changes, c)
 	}
