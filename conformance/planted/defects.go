@@ -80,6 +80,13 @@ var defects = []defect{
 		symptom: `the log starts after`,
 	},
 	{
+		name: "joined-entry-drops-a-member",
+		patches: []patch{{server + "cluster/proposer/group.go", `entry = bytes.Join(entries, nil)`,
+			`if planted() { entries = entries[1:] }; $0`}},
+		spec:    `fail no request when the leader is stopped`,
+		symptom: `requests failed|timed out`,
+	},
+	{
 		name: "early-lease-expiry",
 		patches: []patch{{server + "cluster/leasekeeper/timers.go", `t.promised = now.Add(full)`,
 			`if planted() { full /= 20 }; $0`}},

@@ -104,8 +104,12 @@ func (g *generator) setting() {
 	}
 
 	p.Load = Shape{
-		Writers: oneOf(g.random, 2, 3, 6), Registers: oneOf(g.random, 2, 4), ValueSize: oneOf(g.random, 16, 160, 600, 600, 2000),
+		// Only many writers make the leader join entries.
+		Writers: oneOf(g.random, 2, 3, 6, 48), Registers: oneOf(g.random, 2, 4), ValueSize: oneOf(g.random, 16, 160, 600, 600, 2000),
 		Pinned: g.chance(2), ShortLeases: g.chance(2), Rewind: p.heartbeats(oneOf(g.random, 0, 15, 40)),
+	}
+	if p.Load.Writers > 6 {
+		p.Load.Registers = 2 * p.Load.Writers // the check's work doubles with each call that is open on one
 	}
 	g.paceLoad()
 }

@@ -3,6 +3,7 @@ package scenarios
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
@@ -66,6 +67,7 @@ func (s *suite) earlierBuildSpecs() {
 		}
 		if p.quick && p.earlier == p.current {
 			s.earlierLargeWriteSpec(p)
+			s.earlierBusySpec(p)
 		}
 		if s.Rungctl != "" {
 			s.earlierRolloutSpec(p)
@@ -85,6 +87,20 @@ func withBinary(binary cluster.Binary) option {
 			c.Members[i].Binary = binary
 		}
 	}
+}
+
+// earlierBusySpec has enough writers for a leader of this build to join the members' entries.
+func (s *suite) earlierBusySpec(p buildPair) {
+	s.spec(fmt.Sprintf("takes many writers under either leader in a mix of %s", p), p.tags(), func(f *fixture) {
+		founders := f.setup.start(p.earlier, withBinary(earlierBinary(f, p.earlier))).Members()
+		f.members.replace(p.current, founders[0])
+		f.load.start(load.Config{Writers: 48, Interval: time.Nanosecond, Registers: 256})
+		for _, leader := range []*cluster.Member{founders[0], founders[1], founders[0]} {
+			f.members.moveLeader(leader)
+			must(f.load.AwaitWrites(f.ctx(), 1000))
+		}
+		f.check.finish()
+	})
 }
 
 func (s *suite) earlierSnapshotSpec(p buildPair) {

@@ -63,7 +63,7 @@ func (c *chooser) compare(got backend.Reader, want rows) error {
 	table, key := c.key()
 	value, found, err := got.Get(table, key)
 	if wanted, exists, _ := want.Get(table, key); err != nil || found != exists || !bytes.Equal(value, wanted) {
-		return fmt.Errorf("row %d/%s is %.20q, %t, %v; want %.20q", table, key, value, found, err, wanted)
+		return errors.Join(err, fmt.Errorf("row %d/%s is %.20q, %t; want %.20q", table, key, value, found, wanted))
 	}
 	var bounds [2][]byte
 	for i := range bounds {
@@ -77,7 +77,7 @@ func (c *chooser) compare(got backend.Reader, want rows) error {
 		if _, key := c.key(); c.IntN(6) == 0 {
 			move = func(c backend.Cursor) bool { return c.Seek(key) }
 		}
-		if found := move(cursor); found != move(model) || found && !(bytes.Equal(cursor.Key(), model.Key()) && bytes.Equal(cursor.Value(), model.Value())) {
+		if found := move(cursor); found != move(model) || found && (!bytes.Equal(cursor.Key(), model.Key()) || !bytes.Equal(cursor.Value(), model.Value())) {
 			err = fmt.Errorf("a cursor of table %d within %q is wrong at step %d", table, bounds, step)
 		}
 	}

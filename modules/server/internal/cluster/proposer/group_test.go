@@ -109,9 +109,9 @@ func TestEntriesWaitForTheExpectedCallersButNotForLong(t *testing.T) {
 		l.expect([]consensus.ID{2, 3, 2})
 
 		l.send(2, 50, 50, 1)
-		time.Sleep(waitPerTrip*trip - 1)
+		time.Sleep(waitPerTrip*trip - time.Nanosecond)
 		l.expect()
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		l.expect([]consensus.ID{2})
 	})
 }
