@@ -159,25 +159,48 @@ func parseOptions() (options, error) {
 		opts.trials = append(opts.trials, trials[i])
 	}
 	for name := range strings.SplitSeq(*systemNames, ",") {
-		kind, dir, _ := strings.Cut(name, "@")
+		kind, dir, placed := strings.Cut(name, "@")
 		backend, consensus, isRung := strings.Cut(kind, "+")
 		switch {
+		case placed && dir == "":
+			return opts, fmt.Errorf("the system %q lacks its directory", name)
 		case isRung:
 			opts.systems = append(opts.systems, system{name, cluster.Binaries(cmp.Or(dir, *rung)), backend, consensus})
 		case kind == control:
 			opts.systems = append(opts.systems, system{name: name, binaries: cluster.Binaries(cmp.Or(dir, *etcd))})
 		default:
-			return opts, fmt.Errorf("there is no system %q", name)
+			return opts, fmt.Errorf("there is no system %q; there are %s", name, everySystem)
 		}
 	}
 	var err error
 	if opts.workloads, err = regexp.Compile(*workloads); err != nil {
 		return opts, fmt.Errorf("-workloads: %w", err)
 	}
+	if err := opts.checkWorkloads(); err != nil {
+		return opts, err
+	}
 	if opts.rounds < 1 || opts.deletedKeys < 1 || opts.length < time.Second || !(opts.gib > 0) {
 		return opts, errors.New("-rounds and -deleted-keys must be at least 1, -length at least 1s, and -gib above 0")
 	}
 	return opts, nil
+}
+
+// checkWorkloads refuses a selection that would measure or draw nothing.
+func (opts *options) checkWorkloads() error {
+	var names []string
+	for _, t := range opts.trials {
+		for _, w := range t.workloads {
+			names = append(names, w.name)
+		}
+	}
+	isControl := func(s system) bool { return s.name == control }
+	switch selected := slices.ContainsFunc(names, opts.workloads.MatchString); {
+	case !selected && opts.workloads.String() != "":
+		return fmt.Errorf("-workloads %q matches none of the trials' workloads, which are %q", opts.workloads, names)
+	case opts.chart != "" && (!selected || len(opts.systems) < 2 || !slices.ContainsFunc(opts.systems, isControl)):
+		return errors.New("-chart needs a trial with workloads, etcd, and another system")
+	}
+	return nil
 }
 
 func (opts *options) selectOverloads(names, sizes string) error {

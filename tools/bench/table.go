@@ -48,6 +48,9 @@ func (t *table) add(f figure, system string, value float64) {
 }
 
 func (t *table) print(w io.Writer) {
+	if len(t.figures) == 0 {
+		return
+	}
 	lines := []string{"| | " + strings.Join(t.systems, " | ") + " |", "|---" + strings.Repeat("|---:", len(t.systems)) + "|"}
 	for _, f := range t.figures {
 		cells := []string{f.name}

@@ -2,6 +2,7 @@ package proposer
 
 import (
 	"bytes"
+	"math"
 	"sync"
 	"time"
 
@@ -65,7 +66,7 @@ type group struct {
 
 func newGroup(log Log, leadership *Leadership, trips *trips, refuse func(consensus.ID)) *group {
 	g := &group{log: log, leadership: leadership, trips: trips, refuse: refuse, open: map[consensus.ID]int{}, receipts: receipts{}}
-	g.timer = time.AfterFunc(maxWait, g.flush)
+	g.timer = time.AfterFunc(math.MaxInt64, g.flush) // until an entry waits
 	return g
 }
 
