@@ -16,7 +16,12 @@ func (r *rig) stock(ctx context.Context) error {
 	if err != nil || first.Count > 0 {
 		return err
 	}
-	return r.fill(ctx, keyCount, smallValue)
+	err = r.fill(ctx, keyCount, smallValue)
+	// A serializable read must find them on every member.
+	for member := 0; member < len(r.clients) && err == nil; member++ {
+		err = r.get(ctx, member, key(0), 1, 1)
+	}
+	return err
 }
 
 // stocked is the prepare of a workload that reads the keys of [rig.stock].

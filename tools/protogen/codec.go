@@ -16,7 +16,7 @@ var hot = []protoreflect.FullName{
 	"etcdserverpb.LeaseGrantRequest", "etcdserverpb.LeaseGrantResponse",
 	"etcdserverpb.LeaseRevokeRequest", "etcdserverpb.LeaseRevokeResponse",
 	"etcdserverpb.LeaseKeepAliveRequest", "etcdserverpb.LeaseKeepAliveResponse",
-	"etcdserverpb.LeaseTimeToLiveRequest", "etcdserverpb.LeaseTimeToLiveResponse",
+	"etcdserverpb.LeaseTimeToLiveRequest", "etcdserverpb.LeaseTimeToLiveResponse", "etcdserverpb.LeaseLeasesResponse",
 }
 
 var protoMessage = protogen.GoImportPath("google.golang.org/protobuf/proto").Ident("Message")

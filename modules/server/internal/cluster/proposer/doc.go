@@ -9,7 +9,7 @@
 // An entry is never sent again just because it is slow.
 //
 // The leader joins the members' entries into one. While many callers write, it waits a
-// little for those that it expects; a few callers never wait.
+// little for those that it expects; a lone caller never waits.
 //
 // A [Barrier] makes a local read linearizable, with one round trip for all the
 // readers that are waiting.

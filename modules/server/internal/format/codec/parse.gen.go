@@ -81,6 +81,9 @@ func parseAny(m proto.Message, b []byte) (generated bool, err error) {
 	case *etcdserverpb.LeaseTimeToLiveResponse:
 		*m = etcdserverpb.LeaseTimeToLiveResponse{}
 		return true, parseLeaseTimeToLiveResponse(m, b, maxDepth)
+	case *etcdserverpb.LeaseLeasesResponse:
+		*m = etcdserverpb.LeaseLeasesResponse{}
+		return true, parseLeaseLeasesResponse(m, b, maxDepth)
 	}
 	return false, nil
 }
@@ -623,6 +626,25 @@ func parseLeaseTimeToLiveResponse(m *etcdserverpb.LeaseTimeToLiveResponse, b []b
 	return r.err
 }
 
+func parseLeaseLeasesResponse(m *etcdserverpb.LeaseLeasesResponse, b []byte, depth int) error {
+	var slabLeases []etcdserverpb.LeaseStatus
+	r := newReader(b, depth)
+	for r.more() {
+		switch tag := r.readVarint(); tag {
+		case 1<<3 | wireBytes:
+			if m.Header == nil {
+				m.Header = new(etcdserverpb.ResponseHeader)
+			}
+			r.check(parseResponseHeader(m.Header, r.readDelimited(), depth-1))
+		case 2<<3 | wireBytes:
+			r.check(parseLeaseStatus(extend(&r, tag, &m.Leases, &slabLeases), r.readDelimited(), depth-1))
+		default:
+			r.skip(tag)
+		}
+	}
+	return r.err
+}
+
 func parseProposal(m *recordpb.Proposal, b []byte, depth int) error {
 	var slabEnvelopes []recordpb.Envelope
 	r := newReader(b, depth)
@@ -1108,6 +1130,19 @@ func parseResponseOp(m *etcdserverpb.ResponseOp, b []byte, depth int) error {
 				m.Response, wrapper.ResponseTxn = wrapper, inner
 			}
 			r.check(parseTxnResponse(m.GetResponseTxn(), r.readDelimited(), depth-1))
+		default:
+			r.skip(tag)
+		}
+	}
+	return r.err
+}
+
+func parseLeaseStatus(m *etcdserverpb.LeaseStatus, b []byte, depth int) error {
+	r := newReader(b, depth)
+	for r.more() {
+		switch tag := r.readVarint(); tag {
+		case 1<<3 | wireVarint:
+			m.ID = int64(r.readVarint())
 		default:
 			r.skip(tag)
 		}

@@ -58,6 +58,8 @@ func sizeAny(m proto.Message) (size int, generated bool) {
 		return sizeLeaseTimeToLiveRequest(m), true
 	case *etcdserverpb.LeaseTimeToLiveResponse:
 		return sizeLeaseTimeToLiveResponse(m), true
+	case *etcdserverpb.LeaseLeasesResponse:
+		return sizeLeaseLeasesResponse(m), true
 	}
 	return 0, false
 }
@@ -501,6 +503,21 @@ func sizeLeaseTimeToLiveResponse(m *etcdserverpb.LeaseTimeToLiveResponse) (n int
 	return n
 }
 
+func sizeLeaseLeasesResponse(m *etcdserverpb.LeaseLeasesResponse) (n int) {
+	if m == nil {
+		return 0
+	}
+	if m.Header != nil {
+		n += 1 + sizeDelimited(sizeResponseHeader(m.Header))
+	}
+	if len(m.Leases) > 0 {
+		for _, v := range m.Leases {
+			n += 1 + sizeDelimited(sizeLeaseStatus(v))
+		}
+	}
+	return n
+}
+
 func sizeProposal(m *recordpb.Proposal) (n int) {
 	if m == nil {
 		return 0
@@ -809,6 +826,16 @@ func sizeResponseOp(m *etcdserverpb.ResponseOp) (n int) {
 		n += 1 + sizeDelimited(sizeDeleteRangeResponse(m.GetResponseDeleteRange()))
 	case *etcdserverpb.ResponseOp_ResponseTxn:
 		n += 1 + sizeDelimited(sizeTxnResponse(m.GetResponseTxn()))
+	}
+	return n
+}
+
+func sizeLeaseStatus(m *etcdserverpb.LeaseStatus) (n int) {
+	if m == nil {
+		return 0
+	}
+	if m.ID != 0 {
+		n += 1 + sizeVarint(m.ID)
 	}
 	return n
 }

@@ -58,6 +58,8 @@ func writeAny(w *writer, m proto.Message) (generated bool) {
 		writeLeaseTimeToLiveRequest(w, m)
 	case *etcdserverpb.LeaseTimeToLiveResponse:
 		writeLeaseTimeToLiveResponse(w, m)
+	case *etcdserverpb.LeaseLeasesResponse:
+		writeLeaseLeasesResponse(w, m)
 	default:
 		return false
 	}
@@ -540,6 +542,24 @@ func writeLeaseTimeToLiveResponse(w *writer, m *etcdserverpb.LeaseTimeToLiveResp
 	}
 }
 
+func writeLeaseLeasesResponse(w *writer, m *etcdserverpb.LeaseLeasesResponse) {
+	if m == nil {
+		return
+	}
+	if len(m.Leases) > 0 {
+		for i := len(m.Leases) - 1; i >= 0; i-- {
+			end := w.at
+			writeLeaseStatus(w, m.Leases[i])
+			w.delimit(2, end)
+		}
+	}
+	if m.Header != nil {
+		end := w.at
+		writeResponseHeader(w, m.Header)
+		w.delimit(1, end)
+	}
+}
+
 func writeProposal(w *writer, m *recordpb.Proposal) {
 	if m == nil {
 		return
@@ -921,6 +941,15 @@ func writeResponseOp(w *writer, m *etcdserverpb.ResponseOp) {
 		end := w.at
 		writeRangeResponse(w, m.GetResponseRange())
 		w.delimit(1, end)
+	}
+}
+
+func writeLeaseStatus(w *writer, m *etcdserverpb.LeaseStatus) {
+	if m == nil {
+		return
+	}
+	if m.ID != 0 {
+		w.putVarint(1, uint64(m.ID))
 	}
 }
 
