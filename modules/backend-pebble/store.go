@@ -126,9 +126,6 @@ func (s *store) Defragment(ctx context.Context) error {
 
 // compact drops the deleted and replaced rows from start through end.
 func (s *store) compact(ctx context.Context, start, end []byte) error {
-	// In parallel mode Pebble takes the files in independent runs, between which
-	// the compactions that new writes need have their turn. Those come first, so
-	// this waits for as long as they keep the disk busy.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
@@ -139,6 +136,9 @@ func (s *store) compact(ctx context.Context, start, end []byte) error {
 		case <-ctx.Done():
 		}
 	}()
+	// In parallel mode Pebble takes the files in independent runs, between which
+	// the compactions that new writes need have their turn. Those come first, so
+	// this waits for as long as they keep the disk busy.
 	err := s.db.Compact(ctx, start, end, true)
 	if err := cmp.Or(s.health.err(), err); err != nil {
 		return err

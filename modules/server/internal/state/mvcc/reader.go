@@ -84,8 +84,10 @@ func (r *reader) get(key []byte, revision int64, needValue bool) (it item, err e
 		}
 		return h.item, nil
 	}
-	if l := h.lookupAt(revision); !needValue && !l.pending() && l.existed {
-		return item{meta: l.meta, key: key}, nil
+	if !needValue {
+		if l := h.lookupAt(revision); !l.pending() && l.existed {
+			return item{meta: l.meta, key: key}, nil
+		}
 	}
 	past := history{src: r.src}
 	defer past.close(&err)
