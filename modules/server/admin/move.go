@@ -54,6 +54,8 @@ type MovePhase string
 
 // The phases. The source decides until MoveTrailing.
 const (
+	// MoveSwapping begins a replacement in place, and lasts until every node runs Rung.
+	MoveSwapping    MovePhase = "swapping"
 	MoveSeeding     MovePhase = "seeding"
 	MoveFollowing   MovePhase = "following"
 	MoveDiverged    MovePhase = "diverged"
@@ -75,6 +77,9 @@ type MoveStatus struct {
 	// Source is the value of --follow, and SourceID the ID of that cluster.
 	Source   []string `json:"source"`
 	SourceID ID       `json:"source_id,omitempty"`
+
+	// Nodes are the members of an etcd that is replaced in place, sorted by name.
+	Nodes []Node `json:"nodes,omitempty"`
 
 	// Revision is this cluster's, and SourceRevision the last seen of the source.
 	Revision       int64 `json:"revision"`

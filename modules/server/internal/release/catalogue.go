@@ -32,6 +32,7 @@ const (
 	LogPackageLevelsFlag  version.Feature = "log-package-levels-flag"
 	LocalLogRoute         version.Feature = "local-log-route"
 	DebuggingDBSizeMetric version.Feature = "debugging-db-size-metric"
+	InPlace               version.Feature = "in-place"
 )
 
 var binaryFeatures = []version.Feature{
@@ -70,7 +71,7 @@ var rows = []version.Release{
 	{
 		Version: version.MustParse("3.7.200"),
 		Reports: version.MustParse("3.7.200"),
-		Adds:    []version.Feature{RevisionGaps, MemberDirectory, LargeWrites, GatewayV3Beta, ClosedSource, RecentChanges},
+		Adds:    []version.Feature{RevisionGaps, MemberDirectory, LargeWrites, GatewayV3Beta, ClosedSource, RecentChanges, InPlace},
 		Open:    true,
 	},
 }
