@@ -4,6 +4,9 @@ BACKEND   ?=
 CONSENSUS ?=
 RELEASES  := 3.4.0 3.5.0 3.6.0 3.7.0 3.7.100 3.7.200
 
+# The series of etcd that Rung can replace in place. tools/etcd pins the last, and tools/etcd/vX.Y each of the others.
+ETCD_SERIES := 3.5 3.6 3.7
+
 # The commits that users run, the newest first. check-api and the specs of the earlier
 # build compare the working tree with the newest, or with the commit FROM=.
 RELEASED    := e4706da 07c7587
@@ -74,7 +77,7 @@ test-release-%:
 demo: rungctl releases ## Roll a local cluster from the oldest release to the newest and back, under checked load
 	bin/rungctl demo $(BACKEND:%=--backend=%) $(CONSENSUS:%=--consensus=%)
 
-demo-move: rungctl releases bin/etcd/etcd ## Build etcd, and move a cluster of it to Rung and back under checked load
+demo-move: rungctl releases bin/etcd/3.7/etcd ## Build etcd, and move a cluster of it to Rung and back under checked load
 	bin/rungctl demo --move-from=bin/etcd/etcd $(BACKEND:%=--backend=%) $(CONSENSUS:%=--consensus=%)
 
 test: test-generated test-unit test-frozen test-simulation test-matrix ## Check the generated code, and run the unit tests, the frozen data, fixed seeds of the simulation and the quick conformance matrix
@@ -174,10 +177,17 @@ bin/golangci-lint: tools/lint/go.mod
 bin/actionlint: tools/lint/actionlint/go.mod
 	cd $(<D) && GOWORK=off go build -o '$(CURDIR)/$@' github.com/rhysd/actionlint/cmd/actionlint
 
-etcd: bin/etcd/etcd bin/etcd/etcdctl bin/etcd/etcdutl ## Build etcd 3.7, etcdctl and etcdutl into bin/etcd
+# Every server that is built in the checkout finds bin/etcd/X.Y/etcd.
+etcd: $(ETCD_SERIES:%=bin/etcd/%/etcd) bin/etcd/etcdctl bin/etcd/etcdutl ## Build etcd 3.5, 3.6 and 3.7, etcdctl and etcdutl into bin/etcd
 
-bin/etcd/%: tools/etcd/go.mod
-	cd tools/etcd && GOWORK=off go build -o '$(CURDIR)/$@' go.etcd.io/etcd/$(if $(filter etcd,$*),server,$*)/v3
+bin/etcd/etcd bin/etcd/etcdctl bin/etcd/etcdutl: bin/etcd/%: tools/etcd/go.mod
+	cd $(<D) && GOWORK=off go build -o '$(CURDIR)/$@' go.etcd.io/etcd/$(if $(filter etcd,$*),server,$*)/v3
+
+bin/etcd/$(lastword $(ETCD_SERIES))/etcd: bin/etcd/etcd
+	mkdir -p $(@D) && ln -sf ../etcd $@
+
+bin/etcd/%/etcd: tools/etcd/v%/go.mod
+	cd $(<D) && GOWORK=off go build -o '$(CURDIR)/$@' go.etcd.io/etcd/server/v3
 
 tidy: ## Tidy every go.mod
 	@set -e; for module in $(WORKSPACE) $(OUTSIDE) $(PINNED); do (cd $$module && GOWORK=off go mod tidy); done

@@ -5,13 +5,10 @@
 ECOSYSTEM_TEST := cd conformance/ecosystem && GOWORK=off go test -count=1 -timeout=30m
 COMPATIBILITY  := ./differential ./etcdctl ./backups ./kubestorage
 
-control: bin/control/3.5/etcd bin/control/3.6/etcd bin/control/3.7/etcd ## Build etcd 3.5, 3.6 and 3.7 into bin/control
+control: $(ETCD_SERIES:%=bin/etcd/%/etcd) $(ETCD_SERIES:%=bin/control/%/etcd) ## Build etcd 3.5, 3.6 and 3.7, and link them into bin/control
 
-bin/control/3.7/etcd: bin/etcd/etcd
-	mkdir -p $(@D) && ln -sf ../../etcd/etcd $@
-
-bin/control/%/etcd: tools/etcd/v%/go.mod
-	cd $(<D) && GOWORK=off go build -o $(CURDIR)/$@ go.etcd.io/etcd/server/v3
+bin/control/%/etcd: bin/etcd/%/etcd
+	mkdir -p $(@D) && ln -sf ../../etcd/$*/etcd $@
 
 test-compatibility: test-binaries etcd control ## Compare Rung with etcd, and run Kubernetes' storage tests
 	$(ECOSYSTEM_TEST) $(COMPATIBILITY)
