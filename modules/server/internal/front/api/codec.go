@@ -22,6 +22,10 @@ type grpcCodec struct{ encoding.CodecV2 }
 
 func newCodec() grpcCodec { return grpcCodec{encoding.GetCodecV2(grpcproto.Name)} }
 
+// Codec returns the codec of a server with [Transport.ServerOptions]. Besides protocol buffers,
+// it encodes a mem.BufferSlice, which it takes over, and decodes into a *mem.BufferSlice, as they are.
+func Codec() encoding.CodecV2 { return newCodec() }
+
 // Marshal takes a mem.BufferSlice for a message that is already encoded.
 func (c grpcCodec) Marshal(v any) (mem.BufferSlice, error) {
 	switch v := v.(type) {
@@ -53,6 +57,11 @@ func marshal(m proto.Message, size int, pool mem.BufferPool) (mem.BufferSlice, e
 }
 
 func (grpcCodec) Unmarshal(data mem.BufferSlice, v any) error {
+	if encoded, wanted := v.(*mem.BufferSlice); wanted {
+		data.Ref()
+		*encoded = data
+		return nil
+	}
 	message, ok := v.(proto.Message)
 	if !ok {
 		return fmt.Errorf("%T is not a protocol buffer", v)

@@ -58,15 +58,33 @@ func (d *Direct) intercept(ctx context.Context, request any, info *grpc.UnarySer
 
 // Call gives ctx to a unary handler as it is, and fills in reply. Errors are gRPC statuses.
 func (d *Direct) Call(ctx context.Context, method string, request, reply any) (header metadata.MD, err error) {
-	handle, found := d.methods[method]
-	if !found {
-		return nil, status.Errorf(codes.Unimplemented, "unknown method %s", method)
-	}
-	response, err := handle(ctx, func(into any) error { return pass(request, into, d.Transport.MaxMessageBytes(), d.Received) })
+	response, err := d.Serve(ctx, method, func(into any) error { return pass(request, into, d.Transport.MaxMessageBytes(), d.Received) })
 	if err != nil {
 		return nil, asStatus(err)
 	}
 	return serverHeader, pass(response, reply, math.MaxInt32, d.Sent)
+}
+
+// Serve answers a unary call that a server has received, with a response for [Codec].
+func (d *Direct) Serve(ctx context.Context, method string, decode func(request any) error) (response any, err error) {
+	handle, found := d.methods[method]
+	if !found {
+		return nil, unknownMethod(method)
+	}
+	return handle(ctx, decode)
+}
+
+// ServeStream is [Direct.Serve] for a stream.
+func (d *Direct) ServeStream(method string, stream grpc.ServerStream) error {
+	handle, found := d.streams[method]
+	if !found {
+		return unknownMethod(method)
+	}
+	return handle(stream)
+}
+
+func unknownMethod(method string) error {
+	return status.Errorf(codes.Unimplemented, "unknown method %s", method)
 }
 
 // asStatus returns a handler's error as gRPC tells it to the client.

@@ -8,10 +8,8 @@ import (
 	"sync"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 )
 
 // Open is [Direct.Call] for a stream, which the caller must serve on another goroutine.
@@ -25,11 +23,7 @@ func (d *Direct) Open(ctx context.Context, method string) (stream grpc.ClientStr
 		defer close(s.responses)
 		defer s.begin.Do(func() { close(s.begun) })
 		defer end()
-		if handle, found := d.streams[method]; found {
-			s.err = asStatus(handle(serverEnd{s}))
-		} else {
-			s.err = status.Errorf(codes.Unimplemented, "unknown method %s", method)
-		}
+		s.err = asStatus(d.ServeStream(method, serverEnd{s}))
 	}
 }
 

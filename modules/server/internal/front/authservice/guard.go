@@ -77,7 +77,9 @@ func (g *Guard) Caller(ctx context.Context) (*recordpb.Caller, error) {
 	// The certificate names the caller even while auth is off here, because auth may be on
 	// by the time that a write applies.
 	if g.cfg.ClientCertAuth {
-		return certificateCaller(ctx), nil
+		if name, found := CommonName(ctx); found {
+			return &recordpb.Caller{User: name}, nil
+		}
 	}
 	return nil, nil
 }
@@ -226,15 +228,17 @@ func tokenOf(ctx context.Context) (token string, found bool) {
 	return "", false
 }
 
-func certificateCaller(ctx context.Context) *recordpb.Caller {
+// CommonName returns the name in the verified certificate of a request's client. A
+// request that came through the JSON gateway has none.
+func CommonName(ctx context.Context) (name string, found bool) {
 	client, found := peer.FromContext(ctx)
 	if !found {
-		return nil
+		return "", false
 	}
 	info, _ := client.AuthInfo.(credentials.TLSInfo)
 	chains := info.State.VerifiedChains
 	if len(chains) == 0 || len(chains[0]) == 0 || len(metadata.ValueFromIncomingContext(ctx, gatewayMark)) > 0 {
-		return nil
+		return "", false
 	}
-	return &recordpb.Caller{User: chains[0][0].Subject.CommonName}
+	return chains[0][0].Subject.CommonName, true
 }

@@ -86,70 +86,85 @@ func (s *Service) Leader(ctx context.Context, req *concurrencypb.LeaderRequest) 
 // Observe sends the leader's value, and each later one, until ctx ends or the
 // client may no longer read them.
 func (s *Service) Observe(ctx context.Context, req *concurrencypb.LeaderRequest, send func(*concurrencypb.LeaderResponse) error) error {
-	l := lineOf(req.Name)
-	return s.whilePermitted(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{rangeOp(l.head())}}, func(ctx context.Context, check func() error) error {
-		return s.observe(ctx, l, observer{await: s.await, check: check, send: send})
-	})
-}
-
-func (s *Service) observe(ctx context.Context, l line, o observer) error {
-	for {
-		head, err := s.kv.Range(ctx, l.head())
-		if err == nil {
-			err = o.follow(ctx, l, head)
-		}
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		if err != nil && !errors.Is(err, rpctypes.ErrGRPCCompacted) {
-			return err
-		}
-	}
+	o := &observer{Service: s, line: lineOf(req.Name), send: send}
+	return s.whilePermitted(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{rangeOp(o.line.head())}}, o.observe)
 }
 
 // observer is one Observe stream.
 type observer struct {
-	await Await
+	*Service
+	line line
 	// check fails once the client may not read the line.
 	check func() error
 	send  func(*concurrencypb.LeaderResponse) error
 	// last keeps a value from being sent twice after a compaction.
 	last *mvccpb.KeyValue
+	// seen has the revision up to which the leader has been followed, and is nil between leaders.
+	seen *pb.ResponseHeader
+	// leader is nil while the line is empty.
+	leader []byte
 }
 
-// follow sends the values of the line's leader, or of its first if it has none,
-// and returns when that leader is gone.
-func (o *observer) follow(ctx context.Context, l line, head *pb.RangeResponse) error {
-	var leader []byte
+// observe goes on from where an earlier call of it has stopped.
+func (o *observer) observe(ctx context.Context, check func() error) error {
+	o.check = check
+	for {
+		step := o.follow
+		if o.seen == nil {
+			step = o.findLeader
+		}
+		err := step(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case errors.Is(err, rpctypes.ErrGRPCCompacted):
+			o.seen = nil
+		case err != nil:
+			return err
+		}
+	}
+}
+
+func (o *observer) findLeader(ctx context.Context) error {
+	head, err := o.kv.Range(ctx, o.line.head())
+	if err != nil {
+		return err
+	}
+	o.leader = nil
 	if len(head.Kvs) > 0 {
-		leader = head.Kvs[0].Key
+		o.leader = head.Kvs[0].Key
 		if err := o.report(head.Header, head.Kvs[0]); err != nil {
 			return err
 		}
 	}
-	for seen := head.Header.Revision; ; {
-		events, err := o.await(ctx, l.start, l.end, seen+1)
-		if err != nil {
-			return err
+	o.seen = head.Header
+	return nil
+}
+
+// follow sends the next values of the line's leader, or of its first if it has none.
+func (o *observer) follow(ctx context.Context) error {
+	events, err := o.await(ctx, o.line.start, o.line.end, o.seen.Revision+1)
+	if err != nil {
+		return err
+	}
+	for _, event := range events {
+		header := proto.CloneOf(o.seen)
+		header.Revision = event.Kv.ModRevision
+		if o.leader == nil {
+			o.leader = event.Kv.Key
 		}
-		for _, event := range events {
-			seen = event.Kv.ModRevision
-			if leader == nil {
-				leader = event.Kv.Key
-			}
-			if !bytes.Equal(event.Kv.Key, leader) {
-				continue
-			}
+		if bytes.Equal(event.Kv.Key, o.leader) {
 			if event.Type == mvccpb.Event_DELETE {
+				o.seen = nil
 				return nil
 			}
-			header := proto.CloneOf(head.Header)
-			header.Revision = seen
 			if err := o.report(header, event.Kv); err != nil {
 				return err
 			}
 		}
+		o.seen = header
 	}
+	return nil
 }
 
 func (o *observer) report(header *pb.ResponseHeader, kv *mvccpb.KeyValue) error {

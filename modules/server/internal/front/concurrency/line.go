@@ -42,7 +42,7 @@ type Await func(ctx context.Context, key, rangeEnd []byte, from int64) ([]*mvccp
 
 // WhilePermitted runs wait for as long as the client may run the transaction needs.
 // It then ends the context of wait, and returns the refusal, which check returns
-// without delay.
+// without delay. It may also end that context and run wait again, which loses nothing.
 type WhilePermitted func(ctx context.Context, needs *pb.TxnRequest, wait func(ctx context.Context, check func() error) error) error
 
 // Service is etcd's Lock and Election APIs.
