@@ -31,7 +31,7 @@ func (d *Dir) readRecord() (r record, found bool, err error) {
 	if r, err = decodeRecord(file); err != nil {
 		return record{}, false, fmt.Errorf("the stamp of data directory %s is %w (%w): %s", d.top, ErrDamaged, err, replaceAdvice)
 	}
-	if nested(r.Storage) && isFile(d.outer(snapName)) && !isDir(d.inner("")) {
+	if r.nested() && isFile(d.outer(snapName)) && !isDir(d.inner("")) {
 		return record{}, false, d.notTheTop()
 	}
 	return r, true, nil
@@ -49,11 +49,13 @@ func (d *Dir) notTheTop() error {
 func (d *Dir) checkUnstamped() error {
 	member := d.outer(memberName)
 	switch {
-	case isDir(d.inner(snapName)) || exists(d.inner("wal")) && !exists(d.inner(snapName)):
-		return fmt.Errorf("data directory %[1]s was %[2]w, and Rung has not changed it. To import it, take a backup with "+
+	case d.BesideEtcd():
+	case d.etcd("").Exists():
+		return fmt.Errorf("data directory %[1]s was %[2]w, and Rung has not changed it. The server of release %[4]s or later replaces etcd on it in place. "+
+			"To import it instead, take a backup with "+
 			"`etcdctl snapshot save backup.db` and run `rung snapshot restore backup.db --data-dir NEW`; if etcd was stopped cleanly, "+
 			"`rung snapshot restore %[3]s --skip-hash-check --data-dir NEW` also works",
-			d.top, ErrEtcd, filepath.Join(d.inner(snapName), "db"))
+			d.top, ErrEtcd, filepath.Join(d.inner(snapName), "db"), inPlaceRelease())
 	case exists(d.outer(snapName), "db"), filepath.Base(d.top) == memberName && present(filepath.Join(d.top, "..", stampName)):
 		return d.notTheTop()
 	}
@@ -66,7 +68,7 @@ func (d *Dir) checkUnstamped() error {
 		}
 	}
 	switch {
-	case !present(member), isEmptyFolder(member), isFile(member) && exists(d.outer(firstStampName)):
+	case d.BesideEtcd(), !present(member), isEmptyFolder(member), isFile(member) && exists(d.outer(firstStampName)):
 		return nil
 	case isFile(member):
 		return fmt.Errorf("data directory %[1]s is %[2]w: it holds the plain file %[3]s, but not the data that was beside that file. "+
@@ -98,6 +100,8 @@ func dataIn(folder string) (name string, err error) {
 func (d *Dir) checkStamped() error {
 	member := d.outer(memberName)
 	switch {
+	case d.current().Etcd != noEtcd:
+		return d.checkEtcdStage()
 	case present(d.inner(stampName)):
 		if name, err := dataIn(d.top); err != nil {
 			return err

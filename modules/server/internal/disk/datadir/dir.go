@@ -31,6 +31,8 @@ type Dir struct {
 	made []string
 	// owner is nil unless root is working on another user's data.
 	owner *owner
+	// first is the stage that Create records. It is noEtcd unless the directory was opened beside etcd.
+	first etcdStage
 	// creating is set once this process has begun a first stamp.
 	creating bool
 	// tidied is set once the directory has been readied for writing.
@@ -149,7 +151,7 @@ func (d *Dir) Create(stamp Stamp, gen Generation) error {
 	if err := d.syncDirs(gen.path, d.LogPath(), d.top); err != nil {
 		return err
 	}
-	if err := d.commit(record{Stamp: stamp, Generation: gen.number}, firstStampName); err != nil {
+	if err := d.commit(record{Stamp: stamp, Generation: gen.number, Etcd: d.first}, firstStampName); err != nil {
 		return err
 	}
 	return os.RemoveAll(d.entry(restoringName))
@@ -235,16 +237,16 @@ func (d *Dir) commit(r record, temporary string) error {
 	if err := d.checkWritable(); err != nil {
 		return err
 	}
-	r.MemberFile = !nested(r.Storage)
+	r.MemberFile = r.Etcd == noEtcd && !r.nested()
 	content, err := r.encode()
 	if err != nil {
 		return err
 	}
 	inside := present(d.inner(stampName))
-	if !inside && nested(d.StorageVersion()) {
+	if !inside && d.current().nested() {
 		return fmt.Errorf("data directory %s is %w: %s was taken away while it was in use", d.top, ErrMixed, d.outer(memberName))
 	}
-	if inside != nested(r.Storage) {
+	if inside != r.nested() {
 		if err := d.checkMovable(r.Storage); err != nil {
 			return err
 		}
@@ -264,7 +266,7 @@ func (d *Dir) commit(r record, temporary string) error {
 	if err := inOrder(d.renameDraft(d.entry(temporary), stamp), func() error { return d.syncDirs(filepath.Dir(stamp)) }); err != nil {
 		return d.fail("replace the data directory's stamp", err)
 	}
-	if nested(r.Storage) {
+	if r.nested() {
 		if err := d.moveIn(); err != nil {
 			return d.fail("move the data into "+d.outer(memberName), err)
 		}
@@ -287,18 +289,20 @@ func (d *Dir) Tidy() error {
 		return d.beginCreation()
 	}
 	// This may undo the first steps of a move out, which its caller then repeats.
-	if nested(d.StorageVersion()) {
+	if d.current().nested() {
 		if err := inOrder(d.moveIn, remove(d.inner(memberName))); err != nil {
 			return fmt.Errorf("move the data into %s: %w", d.outer(memberName), err)
 		}
-	} else if err := d.writeMemberFile(d.current()); err != nil {
-		return err
+	} else if !d.BesideEtcd() {
+		if err := d.writeMemberFile(d.current()); err != nil {
+			return err
+		}
 	}
 	if err := d.settleLog(); err != nil {
 		return err
 	}
 	keep := []string{stampName, logName, nextLogName, generationName(d.current().Generation)}
-	if !nested(d.StorageVersion()) {
+	if !d.current().nested() {
 		keep = append(keep, memberName)
 	}
 	if err := d.sweep(append(keep, smallFiles...)...); err != nil {
@@ -310,7 +314,7 @@ func (d *Dir) Tidy() error {
 			return err
 		}
 	}
-	return errors.Join(d.makeDir(scratchName), d.keepOwner())
+	return errors.Join(d.makeDir(scratchName), d.keepOwner(), d.clearAfterEtcd())
 }
 
 // beginCreation uses the older layout whatever the storage version will be.
@@ -322,7 +326,10 @@ func (d *Dir) beginCreation() error {
 	if err := d.sweep(firstStampName, restoringName); err != nil {
 		return err
 	}
-	return errors.Join(d.makeDir(logName), d.makeDir(scratchName), d.writeMemberFile(record{}))
+	if err := errors.Join(d.makeDir(logName), d.makeDir(scratchName)); err != nil || d.BesideEtcd() {
+		return err
+	}
+	return inOrder(func() error { return d.writeMemberFile(record{}) }, d.clearAfterEtcd)
 }
 
 // Close releases the lock. A directory that never reached Create is put back

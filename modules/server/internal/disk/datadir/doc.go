@@ -19,6 +19,13 @@
 // shortcuts: links into "member". A directory changes places with its shortcut in one
 // step. Shortcuts hold nothing, and are made anew at each start.
 //
+// # Beside etcd
+//
+// While etcd is replaced in place, "member" is etcd's, and Rung's data is at the top at
+// every storage version. The stamp says so. [Dir.SetEtcdAside] ends that: it notes its
+// intent in the stamp, and its commit point is the renaming of etcd's "member". Before
+// that the directory is etcd's, and after it the next start finishes the work.
+//
 // # Invariants
 //
 //   - The lock is taken on the directory itself, and the stamp is judged

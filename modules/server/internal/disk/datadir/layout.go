@@ -19,6 +19,9 @@ func nested(storage version.Version) bool {
 	return release.All().Enabled(storage, release.MemberDirectory)
 }
 
+// nested reports whether a stamp keeps the data in "member".
+func (r record) nested() bool { return r.Etcd == noEtcd && nested(r.Storage) }
+
 // entry returns where one of the member's files is, or is to be made. It holds in both
 // layouts and between them, but only while d.writing keeps the layout from changing.
 func (d *Dir) entry(name string) string {

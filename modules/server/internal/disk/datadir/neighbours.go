@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/rungkv/rung/modules/server/internal/disk/etcddir"
 )
 
 // Without --data-dir, a member's name and one of these give its directory.
@@ -65,7 +67,7 @@ func CheckRenamed(path string, founders []string) error {
 func CheckParent(path string) error {
 	entries, _ := os.ReadDir(path) // what cannot be listed shows no mistake
 	for _, e := range entries {
-		if child := filepath.Join(path, e.Name()); HoldsData(child) && !exists(child, snapName) {
+		if child := filepath.Join(path, e.Name()); HoldsData(child) && !exists(child, snapName) && e.Name() != etcddir.PrivateName {
 			return fmt.Errorf("%[1]s %[2]w, and this member would found an empty cluster around it. Give --data-dir=%[1]s; "+
 				"for a new cluster, move it out of %[3]s", child, ErrElsewhere, path)
 		}

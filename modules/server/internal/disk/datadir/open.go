@@ -14,6 +14,7 @@ import (
 	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/disk/copying"
+	"github.com/rungkv/rung/modules/server/internal/disk/etcddir"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
@@ -45,6 +46,9 @@ type Wants struct {
 	Consensus consensus.Name
 	// WALDir is for [Dir.FindLog].
 	WALDir string
+	// BesideEtcd says that "member" is etcd's, and is to be left alone. Rung's data is then a
+	// copy, at the top at every storage version, until [Dir.SetEtcdAside].
+	BesideEtcd bool
 	// Files is for [Open]. Nil means the machine's own, here and wherever else it is taken.
 	Files host.Files
 }
@@ -52,23 +56,30 @@ type Wants struct {
 // Open locks path for a server, making the directory if need be. If it is
 // [Dir.Empty], the caller goes on to [Dir.Create].
 func Open(path string, wants Wants) (*Dir, error) {
-	return open(wants.Files, path, true, func(d *Dir) error {
-		if err := inOrder(func() error { return d.admitServer(wants) }, d.lockFoundLog); err != nil {
+	d := newDir(wants.Files, path, wants.firstStage())
+	return d.open(true, func(d *Dir) error {
+		if err := inOrder(d.dropUnfinishedConversion, func() error { return d.admitServer(wants) }, d.lockFoundLog, d.Tidy); err != nil {
 			return err
 		}
-		return d.Tidy()
+		if d.BesideEtcd() && !wants.BesideEtcd {
+			return d.SetEtcdAside(wants.WALDir) // it was interrupted
+		}
+		return nil
 	})
 }
 
 // Preview returns the refusal that a server would meet, and else whether path awaits
 // [Dir.Create]. It takes no lock and writes nothing, so it works while a server runs.
 func Preview(path string, wants Wants) (empty bool, err error) {
-	d := &Dir{top: path}
+	d := newDir(nil, path, wants.firstStage())
 	err = inOrder(d.checkTop, d.load, func() error { return d.admitServer(wants) }, func() error { return d.CheckWALDir(wants.WALDir) })
 	return d.Empty(), err
 }
 
 func (d *Dir) admitServer(wants Wants) error {
+	if err := d.admitBesideEtcd(wants.BesideEtcd); err != nil {
+		return err
+	}
 	switch {
 	case !d.Empty():
 		if err := errors.Join(d.CheckSettled(), d.findLog(wants.WALDir)); err != nil {
@@ -83,14 +94,14 @@ func (d *Dir) admitServer(wants Wants) error {
 
 // OpenNew locks path for a restore. It must be missing or empty.
 func OpenNew(files host.Files, path string) (*Dir, error) {
-	return open(files, path, true, func(d *Dir) error {
+	return newDir(files, path, noEtcd).open(true, func(d *Dir) error {
 		entries, err := os.ReadDir(path)
 		if err != nil {
 			return err
 		}
 		for _, e := range entries {
 			harmless := slices.Contains([]string{"lost+found", "fixtures"}, e.Name()) // the second holds generated certificates
-			if !harmless && (!d.Empty() || !owned(e) && e.Name() != memberName) {
+			if !harmless && !etcddir.IsAside(e.Name()) && (!d.Empty() || !owned(e) && e.Name() != memberName) {
 				return fmt.Errorf("data directory %s is %w (it holds %s): restore into a new directory", path, ErrNotEmpty, e.Name())
 			}
 		}
@@ -105,7 +116,7 @@ func OpenNew(files host.Files, path string) (*Dir, error) {
 // nothing, and leaves [Dir.Check], [Dir.CheckSettled] and [Dir.Tidy] to the
 // caller.
 func OpenExisting(files host.Files, path string) (*Dir, error) {
-	return open(files, path, false, func(d *Dir) error {
+	return newDir(files, path, noEtcd).open(false, func(d *Dir) error {
 		if d.Empty() {
 			return noData(path)
 		}
@@ -127,9 +138,12 @@ func noData(path string) error {
 	return fmt.Errorf("data directory %s %w: check --data-dir", path, ErrNoData)
 }
 
-func open(files host.Files, path string, create bool, admit func(*Dir) error) (*Dir, error) {
-	d := &Dir{top: path, files: files, copies: copying.Watcher{Files: files}}
-	err := d.checkTop()
+func newDir(files host.Files, path string, first etcdStage) *Dir {
+	return &Dir{top: path, files: files, first: first, copies: copying.Watcher{Files: files}}
+}
+
+func (d *Dir) open(create bool, admit func(*Dir) error) (*Dir, error) {
+	path, err := d.top, d.checkTop()
 	if err != nil {
 		return nil, err
 	}

@@ -43,7 +43,8 @@ func (d *Dir) keepOwner() error {
 			return err
 		}
 		mixed := filepath.Dir(path) == "." || filepath.Dir(path) == memberName
-		if mixed && !owned(entry) && path != memberName && path != filepath.Join(memberName, snapName) {
+		ours := owned(entry) || !d.BesideEtcd() && (path == memberName || path == filepath.Join(memberName, snapName))
+		if mixed && !ours {
 			if entry.IsDir() {
 				return fs.SkipDir
 			}

@@ -2,6 +2,7 @@ package datadir
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
 // Stamp is what a directory says about itself.
@@ -45,6 +47,16 @@ type record struct {
 	// Identified says that the identity file counts. A release that does not keep that
 	// file drops this key.
 	Identified bool `json:"identified,omitempty"`
+	// Etcd is set until etcd's files in the directory have been set aside.
+	Etcd etcdStage `json:"etcd,omitempty"`
+}
+
+// storedRecord is a record as it is written. Beside etcd, it names a storage version that
+// the releases which would ignore the key "etcd" refuse.
+type storedRecord struct {
+	record
+	// Actual is then the storage version.
+	Actual version.Version `json:"actual_storage_version,omitzero"`
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -74,14 +86,20 @@ func (r record) encode() ([]byte, error) {
 	if err := r.validate(); err != nil {
 		return nil, err
 	}
-	return encodeChecked(r)
+	stored := storedRecord{record: r}
+	if since, _ := release.All().Since(release.InPlace); r.Etcd != noEtcd && r.Storage.Less(since) {
+		stored.Storage, stored.Actual = since, r.Storage
+	}
+	return encodeChecked(stored)
 }
 
 func decodeRecord(file []byte) (record, error) {
-	var r record
-	if err := decodeChecked(file, &r); err != nil {
+	var stored storedRecord
+	if err := decodeChecked(file, &stored); err != nil {
 		return record{}, err
 	}
+	r := stored.record
+	r.Storage = cmp.Or(stored.Actual, r.Storage)
 	return r, r.validate()
 }
 

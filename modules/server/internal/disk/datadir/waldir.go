@@ -136,10 +136,10 @@ func (d *Dir) CheckWALDir(walDir string) error {
 		"if that data was set aside, move %s aside too; if it is gone for good, delete %[4]s", walDir, ErrNotEmpty, d.top, place)
 }
 
-// MoveLog puts the log, which must be closed, where a --wal-dir says. It is safe to
-// kill: until the last rename, the log is whole where it was.
+// MoveLog puts the log, which must be closed, where a --wal-dir says, unless that is still
+// etcd's. It is safe to kill: until the last rename, the log is whole where it was.
 func (d *Dir) MoveLog(walDir string) (moved bool, err error) {
-	if walDir == "" {
+	if walDir == "" || d.BesideEtcd() {
 		return false, nil
 	}
 	if err := d.CheckWALDir(walDir); err != nil {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/disk/backendtest"
+	"github.com/rungkv/rung/modules/server/internal/disk/boltfile"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/statetest"
 )
@@ -197,11 +198,15 @@ func TestStatusAndRestoreRefuseAlike(t *testing.T) {
 
 func TestAPageThatPointsAtItself(t *testing.T) {
 	file := fromEtcd(t)
-	f, err := openBolt(bytes.NewReader(file), int64(len(file)))
-	check(t, err)
-	root := file[int64(f.root)*f.pageSize:]
-	native.PutUint16(root[8:], branchPage)
-	native.PutUint64(root[pageHeaderSize+8:], f.root)
+	var id uint64
+	pageSize := uint64(native.Uint32(file[boltfile.PageHeaderSize+8:]))
+	edit(t, file, func(tx *bbolt.Tx) error {
+		id = uint64(tx.Cursor().Bucket().Root())
+		return nil
+	})
+	root := file[id*pageSize:]
+	native.PutUint16(root[8:], boltfile.BranchPage)
+	native.PutUint64(root[boltfile.PageHeaderSize+8:], id)
 	if _, err := status(file, true); !errors.Is(err, ErrDamaged) {
 		t.Fatal(err)
 	}

@@ -2,12 +2,15 @@ package backup
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"hash/fnv"
 	"io"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
+
+	"github.com/rungkv/rung/modules/server/internal/disk/boltfile"
 )
 
 const (
@@ -22,6 +25,9 @@ const (
 	// headPages are the two meta pages and the empty list of free pages.
 	headPages = 3
 )
+
+// bbolt writes its structures as they lie in memory.
+var native = binary.NativeEndian
 
 // boltWriter writes a bbolt file from front to back, in memory that does not grow
 // with it. The library cannot: it needs a file to go back into.
@@ -50,14 +56,14 @@ func (s boltShape) head() []byte {
 	var head []byte
 	for id := range uint64(2) {
 		page := appendPageHeader(nil, id, metaPage, 0, 0)
-		for _, field := range []uint32{boltMagic, boltVersion, writtenPageSize, 0} {
+		for _, field := range []uint32{boltfile.Magic, boltfile.Version, writtenPageSize, 0} {
 			page = native.AppendUint32(page, field)
 		}
 		for _, field := range []uint64{s.root, 0, freelistID, s.pages, id} { // the last is the transaction's ID
 			page = native.AppendUint64(page, field)
 		}
 		sum := fnv.New64a()
-		_, _ = sum.Write(page[pageHeaderSize:]) // it cannot fail
+		_, _ = sum.Write(page[boltfile.PageHeaderSize:]) // it cannot fail
 		head = append(head, padded(native.AppendUint64(page, sum.Sum64()))...)
 	}
 	return append(head, padded(appendPageHeader(nil, freelistID, freelistPage, 0, 0))...)
@@ -92,7 +98,7 @@ type node struct {
 func (n *node) add(key []byte, e element) {
 	e.keySize = len(key)
 	n.elements, n.data = append(n.elements, e), append(n.data, key...)
-	n.size += elementSize + e.keySize + e.valueSize
+	n.size += boltfile.ElementSize + e.keySize + e.valueSize
 }
 
 // tree is a bucket that is being written.
@@ -115,7 +121,7 @@ func (t *tree) beginRow(key []byte, valueSize int) (leaf *node, err error) {
 		return nil, fmt.Errorf("the key %.100q is out of order", key)
 	}
 	t.lastKey, leaf = append(t.lastKey[:0], key...), t.levels[0]
-	if len(leaf.elements) > 0 && pageHeaderSize+leaf.size+elementSize+len(key)+valueSize > leafSize {
+	if len(leaf.elements) > 0 && boltfile.PageHeaderSize+leaf.size+boltfile.ElementSize+len(key)+valueSize > leafSize {
 		err = t.flush(0)
 	}
 	leaf.add(key, element{valueSize: valueSize})
@@ -151,7 +157,7 @@ func (t *tree) flush(level int) error {
 	parent := t.levels[level+1]
 	parent.add(n.data[:n.elements[0].keySize], element{child: id})
 	*n = node{elements: n.elements[:0], data: n.data[:0]}
-	if pageHeaderSize+parent.size <= writtenPageSize || len(parent.elements) < 4 {
+	if boltfile.PageHeaderSize+parent.size <= writtenPageSize || len(parent.elements) < 4 {
 		return nil
 	}
 	// bbolt cannot delete under a branch with one child, so two are kept for the next.
@@ -165,9 +171,9 @@ func (t *tree) flush(level int) error {
 func (n *node) takeLast(count int) (last node) {
 	split := len(n.elements) - count
 	for _, e := range n.elements[split:] {
-		last.size += elementSize + e.keySize
+		last.size += boltfile.ElementSize + e.keySize
 	}
-	keys := len(n.data) - (last.size - count*elementSize)
+	keys := len(n.data) - (last.size - count*boltfile.ElementSize)
 	last.elements, last.data = slices.Clone(n.elements[split:]), slices.Clone(n.data[keys:])
 	n.elements, n.data, n.size = n.elements[:split], n.data[:keys], n.size-last.size
 	return last
@@ -185,28 +191,28 @@ func (t *tree) finish() (root uint64, err error) {
 }
 
 func (t *tree) write(n *node, level int) (id uint64, err error) {
-	id, overflow := t.pages, uint64((pageHeaderSize+n.size-1)/writtenPageSize)
+	id, overflow := t.pages, uint64((boltfile.PageHeaderSize+n.size-1)/writtenPageSize)
 	if t.pages += 1 + overflow; t.out == nil {
 		return id, nil
 	}
-	kind := uint16(leafPage)
+	kind := uint16(boltfile.LeafPage)
 	if level > 0 {
-		kind = branchPage
+		kind = boltfile.BranchPage
 	}
 	page := appendPageHeader(t.page[:0], id, kind, len(n.elements), overflow)
 	// An element locates its key relative to itself.
-	offset := len(n.elements) * elementSize
+	offset := len(n.elements) * boltfile.ElementSize
 	for _, e := range n.elements {
-		if kind == leafPage {
+		if kind == boltfile.LeafPage {
 			page = native.AppendUint32(page, t.flags)
 		}
 		page = native.AppendUint32(native.AppendUint32(page, uint32(offset)), uint32(e.keySize))
-		if kind == leafPage {
+		if kind == boltfile.LeafPage {
 			page = native.AppendUint32(page, uint32(e.valueSize))
 		} else {
 			page = native.AppendUint64(page, e.child)
 		}
-		offset += e.keySize + e.valueSize - elementSize
+		offset += e.keySize + e.valueSize - boltfile.ElementSize
 	}
 	t.page = page
 	for _, part := range [][]byte{page, n.data, padding(len(page) + len(n.data))} {

@@ -10,13 +10,15 @@ import (
 	"testing"
 
 	"go.etcd.io/bbolt"
+
+	"github.com/rungkv/rung/modules/server/internal/disk/boltfile"
 )
 
 // boltFileOf writes a file with one bucket, and room for a hash.
 func boltFileOf(t *testing.T, keys []string, value func(i int) []byte) []byte {
 	pass := func(out io.Writer) boltShape {
 		w := newBoltWriter(out)
-		rows, top := w.newTree(0), w.newTree(bucketElement)
+		rows, top := w.newTree(0), w.newTree(boltfile.BucketElement)
 		for i, key := range keys {
 			check(t, rows.put([]byte(key), value(i)))
 		}

@@ -11,9 +11,9 @@ import (
 // History visits every change in order, and returns the store's revision and its
 // compaction revision, which is zero if there is none.
 func (r *Reader) History(ctx context.Context, progress Progress, visit func(mvcc.Change) error) (revision, compacted int64, err error) {
-	w := r.file.walk()
+	w := r.file.Walk()
 	revision, err = r.history(ctx, w, func(c mvcc.Change) error {
-		progress(w.read, r.file.size())
+		progress(w.Entered(), r.file.Size())
 		return visit(c)
 	})
 	return revision, r.compacted, err
@@ -21,8 +21,8 @@ func (r *Reader) History(ctx context.Context, progress Progress, visit func(mvcc
 
 // Leases visits every lease.
 func (r *Reader) Leases(ctx context.Context, visit func(lease.Record) error) error {
-	return r.leases(ctx, r.file.walk(), visit)
+	return r.leases(ctx, r.file.Walk(), visit)
 }
 
 // Auth returns the users and roles.
-func (r *Reader) Auth(ctx context.Context) (auth.State, error) { return r.auth(ctx, r.file.walk()) }
+func (r *Reader) Auth(ctx context.Context) (auth.State, error) { return r.auth(ctx, r.file.Walk()) }

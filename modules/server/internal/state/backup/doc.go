@@ -6,7 +6,8 @@
 // file also names a compaction at the end of the last gap, so a release that knows no gaps
 // restores it without the history before that.
 //
-// The package reads and writes bbolt's pages itself. Writing is a stream, with no scratch
+// The package writes bbolt's pages itself, and reads them through package boltfile.
+// Writing is a stream, with no scratch
 // file. A file from outside is checked page by page, and damage is an error that wraps
 // [ErrDamaged].
 //

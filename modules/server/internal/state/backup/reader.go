@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/disk/boltfile"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/lease"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
@@ -34,8 +35,8 @@ type Options struct {
 
 // Reader is a backup whose hash and stamp have been accepted.
 type Reader struct {
-	file    *boltFile
-	buckets map[string]bucket
+	file    *boltfile.File
+	buckets map[string]boltfile.Bucket
 	digest  [sha256.Size]byte
 	// stamp is zero in the files of etcd 3.5 and earlier.
 	stamp version.Version
@@ -50,20 +51,16 @@ type Reader struct {
 
 // Open checks a backup's hash and stamp. Its rows are checked as they are read.
 func Open(ctx context.Context, file io.ReaderAt, size int64, opts Options) (*Reader, error) {
-	r := &Reader{buckets: map[string]bucket{}}
+	r := new(Reader)
 	size, err := r.checkHash(ctx, file, size, opts)
 	if err != nil {
 		return nil, err
 	}
-	if r.file, err = openBolt(file, size); err != nil {
+	if r.file, err = boltfile.Open(file, size, ErrDamaged); err != nil {
 		return nil, err
 	}
-	w := r.file.walk()
-	err = w.buckets(func(name string, b bucket) error {
-		r.buckets[name] = b
-		return nil
-	})
-	if err != nil {
+	w := r.file.Walk()
+	if r.buckets, err = w.Buckets(); err != nil {
 		return nil, err
 	}
 	if _, found := r.buckets[metaBucket]; !found {
@@ -88,7 +85,7 @@ func (r *Reader) Digest() [sha256.Size]byte { return r.digest }
 // whole number of pages, which is how the hash is known to be there.
 func (r *Reader) checkHash(ctx context.Context, file io.ReaderAt, size int64, opts Options) (int64, error) {
 	var claimed []byte
-	if size%minPageSize == sha256.Size {
+	if size%boltfile.MinPageSize == sha256.Size {
 		size -= sha256.Size
 		claimed = make([]byte, sha256.Size)
 		if _, err := io.ReadFull(io.NewSectionReader(file, size, sha256.Size), claimed); err != nil {
@@ -119,12 +116,12 @@ func (r *Reader) checkHash(ctx context.Context, file io.ReaderAt, size int64, op
 }
 
 // rows visits a bucket. Any bucket but meta may be missing.
-func (r *Reader) rows(ctx context.Context, w *walk, name string, visit func(key, value []byte) error) error {
+func (r *Reader) rows(ctx context.Context, w *boltfile.Walk, name string, visit func(key, value []byte) error) error {
 	b, found := r.buckets[name]
 	if !found {
 		return nil
 	}
-	return w.rows(b, func(key, value []byte) error {
+	return w.Rows(b, func(key, value []byte) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -160,7 +157,7 @@ func (r *Reader) readMeta(key, value []byte) error {
 }
 
 // history visits every change, and returns the revision of the store.
-func (r *Reader) history(ctx context.Context, w *walk, visit func(mvcc.Change) error) (int64, error) {
+func (r *Reader) history(ctx context.Context, w *boltfile.Walk, visit func(mvcc.Change) error) (int64, error) {
 	last := revision{main: 1, sub: -1}
 	err := r.rows(ctx, w, keyBucket, func(key, value []byte) error {
 		at, err := decodeRevision(key)
@@ -184,7 +181,7 @@ func (r *Reader) history(ctx context.Context, w *walk, visit func(mvcc.Change) e
 	return max(last.main, r.compacted), err
 }
 
-func (r *Reader) leases(ctx context.Context, w *walk, visit func(lease.Record) error) error {
+func (r *Reader) leases(ctx context.Context, w *boltfile.Walk, visit func(lease.Record) error) error {
 	return r.rows(ctx, w, leaseBucket, func(key, value []byte) error {
 		id, ttl, err := decodeLease(key, value)
 		if err != nil {
@@ -197,7 +194,7 @@ func (r *Reader) leases(ctx context.Context, w *walk, visit func(lease.Record) e
 	})
 }
 
-func (r *Reader) auth(ctx context.Context, w *walk) (state auth.State, err error) {
+func (r *Reader) auth(ctx context.Context, w *boltfile.Walk) (state auth.State, err error) {
 	err = r.rows(ctx, w, authBucket, func(key, value []byte) error {
 		switch name := string(key); {
 		case name == authEnabledKey && len(value) == 1 && value[0] <= 1:

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/server/internal/disk/boltfile"
 	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/lease"
@@ -33,12 +34,12 @@ type Revisions struct {
 // Restore fills an empty backend with the keys, leases and auth state. Equal backups
 // give equal rows. It does not sync, and after an error the caller discards the backend.
 func (r *Reader) Restore(ctx context.Context, to backend.Backend, how Revisions, progress Progress) (mvcc.Summary, error) {
-	w := r.file.walk()
+	w := r.file.Walk()
 	importer := mvcc.NewImporter(to)
 	defer importer.Abort()
 	revision, err := r.history(ctx, w, func(c mvcc.Change) error {
 		if progress != nil {
-			progress(w.read, r.file.size())
+			progress(w.Entered(), r.file.Size())
 		}
 		return importer.Add(c)
 	})
@@ -72,7 +73,7 @@ func (r *Reader) Restore(ctx context.Context, to backend.Backend, how Revisions,
 	return store, r.restoreLeasesAndAuth(ctx, w, to)
 }
 
-func (r *Reader) restoreLeasesAndAuth(ctx context.Context, w *walk, to backend.Backend) error {
+func (r *Reader) restoreLeasesAndAuth(ctx context.Context, w *boltfile.Walk, to backend.Backend) error {
 	var pending []lease.Record
 	flush := func(b backend.Batch) error {
 		for _, l := range pending {

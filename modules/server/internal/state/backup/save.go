@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/rungkv/rung/modules/core/backend"
+	"github.com/rungkv/rung/modules/server/internal/disk/boltfile"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/lease"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
@@ -74,7 +75,7 @@ func (b *Backup) writeBuckets(ctx context.Context, w *boltWriter) (boltShape, er
 			return boltShape{}, err
 		}
 	}
-	top := w.newTree(bucketElement)
+	top := w.newTree(boltfile.BucketElement)
 	for i, name := range allBuckets {
 		header := native.AppendUint64(native.AppendUint64(nil, roots[i]), 0)
 		if err := top.put([]byte(name), header); err != nil {

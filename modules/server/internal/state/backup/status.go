@@ -33,7 +33,7 @@ type Status struct {
 // Status checks every row as Restore does, and describes the backup. To count
 // keys it holds a 64-bit hash of each.
 func (r *Reader) Status(ctx context.Context) (Status, error) {
-	s := Status{Size: r.file.size(), Version: r.stamp, CompactRevision: r.compacted}
+	s := Status{Size: r.file.Size(), Version: r.stamp, CompactRevision: r.compacted}
 	if r.HasGaps() {
 		s.CompactRevision = r.finished
 	}
@@ -42,7 +42,7 @@ func (r *Reader) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 
-	w, seed, live := r.file.walk(), maphash.MakeSeed(), map[uint64]struct{}{}
+	w, seed, live := r.file.Walk(), maphash.MakeSeed(), map[uint64]struct{}{}
 	s.Revision, err = r.history(ctx, w, func(c mvcc.Change) error {
 		if key := maphash.Bytes(seed, c.KV.Key); c.Deleted {
 			delete(live, key)
@@ -67,7 +67,7 @@ func (r *Reader) Status(ctx context.Context) (Status, error) {
 }
 
 func (r *Reader) checksum(ctx context.Context) (sum uint32, err error) {
-	w, table := r.file.walk(), crc32.MakeTable(crc32.Castagnoli)
+	w, table := r.file.Walk(), crc32.MakeTable(crc32.Castagnoli)
 	for _, name := range slices.Sorted(maps.Keys(r.buckets)) {
 		sum = crc32.Update(sum, table, []byte(name))
 		err := r.rows(ctx, w, name, func(key, value []byte) error {

@@ -1,0 +1,172 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/rungkv/rung/modules/core/host"
+	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
+	"github.com/rungkv/rung/modules/server/internal/disk/etcddir"
+	"github.com/rungkv/rung/modules/server/internal/release"
+)
+
+// etcdStage says what the data is to etcd's files in the same directory.
+type etcdStage string
+
+const (
+	noEtcd etcdStage = ""
+	// etcdCopied means that the data is the copy of a replacement in place.
+	etcdCopied etcdStage = "copied"
+	// etcdReplaced means that the replacement is final, and etcd's files are being set aside.
+	etcdReplaced etcdStage = "replaced"
+	// etcdConverted means that the data was made from what etcdutl restored. It counts
+	// only once etcd's "member" has been set aside.
+	etcdConverted etcdStage = "converted"
+)
+
+func (w Wants) firstStage() etcdStage {
+	if w.BesideEtcd {
+		return etcdCopied
+	}
+	return noEtcd
+}
+
+func inPlaceRelease() string {
+	since, _ := release.All().Since(release.InPlace)
+	return release.Name(since)
+}
+
+func (d *Dir) etcd(walDir string) etcddir.Dir {
+	return etcddir.Dir{Files: d.files, Path: d.top, WALDir: walDir}
+}
+
+// BesideEtcd reports whether etcd's files in the directory have yet to be set aside.
+func (d *Dir) BesideEtcd() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.record.Etcd != noEtcd || !d.stamped && d.first != noEtcd
+}
+
+// HasCopy reports whether Rung has the data of a replacement in place beside etcd's. A stamp
+// that cannot be read counts, so that [Open] gets to report it.
+func HasCopy(path string) bool {
+	d := newDir(nil, path, etcdCopied)
+	r, _, err := d.readRecord()
+	return r.Etcd == etcdCopied || r.Etcd == etcdReplaced || err != nil && present(d.outer(stampName)) && d.etcd("").Exists()
+}
+
+// checkEtcdStage refuses a copy from whose side a script has taken etcd's data.
+func (d *Dir) checkEtcdStage() error {
+	member := d.outer(memberName)
+	if d.etcd("").Exists() || d.current().Etcd != etcdCopied && (!present(member) || isFile(member)) {
+		return nil
+	}
+	return fmt.Errorf("data directory %[1]s is %[2]w: etcd is being replaced in place on it, and etcd's %[3]s has been moved away or replaced. "+
+		"Nothing was changed. Put that back; or, to be rid of this member's data, move the whole directory", d.top, ErrMixed, member)
+}
+
+// admitBesideEtcd refuses a server that would take a copy for a member's only data, or the reverse.
+func (d *Dir) admitBesideEtcd(wanted bool) error {
+	member := d.outer(memberName)
+	switch {
+	case !wanted && d.BesideEtcd() && d.etcd("").Exists():
+		return fmt.Errorf("data directory %s was %w, which is being replaced in place. Nothing was changed. Start release %s or later on it",
+			d.top, ErrEtcd, inPlaceRelease())
+	case !wanted:
+		return nil
+	case !d.BesideEtcd():
+		return fmt.Errorf("data directory %s is %w: it holds the data of a Rung member, which is no copy of etcd's", d.top, ErrMixed)
+	case isMountPoint(member):
+		return fmt.Errorf("%s is a mount point, so it could never be set aside: stop the member, and mount that disk at %s, with %q a directory on it",
+			member, d.top, memberName)
+	}
+	return nil
+}
+
+func isMountPoint(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.IsDir() && !isOwnFolder(path)
+}
+
+// DiscardCopy deletes the data that Rung has beside etcd's, if any, in a directory that is
+// not open. After a crash the copy is either whole, or disposable.
+func DiscardCopy(files host.Files, path string) error {
+	d, err := newDir(files, path, etcdCopied).open(false, func(d *Dir) error {
+		if !d.BesideEtcd() || !d.etcd("").Exists() {
+			return fmt.Errorf("data directory %s holds no data of etcd's, so what Rung has there is not a copy", path)
+		}
+		return inOrder(d.unstamp, func() error { return d.sweep() })
+	})
+	if err != nil {
+		return fmt.Errorf("discard the copy of etcd's data: %w", err)
+	}
+	return d.Close()
+}
+
+// unstamp makes the data look like what an interrupted creation left.
+func (d *Dir) unstamp() error {
+	if d.Empty() {
+		return nil
+	}
+	if err := inOrder(rename(d.outer(stampName), d.outer(firstStampName)), d.sync); err != nil {
+		return err
+	}
+	failpoint.Reach("copy-unstamped")
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.record, d.stamped, d.lastGeneration = record{}, false, 0
+	return nil
+}
+
+// dropUnfinishedConversion lets etcd's "member" decide, as it may have changed since.
+func (d *Dir) dropUnfinishedConversion() error {
+	if d.first != noEtcd && d.current().Etcd == etcdConverted && d.etcd("").Exists() {
+		return d.unstamp()
+	}
+	return nil
+}
+
+// SetEtcdAside makes the directory an ordinary one, while the engines are open. No etcd may
+// be running on it. The log stays where it is until the next start. It may be called again.
+func (d *Dir) SetEtcdAside(walDir string) error {
+	if !d.BesideEtcd() {
+		return d.clearAfterEtcd()
+	}
+	etcd := d.etcd(walDir)
+	enter := func(stage etcdStage) error {
+		return d.update(func(r *record) error {
+			r.Etcd = stage
+			return nil
+		})
+	}
+	// The bar keeps etcd off from before the first step until after the last.
+	steps := []func() error{
+		etcd.EnsureBarred,
+		func() error {
+			if d.current().Etcd != etcdCopied {
+				return nil
+			}
+			return enter(etcdReplaced)
+		},
+		etcd.SetMemberAside,
+		etcd.SetWALAside,
+		func() error { return enter(noEtcd) },
+		d.clearAfterEtcd,
+	}
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return fmt.Errorf("set etcd's files in %s aside: %w", d.top, err)
+		}
+		failpoint.Reach("setting-etcd-aside")
+	}
+	return nil
+}
+
+// clearAfterEtcd deletes what a replacement in place kept beside etcd's files, once those have gone.
+func (d *Dir) clearAfterEtcd() error {
+	if d.BesideEtcd() {
+		return nil
+	}
+	return errors.Join(d.etcd("").RemovePrivate(), d.etcd("").Unbar())
+}
