@@ -8,6 +8,7 @@ package check
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/rungkv/rung/internal/load"
@@ -27,6 +28,13 @@ func NoFailures(h *load.History) error {
 		}
 	}
 	return found.err("requests failed")
+}
+
+// NoFailuresOutside is [NoFailures] for the requests that were open during none of the spans.
+func NoFailuresOutside(h *load.History, excused []load.Span) error {
+	return NoFailures(h.Only(func(op load.Operation) bool {
+		return !slices.ContainsFunc(excused, func(s load.Span) bool { return s.Overlaps(op) })
+	}))
 }
 
 // Leases checks that each lease that was kept alive still exists, with its key, and that each

@@ -86,6 +86,9 @@ func TestPlantedFaults(t *testing.T) {
 		want    string
 	}{
 		{"failed requests", check.NoFailures, func(*load.History) {}, "2 found"},
+		{"a failed request just after a stop", func(h *load.History) error {
+			return check.NoFailuresOutside(h, []load.Span{{From: h.Operations[unknownPut].Return, To: h.Operations[failedAppend].Call - 1}})
+		}, func(*load.History) {}, "1 found"},
 
 		{"lost append", check.Writes, func(h *load.History) { h.Final = h.Final[1:] }, "lost: client 0: append a"},
 		{"lost register", check.Writes, func(h *load.History) {

@@ -170,10 +170,29 @@ func TestChildDiesWithItsParent(t *testing.T) {
 		return err
 	}))
 	defer func() { _ = conn.Close() }()
+	child := m.Child()
+	if !Exists(child) || child == m.PID() {
+		t.Fatalf("the child of %d is given as %d", m.PID(), child)
+	}
 	m.Kill()
+	awaitTrue(ctx, t, c, "the child to end", func() bool { return !Exists(child) })
 	ok(t, conn.SetDeadline(time.Now().Add(30*time.Second)))
 	if _, err := io.ReadAll(conn); errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatal("the child outlived its parent")
+	}
+}
+
+func TestSignalChildLeavesItsParent(t *testing.T) {
+	if !CanPartition {
+		t.Skip("needs Linux")
+	}
+	c, ctx := fake(t, "parent", 1, false)
+	m := c.Members()[0]
+	ok(t, m.Start())
+	awaitTrue(ctx, t, c, "a child to kill", func() bool { return m.SignalChild(syscall.SIGKILL) })
+	awaitTrue(ctx, t, c, "the child to end", func() bool { return m.Child() == 0 })
+	if m.SignalChild(syscall.SIGKILL) || !m.Running() {
+		t.Error("the signal has reached another process")
 	}
 }
 

@@ -36,8 +36,12 @@ type Settings struct {
 	// Backend and Consensus are left to the server if empty, as etcd needs.
 	Backend   string
 	Consensus string
+	// Etcd is what Rung runs on etcd's directory. If it is empty, Rung looks for one.
+	Etcd Binary
 	// Flags come last, so they override any that the harness sets.
 	Flags []string
+	// Restate, if it is set, turns [Member.Args] into the arguments that the server gets.
+	Restate func(args []string) []string
 	// Env holds extra variables, as NAME=value.
 	Env []string
 	// Prepare is [Command.Prepare] for the server.
@@ -78,6 +82,9 @@ func (m *Member) Args() []string {
 	}
 	if m.Consensus != "" {
 		args = append(args, "--consensus="+m.Consensus)
+	}
+	if m.Etcd != "" {
+		args = append(args, "--etcd-binary="+string(m.Etcd))
 	}
 	if heartbeat := c.config.Heartbeat.Milliseconds(); heartbeat > 0 {
 		args = append(args,

@@ -1,7 +1,8 @@
 // Package cluster runs real server processes on loopback and does to them what
 // operators and accidents do: start, stop, kill, pause, replace, add, remove
 // and partition. It uses only etcd's flags and API, so it drives etcd as well
-// as any build of Rung. With a [System] it drives simulated members instead.
+// as any build of Rung, and can swap a member between the two. With a [System] it
+// drives simulated members instead.
 //
 //	c, err := cluster.New(cluster.Config{Dir: dir, Members: slices.Repeat([]cluster.Settings{{Binary: old}}, 3)})
 //	...

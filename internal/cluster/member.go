@@ -98,7 +98,11 @@ func (m *Member) start(mayExit bool) error {
 	m.armed = m.armed && !m.trippedLocked()
 	m.process = nil
 
-	command := m.command(m.Binary, m.Args()).withSockets(m.sockets)
+	args := m.Args()
+	if m.Restate != nil {
+		args = m.Restate(args)
+	}
+	command := m.command(m.Binary, args).withSockets(m.sockets)
 	command.Dir, command.Log, command.Prepare = m.cluster.config.Dir, m.file(".log"), m.Prepare
 	p, err := command.Start()
 	if err != nil {

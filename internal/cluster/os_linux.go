@@ -1,10 +1,12 @@
 package cluster
 
 import (
+	"bytes"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 )
@@ -16,6 +18,32 @@ const CanPartition = true
 // terminal's signals from it so that the parent decides how it ends.
 func childAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+}
+
+// childOf returns a running process that has the given parent, or 0.
+func childOf(parent int) int {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && parentOf(pid) == parent {
+			return pid
+		}
+	}
+	return 0
+}
+
+// Exists reports whether a process is running. It finds one only on Linux.
+func Exists(pid int) bool { return parentOf(pid) >= 0 }
+
+// parentOf returns -1 for a process that has ended, even if nothing has waited for it yet.
+func parentOf(pid int) int {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	// The state and the parent follow the name, which is in parentheses and may hold any byte.
+	var state string
+	var parent int
+	if _, err := fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &parent); err != nil || state == "Z" {
+		return -1
+	}
+	return parent
 }
 
 // dialer returns which of the processes made an accepted loopback connection,

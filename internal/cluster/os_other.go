@@ -14,4 +14,9 @@ const CanPartition = false
 // interrupt from the terminal ends them too.
 func childAttributes() *syscall.SysProcAttr { return nil }
 
+func childOf(int) int { return 0 }
+
+// Exists reports whether a process is running. It finds one only on Linux.
+func Exists(int) bool { return false }
+
 func dialer(net.Conn, []int) int { return 0 }

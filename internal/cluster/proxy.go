@@ -118,12 +118,16 @@ type caller struct {
 func (c *caller) member() *Member {
 	c.once.Do(func() {
 		members := c.running()
-		pids := make([]int, len(members))
-		for i, m := range members {
-			pids[i] = m.PID()
-		}
-		if pid := dialer(c.conn, pids); pid != 0 {
-			c.found = members[slices.Index(pids, pid)]
+		// An etcd that runs under Rung dials its peers itself.
+		for _, process := range []func(*Member) int{(*Member).PID, (*Member).Child} {
+			pids := make([]int, len(members))
+			for i, m := range members {
+				pids[i] = process(m)
+			}
+			if pid := dialer(c.conn, pids); pid != 0 {
+				c.found = members[slices.Index(pids, pid)]
+				return
+			}
 		}
 	})
 	return c.found

@@ -136,6 +136,20 @@ type History struct {
 	Final []Record
 }
 
+// Span is a part of a load's time, as [Load.Elapsed] counts it.
+type Span struct{ From, To time.Duration }
+
+// Overlaps reports whether the operation was open at any time of the span.
+func (s Span) Overlaps(op Operation) bool { return op.Call <= s.To && s.From <= op.Return }
+
+// Holds reports whether the operation began and ended within the span.
+func (s Span) Holds(op Operation) bool { return s.From <= op.Call && op.Return <= s.To }
+
+// Only returns a history of nothing but the operations that match.
+func (h *History) Only(matches func(Operation) bool) *History {
+	return &History{Operations: slices.DeleteFunc(slices.Clone(h.Operations), func(op Operation) bool { return !matches(op) })}
+}
+
 // Summary counts a history's operations.
 type Summary struct {
 	Acknowledged, Failed, Unknown int
