@@ -86,7 +86,7 @@ func (s Step) check(space Space) error {
 }
 
 func (m *MovePlan) check(space Space) error {
-	if m.Source.Etcd && space.Simulated {
+	if (m.Source.Etcd || m.InPlace) && space.Simulated {
 		return errors.New("its source is etcd, which the simulator does not have")
 	}
 	err := cmp.Or(

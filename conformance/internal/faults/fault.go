@@ -19,6 +19,8 @@ const (
 	// Failpoint kills a member, or its offline command, at a step of its work.
 	Failpoint Kind = "failpoint"
 	Pause     Kind = "pause"
+	// KillEtcd kills the etcd that runs under a member's Rung, which starts it again.
+	KillEtcd Kind = "kill -9 of its etcd"
 	// SkewClock kills a member, whose clock is wrong from then on. Only the simulator has it.
 	SkewClock Kind = "skewed clock"
 )

@@ -33,6 +33,8 @@ func (r *Runner) inject(ctx context.Context, f Fault, victim *cluster.Member, ac
 		return r.partition(ctx, f, victim)
 	case Disconnect:
 		return r.disconnect(ctx, f, victim)
+	case KillEtcd:
+		victim.SignalChild(syscall.SIGKILL) // another fault may have been first
 	case Pause:
 		victim.Pause()
 		defer victim.Resume()

@@ -57,9 +57,9 @@ func (r *Runner) finishLoad(ctx context.Context) error {
 
 // inCalm returns the requests that began and ended within one step that was planned and had no fault.
 func (r *Runner) inCalm(history *load.History) *load.History {
-	return &load.History{Operations: slices.DeleteFunc(slices.Clone(history.Operations), func(op load.Operation) bool {
-		return !slices.ContainsFunc(r.calm, func(s span) bool { return s.from <= op.Call && op.Return <= s.to })
-	})}
+	return history.Only(func(op load.Operation) bool {
+		return slices.ContainsFunc(r.calm, func(s load.Span) bool { return s.Holds(op) })
+	})
 }
 
 // leaseTTL is long enough for a renewal to get through after the longest of the plan's faults.

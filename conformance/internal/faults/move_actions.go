@@ -31,7 +31,7 @@ var requests = map[MoveAction]admin.MoveRequest{
 // prepare does the part of a step that comes before its faults.
 func (m *mover) prepare(ctx context.Context, step MoveStep) error {
 	// Shrinking may have dropped the step that upgraded Rung.
-	if needsNewest(step.Action) {
+	if needsNewest(step.Action) && !m.plan.Move.InPlace {
 		if err := m.upgrade(ctx, m.rung); err != nil {
 			return err
 		}
@@ -58,7 +58,7 @@ func (m *mover) prepare(ctx context.Context, step MoveStep) error {
 func (m *mover) act(ctx context.Context, step MoveStep) error {
 	switch step.Action {
 	case Seed:
-		if err := m.launch(); err != nil {
+		if err := m.launch(ctx); err != nil {
 			return err
 		}
 	case Abandon:
@@ -124,7 +124,10 @@ func (m *mover) perform(ctx context.Context, step MoveStep) error {
 }
 
 // launch starts the members of Rung that are down, and waits for nothing.
-func (m *mover) launch() error {
+func (m *mover) launch(ctx context.Context) error {
+	if m.plan.Move.InPlace {
+		return m.swapIn(ctx)
+	}
 	for _, member := range m.rung.Cluster.Members() {
 		if !member.Running() {
 			if err := member.Start(); err != nil {
@@ -163,7 +166,7 @@ func (m *mover) insist(ctx context.Context, step MoveStep) error {
 			return err
 		}
 		if report.Done {
-			if step.Action == CutOver {
+			if step.Action == CutOver && !m.plan.Move.InPlace {
 				m.stray.ShutOut()
 			}
 			return nil
@@ -179,11 +182,11 @@ func (m *mover) insist(ctx context.Context, step MoveStep) error {
 }
 
 func (m *mover) cutOverUnpromised(ctx context.Context) error {
-	members, err := m.rung.Cluster.LeaderLast(ctx)
+	leader, err := m.rung.choose(ctx, Leader)
 	if err != nil {
 		return err
 	}
-	silent := members[0]
+	silent := slices.DeleteFunc(m.rung.Cluster.Members(), func(member *cluster.Member) bool { return member == leader })[0]
 	if err := silent.Arm(cluster.MoveDraining); err != nil {
 		return err
 	}

@@ -25,6 +25,9 @@ var moveFailpoints = map[MoveAction][]cluster.Step{
 	UpgradeRung:  raiseSteps,
 }
 
+// Failpoints returns those of Rung that the action can reach.
+func (a MoveAction) Failpoints() []cluster.Step { return slices.Clone(moveFailpoints[a]) }
+
 // moveGenerator draws the steps of a move.
 type moveGenerator struct {
 	*generator

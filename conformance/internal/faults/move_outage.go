@@ -48,7 +48,7 @@ func (m *mover) loseRung(ctx context.Context, step MoveStep) (err error) {
 	if o.Abandoned {
 		return m.fallBack(ctx, step, writer)
 	}
-	if err := m.launch(); err != nil {
+	if err := m.launch(ctx); err != nil {
 		return err
 	}
 	return m.act(ctx, step)
@@ -62,7 +62,7 @@ func (m *mover) runUntil(ctx context.Context, step MoveStep, at cluster.Step) (e
 			return err
 		}
 	}
-	if err := m.launch(); err != nil {
+	if err := m.launch(ctx); err != nil {
 		return err
 	}
 	stepping, cancel := context.WithCancel(ctx)
@@ -147,7 +147,7 @@ func (m *mover) fallBack(ctx context.Context, step MoveStep, writer *Ledger) err
 	if writer != nil {
 		writer.ShutOut()
 	}
-	if err := m.launch(); err != nil {
+	if err := m.launch(ctx); err != nil {
 		return err
 	}
 

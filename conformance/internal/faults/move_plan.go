@@ -188,6 +188,8 @@ type MoveSource struct {
 // throughout. After the last step the move is taken on, with no fault, until it follows or is over.
 type MovePlan struct {
 	Source MoveSource
+	// InPlace swaps the source's own members to Rung. [Plan.InPlaceOf] sets it.
+	InPlace bool `json:",omitempty"`
 	// Newest is the release to which either side is upgraded.
 	Newest cluster.Release
 	Steps  []MoveStep
@@ -198,7 +200,8 @@ func (m *MovePlan) String() string {
 	if m.Source.Etcd {
 		kind = "etcd"
 	}
-	lines := []string{fmt.Sprintf("a move from %d members of %s on %s, which hold %d KiB", m.Source.Members, kind, m.Source.Release, m.Source.Kilobytes)}
+	lines := []string{fmt.Sprintf("a move%s from %d members of %s on %s, which hold %d KiB",
+		mentionIf(m.InPlace, " in place"), m.Source.Members, kind, m.Source.Release, m.Source.Kilobytes)}
 	for i, step := range m.Steps {
 		lines = append(lines, fmt.Sprintf("%3d. %s", i+1, step))
 	}

@@ -48,6 +48,24 @@ func TestRandomMovesTakeEveryPassageAndLoseRungInEveryStage(t *testing.T) {
 	}
 }
 
+func TestMovesInPlaceAreValidAndTakeEveryAction(t *testing.T) {
+	taken, kinds := map[MoveAction]bool{}, map[Kind]bool{}
+	for _, p := range movePlans(500) {
+		if p.InPlaceOf("3.7"); !p.Move.valid() {
+			t.Fatalf("this is not valid: %s", p)
+		}
+		for _, step := range p.Move.Steps {
+			taken[step.Action] = true
+			for _, f := range step.OnRung {
+				kinds[f.Kind] = true
+			}
+		}
+	}
+	if len(taken) != len(inPlaceActions) || !kinds[KillEtcd] || !kinds[Failpoint] || kinds[PowerCut] {
+		t.Errorf("the plans have the actions %v and the faults %v", taken, kinds)
+	}
+}
+
 func TestAMoveShrinksToItsSeedingAndSurvivesJSON(t *testing.T) {
 	for _, p := range movePlans(100) {
 		var read Plan

@@ -11,15 +11,18 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/rungkv/rung/internal/check"
+	"github.com/rungkv/rung/internal/cluster"
 	"github.com/rungkv/rung/internal/load"
 )
 
-// mover takes two clusters through a [MovePlan].
+// mover takes two clusters through a [MovePlan]. In place, source and rung are the same.
 type mover struct {
 	world        World
 	plan         Plan
 	source, rung *Runner
 	route        *sharedRoute
+	// etcd is the server of a source that is etcd.
+	etcd cluster.Settings
 	// observer asks Rung for its status. It does not log in, which Rung may not allow.
 	observer *clientv3.Client
 
@@ -55,7 +58,8 @@ func runMove(ctx context.Context, w World, p Plan) (err error) {
 		return err
 	}
 	for i, step := range p.Move.Steps {
-		if m.at == parted {
+		// In place, a lost trail has ended the move early.
+		if _, possible := step.after(m.at); m.at == parted || p.Move.InPlace && !possible {
 			break
 		}
 		w.Logf("step %d: %s", i+1, step)
@@ -83,7 +87,7 @@ func (m *mover) close() (err error) {
 	if m.observer != nil {
 		_ = m.observer.Close() // it has only read
 	}
-	for _, r := range []*Runner{m.rung, m.source} {
+	for _, r := range slices.Compact([]*Runner{m.rung, m.source}) {
 		if r != nil {
 			err = errors.Join(err, r.close())
 		}
@@ -133,6 +137,10 @@ func (m *mover) do(ctx context.Context, step MoveStep) error {
 func (m *mover) regainTrail(ctx context.Context, cause error, due stage) error {
 	m.world.Logf("%v", cause)
 	m.at, m.disturbed = detached, false
+	if m.plan.Move.InPlace {
+		// Nothing can restore that etcd.
+		return m.do(ctx, MoveStep{Action: FinalizeMove})
+	}
 	m.stray.ShutOut()
 	actions := []MoveAction{AwaitRestore, RestoreTrail}
 	if due == following {
@@ -172,6 +180,9 @@ func (m *mover) settle(ctx context.Context) error {
 	}
 	awaitStage := func(ctx context.Context) error { return m.awaitStage(ctx, m.at) }
 	checks := []func(context.Context) error{awaitStage, m.stray.AwaitWrites}
+	if m.plan.Move.InPlace {
+		return inOrder(ctx, awaitStage, m.stray.AwaitWrites, func(ctx context.Context) error { return m.load.AwaitWrites(ctx, writesPerMoveStep) })
+	}
 	if m.at.rungDecides() {
 		m.stray.ShutOut()
 		checks = []func(context.Context) error{m.stray.awaitRefusals, awaitStage}
@@ -204,6 +215,9 @@ func (m *mover) awaitEqual(ctx context.Context) error {
 func (m *mover) finish(ctx context.Context) error {
 	ctx, cancel := m.plan.bounded(ctx)
 	defer cancel()
+	if m.plan.Move.InPlace {
+		return m.finishInPlace(ctx)
+	}
 	if err := inOrder(ctx, m.stopLoad, func(ctx context.Context) error { return m.stray.checkKept(ctx, m.source.Cluster) }); err != nil {
 		return err
 	}

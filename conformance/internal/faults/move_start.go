@@ -16,7 +16,7 @@ import (
 func (m *mover) start(ctx context.Context) error {
 	ctx, cancel := m.plan.bounded(ctx)
 	defer cancel()
-	return inOrder(ctx, m.startSource, m.fillSource, m.noteAccounts, m.prepareRung, m.replaceStray,
+	return inOrder(ctx, m.startSource, m.fillSource, m.noteAccounts, m.prepareRung, m.observe, m.replaceStray,
 		func(ctx context.Context) error { return m.startLoad(ctx, m.source) })
 }
 
@@ -26,15 +26,14 @@ const cheapHashes = "--bcrypt-cost=4"
 func (m *mover) startSource(ctx context.Context) (err error) {
 	from, p := m.plan.Move.Source, m.plan
 	p.Members = from.Members
-	var etcd cluster.Binary
 	if !from.Etcd {
 		p.Start, p.Consensus = from.Release, from.Consensus
-	} else if etcd, err = m.world.Etcd.Release(from.Release); err != nil {
+	} else if m.etcd.Binary, err = m.world.Etcd.Release(from.Release); err != nil {
 		return err
 	}
 	m.source, err = newRunner(m.world, p, "source", func(c *cluster.Config) {
 		if from.Etcd {
-			c.Flags, c.Members = nil, slices.Repeat([]cluster.Settings{{Binary: etcd}}, from.Members)
+			c.Flags, c.Members = nil, slices.Repeat([]cluster.Settings{m.etcd}, from.Members)
 		}
 		c.Flags = append(c.Flags, cheapHashes)
 	})
@@ -71,6 +70,10 @@ func (m *mover) fillSource(ctx context.Context) error {
 }
 
 func (m *mover) prepareRung(context.Context) error {
+	if m.plan.Move.InPlace {
+		m.rung = m.source
+		return nil
+	}
 	flags, err := m.source.Cluster.FollowFlags()
 	if err != nil {
 		return err
@@ -81,9 +84,11 @@ func (m *mover) prepareRung(context.Context) error {
 	}
 	m.route = &sharedRoute{route: route}
 	flags = append(flags, "--follow="+strings.Join(route.Endpoints(), ","), cheapHashes)
-	if m.rung, err = newRunner(m.world, m.plan, "rung", func(c *cluster.Config) { c.Flags = append(c.Flags, flags...) }); err != nil {
-		return err
-	}
+	m.rung, err = newRunner(m.world, m.plan, "rung", func(c *cluster.Config) { c.Flags = append(c.Flags, flags...) })
+	return err
+}
+
+func (m *mover) observe(context.Context) (err error) {
 	config := m.rung.Cluster.ClientConfig()
 	config.Username, config.Password = "", ""
 	m.observer, err = clientv3.New(config)

@@ -26,6 +26,9 @@ func (m *mover) awaitStatus(ctx context.Context, what string, judge func(*admin.
 			return err
 		}
 		reached := false
+		if status.Move == nil {
+			return errors.New("there is no move")
+		}
 		if status.Quorum {
 			reached, verdict = judge(status.Move)
 		}

@@ -15,12 +15,12 @@ import (
 // member. The step's faults come twice: with the backup, and with the restore.
 func (r *Runner) restore(ctx context.Context, step Step, from *cluster.Member) error {
 	backup := filepath.Join(r.Cluster.Dir(), "backup.db")
-	var saving span
+	var saving load.Span
 	err := r.during(ctx, step.Faults, func(ctx context.Context) error {
 		sleep(ctx, time.Duration(r.random.Int64N(int64(r.plan.heartbeats(25)))))
 		return r.Cluster.Await(ctx, "a backup", func(ctx context.Context) error {
-			saving.from = r.Load.Elapsed()
-			defer func() { saving.to = r.Load.Elapsed() }()
+			saving.From = r.Load.Elapsed()
+			defer func() { saving.To = r.Load.Elapsed() }()
 			return download(ctx, from, backup)
 		})
 	})
@@ -49,7 +49,7 @@ func (r *Runner) restore(ctx context.Context, step Step, from *cluster.Member) e
 		return err
 	}
 	return r.resume(ctx, lost, func(op load.Operation) fate {
-		return fate{kept: op.Wrote() && op.Return < saving.from, gone: op.Call > saving.to}
+		return fate{kept: op.Wrote() && op.Return < saving.From, gone: op.Call > saving.To}
 	})
 }
 

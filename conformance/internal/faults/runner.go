@@ -42,14 +42,11 @@ type Runner struct {
 	// hurries says that the present step is calm, so that each stop is to meet writes in flight.
 	hurries bool
 	// calm holds the spans of the present load in which no request may fail.
-	calm []span
+	calm []load.Span
 
 	processes
 	links
 }
-
-// span is a part of a load's time.
-type span struct{ from, to time.Duration }
 
 // writesPerStep is how many writes the load completes between two steps.
 const writesPerStep = 8
@@ -87,7 +84,7 @@ func (r *Runner) do(ctx context.Context, step Step) error {
 	}
 	r.release = cmp.Or(step.Settles, r.release)
 	if calm {
-		r.calm = append(r.calm, span{began, r.Load.Elapsed()})
+		r.calm = append(r.calm, load.Span{From: began, To: r.Load.Elapsed()})
 	}
 	return nil
 }
@@ -160,6 +157,9 @@ func (r *Runner) awaitJoiner(before []*cluster.Member, acted <-chan struct{}) *c
 // choose takes the first member for the leader of a cluster that is stopped.
 func (r *Runner) choose(ctx context.Context, pick Pick) (*cluster.Member, error) {
 	if pick == Leader && len(r.Cluster.Running()) > 0 {
+		if r.plan.Move != nil && r.plan.Move.InPlace {
+			return r.Cluster.RungLeader(ctx)
+		}
 		return r.Cluster.Leader(ctx)
 	}
 	members := r.members()
