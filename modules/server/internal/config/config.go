@@ -21,7 +21,7 @@ import (
 type Config struct {
 	Name    string
 	DataDir string
-	// DefaultDataDir says that no setting names DataDir.
+	// DefaultDataDir says that DataDir is NAME.rung because no setting names another.
 	DefaultDataDir bool
 	// WALDir is empty to leave the Raft log where it is.
 	WALDir string
@@ -49,6 +49,7 @@ type Config struct {
 	MaxLearners            int
 
 	Follow Follow
+	Etcd   Etcd
 
 	HeartbeatInterval, ElectionTimeout    time.Duration
 	SnapshotCount, SnapshotCatchUpEntries uint64

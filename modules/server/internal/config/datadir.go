@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
+	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
 // chooseDataDir lets a unit file say where the data is, and a configuration file the
@@ -15,6 +16,10 @@ func (l *loader) chooseDataDir() {
 	inFile, outside := l.DataDir, l.outsideDataDir
 	l.DataDir = cmp.Or(inFile, l.Name+".rung")
 	l.DefaultDataDir = inFile == "" && outside.text == ""
+	// With --follow, etcd's directory is that of the source, which still runs on it.
+	if etcds := l.Name + ".etcd"; inFile == "" && l.has(release.InPlace) && len(l.Follow.URLs) == 0 && datadir.HoldsData(etcds) && !holdsData(l.DataDir) {
+		l.DataDir, l.DefaultDataDir = etcds, false
+	}
 	if outside.text == "" || datadir.SameFile(l.DataDir, outside.text) {
 		return
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
 // ErrUsage marks a command line that cannot be parsed. As in etcd, its exit
@@ -112,6 +113,7 @@ func Load(args, environ []string, has func(version.Feature) bool) (Invocation, e
 	if len(l.failures) > 0 {
 		return Invocation{}, errors.Join(l.failures...)
 	}
+	l.deriveEtcd(given, environ)
 	invocation := Invocation{Config: l.Config, Warnings: l.warnings}
 	if l.checkConfig {
 		invocation.Action = Check
@@ -201,6 +203,13 @@ func (l *loader) apply(a assignment) {
 	switch {
 	case s.foreign != nil:
 		l.ignoreForeign(a)
+	case s.needs != "" && !l.has(s.needs) && s.replacement == "":
+		needed, _ := release.All().Since(s.needs)
+		if a.isFlag {
+			l.fail("%s needs release %s or later; %w", a.origin, needed, ErrUsage)
+		} else {
+			l.warn("%s has no effect: it needs release %s or later", a.origin, needed)
+		}
 	case s.needs != "" && !l.has(s.needs):
 		// etcd too stops only for a flag, not for a leftover variable or key.
 		if a.isFlag {

@@ -18,8 +18,15 @@ func newest(version.Feature) bool { return false }
 
 func oldest(version.Feature) bool { return true }
 
-// load takes a shell-like line, in which variables come first.
+// load leaves out what is kept for etcd, which tells a default from an equal setting.
 func load(line string, has func(version.Feature) bool) (Invocation, error) {
+	invocation, err := loadWhole(line, has)
+	invocation.Config.Etcd = Etcd{}
+	return invocation, err
+}
+
+// loadWhole takes a shell-like line, in which variables come first.
+func loadWhole(line string, has func(version.Feature) bool) (Invocation, error) {
 	words := strings.Fields(line)
 	n := 0
 	for n < len(words) && strings.HasPrefix(words[n], variablePrefix) {

@@ -15,5 +15,8 @@ func (c Config) RefusedFlag(has func(version.Feature) bool) string {
 	if len(c.Follow.URLs) > 0 && !has(release.Moves) {
 		return FollowFlag
 	}
+	if c.Etcd.binaryIsFlag && !has(release.InPlace) {
+		return "--" + etcdBinary
+	}
 	return ""
 }

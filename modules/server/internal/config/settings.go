@@ -31,7 +31,7 @@ type setting struct {
 	// secret marks a setting whose value is never shown.
 	secret bool
 	// needs is the feature without which the flag is an error that recommends
-	// replacement.
+	// replacement. If there is none, the feature is one that a later release adds.
 	needs       version.Feature
 	replacement string
 	// foreign is set for those of etcd's flags that Rung does not implement.
@@ -78,7 +78,7 @@ func (d *draft) table() []section {
 		{"Client TLS", d.clientTLSSettings()},
 		{"Peer TLS", d.peerTLSSettings()},
 		{"Security", d.securitySettings()},
-		{"Moving", d.followSettings()},
+		{"Moving", append(d.followSettings(), d.etcdBinarySetting())},
 		{"Logs and metrics", d.logSettings()},
 		{"Tracing", d.tracingSettings()},
 		{"Command", d.commandSettings()},
@@ -88,7 +88,7 @@ func (d *draft) table() []section {
 func (d *draft) memberSettings() []setting {
 	return []setting{
 		{name: "name", value: text(&d.Name), initial: "default", help: "The member's name."},
-		{name: "data-dir", protective: true, value: text(&d.DataDir), help: "The data directory. Default: NAME.rung."},
+		{name: "data-dir", protective: true, value: text(&d.DataDir), help: "The data directory. Default: NAME.rung, or from release 3.7.200 NAME.etcd if only that holds data."},
 		{name: "wal-dir", protective: true, value: text(&d.WALDir), help: "A directory on another disk, to which the Raft log moves at the next start."},
 		{name: "backend", own: true, value: text(&d.Backend), help: "The storage engine, bbolt or pebble. Default: what the data directory remembers, else pebble."},
 		{name: "consensus", own: true, value: text(&d.Consensus), help: "The Raft library, etcdraft or hashiraft. Default: what the data directory remembers, else etcdraft."},

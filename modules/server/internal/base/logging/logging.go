@@ -67,6 +67,14 @@ func (l *Log) Logger() *slog.Logger { return slog.New(&handler{log: l}) }
 // SetLevel changes the level of every package that has none of its own.
 func (l *Log) SetLevel(level slog.Level) { l.level.Set(level) }
 
+// Relay writes a line of another program's log as it is, with its newline, so that a
+// file has one writer.
+func (l *Log) Relay(level slog.Level, line []byte) {
+	if level >= l.level.Level() {
+		_ = l.write(level, line) // as with a record, there is nowhere to report a failure
+	}
+}
+
 // Close closes the log's files. Later records are dropped.
 func (l *Log) Close() error {
 	l.mu.Lock()

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -54,6 +55,11 @@ func (p Probe) Needs(n Need) error {
 		return TooOld(fmt.Sprintf("%s runs version %s, which %s; upgrade the source to %s or later first", p.URL, has, n.lack, needed))
 	}
 	return nil
+}
+
+// InEtcd is [Probe.Needs] for an etcd that need not be running, and that the error calls name.
+func (n Need) InEtcd(name, release string) error {
+	return Probe{Member: &Member{link: &link{URL: name}}, Status: &pb.StatusResponse{Version: release}}.Needs(n)
 }
 
 func (m *Member) isRung(ctx context.Context) (bool, error) {
