@@ -11,6 +11,9 @@ import (
 // Advice names the most urgent thing for an operator to do. A member puts its
 // own advice in NextStep; a client that knows later releases can do better.
 func (s *Status) Advice() string {
+	if step := s.Move.nodeAdvice(); step != "" {
+		return step
+	}
 	if step := alarmAdvice(s); step != "" && s.Quorum {
 		return step
 	}
@@ -46,6 +49,8 @@ func (s *Status) Advice() string {
 		return fmt.Sprintf("Run `rungctl finalize` to raise the cluster version to %s. Until then any member can go back to %s.", Releases().Name(newest), at)
 	case s.Held:
 		return fmt.Sprintf("The version is held at %s. Restart the members on a newer release, or end the hold with `rungctl finalize`.", at)
+	case s.Move != nil && s.Move.InPlace:
+		return s.Move.inPlaceAdvice()
 	case s.Move != nil:
 		return s.Move.advice()
 	default:

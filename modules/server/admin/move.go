@@ -78,8 +78,10 @@ type MoveStatus struct {
 	Source   []string `json:"source"`
 	SourceID ID       `json:"source_id,omitempty"`
 
-	// Nodes are the members of an etcd that is replaced in place, sorted by name.
-	Nodes []Node `json:"nodes,omitempty"`
+	// InPlace says that the source is an etcd that is replaced in place. Nodes are then
+	// its members, sorted by name.
+	InPlace bool   `json:"in_place,omitempty"`
+	Nodes   []Node `json:"nodes,omitempty"`
 
 	// Revision is this cluster's, and SourceRevision the last seen of the source.
 	Revision       int64 `json:"revision"`

@@ -22,7 +22,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
-// Config is what an [Agent] needs. Every field is required.
+// Config is what an [Agent] needs.
 type Config struct {
 	Local      *local.Cluster
 	Source     *source.Cluster
@@ -32,6 +32,8 @@ type Config struct {
 	Scratch   follow.Scratch
 	// Fail stops the member.
 	Fail func(error)
+	// Node is nil unless etcd is replaced in place.
+	Node Node
 }
 
 // Agent is one member's part in a move.
@@ -42,6 +44,8 @@ type Agent struct {
 	Peers     *Peers
 
 	cfg Config
+	// passing is nil without a node.
+	passing *passing
 	// leading is nil unless this member leads and its state is up to date.
 	leading atomic.Pointer[leader]
 }
@@ -51,6 +55,9 @@ func New(cfg Config) *Agent {
 	a := &Agent{cfg: cfg, Forwarder: handover.NewForwarder(cfg.Local.Self, cfg.Local)}
 	a.Peers = &Peers{local: cfg.Local, leadership: cfg.Leadership, transport: cfg.Transport, answer: a.answer}
 	a.Gate = gate.New(cfg.Local, cfg.Source, a.Peers)
+	if cfg.Node != nil {
+		a.passing = &passing{node: cfg.Node, local: cfg.Local, source: cfg.Source, gate: a.Gate}
+	}
 	return a
 }
 
@@ -60,8 +67,13 @@ func (a *Agent) Run(ctx context.Context) {
 	defer a.cfg.Transport.Serve(consensus.Handler{Call: a.Peers.serve})()
 	var work sync.WaitGroup
 	defer func() { <-ctx.Done(); work.Wait() }()
+	if a.passing != nil {
+		work.Go(func() { a.passing.run(ctx) })
+	}
 	if c.State().Over() {
-		c.Logger.Info("the move is finalized, so --follow is ignored and can be removed")
+		if !c.InPlace {
+			c.Logger.Info("the move is finalized, so --follow is ignored and can be removed")
+		}
 		return
 	}
 	moving, end := context.WithCancel(ctx)
@@ -77,6 +89,7 @@ func (a *Agent) Run(ctx context.Context) {
 
 func (a *Agent) lead(term context.Context) {
 	l := newLeader(term, a.cfg.Local, a.cfg.Source, a.Gate, a.Peers, a.cfg.Scratch)
+	l.steps.node = a.cfg.Node
 	a.leading.Store(l)
 	defer a.leading.Store(nil)
 	l.run()
@@ -129,6 +142,8 @@ func (a *Agent) answer(ctx context.Context, r request) (reply, error) {
 		return reply{Made: a.Forwarder.MadeAfter(*r.MadeAfter)}, nil
 	case r.InService:
 		return reply{InService: a.Gate.InService()}, nil
+	case r.Node != "" && a.passing != nil:
+		return replyOf(a.passing.answer(ctx, r.Node)), nil
 	case l == nil && (r.Change != nil || r.Proxy != nil):
 		return reply{Later: true}, nil
 	case l == nil:

@@ -26,7 +26,11 @@ func (st *steps) checkBack(ctx context.Context, r *run) error {
 		return err
 	}
 	r.note("The source has this cluster's history through revision %d, and lacks %d revisions.", t.Confirmed(), t.Lag())
-	check.EveryMember(ctx)
+	if st.local.InPlace {
+		r.suspect(st.peers.askNodes(ctx, checkNode))
+	} else {
+		check.EveryMember(ctx)
+	}
 	return nil
 }
 

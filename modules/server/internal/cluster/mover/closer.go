@@ -29,6 +29,7 @@ type closer struct {
 	source *source.Cluster
 	gate   *gate.Gate
 	users  *users.Keeper
+	peers  *Peers
 
 	// fenced is when keepClosed last raised the final fence.
 	fenced time.Time
@@ -37,9 +38,17 @@ type closer struct {
 // closerOf is a [handover.Closer] for one member of the source.
 type closerOf struct {
 	users  *users.Keeper
+	peers  *Peers
 	member *source.Member
 	// from is the state in which the attempt began.
 	from move.State
+}
+
+func (c closerOf) StopPassing(ctx context.Context) error {
+	if !c.peers.local.InPlace {
+		return nil
+	}
+	return c.peers.askNodes(ctx, stopPassing)
 }
 
 func (c closerOf) Close(ctx context.Context, key move.Key, guard handover.Guard) error {
@@ -73,7 +82,7 @@ func (c closerOf) Open(ctx context.Context, at move.Stamp, guard handover.Guard)
 func (k *closer) attempt(s move.State, m *source.Member) *handover.Attempt {
 	a := &handover.Attempt{
 		ClusterID: k.local.ID, Log: k.local, Source: m, At: s.Stamp, Key: s.Key,
-		Closer: closerOf{users: k.users, member: m, from: s},
+		Closer: closerOf{users: k.users, peers: k.peers, member: m, from: s},
 	}
 	if k.local.Closes() {
 		a.Key = cmp.Or(a.Key, move.Key(rand.Text()))
@@ -201,6 +210,9 @@ func (k *closer) equalAt(ctx context.Context, s move.State, m *source.Member) (r
 // closeForGood seals a source that was out of reach when the move ended. It leaves alone
 // one that the operator has gone back to, or that another move has closed.
 func (k *closer) closeForGood(ctx context.Context, s move.State) error {
+	if k.local.InPlace {
+		return k.attempt(s, nil).ForgetKey(ctx, "") // no node starts etcd again
+	}
 	m, err := k.source.Pick(ctx, s.Source.ClusterID)
 	if err != nil {
 		return err

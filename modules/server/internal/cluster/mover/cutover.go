@@ -48,6 +48,10 @@ func (st *steps) checkCutOver(ctx context.Context, r *run) error {
 		return err
 	}
 	r.note("All %d keys are equal to the source's at revision %d.", keys, reached.Revision)
+	if st.local.InPlace {
+		r.note("After the cut-over a node can go back to etcd's binary only once `rungctl move back` has run.")
+		return st.peers.askNodes(ctx, checkNode)
+	}
 	var mirrored string
 	if m := st.following.mirrored.Load(); m != nil {
 		mirrored = m.URL
@@ -132,6 +136,9 @@ func (st *steps) checkStillDecides(ctx context.Context, r *run) error {
 	}
 	if st.gate.StandsDown() {
 		return errAbandoning
+	}
+	if st.node != nil && st.node.Passes() {
+		return errPassesInPlace
 	}
 	r.suspect(errors.New("this cluster has been out of service, and does not find the source as it left it; make sure that no client has gone back there"))
 	return nil

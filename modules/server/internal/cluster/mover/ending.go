@@ -34,10 +34,17 @@ func (st *steps) checkFinalize(ctx context.Context, r *run) error {
 	if st.gate.StandsDown() {
 		return errAbandoning
 	}
+	if st.node != nil && st.node.Passes() {
+		return errPassesInPlace
+	}
 	if err != nil {
 		r.suspect(fmt.Errorf("the source cannot be checked or fenced, so make sure that no client has gone back there: %s", source.Explain(err)))
 	}
-	r.note("Finalizing ends the way back. The source keeps its data, closed and under a CORRUPT alarm.")
+	if st.local.InPlace {
+		r.note("Finalizing ends the way back. Each node stops its etcd, and sets its files aside.")
+	} else {
+		r.note("Finalizing ends the way back. The source keeps its data, closed and under a CORRUPT alarm.")
+	}
 	return nil
 }
 
@@ -76,6 +83,9 @@ func (st *steps) finalize(ctx context.Context, r *run) error {
 }
 
 func (st *steps) checkPromote(_ context.Context, r *run) error {
+	if st.local.InPlace {
+		return errPromoteInPlace
+	}
 	if !r.from.Whole {
 		return errors.New("this cluster holds no whole copy of the source")
 	}
@@ -138,6 +148,9 @@ func (st *steps) reseed(ctx context.Context, r *run) error {
 }
 
 func (st *steps) checkAwaitRestore(_ context.Context, r *run) error {
+	if st.local.InPlace {
+		return errReseedInPlace
+	}
 	r.note("No request can rewrite the source's history, so it has to be restored from a backup of this cluster that is saved after this step. " +
 		"Until then this cluster compacts nothing more, and clients go on.")
 	return cmp.Or(st.needClosing("a trail that is seeded again"), st.checkLogin())

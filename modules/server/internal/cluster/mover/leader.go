@@ -50,7 +50,7 @@ func newLeader(term context.Context, c *local.Cluster, src *source.Cluster, g *g
 		works: func() { l.runner.Works(copyTask) },
 	}
 	l.trailing = &trailing{local: c, source: src, gate: g, works: func() { l.runner.Works(trailTask) }}
-	l.closer = &closer{local: c, source: src, gate: g, users: keeper}
+	l.closer = &closer{local: c, source: src, gate: g, users: keeper, peers: peers}
 	l.steps = newSteps(l, src, g, peers)
 	return l
 }

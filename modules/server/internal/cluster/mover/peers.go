@@ -31,8 +31,9 @@ const stepPause = 20 * time.Millisecond
 // that its release knows, it asks the leader for the status.
 type request struct {
 	// MadeAfter asks for the later revisions that the member's forwarded requests made.
-	MadeAfter *int64 `json:"made_after,omitempty"`
-	InService bool   `json:"in_service,omitempty"`
+	MadeAfter *int64      `json:"made_after,omitempty"`
+	InService bool        `json:"in_service,omitempty"`
+	Node      nodeRequest `json:"node,omitempty"`
 
 	// The others are for the leader.
 	Step        *admin.MoveRequest `json:"step,omitempty"`

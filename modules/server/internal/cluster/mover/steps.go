@@ -33,6 +33,8 @@ type steps struct {
 	source *source.Cluster
 	gate   *gate.Gate
 	peers  *Peers
+	// node is nil unless etcd is replaced in place.
+	node Node
 
 	following *following
 	trailing  *trailing
@@ -153,6 +155,9 @@ func (st *steps) take(ctx context.Context, request admin.MoveRequest) (*admin.Mo
 		st.local.Logger.Info("taking a step of the move", "step", string(r.Step), "force", r.Force)
 		err = how.take(st, ctx, r)
 		r.report.Done = err == nil
+		if st.local.InPlace {
+			st.alignNodes(ctx, r)
+		}
 	}
 	if err != nil {
 		if ctx.Err() != nil {
@@ -161,6 +166,18 @@ func (st *steps) take(ctx context.Context, request admin.MoveRequest) (*admin.Mo
 		r.report.Blockers = append(r.report.Blockers, source.Explain(err))
 	}
 	return &r.report, nil
+}
+
+// alignNodes lets the operator rely on every node as soon as a step returns.
+func (st *steps) alignNodes(ctx context.Context, r *run) {
+	switch s, err := st.local.State(), st.peers.askNodes(ctx, alignNode); {
+	case err != nil:
+		r.note("Not every node has followed (%s). Each does once Rung runs on it and reaches the others; see `rungctl status`.", err)
+	case s.SourceOpen() && r.Step == admin.MoveBack:
+		r.note("Every node passes calls through, and can be swapped back to etcd.")
+	case s.Phase == move.Finalized:
+		r.note("etcd has stopped on every node.")
+	}
 }
 
 // start takes the lock, in a state that is up to date and between steps.

@@ -30,6 +30,8 @@ var ErrOtherCluster = errors.New("the source's URLs lead to another cluster")
 type Config struct {
 	URLs []url.URL
 	TLS  *tlsconfig.Source
+	// CertificateName is the identity of the connections from Dial, if that does the TLS itself.
+	CertificateName string
 	// User is empty if the source needs no login.
 	User string
 	// Password is called at each login.
@@ -95,7 +97,7 @@ func (c *Cluster) Credentials() (user, password string, err error) {
 // CertificateName returns the common name in --follow-cert, if there is one.
 func (c *Cluster) CertificateName() string {
 	if c.cfg.TLS == nil {
-		return ""
+		return c.cfg.CertificateName
 	}
 	pair, _ := c.cfg.TLS.Client("").GetClientCertificate(nil) // it returns what has been loaded
 	if pair.Leaf == nil {

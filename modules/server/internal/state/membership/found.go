@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -19,6 +20,8 @@ import (
 type Founder struct {
 	Name     string
 	PeerURLs []string
+	// ID is zero, unless the member keeps the one that it has in etcd.
+	ID consensus.ID
 }
 
 // Found writes the first state of a cluster. Founders that are given the same
@@ -49,7 +52,7 @@ func Founding(token string, founders []Founder) (*State, error) {
 		if s.sharesURL(m) {
 			return nil, fmt.Errorf("initial cluster: member %q shares a peer URL with another", f.Name)
 		}
-		m.ID = consensus.ID(digest("member", token, urls))
+		m.ID = cmp.Or(f.ID, consensus.ID(digest("member", token, urls)))
 		s.put(m)
 	}
 	var ids []string

@@ -134,6 +134,11 @@ func (s State) Holds() (revision int64, held bool) {
 	return s.Trailed, s.Phase == Trailing || s.Phase == AwaitingRestore
 }
 
+// SourceOpen reports whether the source decides, and no closing has begun or is left.
+func (s State) SourceOpen() bool {
+	return s.Key == "" && (s.Phase == Seeding || s.Phase == Following || s.Phase == Diverged)
+}
+
 // OwesOpening reports whether the source decides, and may still be closed.
 func (s State) OwesOpening() bool {
 	return s.Key != "" && (s.Phase == Seeding || s.Phase == Following || s.Phase == Diverged)

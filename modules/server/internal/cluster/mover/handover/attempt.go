@@ -41,6 +41,8 @@ type Guard func(context.Context) error
 
 // Closer closes and opens the source.
 type Closer interface {
+	// StopPassing returns once no node passes clients' calls through to the source.
+	StopPassing(context.Context) error
 	// Close gives the closed source this cluster's users and roles.
 	Close(context.Context, move.Key, Guard) error
 	// CheckClosed fails if someone has opened the source.

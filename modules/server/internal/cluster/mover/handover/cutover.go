@@ -28,7 +28,9 @@ var Open = []Step{
 
 // CutOver takes over from the source. It begins in the phase Following, with a new key.
 var CutOver = Procedure{
-	Prepare: slices.Concat(Close, []Step{
+	Prepare: slices.Concat(Close[:1], []Step{
+		{Name: "stop passing calls through", Run: (*Attempt).stopPassing},
+	}, Close[1:], []Step{
 		// A lease that ran out under the fence would be revoked as soon as that is lifted,
 		// and take a revision. This ends those that are due, and extends the rest.
 		{Name: "extend the source's leases", Run: (*Attempt).renewLeases},
@@ -52,6 +54,8 @@ var CutOver = Procedure{
 func (a *Attempt) storeKey(ctx context.Context) error {
 	return a.begin(ctx, &recordpb.MoveCommand{Key: string(a.Key), Op: &recordpb.MoveCommand_Close{Close: true}})
 }
+
+func (a *Attempt) stopPassing(ctx context.Context) error { return a.Closer.StopPassing(ctx) }
 
 func (a *Attempt) closeSource(ctx context.Context) error {
 	return a.Closer.Close(ctx, a.Key, a.MayClose)

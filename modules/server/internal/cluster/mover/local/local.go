@@ -40,6 +40,10 @@ type Cluster struct {
 	QuotaBytes                 int64
 	Election, RequestTimeout   time.Duration
 
+	// InPlace says that the source is an etcd on this cluster's own nodes. Each member
+	// reaches only the one on its node, and no client reaches any.
+	InPlace bool
+
 	// Host has the wall clock.
 	Host   host.Host
 	Logger *slog.Logger

@@ -67,7 +67,7 @@ func (k Checker) Versions(ctx context.Context) error {
 			return err
 		}
 	}
-	if unseen != nil {
+	if unseen != nil && !k.Local.InPlace {
 		switch series, err := k.Member.ClusterVersion(ctx); {
 		case err != nil:
 			return fmt.Errorf("the version of the source's member %.100q is unknown (%w); start it, and name it in --follow", unseen.Name, err)
@@ -116,6 +116,9 @@ func (k Checker) Alarms(ctx context.Context, s move.State) error {
 
 // CanTrail makes sure that the source can be closed, and can take this cluster's writes.
 func (k Checker) CanTrail(ctx context.Context) error {
+	if k.Local.InPlace {
+		return k.noLowerLimits(ctx) // no client reaches it
+	}
 	// A fence on a cluster that forwards its writes would stop nothing.
 	switch own, err := k.Member.Move(ctx); {
 	case err != nil:
