@@ -34,7 +34,7 @@ type background struct {
 	leases    *leasekeeper.Keeper
 	compactor *autocompact.Compactor
 	checker   *integrity.Checker
-	// mover is nil without --follow.
+	// mover is nil without --follow, unless etcd is replaced in place.
 	mover *mover.Agent
 	path  requestPath
 }
@@ -73,7 +73,7 @@ func startBackground(env *environment, r *replica) (*background, error) {
 			}
 		})
 	})
-	return bg, servePeers(env, r)
+	return bg, nil
 }
 
 func (bg *background) startVersioning(env *environment, r *replica) {

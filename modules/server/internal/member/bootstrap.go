@@ -20,6 +20,9 @@ import (
 // bootstrap gives an empty data directory its first state.
 func bootstrap(ctx context.Context, env *environment, dir *datadir.Dir) error {
 	cfg := env.cfg
+	if in := env.inside; in != nil {
+		return foundInPlace(env, dir, in.founding.Token(), in.founding.Founders(), in.node.Self())
+	}
 	if err := errors.Join(cfg.CheckBootstrap(), env.badFollow, dir.CheckWALDir(cfg.WALDir)); err != nil {
 		return err
 	}
@@ -135,6 +138,23 @@ func foundCluster(ctx context.Context, env *environment, dir *datadir.Dir, drive
 		}
 	}
 
+	return writeFounding(env, dir, driver, module.Name(), env.cfg.InitialClusterToken, founders, self.ID)
+}
+
+// foundInPlace asks no peer, since the nodes have agreed on the token.
+func foundInPlace(env *environment, dir *datadir.Dir, token string, founders []membership.Founder, self consensus.ID) error {
+	driver, err := env.engines.Backend(backend.Name(env.cfg.Backend))
+	if err != nil {
+		return err
+	}
+	module, err := env.engines.Module(consensus.Name(env.cfg.Consensus))
+	if err != nil {
+		return err
+	}
+	return writeFounding(env, dir, driver, module.Name(), token, founders, self)
+}
+
+func writeFounding(env *environment, dir *datadir.Dir, driver backend.Driver, module consensus.Name, token string, founders []membership.Founder, self consensus.ID) error {
 	generation, err := dir.NewGeneration()
 	if err != nil {
 		return err
@@ -143,8 +163,9 @@ func foundCluster(ctx context.Context, env *environment, dir *datadir.Dir, drive
 	if err != nil {
 		return err
 	}
-	err = storage.Write(state, func(b backend.Batch) error {
-		if _, err := membership.Found(b, env.cfg.InitialClusterToken, founders); err != nil {
+	var cluster *membership.State
+	err = storage.Write(state, func(b backend.Batch) (err error) {
+		if cluster, err = membership.Found(b, token, founders); err != nil {
 			return err
 		}
 		return machine.Found(b, cluster.Voters())
@@ -153,8 +174,7 @@ func foundCluster(ctx context.Context, env *environment, dir *datadir.Dir, drive
 		return err
 	}
 	return dir.Create(datadir.Stamp{
-		Storage: joiner.Binary.Oldest, Backend: driver.Name(), Consensus: module.Name(),
-		ClusterID: cluster.ClusterID, MemberID: self.ID,
+		Storage: env.release.Range().Oldest, Backend: driver.Name(), Consensus: module, ClusterID: cluster.ClusterID, MemberID: self,
 	}, generation)
 }
 

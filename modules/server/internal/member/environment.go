@@ -45,6 +45,11 @@ type environment struct {
 	// over.
 	badFollow error
 
+	// sharesProcess is as in [Build].
+	sharesProcess bool
+	// inside is nil unless the member is the copy in a [replacement].
+	inside *inside
+
 	// fail ends alive, and makes the member stop. Only the first reason counts.
 	alive context.Context
 	fail  context.CancelCauseFunc
@@ -68,18 +73,46 @@ func (e *environment) peerDialer() peer.Dialer { return peer.Dialer{Host: e.host
 // onStop registers the undoing of what was just started.
 func (e *environment) onStop(stop func() error) { e.stops = append(e.stops, stop) }
 
-// run starts a task, which is cancelled and awaited in its turn.
-func (e *environment) run(task func(context.Context)) {
+// run starts a task, which is cancelled and awaited in its turn, or earlier by stop.
+func (e *environment) run(task func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		task(ctx)
 	}()
-	e.onStop(func() error {
-		cancel()
-		<-done
-		return nil
+	stop = func() { cancel(); <-done }
+	e.onStop(func() error { stop(); return nil })
+	return stop
+}
+
+// live runs serve until ctx ends or something fails, and then stops all that it has started.
+func (e *environment) live(ctx context.Context, serve func(running context.Context) error) error {
+	e.alive, e.fail = context.WithCancelCause(context.Background())
+	defer e.fail(nil)
+	running, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.alive, cancel)()
+
+	err := serve(running)
+	if running.Err() != nil {
+		err = context.Cause(e.alive)
+	}
+	if errors.Is(err, peer.ErrRemoved) {
+		e.logger.Warn("the member has been permanently removed from the cluster, and stops; its data directory can be deleted")
+		err = nil
+	}
+	return errors.Join(err, e.stop())
+}
+
+func (e *environment) newMetrics() *metrics.Metrics {
+	return metrics.New(metrics.Options{
+		ServerVersion:   e.release.Reported().String(),
+		Extensive:       e.cfg.ExtensiveMetrics,
+		SharesProcess:   e.sharesProcess,
+		SlowCall:        e.cfg.Warnings.UnaryRequest,
+		Logger:          e.logger,
+		DebuggingDBSize: e.release.Has(release.DebuggingDBSizeMetric),
 	})
 }
 
@@ -118,14 +151,8 @@ func newEnvironment(cfg *config.Config, build Build, log *logging.Log) (*environ
 	env.clientTLS, env.peerTLS, badTLS = cfg.LoadTLS(env.host, env.logger)
 	env.followTLS, env.badFollow = cfg.Follow.Load(env.host, env.logger)
 	env.tokens, badTokens = authservice.ParseTokens(cfg.AuthToken, cfg.AuthTokenTTL)
-	env.metrics = metrics.New(metrics.Options{
-		ServerVersion:   env.release.Reported().String(),
-		Extensive:       cfg.ExtensiveMetrics,
-		SharesProcess:   build.SharesProcess,
-		SlowCall:        cfg.Warnings.UnaryRequest,
-		Logger:          env.logger,
-		DebuggingDBSize: env.release.Has(release.DebuggingDBSizeMetric),
-	})
+	env.sharesProcess = build.SharesProcess
+	env.metrics = env.newMetrics()
 	straySocket := env.sockets.Check(slices.Concat(cfg.ListenClientURLs, cfg.ListenClientHTTPURLs, cfg.ListenMetricsURLs))
 	return env, errors.Join(straySocket, noBackend, noModule, badTLS, badTokens)
 }

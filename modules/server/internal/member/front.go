@@ -3,11 +3,12 @@ package member
 import (
 	"context"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"google.golang.org/grpc"
 
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/server/internal/base/limit"
@@ -26,50 +27,62 @@ const maxMetricsConnections = 256
 
 // front is what clients reach.
 type front struct {
-	phase     atomic.Int32
-	port      *clientport.Port
-	gateway   *gateway.Gateway
-	probes    *health.Metrics
-	newServer func() *grpc.Server
-	direct    gateway.Direct
-	// endStreams ends the calls that would never finish by themselves.
+	phase    atomic.Int32
+	probes   *health.Metrics
+	services services
+	// draining ends the calls that would never finish by themselves.
+	draining   context.Context
 	endStreams context.CancelFunc
+
+	// port is nil until the front listens.
+	port       *clientport.Port
+	gateway    *gateway.Gateway
+	collectors []prometheus.Collector
+	closing    sync.Once
+}
+
+func newFront(draining context.Context, env *environment, r *replica, bg *background) *front {
+	f := &front{probes: health.NewMetrics(env.metrics.Registerer()), services: newServices(draining, env, r, bg), draining: draining}
+	trackMetrics(env, r)
+	return f
 }
 
 // startFront answers HTTP at once. gRPC clients wait for admit.
 func startFront(env *environment, r *replica, bg *background) (*front, error) {
-	f := &front{probes: health.NewMetrics(env.metrics.Registerer())}
 	draining, endStreams := context.WithCancel(context.Background())
+	f := newFront(draining, env, r, bg)
 	f.endStreams = endStreams
-	f.newServer, f.direct = grpcServers(draining, env, r, bg)
-	trackMetrics(env, r)
+	err := f.listen(env, f.httpRoutes(env, r, bg), f.monitoringRoutes(env, r, bg))
+	env.metrics.Registerer().MustRegister(f.collectors...)
+	return f, err
+}
 
+// listen adds the JSON gateway to routes.
+func (f *front) listen(env *environment, routes *http.ServeMux, monitoring http.Handler) (err error) {
 	if len(env.cfg.ListenMetricsURLs) > 0 {
 		connections := limit.New("metrics_connections", maxMetricsConnections)
-		env.metrics.Registerer().MustRegister(connections)
+		f.collectors = append(f.collectors, connections)
 		port, err := clientport.Listen(clientport.Options{
 			HTTPURLs: env.cfg.ListenMetricsURLs, Sockets: env.sockets, Host: env.host, TLS: env.clientTLS, Logger: env.logger,
-			Handler:     gateway.Access{Origins: env.cfg.CORS}.Guard(f.monitoringRoutes(env, r, bg)),
+			Handler:     gateway.Access{Origins: env.cfg.CORS}.Guard(monitoring),
 			Connections: connections,
 		})
 		if err != nil {
-			return nil, err
+			return err
 		}
 		env.onStop(func() error { drain(port, 0); return nil })
 	}
-
-	routes, err := f.clientRoutes(env, r, bg)
-	if err != nil {
-		return nil, err
+	if err := f.addGateway(env, routes); err != nil {
+		return err
 	}
 	connections := clientport.NewConnectionLimit()
-	env.metrics.Registerer().MustRegister(connections)
+	f.collectors = append(f.collectors, connections)
 	f.port, err = clientport.Listen(clientport.Options{
 		URLs: env.cfg.ListenClientURLs, HTTPURLs: env.cfg.ListenClientHTTPURLs, Sockets: env.sockets, Host: env.host, TLS: env.clientTLS, Logger: env.logger,
 		Handler:     gateway.Access{Origins: env.cfg.CORS, Hosts: env.cfg.HostWhitelist}.Guard(routes),
 		Connections: connections,
 	})
-	return f, err
+	return err
 }
 
 func (f *front) monitoringRoutes(env *environment, r *replica, bg *background) *http.ServeMux {
@@ -126,7 +139,7 @@ func quorumCheck(r *replica, bg *background) func(context.Context) error {
 	}
 }
 
-func (f *front) clientRoutes(env *environment, r *replica, bg *background) (_ *http.ServeMux, err error) {
+func (f *front) httpRoutes(env *environment, r *replica, bg *background) *http.ServeMux {
 	routes := f.monitoringRoutes(env, r, bg)
 	routes.Handle("/version", versionHandler(env, r))
 	metrics.RegisterVariables(routes)
@@ -136,8 +149,12 @@ func (f *front) clientRoutes(env *environment, r *replica, bg *background) (_ *h
 	if env.release.Has(release.LocalLogRoute) {
 		routes.Handle(logging.LevelRoute, r.guard.RootOnly(env.log.LevelHandler()))
 	}
+	return routes
+}
+
+func (f *front) addGateway(env *environment, routes *http.ServeMux) (err error) {
 	if !env.cfg.EnableGateway {
-		return routes, nil
+		return nil
 	}
 	f.gateway, err = gateway.New(gateway.Options{
 		MaxRequestBytes: env.cfg.MaxRequestBytes,
@@ -145,30 +162,34 @@ func (f *front) clientRoutes(env *environment, r *replica, bg *background) (_ *h
 		Routes:          []gateway.Routes{concurrency.RegisterGateway},
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	f.gateway.Register(routes)
-	env.metrics.Registerer().MustRegister(f.gateway.Collectors()...)
+	f.collectors = append(f.collectors, f.gateway.Collectors()...)
 	env.onStop(f.gateway.Close)
-	return routes, nil
+	return nil
 }
 
 func (f *front) admit() {
-	f.port.Admit(f.newServer)
+	if f.port != nil {
+		f.port.Admit(f.services.newServer)
+	}
 	if f.gateway != nil {
-		f.gateway.Admit(f.newServer(), f.direct)
+		f.gateway.Admit(f.services.newServer(), f.services.forGateway)
 	}
 	f.phase.Store(int32(health.Serving))
 }
 
 // close turns clients away, and gives their calls some time to finish. Streams
-// end just after GOAWAY is sent, so that their clients reconnect elsewhere.
+// end just after GOAWAY is sent, so that their clients reconnect elsewhere. Only the first call counts.
 func (f *front) close(grace time.Duration) {
 	const goAwayLead = 10 * time.Millisecond
-	f.phase.Store(int32(health.Draining))
-	defer f.endStreams()
-	defer time.AfterFunc(goAwayLead, f.endStreams).Stop()
-	drain(f.port, grace)
+	f.closing.Do(func() {
+		f.phase.Store(int32(health.Draining))
+		defer f.endStreams()
+		defer time.AfterFunc(goAwayLead, f.endStreams).Stop()
+		drain(f.port, grace)
+	})
 }
 
 func drain(port *clientport.Port, grace time.Duration) {

@@ -32,21 +32,20 @@ func Run(ctx context.Context, cfg *config.Config, build Build, log *logging.Log,
 	if err != nil {
 		return err
 	}
-	env.alive, env.fail = context.WithCancelCause(context.Background())
-	defer env.fail(nil)
-	running, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(env.alive, cancel)()
-
-	err = serve(running, env, ready)
-	if running.Err() != nil {
-		err = context.Cause(env.alive)
-	}
-	if errors.Is(err, peer.ErrRemoved) {
-		env.logger.Warn("the member has been permanently removed from the cluster, and stops; its data directory can be deleted")
-		err = nil
-	}
-	return errors.Join(err, env.stop())
+	return env.live(ctx, func(running context.Context) error {
+		env.logger.Info("starting", "name", cfg.Name, "version", env.release.Reported().String(), "commit", env.release.Commit(), "data-dir", cfg.DataDir)
+		if err := env.startTracing(); err != nil {
+			return err
+		}
+		env.watchCertificates()
+		switch etcd, found, err := findEtcd(running, env); {
+		case err != nil:
+			return err
+		case found:
+			return replaceEtcd(running, env, etcd, ready)
+		}
+		return serve(running, env, ready)
+	})
 }
 
 // Check does all of Run's checks that change nothing and need no other member.
@@ -54,6 +53,13 @@ func Check(cfg *config.Config, build Build, log *logging.Log) error {
 	env, err := newEnvironment(cfg, build, log)
 	if err := errors.Join(err, env.badFollow, env.checkCertificates(), checkDefaultDir(cfg)); err != nil {
 		return err
+	}
+	switch etcd, found, err := findEtcdData(env); {
+	case err != nil:
+		return err
+	case found:
+		_, err := newChild(env, etcd)
+		return errors.Join(err, checkReplacing(env, etcd))
 	}
 	if empty, err := datadir.Preview(cfg.DataDir, env.wants()); err != nil || !empty {
 		return err
@@ -63,17 +69,15 @@ func Check(cfg *config.Config, build Build, log *logging.Log) error {
 
 // serve returns once running ends. The member has failed if env.alive has too.
 func serve(running context.Context, env *environment, ready func()) error {
-	env.logger.Info("starting", "name", env.cfg.Name, "version", env.release.Reported().String(), "commit", env.release.Commit(), "data-dir", env.cfg.DataDir)
-	if err := env.startTracing(); err != nil {
-		return err
-	}
-	env.watchCertificates()
 	r, err := startReplica(running, env)
 	if err != nil {
 		return err
 	}
 	d, err := startBackground(env, r)
 	if err != nil {
+		return err
+	}
+	if err := servePeers(env, r); err != nil {
 		return err
 	}
 	f, err := startFront(env, r, d)
@@ -103,8 +107,6 @@ func serve(running context.Context, env *environment, ready func()) error {
 		f.close(0)
 		return err
 	}
-	d.transferLeadership(env, r)
-	f.close(env.requestTimeout())
-	d.transferLeadership(env, r) // it may have been elected again meanwhile
+	d.stepDown(env, r, f)
 	return nil
 }

@@ -3,6 +3,8 @@ package member
 import (
 	"context"
 	"errors"
+	"net"
+	"net/url"
 
 	"google.golang.org/grpc"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/front/api"
 	"github.com/rungkv/rung/modules/server/internal/front/forward"
 	"github.com/rungkv/rung/modules/server/internal/front/leaseservice"
+	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
@@ -43,7 +46,7 @@ func (bg *background) startMove(env *environment, r *replica) error {
 		env.logger.Warn("the move is finalized, so --follow is ignored and should be removed", "error", env.badFollow)
 		flags.URLs = nil
 	}
-	if len(flags.URLs) == 0 {
+	if len(flags.URLs) == 0 && env.inside == nil {
 		env.run(func(ctx context.Context) { bg.stopInMove(ctx, env, r) })
 		return nil
 	}
@@ -52,27 +55,40 @@ func (bg *background) startMove(env *environment, r *replica) error {
 		MaxRequestBytes: env.cfg.MaxRequestBytes, MaxTxnOps: env.cfg.MaxTxnOps, QuotaBytes: env.cfg.QuotaBytes,
 		Election: env.cfg.ElectionTimeout, RequestTimeout: env.requestTimeout(), Host: env.host, Logger: env.logger,
 	}
-	src, err := source.New(source.Config{
+	reach := source.Config{
 		Dial: env.host.Dial, URLs: flags.URLs, TLS: env.followTLS, User: flags.User, Password: flags.Password, Key: own.Key, Timeout: env.requestTimeout(),
-	})
+	}
+	agent := mover.Config{
+		Local: own, Leadership: &r.leadership, Transport: r.network.Transport(peer.Moves),
+		Scratch: follow.Scratch{Files: r.dir.Files(), Path: r.dir.ScratchPath()}, Fail: env.fail,
+	}
+	if in := env.inside; in != nil {
+		own.InPlace, agent.Node = true, in.node
+		reach.URLs, reach.CertificateName = []url.URL{{Scheme: "etcd", Host: url.PathEscape(env.cfg.Name)}}, auth.Root
+		reach.Dial = func(ctx context.Context, _, _ string) (net.Conn, error) { return in.child.DialAs(ctx, auth.Root) }
+	}
+	src, err := source.New(reach)
 	if err != nil {
 		return err
 	}
-	bg.mover = mover.New(mover.Config{
-		Local: own, Source: src, Leadership: &r.leadership, Transport: r.network.Transport(peer.Moves),
-		Scratch: follow.Scratch{Files: r.dir.Files(), Path: r.dir.ScratchPath()}, Fail: env.fail,
-	})
+	agent.Source = src
+	bg.mover = mover.New(agent)
 	if err := bg.mover.CheckEmpty(); err != nil {
 		return err
 	}
 	env.metrics.Registerer().MustRegister(bg.mover)
-	env.run(bg.mover.Run)
 
 	front := forward.New(own, src, bg.mover, bg.leases)
 	env.run(front.Run)
 	bg.path = requestPath{
 		proposer: front, barrier: front, keeper: front, ready: front.Ready,
 		unary: []grpc.UnaryServerInterceptor{front.Unary}, stream: []grpc.StreamServerInterceptor{front.Stream},
+	}
+	if env.inside == nil {
+		env.run(bg.mover.Run)
+	} else {
+		// The replacement runs the agent, once there are services to which it can switch the calls.
+		bg.path.unary = append(bg.path.unary, refuseMemberChanges(r.state.Move))
 	}
 	return nil
 }

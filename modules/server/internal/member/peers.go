@@ -47,6 +47,17 @@ func servePeers(env *environment, r *replica) error {
 		}
 		return nil
 	}
+	port, err := peer.Listen(env.host, env.cfg.ListenPeerURLs, env.peerTLS)
+	if err != nil {
+		return err
+	}
+	port.Serve(peerRoutes(env, r), env.logger)
+	env.onStop(port.Close)
+	env.run(func(ctx context.Context) { r.followMembers(ctx, env) })
+	return nil
+}
+
+func peerRoutes(env *environment, r *replica) http.Handler {
 	routes := http.NewServeMux()
 	routes.Handle(peer.Route, r.network)
 	routes.Handle(peer.MembersRoute, peer.MembersHandler(r.state.Members.Current))
@@ -57,15 +68,8 @@ func servePeers(env *environment, r *replica) error {
 		Members: r.state.Members, Proposer: r.proposer, Status: r.node.Status,
 		Barrier: r.barrier.Wait, Snapshot: r.machine.Snapshot, Logger: env.logger,
 	}))
-	port, err := peer.Listen(env.host, env.cfg.ListenPeerURLs, env.peerTLS)
-	if err != nil {
-		return err
-	}
 	// No web page has business on this port, whatever --cors says.
-	port.Serve(guardPeerRoutes(env, r, gateway.Access{}.Guard(routes)), env.logger)
-	env.onStop(port.Close)
-	env.run(func(ctx context.Context) { r.followMembers(ctx, env) })
-	return nil
+	return guardPeerRoutes(env, r, gateway.Access{}.Guard(routes))
 }
 
 // followMembers keeps the links in step with the members until ctx ends.

@@ -23,10 +23,32 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/front/leaseservice"
 )
 
-// grpcServers builds the services once, and returns a maker of servers for
-// them. The client port and the JSON gateway each own a server. The gateway's way
-// around its server is nil while calls are traced, which only a server does.
-func grpcServers(draining context.Context, env *environment, r *replica, bg *background) (func() *grpc.Server, gateway.Direct) {
+// services are the ways to the gRPC services, which are built once.
+type services struct {
+	// newServer is called by the client port and by the JSON gateway, which each own a server.
+	newServer func() *grpc.Server
+	direct    *api.Direct
+	// forGateway is nil while calls are traced, which only a server does.
+	forGateway gateway.Direct
+}
+
+// callerChecks refuse an operator's call while auth is on.
+type callerChecks struct{ status, root, confirmRoot func(context.Context) error }
+
+func newAdmin(env *environment, r *replica, bg *background, check callerChecks) forward.Admin {
+	a := forward.Admin{Agent: bg.mover, State: r.state, RequireRoot: check.root, ConfirmRoot: check.confirmRoot}
+	a.Service = control.New(control.Config{
+		Self: r.stamp.MemberID, Catalogue: env.release.Catalogue(), Members: r.state.Members, Alarms: r.state.Alarms, Move: r.state.Move,
+		Proposer: r.proposer, Reports: bg.reports, Position: r.machine.Position, Barrier: r.barrier.Wait, RequireRoot: check.confirmRoot, Header: r.headers.Now,
+		AdmitToStatus: check.status, AuthEnabled: r.state.Auth.Enabled, Follows: len(env.cfg.Follow.URLs) > 0,
+	})
+	if env.inside != nil {
+		a.DescribeNodes = env.inside.node.Describe
+	}
+	return a
+}
+
+func newServices(draining context.Context, env *environment, r *replica, bg *background) services {
 	cfg, self := env.cfg, r.stamp.MemberID
 	limited := api.NewLimits(api.LimitsConfig{
 		Self: self, Proposer: bg.path.proposer, State: r.state,
@@ -59,15 +81,11 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 		},
 	})
 	env.metrics.Registerer().MustRegister(members.Collectors()...)
-	versions := control.New(control.Config{
-		Self: self, Catalogue: env.release.Catalogue(), Members: r.state.Members, Alarms: r.state.Alarms, Move: r.state.Move,
-		Proposer: r.proposer, Reports: bg.reports, Position: r.machine.Position, Barrier: r.barrier.Wait, RequireRoot: r.guard.ConfirmRoot, Header: r.headers.Now,
-		AdmitToStatus: users.AdmitToStatus, AuthEnabled: r.state.Auth.Enabled, Follows: len(env.cfg.Follow.URLs) > 0,
-	})
-	env.metrics.Registerer().MustRegister(versions)
+	operator := newAdmin(env, r, bg, callerChecks{status: users.AdmitToStatus, root: r.guard.RequireRoot, confirmRoot: r.guard.ConfirmRoot})
+	env.metrics.Registerer().MustRegister(operator.Service)
 	maintenance := &api.Maintenance{
 		Release: env.release, State: r.state, Machine: r.machine, Dir: r.dir, Node: r.node, Proposer: limited, Barrier: r.barrier.Wait,
-		Guard: r.guard, Control: versions, Headers: r.headers, QuotaBytes: cfg.QuotaBytes, Timeout: env.requestTimeout(),
+		Guard: r.guard, Control: operator.Service, Headers: r.headers, QuotaBytes: cfg.QuotaBytes, Timeout: env.requestTimeout(),
 		Backups: api.NewBackups(), Election: cfg.ElectionTimeout,
 	}
 	reads, corruption := api.NewReadLimits(), api.Corruption{Suspect: bg.checker.Suspect}
@@ -85,7 +103,7 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 		pb.RegisterAuthServer(server, users)
 		pb.RegisterClusterServer(server, members)
 		pb.RegisterMaintenanceServer(server, maintenance)
-		admin.Register(server, forward.Admin{Service: versions, Agent: bg.mover, State: r.state, RequireRoot: r.guard.RequireRoot, ConfirmRoot: r.guard.ConfirmRoot})
+		admin.Register(server, operator)
 		concurrency.NewService(kv, leases, r.watches.Await, r.guard.WhilePermitted).Register(server)
 		healthpb.RegisterHealthServer(server, grpchealth.NewServer())
 	}
@@ -96,10 +114,10 @@ func grpcServers(draining context.Context, env *environment, r *replica, bg *bac
 		register(server)
 		return server
 	}
-	if env.tracing != nil {
-		return newServer, nil
-	}
 	direct := &api.Direct{Transport: env.transport(), Unary: unary, Stream: stream, Sent: sent, Received: received}
 	register(direct)
-	return newServer, direct
+	if env.tracing != nil {
+		return services{newServer: newServer, direct: direct}
+	}
+	return services{newServer, direct, direct}
 }

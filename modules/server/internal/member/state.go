@@ -20,11 +20,12 @@ const closeGrace = 10 * time.Second
 
 func (env *environment) wants() datadir.Wants {
 	return datadir.Wants{
-		Range:     env.release.Range(),
-		Backend:   backend.Name(env.cfg.Backend),
-		Consensus: consensus.Name(env.cfg.Consensus),
-		WALDir:    env.cfg.WALDir,
-		Files:     env.host.Files,
+		Range:      env.release.Range(),
+		Backend:    backend.Name(env.cfg.Backend),
+		Consensus:  consensus.Name(env.cfg.Consensus),
+		WALDir:     env.cfg.WALDir,
+		Files:      env.host.Files,
+		BesideEtcd: env.inside != nil,
 	}
 }
 

@@ -9,6 +9,13 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/cluster/peerstatus"
 )
 
+// stepDown ends the member's service without failing a request.
+func (bg *background) stepDown(env *environment, r *replica, f *front) {
+	bg.transferLeadership(env, r)
+	f.close(env.requestTimeout())
+	bg.transferLeadership(env, r) // it may have been elected again meanwhile
+}
+
 // transferLeadership passes the leadership, if this member has it, to a voter
 // that is caught up.
 func (bg *background) transferLeadership(env *environment, r *replica) {

@@ -109,7 +109,7 @@ func (n *Node) checkDisk(ctx context.Context) error {
 // Watch returns why the running copy has been given up, or ctx's error.
 func (n *Node) Watch(ctx context.Context) error {
 	for wake.Sleep(ctx, watchPause) == nil {
-		if n.report().Finished {
+		if n.Finished() {
 			<-ctx.Done()
 		} else if why := n.review(ctx); why != nil {
 			return why
@@ -142,7 +142,7 @@ type GivenUp struct{ error }
 func (n *Node) giveUp(ctx context.Context, why error, evenIfAhead bool) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	if own := n.report(); own.Finished || n.current().Ahead && !evenIfAhead {
+	if n.Finished() || n.current().Ahead && !evenIfAhead {
 		return nil
 	}
 	err := n.unbar(ctx)

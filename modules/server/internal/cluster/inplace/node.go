@@ -135,6 +135,9 @@ func (n *Node) report() report {
 // Identify tells the node its member ID, if that is known before etcd answers.
 func (n *Node) Identify(self consensus.ID) { n.set(func() { n.self = self }) }
 
+// Self returns the member ID that the node has in etcd, and keeps in Rung.
+func (n *Node) Self() consensus.ID { return n.report().Member }
+
 // cluster returns etcd's members, or the last that were known if it does not answer.
 func (n *Node) cluster(ctx context.Context) cluster {
 	listed, err := listMembers(ctx, n.cfg.Etcd)
@@ -162,6 +165,23 @@ func (n *Node) Passes() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return !n.barred && !n.finished
+}
+
+// Finished reports whether etcd's files have been set aside.
+func (n *Node) Finished() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.finished
+}
+
+// Resume gives the calls to a copy that has just started, if the node had stopped passing them.
+func (n *Node) Resume(ctx context.Context) error {
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	if n.Passes() {
+		return nil
+	}
+	return n.cfg.Calls.ToRung(ctx)
 }
 
 // StopPassing implements mover.Node.
@@ -234,7 +254,7 @@ func (n *Node) CheckMembers(ctx context.Context) error {
 func (n *Node) Finish(ctx context.Context) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	if n.report().Finished {
+	if n.Finished() {
 		return nil
 	}
 	if err := n.bar(); err != nil {

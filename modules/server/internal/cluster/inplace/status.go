@@ -29,13 +29,28 @@ func (n *Node) Describe(ctx context.Context, s *admin.Status) {
 	slices.SortStableFunc(s.Move.Nodes, func(a, b admin.Node) int { return cmp.Compare(a.Name, b.Name) })
 
 	copies := s.Move.Phase == admin.MoveSeeding || s.Move.Phase == admin.MoveFollowing
-	if copies && !own.Barred && slices.ContainsFunc(s.Move.Nodes, func(node admin.Node) bool { return node.Runs == admin.RunsEtcd }) {
+	if copies && !own.Barred && anyRunsEtcd(s) {
 		s.Move.Phase = admin.MoveSwapping
 	}
 	if len(s.Move.Nodes) == 0 && own.Problem != "" {
 		s.Move.Problems = append(s.Move.Problems, own.Problem)
 	}
 	s.NextStep = s.Advice()
+}
+
+// Swapping returns a status that says what is missing, or nil if this node has a copy
+// and no node runs plain etcd.
+func (n *Node) Swapping(ctx context.Context, copied bool) *admin.Status {
+	s := new(admin.Status)
+	n.Describe(ctx, s)
+	if copied && !anyRunsEtcd(s) {
+		return nil
+	}
+	return s
+}
+
+func anyRunsEtcd(s *admin.Status) bool {
+	return slices.ContainsFunc(s.Move.Nodes, func(node admin.Node) bool { return node.Runs == admin.RunsEtcd })
 }
 
 func (n surveyed) describe() admin.Node {

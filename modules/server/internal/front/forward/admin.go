@@ -25,6 +25,8 @@ type Admin struct {
 	// RequireRoot refuses a caller without the root role while auth is on.
 	// ConfirmRoot does so by a state that is up to date, which needs a quorum.
 	RequireRoot, ConfirmRoot func(context.Context) error
+	// DescribeNodes is nil unless etcd is replaced in place.
+	DescribeNodes func(context.Context, *admin.Status)
 }
 
 // Status implements [admin.Service].
@@ -35,6 +37,9 @@ func (a Admin) Status(ctx context.Context) (*admin.Status, error) {
 		if len(s.Move.Problems) > 0 && !a.isRoot(ctx) {
 			// A problem may name a key.
 			s.Move.Problems = []string{"only a --user with the root role is shown what it is"}
+		}
+		if a.DescribeNodes != nil {
+			a.DescribeNodes(ctx, s)
 		}
 		s.NextStep = s.Advice()
 	}

@@ -1,0 +1,110 @@
+package member
+
+import (
+	"context"
+	"net/http"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/rungkv/rung/modules/core/downgrade"
+	"github.com/rungkv/rung/modules/server/admin"
+	"github.com/rungkv/rung/modules/server/internal/front/clientport"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
+)
+
+var (
+	errEtcdDecides = status.Error(codes.FailedPrecondition,
+		"rung: etcd decides, and Rung's version can be steered only once it has been replaced; see `rungctl status`")
+	errNoCopy = status.Error(codes.FailedPrecondition,
+		"rung: this node has no copy of etcd yet, which is made once every member runs under Rung; `rungctl status` gives the next step")
+	errMembersFixed = status.Error(codes.FailedPrecondition,
+		"rung: the members cannot be changed while Rung decides and etcd trails it; first run `rungctl move finalize` or `rungctl move back`")
+)
+
+// startPassingFront opens the ports of a replacement.
+func startPassingFront(p *replacement, draining context.Context, endStreams context.CancelFunc) (*front, error) {
+	env := p.env
+	f := &front{draining: draining, endStreams: endStreams}
+	f.services.newServer = func() *grpc.Server {
+		return p.calls.NewServer(append(slices.Clip(env.tracing), clientport.Credentials())...)
+	}
+	routes := http.NewServeMux()
+	routes.Handle("/", p.unlessStarting(p.calls.HTTP()))
+	return f, f.listen(env, routes, p.unlessStarting(p.calls.Monitoring()))
+}
+
+// unlessStarting keeps the probes from an etcd that does not decide.
+func (p *replacement) unlessStarting(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if p.copy.Load() == nil && !p.node.Passes() {
+			http.Error(w, "rung: the member is starting or stopping", http.StatusServiceUnavailable)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// refuseMemberChanges keeps Rung's members the same as etcd's, for as long as there is a way back.
+func refuseMemberChanges(moves *move.Store) grpc.UnaryServerInterceptor {
+	return func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		switch request.(type) {
+		case *pb.MemberAddRequest, *pb.MemberRemoveRequest, *pb.MemberUpdateRequest, *pb.MemberPromoteRequest:
+			if moves.Current().Phase.Active() {
+				return nil, errMembersFixed
+			}
+		}
+		return handler(ctx, request)
+	}
+}
+
+// passingAdmin is the [admin.Service] of a node that passes calls through.
+type passingAdmin struct{ *replacement }
+
+func (a passingAdmin) Status(ctx context.Context) (*admin.Status, error) {
+	if c := a.copy.Load(); c != nil {
+		return c.admin.Status(ctx)
+	}
+	if err := a.calls.RequireUser(ctx); err != nil {
+		return nil, err
+	}
+	s := new(admin.Status)
+	a.node.Describe(ctx, s)
+	return s, nil
+}
+
+func (a passingAdmin) Move(ctx context.Context, request admin.MoveRequest) (*admin.MoveReport, error) {
+	if err := a.calls.RequireRoot(ctx); err != nil {
+		return nil, err
+	}
+	c := a.copy.Load()
+	if s := a.node.Swapping(ctx, c != nil); s != nil {
+		if request.Step == admin.MoveBack {
+			return &admin.MoveReport{Done: true, Notes: []string{"There is nothing to do: etcd decides."}}, nil
+		}
+		return &admin.MoveReport{Blockers: []string{"not every node has a copy of etcd. " + s.NextStep}}, nil
+	}
+	return c.admin.Move(ctx, request)
+}
+
+func (a passingAdmin) Missing(ctx context.Context, from admin.MissingPosition) (*admin.MissingPage, error) {
+	if c := a.copy.Load(); c != nil {
+		return c.admin.Missing(ctx, from)
+	}
+	return nil, errNoCopy
+}
+
+func (passingAdmin) Hold(context.Context) error            { return errEtcdDecides }
+func (passingAdmin) Finalize(context.Context) error        { return errEtcdDecides }
+func (passingAdmin) CancelDowngrade(context.Context) error { return errEtcdDecides }
+
+func (passingAdmin) Preflight(context.Context, string) (*downgrade.Verdict, error) {
+	return nil, errEtcdDecides
+}
+
+func (passingAdmin) Downgrade(context.Context, admin.DowngradeRequest) (*downgrade.Verdict, error) {
+	return nil, errEtcdDecides
+}
