@@ -44,7 +44,7 @@ func explain(err error) string {
 	}
 	switch s.Code() {
 	case codes.Unimplemented:
-		return s.Message() + " (is this a Rung cluster? In a move, only `rungctl move abandon` takes the source in --endpoints)"
+		return s.Message() + " (is this a Rung cluster? Name a node that runs Rung; only `rungctl move abandon` takes etcd in --endpoints)"
 	case codes.PermissionDenied:
 		return s.Message() + " (this needs a --user with the root role)"
 	case codes.Unavailable, codes.DeadlineExceeded:

@@ -41,9 +41,10 @@ var moveSteps = []moveStep{
 		force: "go on although a member of the source is down",
 	},
 	{
-		step:     admin.MoveFinalize,
-		short:    "End the move, and with it the way back",
-		long:     "Stop keeping the source equal, and leave it closed and fenced for good. --follow is ignored from then on.",
+		step:  admin.MoveFinalize,
+		short: "End the move, and with it the way back",
+		long: "Stop keeping the source equal, and leave it closed and fenced for good. --follow is ignored from then on.\n" +
+			"An etcd that is replaced in place is stopped, and its files are set aside.",
 		force:    "go on although the source cannot be reached; it is closed when it can be, while --follow is given",
 		question: "Give up the way back to the source for good?",
 	},
@@ -70,10 +71,11 @@ var moveSteps = []moveStep{
 func newMove(flags *connect.Flags) *cobra.Command {
 	move := &cobra.Command{
 		Use:   "move",
-		Short: "Take over from the cluster named in --follow, or hand back to it",
-		Long: "Steer a cluster that was started with --follow. --endpoints names that cluster, except for abandon, which takes\n" +
-			"its source. `rungctl status` shows the phase and the next step. A step that is interrupted can be run again.\n" +
-			"On a terminal, a step that cannot be undone asks first.",
+		Short: "Take over from etcd or another cluster, or hand back to it",
+		Long: "Steer a cluster that replaces etcd in place, or that was started with --follow. The source is that etcd, or the\n" +
+			"cluster that is followed. --endpoints names Rung, except for abandon, which takes the source. `rungctl status`\n" +
+			"shows the phase and the next step. A step that is interrupted can be run again. On a terminal, a step that\n" +
+			"cannot be undone asks first.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/tools/rungctl/internal/connect"
@@ -45,19 +47,33 @@ type cluster struct {
 
 // connected returns a cobra RunE that dials the cluster and then calls run.
 func connected(flags *connect.Flags, run func(ctx context.Context, c cluster, args []string) error) func(*cobra.Command, []string) error {
-	return connectedBy(flags.Dial, flags, run)
+	return connectedBy((*connect.Flags).Dial, flags, run)
 }
 
+// connectedBy tries the endpoints one by one if a call has reached an etcd, as it may while
+// that is replaced in place.
 func connectedBy(
-	dial func(context.Context) (*connect.Session, error), flags *connect.Flags, run func(context.Context, cluster, []string) error,
+	dial func(*connect.Flags, context.Context) (*connect.Session, error), flags *connect.Flags, run func(context.Context, cluster, []string) error,
 ) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		session, err := dial(cmd.Context())
-		if err != nil {
+		through := func(flags *connect.Flags) error {
+			session, err := dial(flags, cmd.Context())
+			if err != nil {
+				return err
+			}
+			defer session.Close()
+			return run(cmd.Context(), cluster{session.Admin, flags, cmd}, args)
+		}
+		err := through(flags)
+		if status.Code(err) != codes.Unimplemented {
 			return err
 		}
-		defer session.Close()
-		return run(cmd.Context(), cluster{session.Admin, flags, cmd}, args)
+		for _, one := range flags.OneByOne() {
+			if err := through(one); status.Code(err) != codes.Unimplemented && !connect.Unanswered(err) {
+				return err
+			}
+		}
+		return err
 	}
 }
 

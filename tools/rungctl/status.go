@@ -17,7 +17,7 @@ func newStatus(flags *connect.Flags) *cobra.Command {
 		Args:  cobra.NoArgs,
 	}
 	out := addFormat(cmd)
-	cmd.RunE = connectedBy(flags.DialForStatus, flags, func(ctx context.Context, c cluster, _ []string) error {
+	cmd.RunE = connectedBy((*connect.Flags).DialForStatus, flags, func(ctx context.Context, c cluster, _ []string) error {
 		s, err := c.status(ctx)
 		if err != nil {
 			return err

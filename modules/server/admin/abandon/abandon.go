@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -55,6 +56,16 @@ func Source(ctx context.Context, source grpc.ClientConnInterface, request Reques
 	own, err := ownMove(ctx, source, request)
 	if err != nil {
 		return nil, err
+	}
+	if own != nil && own.InPlace {
+		if own.Phase == admin.MoveFinalized {
+			return nil, errors.New("the replacement of etcd is finalized; to go back, restore a backup of Rung with etcdutl, and start etcd on it")
+		}
+		if slices.ContainsFunc(own.Nodes, func(n admin.Node) bool { return n.Runs == admin.RunsRung && !n.CanSwapBack }) {
+			return nil, errors.New("Rung serves these endpoints, so run `rungctl move back`, which loses nothing. " + //nolint:staticcheck // a name
+				"Only if that cannot work: stop Rung on every node, delete the file proxy in each data directory, start etcd's binary, and run this again")
+		}
+		own = nil // the calls pass through to etcd
 	}
 	conn := closing.Enter(source, closing.Credentials{Login: closing.Login{User: request.User, Password: request.Password}, JWT: request.JWT}, request.Timeout)
 	traces, err := closing.Inspect(ctx, conn)

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,7 +38,7 @@ const (
 type replacement struct {
 	env   *environment
 	dir   etcddir.Dir
-	child *etcdchild.Child
+	child etcdProcess
 	node  *inplace.Node
 	calls *passthrough.Switch
 	front *front
@@ -65,7 +68,7 @@ func findEtcdData(env *environment) (data etcddir.Data, found bool, err error) {
 	if env.release.Has(release.InPlace) {
 		data, found, err = etcdDir(env).Find()
 	}
-	return data, found && (!data.Restored || datadir.HasCopy(env.cfg.DataDir)), err
+	return data, found && (!data.Restored || etcdDir(env).HasPrivate()), err
 }
 
 func etcdDir(env *environment) etcddir.Dir {
@@ -74,7 +77,7 @@ func etcdDir(env *environment) etcddir.Dir {
 
 // checkReplacing refuses the settings and the data that make no sense in place of etcd.
 func checkReplacing(env *environment, data etcddir.Data) error {
-	barred, err := etcdDir(env).Barred()
+	barred, err := nodeDir{etcdDir(env)}.Barred()
 	switch {
 	case err != nil:
 		return err
@@ -121,7 +124,7 @@ func (p *replacement) start(data etcddir.Data) (err error) {
 	if err := checkReplacing(env, data); err != nil {
 		return err
 	}
-	if p.child, err = newChild(env, data); err != nil {
+	if p.child, err = findChild(env, data); err != nil {
 		return err
 	}
 	draining, endStreams := context.WithCancel(context.Background())
@@ -131,6 +134,13 @@ func (p *replacement) start(data etcddir.Data) (err error) {
 	env.onStop(func() error { endStreams(); p.calls.Close(); return nil })
 	peers, err := p.listenToPeers()
 	if err != nil {
+		return err
+	}
+	// A new member has no folder yet, and etcd makes none through a link.
+	if err := os.MkdirAll(filepath.Join(p.dir.Path, "member"), 0o700); err != nil {
+		return err
+	}
+	if _, err := p.dir.Private(); err != nil {
 		return err
 	}
 	p.node, err = inplace.Open(inplace.Config{
@@ -231,9 +241,50 @@ func (p *replacement) setAside() error {
 	return nil
 }
 
+// etcdProcess is an [etcdchild.Child], or [noEtcd].
+type etcdProcess interface {
+	inplace.Etcd
+	passthrough.Etcd
+	Run(ctx context.Context, mustRun func() bool) error
+}
+
+// findChild lets a node on which Rung decides go on without etcd's binary.
+func findChild(env *environment, data etcddir.Data) (etcdProcess, error) {
+	child, err := newChild(env, data, filepath.Join(env.cfg.DataDir, etcddir.PrivateName))
+	if barred, _ := (nodeDir{etcdDir(env)}).Barred(); err != nil && barred {
+		env.logger.Error("going on without this node's etcd, which the way back needs", "error", err)
+		return noEtcd{err}, nil
+	}
+	return child, err
+}
+
+// noEtcd is an etcd that cannot be started.
+type noEtcd struct{ why error }
+
+func (e noEtcd) DialPeer(context.Context) (net.Conn, error)       { return nil, e.why }
+func (e noEtcd) DialHTTP(context.Context) (net.Conn, error)       { return nil, e.why }
+func (e noEtcd) DialAs(context.Context, string) (net.Conn, error) { return nil, e.why }
+func (e noEtcd) Version() string                                  { return "" }
+func (e noEtcd) Problem() error                                   { return e.why }
+
+// Run fails once the node passes calls through again.
+func (e noEtcd) Run(ctx context.Context, mustRun func() bool) error {
+	for wake.Sleep(ctx, time.Second) == nil {
+		if mustRun() {
+			return e.why
+		}
+	}
+	return nil
+}
+
 // nodeDir is an [inplace.Dir].
 type nodeDir struct{ etcddir.Dir }
 
+func (d nodeDir) Bar() error { return d.Dir.Bar(0) }
+func (d nodeDir) Barred() (bool, error) {
+	_, barred, err := d.Dir.Barred()
+	return barred, err
+}
 func (d nodeDir) HasCopy() bool      { return datadir.HasCopy(d.Path) }
 func (d nodeDir) DiscardCopy() error { return datadir.DiscardCopy(d.Files, d.Path) }
 func (d nodeDir) Free() int64        { return space.Free(d.Path) }

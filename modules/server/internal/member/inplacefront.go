@@ -32,6 +32,9 @@ func startPassingFront(p *replacement, draining context.Context, endStreams cont
 	f.services.newServer = func() *grpc.Server {
 		return p.calls.NewServer(append(slices.Clip(env.tracing), clientport.Credentials())...)
 	}
+	if env.tracing == nil {
+		f.services.forGateway = p.calls.Direct(env.metrics.ClientTraffic())
+	}
 	routes := http.NewServeMux()
 	routes.Handle("/", p.unlessStarting(p.calls.HTTP()))
 	return f, f.listen(env, routes, p.unlessStarting(p.calls.Monitoring()))

@@ -58,7 +58,7 @@ func Check(cfg *config.Config, build Build, log *logging.Log) error {
 	case err != nil:
 		return err
 	case found:
-		_, err := newChild(env, etcd)
+		_, err := findChild(env, etcd)
 		return errors.Join(err, checkReplacing(env, etcd))
 	}
 	if empty, err := datadir.Preview(cfg.DataDir, env.wants()); err != nil || !empty {

@@ -90,6 +90,20 @@ func (f *Flags) Config() (clientv3.Config, error) {
 	return *cfg, nil
 }
 
+// OneByOne returns the same settings for each of several endpoints alone. It follows a dial,
+// which has completed them.
+func (f *Flags) OneByOne() (each []*Flags) {
+	if len(f.spec.Endpoints) == 1 {
+		return nil
+	}
+	for _, endpoint := range f.spec.Endpoints {
+		one := *f
+		one.spec.Endpoints, one.domain = []string{endpoint}, ""
+		each = append(each, &one)
+	}
+	return each
+}
+
 // discover takes the endpoints from DNS, if there is a domain.
 func (f *Flags) discover() error {
 	if f.domain == "" {

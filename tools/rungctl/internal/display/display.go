@@ -33,6 +33,10 @@ func Printable(text string) string {
 
 // Status gives the table of members, the cluster's phase and the next step.
 func Status(s *admin.Status) string {
+	next := "Next: " + Printable(s.NextStep) + "\n"
+	if s.Move != nil && s.Move.Phase == admin.MoveSwapping {
+		return Move(s.Move) + next // Rung's own cluster is not what serves
+	}
 	rows := [][]string{{"NAME", "ID", "ROLE", "BACKEND", "CONSENSUS", "BINARY", "CLUSTER", "STORAGE", "LAG", "MIGRATION", "SAFE TO STOP"}}
 	for _, m := range s.Members {
 		role, lag := string(m.Role), strconv.FormatUint(m.Lag, 10)
@@ -55,7 +59,7 @@ func Status(s *admin.Status) string {
 	if !s.Quorum {
 		summary += ", NO QUORUM"
 	}
-	return table(rows) + "\n" + summary + "\n" + quotaAndAlarms(s) + Move(s.Move) + "Next: " + Printable(s.NextStep) + "\n"
+	return table(rows) + "\n" + summary + "\n" + quotaAndAlarms(s) + Move(s.Move) + next
 }
 
 func migration(m admin.Member) string {

@@ -15,13 +15,17 @@ func Move(m *admin.MoveStatus) string {
 		return ""
 	}
 	var b strings.Builder
-	fmt.Fprintf(&b, "Move from %s: phase %s", cmp.Or(strings.Join(m.Source, ","), "a source that no flag names"), m.Phase)
+	if m.InPlace {
+		fmt.Fprintf(&b, "%sReplacing etcd in place: phase %s", nodes(m), m.Phase)
+	} else {
+		fmt.Fprintf(&b, "Move from %s: phase %s", cmp.Or(strings.Join(m.Source, ","), "a source that no flag names"), m.Phase)
+	}
 	switch m.Phase {
 	case admin.MoveSeeding:
 		if m.Progress != "" {
 			fmt.Fprintf(&b, " (%s)", Printable(m.Progress))
 		}
-	case admin.MoveFinalized:
+	case admin.MoveSwapping, admin.MoveFinalized:
 	case admin.MoveAbandoned:
 		fmt.Fprintf(&b, ", stopped at revision %d", m.Revision)
 	case admin.MoveDiverged, admin.MoveDetached, admin.MoveAwaitingRestore:
@@ -36,7 +40,31 @@ func Move(m *admin.MoveStatus) string {
 	for _, problem := range m.Problems {
 		fmt.Fprintf(&b, "Problem: %s\n", Printable(problem))
 	}
+	for _, n := range m.Nodes {
+		if n.Problem != "" {
+			fmt.Fprintf(&b, "Problem on %s: %s\n", Printable(cmp.Or(n.Name, n.ID.String())), Printable(n.Problem))
+		}
+	}
 	return b.String()
+}
+
+// nodes gives a table and an empty line, or nothing once etcd is gone.
+func nodes(m *admin.MoveStatus) string {
+	if m.Phase == admin.MoveFinalized {
+		return ""
+	}
+	rows := [][]string{{"NODE", "ID", "RUNS", "ETCD", "CAN SWAP BACK"}}
+	for _, n := range m.Nodes {
+		back := yesNo(n.CanSwapBack)
+		if n.Runs != admin.RunsRung {
+			back = ""
+		}
+		rows = append(rows, []string{n.Name, n.ID.String(), string(n.Runs), n.EtcdVersion, back})
+	}
+	if m.Phase == admin.MoveSwapping {
+		return table(rows) + "\n"
+	}
+	return "\n" + table(rows) + "\n"
 }
 
 func verified(m *admin.MoveStatus) string {

@@ -130,7 +130,7 @@ func (p *passing) stopForClosing(ctx context.Context) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if s := p.local.State(); s.Phase != move.Following || s.Key == "" {
+	if !handover.MayStopPassing(p.local.State()) {
 		return move.ErrOvertaken
 	}
 	if err := p.stop(ctx); err != nil {

@@ -361,8 +361,6 @@ func more(err error) error {
 	return errMore
 }
 
-func (f *fake) StopPassing(context.Context) error { return nil }
-
 func (f *fake) Close(ctx context.Context, _ move.Key, guard Guard) error {
 	switch e := &f.w.source; {
 	case e.user != f.l.key && f.l.made == 0:

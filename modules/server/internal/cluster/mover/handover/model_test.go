@@ -142,7 +142,7 @@ func (m *model) events() []event {
 	for i := range len(world{}.leaders) {
 		events = append(events, m.leaderEvents(i)...)
 	}
-	return events
+	return append(events, m.nodeEvents()...)
 }
 
 // writeDirectly stands for an ordinary client too, which can do no more.

@@ -29,3 +29,7 @@ func RouteOf(s move.State, foundClosed, foundOpened bool) Route {
 		return AsBefore
 	}
 }
+
+// MayStopPassing reports whether a node that is up to date follows the leader's request to
+// stop. A request that comes after its closing was undone changes nothing.
+func MayStopPassing(s move.State) bool { return s.Phase == move.Following && s.Key != "" }

@@ -22,7 +22,11 @@ const (
 	staysClosed violation = "a source that decides stays closed"
 	staysOpen   violation = "the source of a promoted cluster stays open"
 	stoodDown   violation = "the cluster stood down by itself"
-	tooLarge    violation = "the search is too large"
+
+	passedToClosed violation = "a node passes calls to a closed etcd"
+	staysBarred    violation = "a node keeps its clients from an etcd that decides"
+
+	tooLarge violation = "the search is too large"
 )
 
 func (m *model) violation(w *world) violation {
@@ -47,7 +51,7 @@ func (m *model) violation(w *world) violation {
 		// The source of a promotion, and one that has been restored, are closed once reached.
 		return bothServe
 	}
-	return ""
+	return m.nodeViolation(w)
 }
 
 func lostAny(w *world) bool {

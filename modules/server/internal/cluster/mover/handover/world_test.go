@@ -21,6 +21,8 @@ type budget struct {
 	promotions, abandons, restores uint8
 	// authOff says that the open source takes any request.
 	authOff bool
+	// inPlace adds the node.
+	inPlace bool
 }
 
 // history has one letter for each revision.
@@ -186,6 +188,7 @@ type world struct {
 	source  etcd
 	members [members]member
 	leaders [2]leader
+	node    node
 	left    budget
 
 	// Requests that are on their way, and may arrive at any time.
@@ -212,7 +215,8 @@ type world struct {
 }
 
 func newWorld(b budget) world {
-	return world{left: b, log: replica{phaseNumber: uint8(move.Following), at: stamp{1, 1}}}
+	log := replica{phaseNumber: uint8(move.Following), at: stamp{1, 1}}
+	return world{left: b, log: log, node: node{applied: log.view(), durable: log.view()}}
 }
 
 // takesKey reports whether the source runs a request that is sent as Rung's user.
