@@ -40,7 +40,7 @@ type Config struct {
 	Dir   Dir
 	Etcd  Etcd
 	Calls Calls
-	// Peers reaches the other nodes' peer URLs.
+	// Peers reaches the other nodes' peer URLs. It must keep no connection, since one may be etcd's by then.
 	Peers *http.Client
 	// SetAside stops etcd, and makes the directory an ordinary one of Rung's.
 	SetAside func() error

@@ -110,7 +110,7 @@ func TestEveryInterleavingKeepsThePromises(t *testing.T) {
 		{"an abandon after a second try", budget{cutOvers: 2, openings: 1, abandons: 1}, stoodDown},
 		{"a restored source", budget{writes: 1, direct: 1, cutOvers: 1, returns: 1, restores: 3}, overAgain},
 		{"in place: over, back and over", budget{direct: 1, cutOvers: 2, returns: 1, openings: 1, inPlace: true}, overAgain},
-		{"in place: an abandon", budget{writes: 1, cutOvers: 1, openings: 1, abandons: 1, inPlace: true}, stoodDown},
+		{"in place: an abandon", budget{cutOvers: 1, openings: 1, abandons: 1, inPlace: true}, stoodDown},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
@@ -149,9 +149,9 @@ const (
 	noMarkOnceSealed    flaw = "no mark on a source that was closed for good"
 	noLiftOnceAbandoned flaw = "leaving late fences on an abandoned source"
 
-	barsBeforeSync       flaw = "a bar that is more durable than the key"
-	passesOnceHandedBack flaw = "passing calls through before the opening"
-	needsQuorumToPass    flaw = "a node that waits for the log to show an abandon"
+	barsBeforeSync    flaw = "a bar that is more durable than the key"
+	ignoresKey        flaw = "passing calls through unless a whole closing is recorded"
+	needsQuorumToPass flaw = "a node that waits for the log to show an abandon"
 
 	// These two lift an assumption.
 	lateDuringOpening      flaw = "a late request during an opening"

@@ -47,7 +47,7 @@ func (m *model) nodeEvents() []event {
 func (m *model) align(w *world) {
 	n := &w.node
 	s, foundClosed := n.applied.state(), w.source.user == n.applied.key
-	if m.flaw == passesOnceHandedBack && s.Phase == move.Following && !s.Closed {
+	if m.flaw == ignoresKey && s.Phase == move.Following && !s.Closed {
 		s.Key = ""
 	}
 	switch RouteOf(s, foundClosed, !foundClosed && m.flaw != needsQuorumToPass) {
@@ -97,7 +97,7 @@ func (m *model) nodeViolation(w *world) violation {
 }
 
 func TestPlantedFaultsOfANodeAreFound(t *testing.T) {
-	over, overAndBack := budget{cutOvers: 1, inPlace: true}, budget{cutOvers: 1, returns: 1, inPlace: true}
+	over := budget{cutOvers: 1, inPlace: true}
 	for _, c := range []struct {
 		flaw   flaw
 		edit   edit
@@ -107,7 +107,7 @@ func TestPlantedFaultsOfANodeAreFound(t *testing.T) {
 		{"a closing while calls pass through", drop("stop passing calls through"), over, passedToClosed},
 		{"calls that pass through until the source is closed", swap("stop passing calls through", "close the source"), over, passedToClosed},
 		{barsBeforeSync, drop(), over, passedToClosed},
-		{passesOnceHandedBack, drop(), overAndBack, passedToClosed},
+		{ignoresKey, drop(), over, passedToClosed},
 		{needsQuorumToPass, drop(), budget{cutOvers: 1, abandons: 1, inPlace: true}, staysBarred},
 	} {
 		t.Run(string(c.flaw), func(t *testing.T) {
