@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/metadata"
 )
 
-// The ways into a source that a move has closed, as docs/moving.md gives them.
+// The ways into a source that a move has closed, as docs/following.md gives them.
 const (
 	// standInPrefix, before the name of a user that had the root role, names a user
 	// with the same password.

@@ -17,7 +17,7 @@ import (
 )
 
 // TestFailoverAfterAbandon loses all of Rung after a cut-over, and takes the steps
-// that docs/moving.md gives for that day.
+// that docs/following.md gives for that day.
 func TestFailoverAfterAbandon(t *testing.T) {
 	programs := findInstallation(t)
 	eachMove(t, func(t *testing.T, subject rig.Subject, auth bool) {
