@@ -62,6 +62,8 @@ type Child struct {
 	// force says that the next process gets --force-new-cluster. Only Run uses it.
 	force bool
 	state atomic.Pointer[state]
+	// unneeded is set by [Child.Dismiss].
+	unneeded atomic.Bool
 }
 
 // state has either the directory of a running process's sockets, or the reason why none runs.
@@ -100,6 +102,10 @@ func (c *Child) Version() string { return c.binary.Version }
 // Problem returns nil while the process runs, and otherwise why it does not.
 func (c *Child) Problem() error { return c.state.Load().problem }
 
+// Dismiss makes the end of Run kill etcd. When every member stops at once, the leader would
+// otherwise wait for seconds to hand over to one of them.
+func (c *Child) Dismiss() { c.unneeded.Store(true) }
+
 // Run starts etcd, and again whenever it ends. When ctx ends it stops etcd, and returns nil.
 // etcd waits for open streams before it hands over its leadership, so close them first.
 //
@@ -111,7 +117,7 @@ func (c *Child) Run(ctx context.Context, mustRun func() bool) error {
 		ended, lasted := c.runOnce(ctx)
 		switch {
 		case ctx.Err() != nil:
-			if ended.signal == syscall.SIGKILL {
+			if ended.signal == syscall.SIGKILL && !c.unneeded.Load() {
 				c.logger.Warn("etcd did not stop in time, and was killed", "timeout", c.stopTimeout)
 			}
 			c.state.Store(&state{problem: errNotRunning})

@@ -27,7 +27,12 @@ func (c *Child) runProcess(ctx context.Context, dir *runDir, flags []string) exi
 
 	cmd := exec.CommandContext(ctx, c.binary.Path, flags...)
 	cmd.Dir, cmd.Env, cmd.ExtraFiles, cmd.SysProcAttr = dir.path, c.environ, []*os.File{dir.lock}, processAttributes()
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.Cancel = func() error {
+		if c.unneeded.Load() {
+			return cmd.Process.Kill()
+		}
+		return cmd.Process.Signal(syscall.SIGTERM)
+	}
 	cmd.WaitDelay = c.stopTimeout
 	output, err := cmd.StderrPipe()
 	if err == nil {
