@@ -69,7 +69,7 @@ func (g *Guard) Run(ctx context.Context) { g.extender.run(ctx) }
 // Caller returns the client of a request, or nil if it gave no credentials. It
 // fails for a bad token while auth is on, and decides nothing else.
 func (g *Guard) Caller(ctx context.Context) (*recordpb.Caller, error) {
-	if token, found := tokenOf(ctx); found {
+	if token, found := TokenOf(ctx); found {
 		if caller, err := g.tokenCaller(ctx, token); caller != nil || err != nil {
 			return caller, err
 		}
@@ -219,7 +219,8 @@ func propose(ctx context.Context, p Proposer, cmd *recordpb.AuthCommand) error {
 	return err
 }
 
-func tokenOf(ctx context.Context) (token string, found bool) {
+// TokenOf returns the token that a request carries.
+func TokenOf(ctx context.Context) (token string, found bool) {
 	for _, name := range [...]string{rpctypes.TokenFieldNameGRPC, rpctypes.TokenFieldNameSwagger} {
 		if values := metadata.ValueFromIncomingContext(ctx, name); len(values) > 0 {
 			return strings.TrimPrefix(values[0], "Bearer "), true

@@ -60,6 +60,12 @@ func decodeSimple(text string) (signedToken, bool) {
 	}, true
 }
 
+// LooksSimple reports whether text has the form of Rung's simple tokens, which etcd's never have.
+func LooksSimple(text string) bool {
+	_, ok := decodeSimple(text)
+	return ok
+}
+
 // signedWith is false for an empty secret, with which anyone could sign.
 func (t signedToken) signedWith(secret []byte) bool {
 	return len(secret) > 0 && hmac.Equal(t.signature, sign(secret, t.body))

@@ -5,25 +5,13 @@ import (
 	"errors"
 	"io"
 	"sync/atomic"
-	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/server/internal/front/api"
-)
-
-const (
-	// progressPatience is how long a switch waits for a watch stream's progress notification.
-	// etcd sends none if the stream has no watcher, or one that is behind.
-	progressPatience = 500 * time.Millisecond
-	// everyWatcher is the watch ID in the answer to a progress request.
-	everyWatcher = -1
-	// maxProgressBytes is more than such an answer has.
-	maxProgressBytes = 128
 )
 
 var codec = api.Codec()
@@ -113,67 +101,6 @@ func (r *renewals) RecvMsg(request any) error {
 		return io.EOF
 	}
 	return err
-}
-
-// serveWatch ends the stream at a switch. It first asks for a progress notification, without
-// which an idle watcher would resume from an old revision, which may be compacted.
-func (s *Switch) serveWatch(method string, stream grpc.ServerStream) error {
-	t := s.enter()
-	ctx, end, leave := t.bound(stream.Context(), progressPatience)
-	defer leave()
-	return causeOr(ctx, t.side.ServeStream(method, &watchStream{
-		boundedStream: boundedStream{stream, ctx}, inbox: openInbox(stream), turn: t, end: end,
-	}))
-}
-
-type watchStream struct {
-	boundedStream
-	inbox *inbox
-	turn  *turn
-	end   context.CancelCauseFunc
-	// asked is set once the side has been given the progress request.
-	asked atomic.Bool
-}
-
-func (w *watchStream) RecvMsg(request any) error {
-	// That the client has finished sending means nothing to either side, and is kept from it.
-	if err := w.inbox.next(w.ctx, w.turn, request); !errors.Is(err, errSwitched) && !errors.Is(err, io.EOF) {
-		return err
-	}
-	if w.asked.Load() {
-		<-w.ctx.Done()
-		return context.Cause(w.ctx)
-	}
-	select {
-	case <-w.turn.over.Done():
-	case <-w.ctx.Done():
-		return context.Cause(w.ctx)
-	}
-	w.asked.Store(true)
-	progress, err := codec.Marshal(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_ProgressRequest{ProgressRequest: &pb.WatchProgressRequest{}}})
-	if err != nil {
-		return err
-	}
-	return decodeRequest(progress, request)
-}
-
-func (w *watchStream) SendMsg(response any) error {
-	if w.asked.Load() && isProgress(response) {
-		defer w.end(errSwitched)
-	}
-	return w.boundedStream.SendMsg(response)
-}
-
-// isProgress reports whether a response, which may be encoded, answers a progress request.
-func isProgress(response any) bool {
-	decoded, _ := response.(*pb.WatchResponse)
-	if encoded, is := response.(mem.BufferSlice); is && encoded.Len() <= maxProgressBytes {
-		decoded = new(pb.WatchResponse)
-		if codec.Unmarshal(encoded, decoded) != nil {
-			return false
-		}
-	}
-	return decoded.GetWatchId() == everyWatcher && !decoded.GetCreated() && !decoded.GetCanceled()
 }
 
 // serveHealthWatch puts the client's question to each side in turn. A balancer would take

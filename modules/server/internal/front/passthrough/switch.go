@@ -15,6 +15,7 @@
 //
 // A simple token is valid only on the side that issued it. A call that takes one to the
 // other side fails with etcd's error for a bad token, on which clients log in again.
+// Neither side can read the other's token, so neither waits before it refuses one.
 package passthrough
 
 import (
@@ -70,7 +71,8 @@ type Switch struct {
 	etcd  *etcdSide
 	proxy *httpProxy
 	// local has the services that do not pass through: rung.Admin, and the calls that wait in a line.
-	local api.Direct
+	local  api.Direct
+	strays strayTokens
 
 	turn atomic.Pointer[turn]
 	// mu orders the switches.
