@@ -7,6 +7,8 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 	"github.com/rungkv/rung/modules/server/internal/cluster/join"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
+	"github.com/rungkv/rung/modules/server/internal/front/gateway"
+	"github.com/rungkv/rung/modules/server/internal/state/membership"
 )
 
 // checkCertificates returns the reasons for which new TLS connections fail.
@@ -32,9 +34,10 @@ func (e *environment) saveCertificates() error {
 	return errors.Join(e.clientTLS.Save(), e.peerTLS.Save())
 }
 
-// guardPeerRoutes turns away those whom the handshake alone cannot tell from members.
-func guardPeerRoutes(env *environment, r *replica, routes http.Handler) http.Handler {
+// guardPeerRoutes turns away those whom the handshake alone cannot tell from members. No web page
+// has business on this port either, whatever --cors says.
+func guardPeerRoutes(env *environment, members func() *membership.State, routes http.Handler) http.Handler {
 	others := join.Joiner{Client: env.peerDialer().Client()}
-	gate := &peer.Gate{TLS: env.peerTLS, Members: r.state.Members.Current, Ask: others.ListedURLs, Logger: env.logger}
-	return gate.Guard(routes)
+	gate := &peer.Gate{TLS: env.peerTLS, Members: members, Ask: others.ListedURLs, Logger: env.logger}
+	return gate.Guard(gateway.Access{}.Guard(routes))
 }

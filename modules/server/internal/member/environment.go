@@ -105,13 +105,14 @@ func (e *environment) live(ctx context.Context, serve func(running context.Conte
 	return errors.Join(err, e.stop())
 }
 
-func (e *environment) newMetrics() *metrics.Metrics {
+func (e *environment) newMetrics(outer *metrics.Metrics) *metrics.Metrics {
 	return metrics.New(metrics.Options{
 		ServerVersion:   e.release.Reported().String(),
 		Extensive:       e.cfg.ExtensiveMetrics,
 		SharesProcess:   e.sharesProcess,
 		SlowCall:        e.cfg.Warnings.UnaryRequest,
 		Logger:          e.logger,
+		Outer:           outer,
 		DebuggingDBSize: e.release.Has(release.DebuggingDBSizeMetric),
 	})
 }
@@ -152,7 +153,7 @@ func newEnvironment(cfg *config.Config, build Build, log *logging.Log) (*environ
 	env.followTLS, env.badFollow = cfg.Follow.Load(env.host, env.logger)
 	env.tokens, badTokens = authservice.ParseTokens(cfg.AuthToken, cfg.AuthTokenTTL)
 	env.sharesProcess = build.SharesProcess
-	env.metrics = env.newMetrics()
+	env.metrics = env.newMetrics(nil)
 	straySocket := env.sockets.Check(slices.Concat(cfg.ListenClientURLs, cfg.ListenClientHTTPURLs, cfg.ListenMetricsURLs))
 	return env, errors.Join(straySocket, noBackend, noModule, badTLS, badTokens)
 }

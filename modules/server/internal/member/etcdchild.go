@@ -27,7 +27,7 @@ func newChild(env *environment, data etcddir.Data, private string) (*etcdchild.C
 		env.logger.Warn("this etcd is too old for a cut-over; set --etcd-binary to a later patch of its series", "error", err)
 	}
 	return etcdchild.New(etcdchild.Config{
-		Binary: binary, Member: env.cfg, Private: private, Logger: env.logger, Relay: env.log.Relay,
+		Binary: binary, Member: env.cfg, Private: private, Joins: data.MemberID == 0, Logger: env.logger, Relay: env.log.Relay,
 		// etcd waits that long for the calls on its listeners, and again for the transfer of its leadership.
 		StopTimeout: 3 * env.requestTimeout(),
 	})

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,12 +11,10 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/cluster/etcdchild"
 	"github.com/rungkv/rung/modules/server/internal/cluster/inplace"
-	"github.com/rungkv/rung/modules/server/internal/cluster/join"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/etcddir"
 	"github.com/rungkv/rung/modules/server/internal/disk/space"
-	"github.com/rungkv/rung/modules/server/internal/front/gateway"
 	"github.com/rungkv/rung/modules/server/internal/front/passthrough"
 )
 
@@ -47,7 +43,7 @@ type replacement struct {
 }
 
 // replaceEtcd is [serve] in place of etcd.
-func replaceEtcd(running context.Context, env *environment, data etcddir.Data, ready func()) error {
+func replaceEtcd(running context.Context, env *environment, data foundEtcd, ready func()) error {
 	p := &replacement{env: env, dir: etcdDir(env)}
 	if err := p.start(data); err != nil {
 		return err
@@ -74,7 +70,7 @@ func replaceEtcd(running context.Context, env *environment, data etcddir.Data, r
 
 // start takes the ports before it runs etcd. It stops in the reverse order, so that etcd can
 // hand over its leadership through the peer port.
-func (p *replacement) start(data etcddir.Data) (err error) {
+func (p *replacement) start(data foundEtcd) (err error) {
 	env := p.env
 	if err := checkReplacing(env, data); err != nil {
 		return err
@@ -91,9 +87,11 @@ func (p *replacement) start(data etcddir.Data) (err error) {
 	if err != nil {
 		return err
 	}
-	// A new member has no folder yet, and etcd makes none through a link.
-	if err := os.MkdirAll(filepath.Join(p.dir.Path, "member"), 0o700); err != nil {
-		return err
+	if data.joins() {
+		if err := p.dir.PrepareJoin(); err != nil {
+			return err
+		}
+		env.onStop(p.dir.UndoFailedJoin)
 	}
 	if _, err := p.dir.Private(); err != nil {
 		return err
@@ -147,12 +145,12 @@ func (p *replacement) peerRoutes() http.Handler {
 			http.Error(w, "this node replaces etcd in place, and has yet to found Rung's cluster", http.StatusServiceUnavailable)
 		}
 	})
+	// The copy guards its routes by its own members, which are known even if etcd is down.
+	guarded := func(next http.Handler) http.Handler { return guardPeerRoutes(p.env, p.node.Members, next) }
 	own := http.NewServeMux()
 	own.Handle("/", ofCopy)
-	own.Handle("GET "+inplace.Route, p.node)
-	others := join.Joiner{Client: p.env.peerDialer().Client()}
-	gate := &peer.Gate{TLS: p.env.peerTLS, Members: p.node.Members, Ask: others.ListedURLs, Logger: p.env.logger}
-	withEtcd := gate.Guard(gateway.Access{}.Guard(peer.Split(own, peer.Splice(p.child.DialPeer))))
+	own.Handle("GET "+inplace.Route, guarded(p.node))
+	withEtcd := peer.Split(own, guarded(peer.Splice(p.child.DialPeer)))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if p.node.Finished() {
 			ofCopy(w, r)
@@ -175,10 +173,13 @@ func (p *replacement) keepCopy(running context.Context) error {
 			return err
 		}
 		err = p.runCopy(running, founding)
-		switch _, givenUp := errors.AsType[inplace.GivenUp](err); {
+		switch _, outdated := errors.AsType[inplace.Outdated](err); {
 		case running.Err() != nil || !p.node.Passes():
-			return err
-		case !givenUp:
+			if err != nil && !outdated {
+				p.env.fail(err) // also one that comes from stopping the copy
+			}
+			return nil
+		case !outdated:
 			p.node.Failed(running, err)
 			if err := wake.Sleep(running, pauses.NextBackOff()); err != nil {
 				return err

@@ -10,7 +10,9 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/cluster/inplace"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/front/forward"
+	"github.com/rungkv/rung/modules/server/internal/front/health"
 	"github.com/rungkv/rung/modules/server/internal/front/passthrough"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
 // etcdCopy is the member inside a [replacement]. It listens on nothing.
@@ -47,6 +49,7 @@ func (p *replacement) runCopy(running context.Context, founding *inplace.Foundin
 			<-life.Done()
 		}
 		if why := context.Cause(env.alive); err == nil && p.env.alive.Err() == nil && (why == nil || errors.Is(why, peer.ErrRemoved)) {
+			f.phase.Store(int32(health.Draining))
 			bg.stepDown(env, r, p.front)
 		}
 		if !p.node.Passes() {
@@ -62,20 +65,25 @@ func (e *environment) forCopy(in *inside) *environment {
 	env, cfg := *e, *e.cfg
 	cfg.WALDir, cfg.ForceNewCluster, cfg.DefaultDataDir = "", false, false
 	env.cfg, env.inside, env.stops = &cfg, in, nil
-	env.metrics = env.newMetrics()
+	env.metrics = env.newMetrics(e.metrics)
 	return &env
 }
 
 func (p *replacement) startCopy(env *environment, r *replica, bg *background) *front {
 	f := newFront(p.front.draining, env, r, bg)
 	env.metrics.Registerer().MustRegister(p.front.collectors...)
+	p.node.Identify(r.stamp.MemberID)
 	p.copy.Store(&etcdCopy{
 		replica: r, peerRoutes: peerRoutes(env, r),
 		own: passthrough.Own{
 			Calls: f.services.direct, HTTP: f.httpRoutes(env, r, bg), Monitoring: f.monitoringRoutes(env, r, bg),
 			Await: r.watches.Await, WhilePermitted: r.guard.WhilePermitted,
 		},
-		admin: newAdmin(env, r, bg, callerChecks{status: p.calls.RequireUser, root: p.calls.RequireRoot, confirmRoot: p.calls.RequireRoot}),
+		admin: newAdmin(env, r, bg, callerChecks{
+			status:      byEtcdOrCopy(r, p.calls.RequireUser, f.services.checks.status),
+			root:        byEtcdOrCopy(r, p.calls.RequireRoot, f.services.checks.root),
+			confirmRoot: p.calls.RequireRoot,
+		}),
 	})
 	env.onStop(func() error { p.copy.Store(nil); return nil })
 	env.run(func(ctx context.Context) { r.followMembers(ctx, env) })
@@ -85,7 +93,7 @@ func (p *replacement) startCopy(env *environment, r *replica, bg *background) *f
 			env.fail(why)
 		}
 	})
-	env.run(func(ctx context.Context) { p.leadOnlyWithEtcd(ctx, env, r, bg) })
+	env.run(func(ctx context.Context) { leadOnlyWithEtcd(ctx, env, r, bg) })
 	return f
 }
 
@@ -107,16 +115,22 @@ func (p *replacement) catchUp(ctx context.Context, env *environment, r *replica,
 	return nil
 }
 
-// leadOnlyWithEtcd hands the leadership away while this node's etcd is down, since the leader
-// copies, replays and renews leases through its own.
-func (p *replacement) leadOnlyWithEtcd(ctx context.Context, env *environment, r *replica, bg *background) {
-	pauses := wake.Backoff(env.cfg.ElectionTimeout, time.Minute)
-	for pause := env.cfg.ElectionTimeout / 2; wake.Sleep(ctx, pause) == nil && !p.node.Finished(); {
-		if pause = env.cfg.ElectionTimeout / 2; p.child.Problem() == nil {
+// leadOnlyWithEtcd hands the leadership on while this node's etcd is of no use, since the
+// leader copies, replays and renews leases through its own.
+func leadOnlyWithEtcd(ctx context.Context, env *environment, r *replica, bg *background) {
+	election := env.cfg.ElectionTimeout
+	// Every node's etcd may be of no use, so each further try waits longer.
+	pauses, due := wake.Backoff(election, time.Minute), time.Now().Add(2*election)
+	for wake.Sleep(ctx, election/4) == nil {
+		switch s := r.state.Move.Current(); {
+		case s.Phase == move.Finalized:
+			return
+		case bg.mover.ReachesSource():
 			pauses.Reset()
-		} else if r.isLeader() && r.state.Move.Current().Phase.Active() {
+			due = time.Now().Add(election)
+		case r.isLeader() && time.Now().After(due):
 			bg.transferLeadership(env, r)
-			pause = pauses.NextBackOff() // every node's may be down
+			due = time.Now().Add(pauses.NextBackOff())
 		}
 	}
 }

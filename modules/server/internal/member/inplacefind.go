@@ -19,25 +19,41 @@ import (
 
 // This file finds out whether there is an etcd to replace, and which.
 
+// foundEtcd is the data of an etcd that is to be replaced.
+type foundEtcd struct {
+	etcddir.Data
+	// damage is why the data cannot be read, on a node that does not need it.
+	damage error
+}
+
+// joins reports whether there is no data yet.
+func (e foundEtcd) joins() bool { return e.MemberID == 0 && e.damage == nil }
+
 // findEtcd reports whether this start is one in place of etcd: on a directory that etcd has
 // run on, or as a new member of a cluster in which etcd decides.
-func findEtcd(ctx context.Context, env *environment) (data etcddir.Data, found bool, err error) {
-	data, found, err = findEtcdData(env)
-	joins := env.release.Has(release.InPlace) && env.cfg.InitialClusterState == config.ExistingCluster
-	if err != nil || found || !joins || datadir.HoldsData(env.cfg.DataDir) {
-		return data, found, err
+func findEtcd(ctx context.Context, env *environment) (etcd foundEtcd, found bool, err error) {
+	etcd, found, err = findEtcdData(env)
+	joins := !found && env.release.Has(release.InPlace) && env.cfg.InitialClusterState == config.ExistingCluster && !datadir.HoldsData(env.cfg.DataDir)
+	if err != nil || !joins && !(found && etcd.Undecided) {
+		return etcd, found, err
 	}
 	joiner := env.joiner()
-	data.Series, found = inplace.SeriesAt(ctx, joiner.Client, joiner.Peers[len(joiner.Self):])
-	return data, found, nil
+	if series, running := inplace.SeriesAt(ctx, joiner.Client, joiner.Peers[len(joiner.Self):]); running {
+		etcd.Series, found = series, true
+	}
+	return etcd, found, nil
 }
 
 // findEtcdData leaves out a backup that has just been restored, which needs no etcd.
-func findEtcdData(env *environment) (data etcddir.Data, found bool, err error) {
+func findEtcdData(env *environment) (etcd foundEtcd, found bool, err error) {
+	dir := etcdDir(env)
 	if env.release.Has(release.InPlace) {
-		data, found, err = etcdDir(env).Find()
+		etcd.Data, found, err = dir.Find()
 	}
-	return data, found && (!data.Restored || etcdDir(env).HasPrivate()), err
+	if barred, _ := (nodeDir{dir}).Barred(); err != nil && barred && !errors.Is(err, etcddir.ErrInUse) && datadir.HasCopy(dir.Path) {
+		return foundEtcd{damage: err}, true, nil
+	}
+	return etcd, found && (!etcd.Restored || dir.HasPrivate()), err
 }
 
 func etcdDir(env *environment) etcddir.Dir {
@@ -45,7 +61,7 @@ func etcdDir(env *environment) etcddir.Dir {
 }
 
 // checkReplacing refuses the settings and the data that make no sense in place of etcd.
-func checkReplacing(env *environment, data etcddir.Data) error {
+func checkReplacing(env *environment, data foundEtcd) error {
 	barred, err := nodeDir{etcdDir(env)}.Barred()
 	switch {
 	case err != nil:
@@ -68,9 +84,11 @@ type etcdProcess interface {
 	Dismiss()
 }
 
-// findChild lets a node on which Rung decides go on without etcd's binary.
-func findChild(env *environment, data etcddir.Data) (etcdProcess, error) {
-	child, err := newChild(env, data, filepath.Join(env.cfg.DataDir, etcddir.PrivateName))
+// findChild lets a node on which Rung decides go on without etcd's binary or data.
+func findChild(env *environment, etcd foundEtcd) (child etcdProcess, err error) {
+	if err = etcd.damage; err == nil {
+		child, err = newChild(env, etcd.Data, filepath.Join(env.cfg.DataDir, etcddir.PrivateName))
+	}
 	if barred, _ := (nodeDir{etcdDir(env)}).Barred(); err != nil && barred {
 		env.logger.Error("going on without this node's etcd, which the way back needs", "error", err)
 		return noEtcd{err}, nil

@@ -8,17 +8,20 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/core/downgrade"
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/front/clientport"
+	"github.com/rungkv/rung/modules/server/internal/front/forward"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
 var (
 	errEtcdDecides = status.Error(codes.FailedPrecondition,
 		"rung: etcd decides, and Rung's version can be steered only once it has been replaced; see `rungctl status`")
+	errNoEtcd = status.Error(codes.Unavailable, "rung: this node's etcd is not running, or is still starting; see its log, or ask another node")
 	errNoCopy = status.Error(codes.FailedPrecondition,
 		"rung: this node has no copy of etcd yet, which is made once every member runs under Rung; `rungctl status` gives the next step")
 	errMembersFixed = status.Error(codes.FailedPrecondition,
@@ -30,7 +33,7 @@ func startPassingFront(p *replacement, draining context.Context, endStreams cont
 	env := p.env
 	f := &front{draining: draining, endStreams: endStreams}
 	f.services.newServer = func() *grpc.Server {
-		return p.calls.NewServer(append(slices.Clip(env.tracing), clientport.Credentials())...)
+		return p.calls.NewServer(append(slices.Clip(env.tracing), clientport.CountingCredentials(env.metrics.ClientTraffic()))...)
 	}
 	if env.tracing == nil {
 		f.services.forGateway = p.calls.Direct(env.metrics.ClientTraffic())
@@ -64,6 +67,19 @@ func refuseMemberChanges(moves *move.Store) grpc.UnaryServerInterceptor {
 	}
 }
 
+// byEtcdOrCopy lets the copy's users decide who sees the status when etcd cannot: it is down,
+// or it has no quorum for a login, so that the password has come with the call.
+func byEtcdOrCopy(r *replica, byEtcd, byCopy func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		err := byEtcd(ctx)
+		undecided := status.Code(err) == codes.Unavailable || err != nil && len(metadata.ValueFromIncomingContext(ctx, admin.UserKey)) > 0
+		if undecided && r.state.Move.Current().Whole {
+			return byCopy(ctx)
+		}
+		return err
+	}
+}
+
 // passingAdmin is the [admin.Service] of a node that passes calls through.
 type passingAdmin struct{ *replacement }
 
@@ -71,11 +87,14 @@ func (a passingAdmin) Status(ctx context.Context) (*admin.Status, error) {
 	if c := a.copy.Load(); c != nil {
 		return c.admin.Status(ctx)
 	}
-	if err := a.calls.RequireUser(ctx); err != nil {
+	if err := a.calls.RequireUser(ctx); status.Code(err) == codes.Unavailable {
+		return nil, errNoEtcd
+	} else if err != nil {
 		return nil, err
 	}
 	s := new(admin.Status)
 	a.node.Describe(ctx, s)
+	forward.HideProblems(ctx, s.Move, a.calls.RequireRoot)
 	return s, nil
 }
 

@@ -10,7 +10,6 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/cluster/join"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/config"
-	"github.com/rungkv/rung/modules/server/internal/front/gateway"
 )
 
 func (r *replica) connect(_ context.Context, env *environment) error {
@@ -68,8 +67,7 @@ func peerRoutes(env *environment, r *replica) http.Handler {
 		Members: r.state.Members, Proposer: r.proposer, Status: r.node.Status,
 		Barrier: r.barrier.Wait, Snapshot: r.machine.Snapshot, Logger: env.logger,
 	}))
-	// No web page has business on this port, whatever --cors says.
-	return guardPeerRoutes(env, r, gateway.Access{}.Guard(routes))
+	return guardPeerRoutes(env, r.state.Members.Current, routes)
 }
 
 // followMembers keeps the links in step with the members until ctx ends.

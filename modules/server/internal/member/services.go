@@ -30,6 +30,7 @@ type services struct {
 	direct    *api.Direct
 	// forGateway is nil while calls are traced, which only a server does.
 	forGateway gateway.Direct
+	checks     callerChecks
 }
 
 // callerChecks refuse an operator's call while auth is on.
@@ -81,7 +82,8 @@ func newServices(draining context.Context, env *environment, r *replica, bg *bac
 		},
 	})
 	env.metrics.Registerer().MustRegister(members.Collectors()...)
-	operator := newAdmin(env, r, bg, callerChecks{status: users.AdmitToStatus, root: r.guard.RequireRoot, confirmRoot: r.guard.ConfirmRoot})
+	checks := callerChecks{status: users.AdmitToStatus, root: r.guard.RequireRoot, confirmRoot: r.guard.ConfirmRoot}
+	operator := newAdmin(env, r, bg, checks)
 	env.metrics.Registerer().MustRegister(operator.Service)
 	maintenance := &api.Maintenance{
 		Release: env.release, State: r.state, Machine: r.machine, Dir: r.dir, Node: r.node, Proposer: limited, Barrier: r.barrier.Wait,
@@ -117,7 +119,7 @@ func newServices(draining context.Context, env *environment, r *replica, bg *bac
 	direct := &api.Direct{Transport: env.transport(), Unary: unary, Stream: stream, Sent: sent, Received: received}
 	register(direct)
 	if env.tracing != nil {
-		return services{newServer: newServer, direct: direct}
+		return services{newServer: newServer, direct: direct, checks: checks}
 	}
-	return services{newServer, direct, direct}
+	return services{newServer, direct, direct, checks}
 }

@@ -29,6 +29,8 @@ type Options struct {
 	// SlowCall is the time beyond which a unary call is logged. Zero is never.
 	SlowCall time.Duration
 	Logger   *slog.Logger
+	// Outer, if not nil, belongs to whoever holds the client port, and counts its bytes.
+	Outer *Metrics
 }
 
 // slowSync is the time beyond which a sync of the log is logged.
@@ -69,9 +71,7 @@ func New(options Options) *Metrics {
 		logSync: add.NewHistogram(prometheus.HistogramOpts{
 			Name: "etcd_disk_wal_fsync_duration_seconds", Help: "Time to write and sync the Raft log.", Buckets: prometheus.ExponentialBuckets(0.001, 2, 14),
 		}),
-		logBytes:       add.NewGauge(prometheus.GaugeOpts{Name: "etcd_disk_wal_write_bytes_total", Help: "Bytes written to the Raft log."}),
-		clientSent:     counter("etcd_network_client_grpc_sent_bytes_total", "Bytes sent on clients' gRPC connections."),
-		clientReceived: counter("etcd_network_client_grpc_received_bytes_total", "Bytes received on clients' gRPC connections."),
+		logBytes: add.NewGauge(prometheus.GaugeOpts{Name: "etcd_disk_wal_write_bytes_total", Help: "Bytes written to the Raft log."}),
 		peerRoundTrip: add.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "etcd_network_peer_round_trip_time_seconds", Help: "Round-trip time to each peer.",
 			Buckets: prometheus.ExponentialBuckets(0.0001, 2, 16),
@@ -79,6 +79,13 @@ func New(options Options) *Metrics {
 		peerSendFailures: byPeer("etcd_network_peer_sent_failures_total", "Failures to send to each peer.", "To"),
 		peerSent:         byPeer("etcd_network_peer_sent_bytes_total", "Bytes sent to each peer.", "To"),
 		peerReceived:     byPeer("etcd_network_peer_received_bytes_total", "Bytes received from each peer.", "From"),
+	}
+	if options.Outer != nil {
+		m.clientSent, m.clientReceived = options.Outer.ClientTraffic()
+		registry.MustRegister(m.clientSent, m.clientReceived)
+	} else {
+		m.clientSent = counter("etcd_network_client_grpc_sent_bytes_total", "Bytes sent on clients' gRPC connections.")
+		m.clientReceived = counter("etcd_network_client_grpc_received_bytes_total", "Bytes received on clients' gRPC connections.")
 	}
 	m.trackProcess()
 	return m

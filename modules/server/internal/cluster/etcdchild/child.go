@@ -40,6 +40,8 @@ type Config struct {
 	Member *config.Config
 	// Private is the child's data directory. It must be closed to other users.
 	Private string
+	// Joins says that etcd has no data yet, and is to join the cluster that the settings name.
+	Joins bool
 	// StopTimeout is how long etcd may take to stop before it is killed.
 	StopTimeout time.Duration
 	Logger      *slog.Logger
@@ -81,6 +83,9 @@ func New(cfg Config) (*Child, error) {
 	flags, err := operatorFlags(cfg.Binary, cfg.Member, cfg.Logger)
 	if err != nil {
 		return nil, err
+	}
+	if cfg.Joins {
+		flags = append(flags, initialCluster(cfg.Member))
 	}
 	authority, err := newAuthority(cfg.Member.ClientTLS)
 	if err != nil {

@@ -51,6 +51,16 @@ func operatorFlags(b Binary, cfg *config.Config, logger *slog.Logger) ([]string,
 	), err
 }
 
+func initialCluster(cfg *config.Config) string {
+	var pairs []string
+	for _, m := range cfg.InitialCluster {
+		for _, url := range m.PeerURLs.Strings() {
+			pairs = append(pairs, m.Name+"="+url)
+		}
+	}
+	return "--initial-cluster=" + strings.Join(pairs, ",")
+}
+
 // logLevel is never above warn, the level at which etcd says that it has been removed.
 func logLevel(wanted slog.Level) string {
 	return strings.ToLower(min(max(wanted, slog.LevelDebug), slog.LevelWarn).String())

@@ -30,15 +30,21 @@ const (
 func (n *Node) AwaitEtcd(ctx context.Context) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
+	began, logged := time.Now(), false
 	for n.Passes() {
 		n.cluster(ctx)
 		status, err := n.askStatus(ctx)
 		closed := false
 		if err == nil && !status.IsLearner { // a learner cannot be asked
-			closed, err = n.askClosed(ctx)
+			closed, err = n.askClosed(ctx, min(askTimeout+time.Since(began), n.cfg.Timeout))
 		}
 		switch {
 		case err != nil:
+			if !logged && time.Since(began) > n.cfg.Timeout {
+				logged = true
+				n.cfg.Logger.Warn("clients wait until this node's etcd serves, which needs its quorum. "+
+					"If the other nodes have finalized, and the file proxy was deleted here, make an empty one and restart", "error", err)
+			}
 			if err := wake.Sleep(ctx, etcdPause); err != nil {
 				return err
 			}
@@ -122,50 +128,57 @@ func (n *Node) review(ctx context.Context) error {
 	f, etcd := n.current().Founding, n.cluster(ctx)
 	if name, left := f.leftBy(n.survey(ctx, etcd.Members)); left {
 		// No cut-over can begin without that node, so etcd stays open if it is now.
-		if closed, err := n.askClosed(ctx); err == nil && !closed {
-			return n.giveUp(ctx, fmt.Errorf("node %s has given up its copy", name), true)
+		if closed, err := n.askClosed(ctx, n.cfg.Timeout); err == nil && !closed {
+			return n.giveUp(ctx, Outdated("node "+name+" has given up its copy"), true)
 		}
 	}
 	switch free := n.cfg.Dir.Free(); {
 	case etcd.ID != 0 && !f.hasMembersOf(etcd):
-		return n.giveUp(ctx, errors.New("etcd's members have changed"), false)
+		return n.giveUp(ctx, Outdated("etcd's members have changed"), false)
 	case free >= 0 && free < reservedBytes/2:
 		return n.giveUp(ctx, errors.New("the disk is nearly full"), false)
 	}
+	n.set(func() { n.problem = nil })
 	return nil
 }
 
-// GivenUp is why a copy was given up.
-type GivenUp struct{ error }
+// Outdated is a reason to give a copy up that is no failure, so the next can be made at once.
+type Outdated string
 
-// giveUp returns a [GivenUp], or nil if the copy has to be kept.
+func (o Outdated) Error() string { return string(o) }
+
+// giveUp returns why, or nil if the copy has to be kept.
 func (n *Node) giveUp(ctx context.Context, why error, evenIfAhead bool) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	if n.Finished() || n.current().Ahead && !evenIfAhead {
+	var err error
+	switch {
+	case n.Finished():
 		return nil
-	}
-	err := n.unbar(ctx)
-	if err == nil {
-		err = n.save(newRecord())
+	case !n.current().Ahead || evenIfAhead:
+		if err = n.unbar(ctx); err == nil {
+			err = n.save(newRecord())
+		}
+	case n.Passes():
+		err = fmt.Errorf("%w, and the copy is kept for the writes that etcd may lack; run `rungctl move missing` and `rungctl move reseed`, or %s", why, startAfresh)
+	default:
+		err = why
 	}
 	if err != nil {
 		n.set(func() { n.problem = err })
 		return nil
 	}
 	n.cfg.Logger.Warn("giving up the copy of etcd, which is made anew; calls still pass through", "reason", why)
-	return GivenUp{why}
+	return why
 }
 
 // Failed records that the copy has stopped with an error while calls pass through. It is
 // given up, unless it may hold writes that etcd lacks.
 func (n *Node) Failed(ctx context.Context, cause error) {
 	problem := fmt.Errorf("the copy of etcd has failed, and is tried again: %w", cause)
-	if n.giveUp(ctx, cause, false) == nil {
-		problem = fmt.Errorf("%w; %s", problem, startAfresh)
-	} else if err := n.cfg.Dir.DiscardCopy(); err != nil {
-		problem = errors.Join(problem, err)
-	}
-	n.set(func() { n.problem = problem })
 	n.cfg.Logger.Error("calls still pass through to etcd", "error", problem)
+	if n.giveUp(ctx, problem, false) != nil {
+		problem = errors.Join(problem, n.cfg.Dir.DiscardCopy())
+		n.set(func() { n.problem = problem })
+	}
 }

@@ -123,9 +123,9 @@ func (n *Node) askStatus(ctx context.Context) (status *pb.StatusResponse, err er
 
 // askClosed reports whether a move has begun to close etcd, and nobody has opened it since.
 // It needs a quorum. A leader that is replaced meanwhile drops the request in silence,
-// so it is not awaited for long.
-func (n *Node) askClosed(ctx context.Context) (closed bool, err error) {
-	err = asRoot(ctx, n.cfg.Etcd, askTimeout, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
+// so the first try should not be awaited for long.
+func (n *Node) askClosed(ctx context.Context, timeout time.Duration) (closed bool, err error) {
+	err = asRoot(ctx, n.cfg.Etcd, timeout, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
 		closed, err = closing.Begun(ctx, conn)
 		return err
 	})

@@ -23,7 +23,6 @@ type Founding struct {
 
 type founder struct {
 	ID       consensus.ID `json:"id,string"`
-	Name     string       `json:"name"`
 	PeerURLs []string     `json:"peer_urls"`
 	Nonce    nonce        `json:"nonce"`
 }
@@ -37,14 +36,11 @@ func (f *Founding) Token() string {
 	return fmt.Sprintf("%.16x", sha256.Sum256(text))
 }
 
-// Founders stand for --initial-cluster. etcd lets two members have one name, and Rung's
-// founders may not. Each takes its own name again when it starts.
+// Founders stand for --initial-cluster. Each is named by its ID until it starts, since
+// etcd's members can be renamed at any time, and may share a name.
 func (f *Founding) Founders() (founders []membership.Founder) {
 	for _, m := range f.Members {
-		if slices.ContainsFunc(founders, func(other membership.Founder) bool { return other.Name == m.Name }) {
-			m.Name += "-" + m.ID.String()
-		}
-		founders = append(founders, membership.Founder{ID: m.ID, Name: m.Name, PeerURLs: m.PeerURLs})
+		founders = append(founders, membership.Founder{ID: m.ID, Name: m.ID.String(), PeerURLs: m.PeerURLs})
 	}
 	return founders
 }
@@ -58,9 +54,9 @@ func (f *Founding) hasMembersOf(etcd cluster) bool {
 
 // leftBy returns a member that has given this founding up.
 func (f *Founding) leftBy(nodes []surveyed) (name string, left bool) {
-	for _, m := range f.Members {
-		if slices.ContainsFunc(nodes, func(n surveyed) bool { return n.ID == m.ID && n.report != nil && n.report.Nonce != m.Nonce }) {
-			return m.Name, true
+	for _, n := range nodes {
+		if n.report != nil && slices.ContainsFunc(f.Members, func(m founder) bool { return n.ID == m.ID && n.report.Nonce != m.Nonce }) {
+			return n.Name, true
 		}
 	}
 	return "", false
@@ -73,7 +69,7 @@ func agree(etcd cluster, nodes []surveyed) *Founding {
 		if n.Learner || n.Name == "" || n.report == nil || n.report.Etcd != etcd.ID {
 			return nil
 		}
-		f.Members = append(f.Members, founder{n.ID, n.Name, n.PeerURLs, n.report.Nonce})
+		f.Members = append(f.Members, founder{n.ID, n.PeerURLs, n.report.Nonce})
 	}
 	token := f.Token()
 	for _, n := range nodes {

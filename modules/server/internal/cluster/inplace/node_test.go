@@ -310,8 +310,11 @@ func TestACopyThatMayBeAheadIsKept(t *testing.T) {
 	if err := first.node.review(t.Context()); err != nil || first.token() != token {
 		t.Fatalf("the copy was given up: %v", err)
 	}
+	if problem := first.node.report().Problem; !strings.Contains(problem, "members have changed") {
+		t.Errorf("the problem is %q", problem)
+	}
 	s.must(first.node.Pass(t.Context(), true))
-	if _, givenUp := errors.AsType[GivenUp](first.node.review(t.Context())); !givenUp {
+	if _, givenUp := errors.AsType[Outdated](first.node.review(t.Context())); !givenUp {
 		t.Error("a copy that etcd has all of was kept")
 	}
 }
@@ -342,12 +345,5 @@ func TestABarThatWasDeletedIsPutBackUnlessEtcdIsOpen(t *testing.T) {
 		if s.must(m.tryStart()); m.barred != s.closed || m.node.Passes() == s.closed {
 			t.Errorf("with etcd closed: %t, the bar is %t", s.closed, m.barred)
 		}
-	}
-}
-
-func TestFoundersHaveDifferentNames(t *testing.T) {
-	f := Founding{Members: []founder{{ID: 1, Name: "default"}, {ID: 2, Name: "default"}}}
-	if founders := f.Founders(); founders[0].Name != "default" || founders[1].Name != "default-2" {
-		t.Errorf("the founders are %v", founders)
 	}
 }

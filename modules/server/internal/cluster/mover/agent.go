@@ -135,6 +135,11 @@ func (a *Agent) CheckEmpty() error {
 	return nil
 }
 
+// ReachesSource reports whether this member has a usable member of the source.
+func (a *Agent) ReachesSource() bool {
+	return a.cfg.Source.Usable(a.cfg.Local.State().Source.ClusterID) != nil
+}
+
 // answer serves another member, or this one.
 func (a *Agent) answer(ctx context.Context, r request) (reply, error) {
 	switch l := a.leading.Load(); {
@@ -144,6 +149,8 @@ func (a *Agent) answer(ctx context.Context, r request) (reply, error) {
 		return reply{InService: a.Gate.InService()}, nil
 	case r.Node != "" && a.passing != nil:
 		return replyOf(a.passing.answer(ctx, r.Node)), nil
+	case r.Etcd != nil && a.passing != nil:
+		return a.passing.answerForEtcd(ctx, *r.Etcd), nil
 	case l == nil && (r.Change != nil || r.Proxy != nil):
 		return reply{Later: true}, nil
 	case l == nil:

@@ -31,7 +31,7 @@ type Node interface {
 	Finish(context.Context) error
 }
 
-// nodeRequest is what the leader asks of each member's node.
+// nodeRequest is what the leader asks of a member's node.
 type nodeRequest string
 
 const (
@@ -54,11 +54,11 @@ type passing struct {
 func (p *passing) run(ctx context.Context) {
 	var logged string
 	for ctx.Err() == nil {
-		_, changed := p.local.Watch()
+		s, changed := p.local.Watch()
 		if err := p.align(ctx); err != nil && ctx.Err() == nil && err.Error() != logged {
 			logged = err.Error()
 			p.local.Logger.Error("cannot bring this node in line with the move, and keeps trying", "error", err)
-		} else if err == nil && !p.local.State().Phase.Active() {
+		} else if err == nil && !s.Phase.Active() {
 			return
 		}
 		select {
@@ -82,6 +82,12 @@ func (p *passing) align(ctx context.Context) error {
 		}
 		return p.node.Finish(ctx)
 	case route == handover.ToEtcd:
+		if !p.node.Passes() {
+			// etcd checks a watch's permission against what it has applied, and every watch is about to resume.
+			flushing, cancel := context.WithTimeout(ctx, p.local.Election)
+			defer cancel()
+			_ = p.flush(flushing) // one that is down catches up before it serves
+		}
 		return p.node.Pass(ctx, s.SourceOpen())
 	case route == handover.ToRung && p.node.Passes():
 		return p.stop(ctx)
@@ -110,14 +116,26 @@ func (p *passing) answer(ctx context.Context, r nodeRequest) error {
 	}
 }
 
-// check makes a linearizable read first, which also flushes an etcd that had hung.
-func (p *passing) check(ctx context.Context) error {
+// etcd returns the one on this node.
+func (p *passing) etcd() (*source.Member, error) {
 	id := p.local.State().Source.ClusterID
-	m := p.source.Usable(id)
-	if m == nil {
-		return p.source.Unusable(id)
+	if m := p.source.Usable(id); m != nil {
+		return m, nil
 	}
-	if _, err := m.Header(ctx); err != nil {
+	return nil, p.source.Unusable(id)
+}
+
+// flush makes a linearizable read, after which this node's etcd has applied all that is committed.
+func (p *passing) flush(ctx context.Context) error {
+	m, err := p.etcd()
+	if err == nil {
+		_, err = m.Header(ctx)
+	}
+	return err
+}
+
+func (p *passing) check(ctx context.Context) error {
+	if err := p.flush(ctx); err != nil {
 		return err
 	}
 	return p.node.CheckMembers(ctx)

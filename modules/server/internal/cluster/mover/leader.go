@@ -49,7 +49,7 @@ func newLeader(term context.Context, c *local.Cluster, src *source.Cluster, g *g
 		local: c, source: src, gate: g, users: keeper, seeder: &follow.Seeder{Local: c, Scratch: scratch},
 		works: func() { l.runner.Works(copyTask) },
 	}
-	l.trailing = &trailing{local: c, source: src, gate: g, works: func() { l.runner.Works(trailTask) }}
+	l.trailing = &trailing{local: c, source: src, gate: g, peers: peers, works: func() { l.runner.Works(trailTask) }}
 	l.closer = &closer{local: c, source: src, gate: g, users: keeper, peers: peers}
 	l.steps = newSteps(l, src, g, peers)
 	return l

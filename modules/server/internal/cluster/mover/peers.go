@@ -31,9 +31,10 @@ const stepPause = 20 * time.Millisecond
 // that its release knows, it asks the leader for the status.
 type request struct {
 	// MadeAfter asks for the later revisions that the member's forwarded requests made.
-	MadeAfter *int64      `json:"made_after,omitempty"`
-	InService bool        `json:"in_service,omitempty"`
-	Node      nodeRequest `json:"node,omitempty"`
+	MadeAfter *int64       `json:"made_after,omitempty"`
+	InService bool         `json:"in_service,omitempty"`
+	Node      nodeRequest  `json:"node,omitempty"`
+	Etcd      *etcdRequest `json:"etcd,omitempty"`
 
 	// The others are for the leader.
 	Step        *admin.MoveRequest `json:"step,omitempty"`
@@ -47,12 +48,13 @@ type request struct {
 }
 
 type reply struct {
-	Made      []int64            `json:"made,omitempty"`
-	InService bool               `json:"in_service,omitempty"`
-	Report    *admin.MoveReport  `json:"report,omitempty"`
-	Status    *admin.MoveStatus  `json:"status,omitempty"`
-	Copying   *gate.Copying      `json:"copying,omitempty"`
-	Proxy     *users.Credentials `json:"proxy,omitempty"`
+	Made       []int64            `json:"made,omitempty"`
+	InService  bool               `json:"in_service,omitempty"`
+	Report     *admin.MoveReport  `json:"report,omitempty"`
+	Status     *admin.MoveStatus  `json:"status,omitempty"`
+	Copying    *gate.Copying      `json:"copying,omitempty"`
+	Proxy      *users.Credentials `json:"proxy,omitempty"`
+	EtcdLeader uint64             `json:"etcd_leader,omitempty,string"`
 
 	// Later says that nothing was done. Code and Message are an error for the client.
 	Later   bool       `json:"later,omitempty"`

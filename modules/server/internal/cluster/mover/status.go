@@ -123,7 +123,7 @@ func (a *Agent) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCol
 // Collect implements [prometheus.Collector].
 func (a *Agent) Collect(out chan<- prometheus.Metric) {
 	s, usable := a.localStatus(), 0.0
-	if a.cfg.Source.Usable(uint64(s.SourceID)) != nil {
+	if a.ReachesSource() {
 		usable = 1
 	}
 	out <- prometheus.MustNewConstMetric(phaseMetric, prometheus.GaugeValue, 1, string(s.Phase))

@@ -32,6 +32,7 @@ type trailing struct {
 	local  *local.Cluster
 	source *source.Cluster
 	gate   *gate.Gate
+	peers  *Peers
 	// works is told while the replay goes well.
 	works func()
 
@@ -86,6 +87,9 @@ func (t *trailing) makeRoom(ctx context.Context) error {
 		if p.Err == nil {
 			members = append(members, t.gate.WhileClosed(s, p.Member))
 		}
+	}
+	if t.local.InPlace && len(members) > 0 {
+		members = t.peers.onEveryNode(members[0])
 	}
 	t.local.Logger.Warn("the closed source is out of space; compacting and defragmenting it", "revision", s.Trailed)
 	problem, err := errStillFull, trail.MakeRoom(ctx, members, s.Trailed)

@@ -2,6 +2,7 @@ package forward
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -34,13 +35,10 @@ func (a Admin) Status(ctx context.Context) (*admin.Status, error) {
 	s, err := a.Service.Status(ctx)
 	if err == nil && a.Agent != nil {
 		s.Move = a.Agent.Status(ctx)
-		if len(s.Move.Problems) > 0 && !a.isRoot(ctx) {
-			// A problem may name a key.
-			s.Move.Problems = []string{"only a --user with the root role is shown what it is"}
-		}
 		if a.DescribeNodes != nil {
 			a.DescribeNodes(ctx, s)
 		}
+		HideProblems(ctx, s.Move, a.RequireRoot)
 		s.NextStep = s.Advice()
 	}
 	if err == nil && a.Agent == nil && a.State.Move.Current().OwesClosing() {
@@ -50,11 +48,21 @@ func (a Admin) Status(ctx context.Context) (*admin.Status, error) {
 	return s, err
 }
 
-// isRoot does not wait long, since the status must come also without a quorum.
-func (a Admin) isRoot(ctx context.Context) bool {
+// HideProblems keeps their text, which may name a key, from a caller without the root role.
+// It does not wait long, since the status must come also without a quorum.
+func HideProblems(ctx context.Context, m *admin.MoveStatus, requireRoot func(context.Context) error) {
+	const hidden = "only a --user with the root role is shown what it is"
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	return a.RequireRoot(ctx) == nil
+	isRoot := sync.OnceValue(func() bool { return requireRoot(ctx) == nil })
+	if len(m.Problems) > 0 && !isRoot() {
+		m.Problems = []string{hidden}
+	}
+	for i, n := range m.Nodes {
+		if n.Problem != "" && !isRoot() {
+			m.Nodes[i].Problem = hidden
+		}
+	}
 }
 
 // Move implements [admin.Service].
