@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -21,7 +22,7 @@ import (
 const nameless = "rung: a certificate with no common name"
 
 // passedMetadata is all that etcd reads: the caller's token, its wishes, and its trace.
-var passedMetadata = [...]string{
+var passedMetadata = []string{
 	rpctypes.TokenFieldNameGRPC, rpctypes.TokenFieldNameSwagger,
 	rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataClientAPIVersionKey,
 	"traceparent", "tracestate", "baggage",
@@ -135,13 +136,14 @@ func (e *etcdSide) nameOf(ctx context.Context) string {
 
 // outgoing returns a server's context as that of the same call to etcd.
 func outgoing(ctx context.Context) context.Context {
-	passed := metadata.MD{}
-	for _, key := range passedMetadata {
-		if values := metadata.ValueFromIncomingContext(ctx, key); len(values) > 0 {
-			for i, value := range values {
-				values[i] = strings.Map(printable, value)
-			}
-			passed[key] = values
+	passed, _ := metadata.FromIncomingContext(ctx) // a copy
+	for key, values := range passed {
+		if !slices.Contains(passedMetadata, key) {
+			delete(passed, key)
+			continue
+		}
+		for i, value := range values {
+			values[i] = strings.Map(printable, value)
 		}
 	}
 	return metadata.NewOutgoingContext(ctx, passed)

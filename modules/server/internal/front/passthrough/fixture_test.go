@@ -295,7 +295,11 @@ func (f *fake) whilePermitted(ctx context.Context, _ *pb.TxnRequest, wait func(c
 // ServeHTTP answers with the side's token and the path.
 func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Access-Control-Allow-Origin", "*")
-	_, _ = io.WriteString(w, f.token+r.URL.RequestURI()) // the client reports it
+	page := f.token + r.URL.RequestURI()
+	if r.URL.Path == variablesRoute {
+		page = `{"cmdline": ["etcd"], "memstats": {}}`
+	}
+	_, _ = io.WriteString(w, page) // the client reports it
 }
 
 // child serves a fake as etcd. A call's peer address is the name that its connection was made for.

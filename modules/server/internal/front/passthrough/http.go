@@ -1,7 +1,11 @@
 package passthrough
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
+	"errors"
+	"io"
 	"log/slog"
 	"maps"
 	"net"
@@ -12,11 +16,13 @@ import (
 	"strings"
 )
 
+const variablesRoute = "/debug/vars"
+
 // The routes that pass through, each with those below it. etcd's JSON gateway is not among
 // them, because a switch could not wait for its calls.
 var (
 	monitoringRoutes = []string{"/metrics", "/health", "/livez", "/readyz"}
-	clientRoutes     = slices.Concat(monitoringRoutes, []string{"/version", "/debug/vars", "/debug/pprof", "/config/local/log"})
+	clientRoutes     = slices.Concat(monitoringRoutes, []string{"/version", variablesRoute, "/debug/pprof"})
 )
 
 // HTTP returns the client port's routes, but for the JSON gateway.
@@ -34,7 +40,7 @@ func (s *Switch) handler(passed []string, pick func(*Own) http.Handler) http.Han
 		switch own := s.turn.Load().own; {
 		case own != nil:
 			pick(own).ServeHTTP(w, r)
-		case isUnder(passed, r.URL.Path):
+		case isUnder(passed, r.URL.Path) && r.URL.Path != "/debug/pprof/cmdline": // see hideCommandLine
 			s.proxy.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
@@ -67,6 +73,9 @@ func newHTTPProxy(etcd Etcd) *httpProxy {
 		// The port applies --cors, and a browser refuses a response that has these headers twice.
 		ModifyResponse: func(response *http.Response) error {
 			maps.DeleteFunc(response.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, "Access-Control-") })
+			if response.Request.URL.Path == variablesRoute && response.StatusCode == http.StatusOK {
+				return hideCommandLine(response)
+			}
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
@@ -75,4 +84,18 @@ func newHTTPProxy(etcd Etcd) *httpProxy {
 		// Its other errors are those of clients that leave.
 		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
 	}}
+}
+
+// hideCommandLine edits etcd's variables. The child's command line has the settings that the
+// operator gave in a file or in the environment, which etcd never showed.
+func hideCommandLine(response *http.Response) error {
+	var variables map[string]json.RawMessage
+	if err := errors.Join(json.NewDecoder(response.Body).Decode(&variables), response.Body.Close()); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	delete(variables, "cmdline")
+	shown, err := json.Marshal(variables)
+	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(shown)), int64(len(shown))
+	response.Header.Del("Content-Length")
+	return err
 }

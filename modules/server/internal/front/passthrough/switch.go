@@ -33,6 +33,10 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/front/concurrency"
 )
 
+// ballastBytes spaces out the garbage collector's runs. A member that only passes calls through
+// has so small a heap that they would take a quarter of its time.
+const ballastBytes = 32 << 20
+
 // Etcd is the way to the child. Both methods fail while it is down.
 type Etcd interface {
 	// DialAs connects to its gRPC service as the holder of a certificate with a common
@@ -79,13 +83,15 @@ type Switch struct {
 	mu sync.Mutex
 	// past holds the turns that are over, but may still have calls.
 	past []*turn
+	// ballast is held, and never touched, while calls pass through.
+	ballast []byte
 }
 
 // New returns a switch that passes calls through. It connects to etcd at the first call.
 func New(cfg Config) *Switch {
 	s := &Switch{cfg: cfg, etcd: newEtcdSide(cfg), proxy: newHTTPProxy(cfg.Etcd)}
 	s.registerLocal(&s.local)
-	s.turn.Store(newTurn(s.etcd, nil))
+	s.begin(s.etcd, nil)
 	return s
 }
 
@@ -99,7 +105,7 @@ func (s *Switch) ToEtcd(ctx context.Context) error { return s.switchTo(ctx, s.et
 func (s *Switch) switchTo(ctx context.Context, to side, own *Own) error {
 	s.mu.Lock()
 	if old := s.turn.Load(); old.side != to {
-		s.turn.Store(newTurn(to, own))
+		s.begin(to, own)
 		old.end()
 		s.past = append(s.past, old)
 	}
@@ -118,6 +124,13 @@ func (s *Switch) switchTo(ctx context.Context, to side, own *Own) error {
 		}
 	}
 	return nil
+}
+
+func (s *Switch) begin(to side, own *Own) {
+	if s.ballast = nil; own == nil {
+		s.ballast = make([]byte, ballastBytes)
+	}
+	s.turn.Store(newTurn(to, own))
 }
 
 // enter returns the present turn, which the caller must leave.
