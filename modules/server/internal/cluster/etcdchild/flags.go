@@ -17,6 +17,8 @@ var withheld = regexp.MustCompile(`^(` + strings.Join([]string{
 	// The member holds the public ports, and enforces these there.
 	`listen-.*|socket-reuse-.*|cors|host-whitelist|enable-grpc-gateway`,
 	`cert-file|key-file|trusted-ca-file|auto-tls|client-cert-.*|client-key-file|client-crl-file`,
+	// Its clients share connections to the child, on which this limit would hold for all together.
+	`max-concurrent-streams`,
 	// The member writes the log.
 	`log-outputs|log-level|debug|enable-log-rotation|log-rotation-config-json`,
 	// etcd reads these only without data, and every secret is among them.
