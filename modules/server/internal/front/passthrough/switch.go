@@ -25,6 +25,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -77,6 +78,8 @@ type Switch struct {
 	// local has the services that do not pass through: rung.Admin, and the calls that wait in a line.
 	local  api.Direct
 	strays strayTokens
+	// progressPatience is longer in tests that run on the real clock.
+	progressPatience time.Duration
 
 	turn atomic.Pointer[turn]
 	// mu orders the switches.
@@ -89,7 +92,7 @@ type Switch struct {
 
 // New returns a switch that passes calls through. It connects to etcd at the first call.
 func New(cfg Config) *Switch {
-	s := &Switch{cfg: cfg, etcd: newEtcdSide(cfg), proxy: newHTTPProxy(cfg.Etcd)}
+	s := &Switch{cfg: cfg, etcd: newEtcdSide(cfg), proxy: newHTTPProxy(cfg.Etcd), progressPatience: progressPatience}
 	s.registerLocal(&s.local)
 	s.begin(s.etcd, nil)
 	return s

@@ -239,6 +239,7 @@ func TestAClientWithAPasswordKeepsItsLease(t *testing.T) {
 
 func TestAClientWithAPasswordKeepsItsIdleWatch(t *testing.T) {
 	b := newBench(t)
+	b.progressPatience = time.Minute
 	client := b.logIn()
 	changes := client.Watch(t.Context(), "key")
 	for _, value := range []string{"on Rung", "on etcd"} {

@@ -37,7 +37,7 @@ var (
 // which an idle watcher would resume from an old revision, which may be compacted.
 func (s *Switch) serveWatch(method string, stream grpc.ServerStream) error {
 	t := s.enter()
-	ctx, end, leave := t.bound(stream.Context(), progressPatience)
+	ctx, end, leave := t.bound(stream.Context(), s.progressPatience)
 	defer leave()
 	return causeOr(ctx, t.side.ServeStream(method, &watchStream{
 		boundedStream: boundedStream{stream, ctx}, inbox: openInbox(stream), turn: t, end: end, stray: s.strays.isRecent(ctx, t),
