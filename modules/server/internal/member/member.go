@@ -61,6 +61,9 @@ func Check(cfg *config.Config, build Build, log *logging.Log) error {
 		_, err := findChild(env, etcd)
 		return errors.Join(err, checkReplacing(env, etcd))
 	}
+	if conversion, found := findRestored(env); found {
+		return conversion.Check(context.Background())
+	}
 	if empty, err := datadir.Preview(cfg.DataDir, env.wants()); err != nil || !empty {
 		return err
 	}

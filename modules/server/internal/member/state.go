@@ -33,6 +33,9 @@ func (r *replica) openDir(ctx context.Context, env *environment) (err error) {
 	if err := checkDefaultDir(env.cfg); err != nil {
 		return err
 	}
+	if err := convertRestored(ctx, env); err != nil {
+		return err
+	}
 	r.dir, err = datadir.Open(env.cfg.DataDir, env.wants())
 	if err != nil {
 		return err

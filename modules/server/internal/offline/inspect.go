@@ -6,16 +6,32 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
+	"github.com/rungkv/rung/modules/server/internal/disk/etcddir"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
-// inspection is what inspect found. Any binary can read the stamp, even while
+// report has the sides that a directory has: both, while etcd is being replaced in place.
+type report struct {
+	*inspection
+	Etcd *etcdSummary `json:"etcd,omitempty"`
+}
+
+func (r report) lines() (lines []string) {
+	if r.Etcd != nil {
+		lines = r.Etcd.lines()
+	}
+	if r.inspection == nil {
+		return append(lines, "Rung's copy:\tnone")
+	}
+	return append(lines, r.inspection.lines()...)
+}
+
+// inspection is what inspect found of Rung's. Any binary can read the stamp, even while
 // a server runs; State and Log are nil if the rest could not be read.
 type inspection struct {
 	Storage     version.Version `json:"storage_version"`
@@ -60,25 +76,41 @@ func defineInspect(flags *flag.FlagSet) action {
 		if *path == "" {
 			return usagef("--data-dir is required")
 		}
-		stamp, err := datadir.ReadStamp(*path)
-		if err != nil {
+		var r report
+		var errEtcd, errRung error
+		etcd := etcddir.Dir{Path: *path, WALDir: *walDir}
+		r.Etcd, errEtcd = inspectEtcd(etcd)
+		if !etcd.Exists() || datadir.HasCopy(*path) {
+			r.inspection, errRung = inspectRung(ctx, env, *path, *walDir, *quick)
+		}
+		switch err := errors.Join(errRung, errEtcd); {
+		case r == report{}:
 			return err
+		case *as == jsonFormat:
+			return errors.Join(printJSON(env.Stdout, r), err)
+		default:
+			return errors.Join(printColumns(env.Stdout, r.lines()...), err)
 		}
-		found := inspection{
-			Storage: stamp.Storage, Backend: stamp.Backend, Consensus: stamp.Consensus, Mark: stamp.Mark,
-			ClusterID: fmt.Sprintf("%x", stamp.ClusterID), MemberID: stamp.MemberID.String(),
-		}
-		if err = found.lookInside(ctx, env, *path, *walDir, *quick); err != nil {
-			err = fmt.Errorf("the report is incomplete: %w", err)
-		}
-		if found.refusal != nil {
-			err = errors.Join(err, fmt.Errorf("a server refuses this directory: %w", found.refusal))
-		}
-		if *as == jsonFormat {
-			return errors.Join(printJSON(env.Stdout, found), err)
-		}
-		return errors.Join(found.print(env.Stdout), err)
 	}
+}
+
+// inspectRung returns nil if not even the stamp can be read.
+func inspectRung(ctx context.Context, env Env, path, walDir string, quick bool) (*inspection, error) {
+	stamp, err := datadir.ReadStamp(path)
+	if err != nil {
+		return nil, err
+	}
+	found := &inspection{
+		Storage: stamp.Storage, Backend: stamp.Backend, Consensus: stamp.Consensus, Mark: stamp.Mark,
+		ClusterID: fmt.Sprintf("%x", stamp.ClusterID), MemberID: stamp.MemberID.String(),
+	}
+	if err = found.lookInside(ctx, env, path, walDir, quick); err != nil {
+		err = fmt.Errorf("the report is incomplete: %w", err)
+	}
+	if found.refusal != nil {
+		err = errors.Join(err, fmt.Errorf("a server refuses this directory: %w", found.refusal))
+	}
+	return found, err
 }
 
 func (found *inspection) lookInside(ctx context.Context, env Env, path, walDir string, quick bool) (err error) {
@@ -115,8 +147,7 @@ func (found *inspection) lookInside(ctx context.Context, env Env, path, walDir s
 	})
 }
 
-func (found inspection) print(w io.Writer) error {
-	var lines []string
+func (found inspection) lines() (lines []string) {
 	add := func(label, format string, args ...any) {
 		lines = append(lines, label+":\t"+fmt.Sprintf(format, args...))
 	}
@@ -157,7 +188,7 @@ func (found inspection) print(w io.Writer) error {
 	} else {
 		add("Checked for damage", "no, or not to the end")
 	}
-	return printColumns(w, lines...)
+	return lines
 }
 
 func (s stateSummary) describeVersion() string {

@@ -29,7 +29,7 @@ func (env Env) openExisting(path, walDir string) (*datadir.Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := dir.FindLog(walDir); err != nil {
+	if err := errors.Join(env.checkKnowsInPlace(dir), dir.FindLog(walDir)); err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
 	return dir, nil

@@ -63,6 +63,9 @@ func (f migrateFlags) run(ctx context.Context, env Env) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, dir.Close()) }()
+	if err := checkNotReplacing(dir); err != nil {
+		return err
+	}
 	if begun, _ := dir.Migrating(); begun != target {
 		if err := dir.CheckSettled(); err != nil {
 			return err

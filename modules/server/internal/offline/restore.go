@@ -71,12 +71,11 @@ func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error)
 	if err != nil {
 		return usageError{err}
 	}
-	driver, err := env.Engines.Backend(backend.Name(cfg.Backend))
-	if err != nil {
-		return err
+	how := restoration{token: cfg.InitialClusterToken, name: cfg.Name, bump: f.bump}
+	for _, m := range cfg.InitialCluster {
+		how.founders = append(how.founders, membership.Founder{Name: m.Name, PeerURLs: m.PeerURLs.Strings()})
 	}
-	module, err := env.Engines.Module(consensus.Name(cfg.Consensus))
-	if err != nil {
+	if err := how.chooseEngines(env, backend.Name(cfg.Backend), consensus.Name(cfg.Consensus)); err != nil {
 		return err
 	}
 
@@ -89,47 +88,81 @@ func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error)
 		return err
 	}
 	return withBackup(ctx, path, f.skipHash, newMeter(env.Stderr, "Checking "+path), func(r *backup.Reader) error {
-		plan := f.plan(env, r, len(cfg.InitialCluster))
-		stamp := datadir.Stamp{Storage: cmp.Or(plan.version, env.Release.Range().Oldest), Backend: driver.Name(), Consensus: module.Name()}
-		var store mvcc.Summary
-		gen, err := fillGeneration(dir, driver, func(be backend.Backend) (err error) {
-			meter := newMeter(env.Stderr, "Restoring")
-			if store, err = r.Restore(ctx, be, plan.revisions, meter.advance); meter.end(err) != nil {
-				return err
-			}
-			// With the content in the token, the cluster gets IDs of its own. So
-			// members that hold different data refuse each other.
-			token := fmt.Sprintf("%s\x00%x+%s", cfg.InitialClusterToken, r.Digest(), plan.id())
-			return storage.Write(be, func(b backend.Batch) (err error) {
-				stamp.ClusterID, stamp.MemberID, err = found(b, token, cfg.Name, cfg.InitialCluster)
-				if err != nil || plan.version.IsZero() {
-					return err
-				}
-				return membership.ResetVersion(b, plan.version, 0)
-			})
-		})
+		made, err := how.fill(ctx, env, dir, r)
 		if err != nil {
 			return err
 		}
-		if err := dir.Create(stamp, gen); err != nil {
+		if err := dir.Create(made.stamp, made.generation); err != nil {
 			return err
 		}
 		if _, err := dir.MoveLog(f.walDir); err != nil {
 			return fmt.Errorf("the data is restored, with its log in the data directory: %w", err)
 		}
-		printf(env.Stdout, "Restored %d keys at revision %d into %s: member %s (%s) of cluster %x, on %s and %s.\n",
-			store.Keys, store.Revision, dir.Path(), printable(cfg.Name), stamp.MemberID, stamp.ClusterID, stamp.Backend, stamp.Consensus)
-		printf(env.Stdout, "%s\n", plan.describe(store))
+		printf(env.Stdout, "%s\n", made.describe(dir, how.name))
 		return nil
 	})
 }
 
-// found writes the members and the position of a new cluster.
-func found(b backend.Batch, token, self string, members []config.Member) (cluster uint64, member consensus.ID, err error) {
-	founders := make([]membership.Founder, len(members))
-	for i, m := range members {
-		founders[i] = membership.Founder{Name: m.Name, PeerURLs: m.PeerURLs.Strings()}
+// restoration is what a member of a new cluster is made with, besides the backup.
+type restoration struct {
+	driver      backend.Driver
+	module      consensus.Name
+	token, name string
+	founders    []membership.Founder
+	// bump is nil unless the operator has chosen the revision.
+	bump *uint64
+}
+
+func (how *restoration) chooseEngines(env Env, store backend.Name, raft consensus.Name) (err error) {
+	if how.driver, err = env.Engines.Backend(store); err != nil {
+		return err
 	}
+	module, err := env.Engines.Module(raft)
+	if err == nil {
+		how.module = module.Name()
+	}
+	return err
+}
+
+// restored is a generation that awaits [datadir.Dir.Create].
+type restored struct {
+	stamp      datadir.Stamp
+	generation datadir.Generation
+	store      mvcc.Summary
+	plan       *restorePlan
+}
+
+func (how restoration) fill(ctx context.Context, env Env, dir *datadir.Dir, r *backup.Reader) (made restored, err error) {
+	plan := how.plan(env, r)
+	made.plan = plan
+	made.stamp = datadir.Stamp{Storage: cmp.Or(plan.version, env.Release.Range().Oldest), Backend: how.driver.Name(), Consensus: how.module}
+	made.generation, err = fillGeneration(dir, how.driver, func(be backend.Backend) (err error) {
+		meter := newMeter(env.Stderr, "Restoring")
+		if made.store, err = r.Restore(ctx, be, plan.revisions, meter.advance); meter.end(err) != nil {
+			return err
+		}
+		// With the content in the token, the cluster gets IDs of its own. So
+		// members that hold different data refuse each other.
+		token := fmt.Sprintf("%s\x00%x+%s", how.token, r.Digest(), plan.id())
+		return storage.Write(be, func(b backend.Batch) (err error) {
+			made.stamp.ClusterID, made.stamp.MemberID, err = found(b, token, how.name, how.founders)
+			if err != nil || plan.version.IsZero() {
+				return err
+			}
+			return membership.ResetVersion(b, plan.version, 0)
+		})
+	})
+	return made, err
+}
+
+func (r restored) describe(dir *datadir.Dir, name string) string {
+	return fmt.Sprintf("Restored %d keys at revision %d into %s: member %s (%s) of cluster %x, on %s and %s.\n%s",
+		r.store.Keys, r.store.Revision, dir.Path(), printable(name), r.stamp.MemberID, r.stamp.ClusterID, r.stamp.Backend, r.stamp.Consensus,
+		r.plan.describe(r.store))
+}
+
+// found writes the members and the position of a new cluster.
+func found(b backend.Batch, token, self string, founders []membership.Founder) (cluster uint64, member consensus.ID, err error) {
 	state, err := membership.Found(b, token, founders)
 	if err != nil {
 		return 0, 0, err

@@ -19,16 +19,16 @@ type restorePlan struct {
 	bumped uint64
 }
 
-func (f restoreFlags) plan(env Env, from *backup.Reader, members int) *restorePlan {
+func (how restoration) plan(env Env, from *backup.Reader) *restorePlan {
 	p := new(restorePlan)
 	switch gaps := env.Release.Has(release.RevisionGaps); {
-	case f.bump != nil && *f.bump == 0:
+	case how.bump != nil && *how.bump == 0:
 		p.revisions.KeepGaps = gaps && from.HasGaps()
-	case f.bump != nil:
-		p.bump(func(int64) uint64 { return *f.bump })
+	case how.bump != nil:
+		p.bump(func(int64) uint64 { return *how.bump })
 	case gaps:
 		p.revisions.KeepGaps, p.revisions.Jump = true, true
-	case members == 1:
+	case len(how.founders) == 1:
 		p.bump(func(revision int64) uint64 {
 			return uint64(mvcc.JumpTarget(revision, env.Host.Now().UnixMicro()) - revision)
 		})

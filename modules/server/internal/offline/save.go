@@ -17,6 +17,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/backup"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 	"github.com/rungkv/rung/modules/server/internal/state/replay"
 )
@@ -40,6 +41,9 @@ func defineSave(flags *flag.FlagSet) action {
 func (f saveFlags) run(ctx context.Context, env Env, path string) (err error) {
 	if f.dataDir == "" {
 		return usagef("--data-dir is required; to back up a running cluster, use `etcdctl snapshot save`")
+	}
+	if err := checkRungDecides(f.dataDir); err != nil {
+		return err
 	}
 	dir, err := env.lockDir(ctx, f.dataDir, f.walDir, f.timeout)
 	if err != nil {
@@ -99,6 +103,11 @@ func (f saveFlags) save(ctx context.Context, env Env, dir *datadir.Dir, view bac
 	}
 	if alarms.Suspects(dir.Stamp().MemberID) && !f.ignoreAlarm {
 		return errors.New("a CORRUPT alarm says that this member's data may be wrong. Back up another member, or if none is better, give --ignore-alarm")
+	}
+	if moving, err := move.Read(view); err != nil {
+		return err
+	} else if dir.BesideEtcd() && moving.Phase.Mirrors() {
+		printf(env.Stderr, "Warning: this member stopped in the phase %s, so etcd may have later writes than the backup.\n", moving.Phase)
 	}
 	store, err := mvcc.ReadSummary(view)
 	if err != nil {

@@ -68,6 +68,11 @@ func withBackup(ctx context.Context, path string, skipHash bool, m *meter, use f
 	if err == nil {
 		err = use(r)
 	}
+	return nameBackup(path, err)
+}
+
+// nameBackup adds the file's name to an error that is about its content.
+func nameBackup(path string, err error) error {
 	if errors.Is(err, backup.ErrDamaged) || errors.Is(err, backup.ErrTooNew) {
 		return fmt.Errorf("%s: %w", path, err)
 	}

@@ -70,11 +70,8 @@ func (d *Dir) checkEtcdStage() error {
 func (d *Dir) admitBesideEtcd(wanted bool) error {
 	member := d.outer(memberName)
 	switch {
-	case !wanted && d.BesideEtcd() && d.etcd("").Exists():
-		return fmt.Errorf("data directory %s was %w, which is being replaced in place. Nothing was changed. Start release %s or later on it",
-			d.top, ErrEtcd, inPlaceRelease())
 	case !wanted:
-		return nil
+		return d.CheckEtcdAside()
 	case !d.BesideEtcd():
 		return fmt.Errorf("data directory %s is %w: it holds the data of a Rung member, which is no copy of etcd's", d.top, ErrMixed)
 	case isMountPoint(member):
@@ -82,6 +79,15 @@ func (d *Dir) admitBesideEtcd(wanted bool) error {
 			member, d.top, memberName)
 	}
 	return nil
+}
+
+// CheckEtcdAside refuses a directory in which etcd's data is still in place.
+func (d *Dir) CheckEtcdAside() error {
+	if !d.BesideEtcd() || !d.etcd("").Exists() {
+		return nil
+	}
+	return fmt.Errorf("data directory %s was %w, which is being replaced in place. Nothing was changed. Use release %s or later on it",
+		d.top, ErrEtcd, inPlaceRelease())
 }
 
 func isMountPoint(path string) bool {

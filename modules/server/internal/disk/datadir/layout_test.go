@@ -19,7 +19,12 @@ import (
 // used returns an open directory that has all of a member's files.
 func used(t *testing.T, id consensus.ID, storage version.Version) *Dir {
 	t.Helper()
-	d, stamp := mustOpen(t, filepath.Join(t.TempDir(), "data")), member
+	return use(t, mustOpen(t, filepath.Join(t.TempDir(), "data")), id, storage)
+}
+
+func use(t *testing.T, d *Dir, id consensus.ID, storage version.Version) *Dir {
+	t.Helper()
+	stamp := member
 	stamp.MemberID, stamp.Storage = id, storage
 	check(t, d.Create(stamp, fill(t, d, id.String())))
 	check(t, os.WriteFile(filepath.Join(d.LogPath(), segment), []byte(id.String()), 0o600))

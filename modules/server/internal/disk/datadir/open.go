@@ -175,6 +175,9 @@ func (d *Dir) checkTop() error {
 
 // load reads the stamp, and judges what is beside it.
 func (d *Dir) load() (err error) {
+	if d.first == etcdConverted && d.hasFormer() {
+		return nil
+	}
 	if d.record, d.stamped, err = d.readRecord(); err != nil || !d.stamped {
 		return err
 	}

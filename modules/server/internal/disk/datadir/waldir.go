@@ -132,6 +132,10 @@ func (d *Dir) CheckWALDir(walDir string) error {
 	if d.copyingTo(place) {
 		return d.checkLogUser(place)
 	}
+	return d.otherLog(walDir, place)
+}
+
+func (d *Dir) otherLog(walDir, place string) error {
 	return fmt.Errorf("--wal-dir %s is %w: it holds a log that data directory %s does not know. If the member's data is elsewhere, correct --data-dir; "+
 		"if that data was set aside, move %s aside too; if it is gone for good, delete %[4]s", walDir, ErrNotEmpty, d.top, place)
 }

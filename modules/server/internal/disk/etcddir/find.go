@@ -92,17 +92,12 @@ func (d Dir) Find() (data Data, found bool, err error) {
 	case errors.Is(err, ErrDamaged):
 		err = fmt.Errorf("etcd's data in %s is %w. Nothing was changed. Remove this member from etcd's cluster and add it again "+
 			"with an empty directory, or restore a backup", d.Path, err)
+	case errors.Is(err, ErrNoWAL), errors.Is(err, ErrSeries):
+		err = fmt.Errorf("data directory %s was written by etcd, and %w", d.Path, err)
 	case err != nil:
-		err = fmt.Errorf("etcd's data in %s %w", d.Path, explain(err))
+		err = fmt.Errorf("read etcd's data in %s: %w", d.Path, err)
 	}
 	return data, true, err
-}
-
-func explain(err error) error {
-	if errors.Is(err, ErrNoWAL) || errors.Is(err, ErrSeries) {
-		return err
-	}
-	return fmt.Errorf("cannot be read: %w", err)
 }
 
 func (d Dir) read(data *Data) error {

@@ -29,7 +29,11 @@ func (d Dir) Private() (path string, err error) {
 }
 
 func (d Dir) makePrivate(path string) error {
-	if err := d.makeDir(path); err != nil {
+	if err := os.MkdirAll(d.Path, dirMode); err != nil {
+		return err
+	}
+	// etcd cannot make "member" through the link, as a member that joins would.
+	if err := errors.Join(d.makeDir(d.inMember()), d.makeDir(path)); err != nil {
 		return err
 	}
 	// The mode is all that keeps other users from the child's sockets. A volume's driver may have widened it.

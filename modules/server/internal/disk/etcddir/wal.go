@@ -62,8 +62,9 @@ func (d Dir) listWAL() (wal, error) {
 	if inside, _ := scanWAL(d.inMember(walName)); len(inside.segments) > 0 {
 		advice = "There is one in " + inside.dir + ": leave --wal-dir out, or move its files there"
 	}
-	return w, fmt.Errorf("%w in %s. Nothing was changed. %s. If etcd never finished its first start, or etcdutl its restore, delete %s",
-		ErrNoWAL, w.dir, advice, d.inMember())
+	return w, fmt.Errorf("%w in %s. Nothing was changed. %s. If etcd never finished its first start, or etcdutl its restore, delete %s. "+
+		"If the WAL is lost, `rung snapshot restore %s --skip-hash-check --data-dir NEW` imports what the database holds",
+		ErrNoWAL, w.dir, advice, d.inMember(), d.DatabasePath())
 }
 
 func (w wal) read(s segment, visit func(iter.Seq2[kind, message]) error) error {

@@ -20,6 +20,8 @@ const (
 	authBucket  = "auth"
 	userBucket  = "authUsers"
 	roleBucket  = "authRoles"
+	// clusterBucket is empty in a backup of Rung's.
+	clusterBucket = "cluster"
 
 	scheduledCompactionKey = "scheduledCompactRev"
 	finishedCompactionKey  = "finishedCompactRev"
@@ -34,7 +36,7 @@ const (
 
 // allBuckets is sorted by name, as bbolt stores them.
 var allBuckets = []string{
-	"alarm", authBucket, roleBucket, userBucket, "cluster", keyBucket, leaseBucket, "members", "members_removed", metaBucket,
+	"alarm", authBucket, roleBucket, userBucket, clusterBucket, keyBucket, leaseBucket, "members", "members_removed", metaBucket,
 }
 
 // These are versions of etcd's layout, and owe nothing to the catalogue: every

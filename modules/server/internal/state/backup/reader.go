@@ -56,23 +56,32 @@ func Open(ctx context.Context, file io.ReaderAt, size int64, opts Options) (*Rea
 	if err != nil {
 		return nil, err
 	}
-	if r.file, err = boltfile.Open(file, size, ErrDamaged); err != nil {
+	if err := r.load(ctx, file, size); err != nil {
 		return nil, err
+	}
+	r.dropStaleGaps()
+	return r, nil
+}
+
+// load finds the buckets, and reads the stamp.
+func (r *Reader) load(ctx context.Context, file io.ReaderAt, size int64) (err error) {
+	if r.file, err = boltfile.Open(file, size, ErrDamaged); err != nil {
+		return err
 	}
 	w := r.file.Walk()
 	if r.buckets, err = w.Buckets(); err != nil {
-		return nil, err
+		return err
 	}
 	if _, found := r.buckets[metaBucket]; !found {
-		return nil, damagedf("it is a bbolt database, but not etcd's: it has no bucket %q", metaBucket)
+		return damagedf("it is a bbolt database, but not etcd's: it has no bucket %q", metaBucket)
 	}
-	if err := r.rows(ctx, w, metaBucket, r.readMeta); err != nil {
-		return nil, err
-	}
+	return r.rows(ctx, w, metaBucket, r.readMeta)
+}
+
+func (r *Reader) dropStaleGaps() {
 	if r.fromEtcd || len(r.gaps) == 0 || r.gaps[len(r.gaps)-1].End != r.compacted {
 		r.gaps = nil
 	}
-	return r, nil
 }
 
 // HasGaps reports whether the backup holds history from before a gap in its revisions.
