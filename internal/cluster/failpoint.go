@@ -52,6 +52,12 @@ const (
 	LayoutMovedOut Step = "layout-moved-out"
 )
 
+// Steps of a conversion of what etcdutl has restored. The second is also in the end of a replacement in place.
+const (
+	ConversionFilled Step = "conversion-filled"
+	SettingEtcdAside Step = "setting-etcd-aside"
+)
+
 // Steps of the offline commands.
 const (
 	OfflineBatch    Step = "offline-batch"

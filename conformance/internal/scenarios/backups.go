@@ -23,6 +23,7 @@ func (s *suite) backupSpecs() {
 	s.restoredMemberSpecs()
 	s.badBackupSpecs()
 	s.revisionSpecs()
+	s.etcdutlSpecs()
 }
 
 // storeHistory writes a key that changes, one that is deleted and one with a

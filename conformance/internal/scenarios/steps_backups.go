@@ -9,6 +9,7 @@ import (
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 
+	"github.com/rungkv/rung/conformance/internal/faults"
 	"github.com/rungkv/rung/internal/cluster"
 )
 
@@ -52,6 +53,13 @@ func (b *backupSteps) tryRestore(m *cluster.Member, backup string, flags ...stri
 		args = append(args, "--consensus="+m.Consensus)
 	}
 	return b.command(m, args...)
+}
+
+// restoreWithEtcdutl makes the member's data directory as a runbook for etcd does.
+func (b *backupSteps) restoreWithEtcdutl(m *cluster.Member, backup string, flags ...string) {
+	ginkgo.GinkgoHelper()
+	args := slices.Concat([]string{"snapshot", "restore", backup}, m.IdentityFlags(), flags)
+	succeeds(got(m.Offline(b.ctx(), got(faults.Etcdutl(b.EtcdBinaries)), args...)))
 }
 
 // restoreAll replaces the data of every member, none of which may be running,

@@ -53,7 +53,7 @@ func findEtcdData(env *environment) (etcd foundEtcd, found bool, err error) {
 	if barred, _ := (nodeDir{dir}).Barred(); err != nil && barred && !errors.Is(err, etcddir.ErrInUse) && datadir.HasCopy(dir.Path) {
 		return foundEtcd{damage: err}, true, nil
 	}
-	return etcd, found && (!etcd.Restored || dir.HasPrivate()), err
+	return etcd, found && !awaitsConversion(dir, etcd.Data), err
 }
 
 func etcdDir(env *environment) etcddir.Dir {

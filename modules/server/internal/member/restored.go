@@ -26,7 +26,7 @@ func awaitsConversion(dir etcddir.Dir, data etcddir.Data) bool {
 
 // findRestored leaves it to the opening of the directory to refuse any other data of etcd's.
 func findRestored(env *environment) (c offline.Conversion, found bool) {
-	dir := etcddir.Dir{Files: env.host.Files, Path: env.cfg.DataDir, WALDir: env.cfg.WALDir}
+	dir := etcdDir(env)
 	data, _, err := dir.Find()
 	return offline.Conversion{
 		Env: offline.Env{Stdout: io.Discard, Stderr: io.Discard, Release: env.release, Engines: env.engines, Host: env.host},
@@ -36,6 +36,9 @@ func findRestored(env *environment) (c offline.Conversion, found bool) {
 
 // convertRestored makes a directory Rung's, if etcdutl has just restored it.
 func convertRestored(ctx context.Context, env *environment) error {
+	if env.inside != nil {
+		return nil
+	}
 	conversion, found := findRestored(env)
 	if !found {
 		return nil

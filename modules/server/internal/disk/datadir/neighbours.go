@@ -33,7 +33,7 @@ func CheckDefault(path string) error {
 		return nil
 	}
 	if _, err := ReadStamp(etcds); errors.Is(err, ErrEtcd) && !HoldsData(path) {
-		return fmt.Errorf("%w. To start without that data, give --data-dir", err)
+		return fmt.Errorf("%w. To start on that data give --data-dir=%s, and to start without it --data-dir=%s", err, etcds, path)
 	}
 	return fmt.Errorf("%s %w, and without --data-dir this member would use %s: name the one that you mean", etcds, ErrElsewhere, path)
 }
