@@ -83,7 +83,12 @@ func (s *suite) rollbackToEtcdSpecs(release cluster.Release) {
 		f.members.restart(m)
 		m.Kill()
 		m.Settings = rung
-		refuses(got(m.StartRefused(f.ctx())), m.Name+".etcd", "written by etcd")
+		if s.oldest().Compare(v37200) < 0 {
+			f.members.expectRefusedOn(m, f.binary(s.oldest()), m.Name+".etcd", "written by etcd")
+		}
+		ginkgo.By("replacing etcd in place on its default directory")
+		f.members.restart(m)
+		must(m.Stop(f.ctx()))
 		gomega.Expect(own).NotTo(gomega.BeAnExistingFile())
 
 		must(os.RemoveAll(etcds))

@@ -98,6 +98,8 @@ var Paths = append([]Path{
 	steps(string(faults.Convert), "convert-batch", "convert-switched"),
 	// These need megabytes in one write, which would make a seed slow.
 	steps(noPlan, "batch-in-parts", "rollback-batch", "move-staged"),
+	// These are in work on etcd's files, and the tests of disk/datadir stop at each.
+	steps(noPlan, "copy-unstamped", "setting-etcd-aside", "setting-former-aside", "conversion-filled"),
 )...)
 
 // steps returns a path for each failpoint, to which plans with some words can lead.

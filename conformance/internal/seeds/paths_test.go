@@ -102,7 +102,11 @@ func TestThePathsKeepUpWithThePlans(t *testing.T) {
 			unsuited = append(unsuited, path.Name)
 		}
 	}
-	if want := []string{"the step batch-in-parts", "the step rollback-batch", "the step move-staged"}; !slices.Equal(unsuited, want) {
+	want := []string{
+		"the step batch-in-parts", "the step rollback-batch", "the step move-staged",
+		"the step copy-unstamped", "the step setting-etcd-aside", "the step setting-former-aside", "the step conversion-filled",
+	}
+	if !slices.Equal(unsuited, want) {
 		t.Errorf("no plan suits %q", unsuited)
 	}
 }

@@ -63,7 +63,8 @@ func (d *Dir) checkEtcdStage() error {
 		return nil
 	}
 	return fmt.Errorf("data directory %[1]s is %[2]w: etcd is being replaced in place on it, and etcd's %[3]s has been moved away or replaced. "+
-		"Nothing was changed. Put that back; or, to be rid of this member's data, move the whole directory", d.top, ErrMixed, member)
+		"Nothing was changed. Put that back; or, to be rid of this member's data, move the whole directory. If it was lost after the cut-over, "+
+		"make an empty directory %[4]s, and Rung goes on without this node's etcd", d.top, ErrMixed, member, d.inner(snapName))
 }
 
 // admitBesideEtcd refuses a server that would take a copy for a member's only data, or the reverse.
