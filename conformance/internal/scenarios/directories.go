@@ -84,7 +84,9 @@ func (s *suite) rollbackToEtcdSpecs(release cluster.Release) {
 		m.Kill()
 		m.Settings = rung
 		if s.oldest().Compare(v37200) < 0 {
-			f.members.expectRefusedOn(m, f.binary(s.oldest()), m.Name+".etcd", "written by etcd")
+			m.Binary = f.binary(s.oldest())
+			refuses(got(m.StartRefused(f.ctx())), m.Name+".etcd", "written by etcd")
+			m.Settings = rung
 		}
 		ginkgo.By("replacing etcd in place on its default directory")
 		f.members.restart(m)

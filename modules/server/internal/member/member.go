@@ -11,6 +11,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
+	"github.com/rungkv/rung/modules/server/internal/disk/etcddir"
 	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
@@ -55,7 +56,8 @@ func Check(cfg *config.Config, build Build, log *logging.Log) error {
 		return err
 	}
 	switch etcd, found, err := findEtcdData(env); {
-	case err != nil:
+	// The settings can be checked while etcd still runs.
+	case err != nil && (!errors.Is(err, etcddir.ErrInUse) || etcd.Series.IsZero()):
 		return err
 	case found:
 		_, err := findChild(env, etcd)

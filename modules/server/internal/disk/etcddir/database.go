@@ -15,6 +15,8 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/disk/boltfile"
 )
 
+const lockedReads = 10
+
 // database is what the small buckets of etcd's database say.
 type database struct {
 	bytes            int64
@@ -24,13 +26,15 @@ type database struct {
 	applied    uint64
 	// hasTerm is false in etcd 3.4, which does not store the term.
 	hasTerm bool
+	// locked says that etcd is running on it.
+	locked bool
 }
 
 // readDatabases reads the database that etcd would start with. That is a snapshot from the
 // leader, if etcd was killed before it had put the snapshot in place.
 func (d Dir) readDatabases() (database, error) {
 	db, err := readDatabase(d.DatabasePath())
-	if err != nil {
+	if err != nil || db.locked {
 		return db, err
 	}
 	entries, err := os.ReadDir(d.inMember(snapName))
@@ -59,13 +63,24 @@ func readDatabase(path string) (database, error) {
 	}
 	// bbolt holds the exclusive lock while it is open.
 	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_SH|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
-		return database{bytes: info.Size()}, ErrInUse
+		return readLocked(f, info.Size())
 	} else if err != nil {
 		return database{}, fmt.Errorf("lock %s: %w", path, err)
 	}
 	// Closing is not enough while a child that is being started holds a copy of the descriptor.
 	defer func() { _ = syscall.Flock(int(f.Fd()), syscall.LOCK_UN) }()
 	return decodeDatabase(f, info.Size(), fmt.Errorf("%w: %s", ErrDamaged, path))
+}
+
+// readLocked tries again if etcd has used a page anew, since the meta page that named it was read.
+func readLocked(f *os.File, size int64) (database, error) {
+	for range lockedReads {
+		if db, err := decodeDatabase(f, size, ErrDamaged); err == nil {
+			db.locked = true
+			return db, nil
+		}
+	}
+	return database{bytes: size}, ErrInUse
 }
 
 func decodeDatabase(r io.ReaderAt, size int64, damaged error) (database, error) {

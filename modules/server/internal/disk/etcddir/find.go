@@ -81,7 +81,7 @@ func (d Dir) Exists() bool {
 
 // Find describes etcd's data, if the directory has any, and changes nothing. It reads a few
 // pages of the database, and the end of the WAL. With an error, found is true; with
-// [ErrInUse], data has the IDs and the size.
+// [ErrInUse], data describes the running etcd, but may lack the series.
 func (d Dir) Find() (data Data, found bool, err error) {
 	if !d.Exists() {
 		return Data{}, false, nil
@@ -115,11 +115,14 @@ func (d Dir) read(data *Data) error {
 	if data.Founders, err = log.restoredFounders(data.MemberID); err != nil {
 		return err
 	}
-	data.Restored = len(data.Founders) > 0
+	data.Restored = len(data.Founders) > 0 && !db.locked
 	pending, err := log.clusterVersionAfter(db.applied)
 	if err != nil {
 		return err
 	}
 	data.Series, data.Undecided, err = series(db, pending, data.Restored)
+	if err == nil && db.locked {
+		return ErrInUse
+	}
 	return err
 }

@@ -146,8 +146,12 @@ func TestFindRefuses(t *testing.T) {
 	} {
 		d := recorded(t, "3.5", etcddirtest.Ran)
 		check(t, tc.change(&d))
-		if _, found, err := d.Find(); !found || !errors.Is(err, tc.want) || !strings.Contains(err.Error(), tc.says) {
+		data, found, err := d.Find()
+		if !found || !errors.Is(err, tc.want) || !strings.Contains(err.Error(), tc.says) {
 			t.Errorf("%s: found %t, %v; want %v with %q", name, found, err, tc.want, tc.says)
+		}
+		if tc.want == ErrInUse && data.Series != oldestSeries {
+			t.Errorf("%s: %+v", name, data)
 		}
 	}
 }
