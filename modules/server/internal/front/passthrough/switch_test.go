@@ -221,6 +221,13 @@ func TestAWatchWithTheOtherSidesTokenIsToldToLogIn(t *testing.T) {
 	})
 }
 
+func TestAWatchWithATokenThatEtcdHasYetToApplyIsToldToLogIn(t *testing.T) {
+	onBench(t, func(t *testing.T, b *bench) {
+		_, err := b.watch(metadata.AppendToOutgoingContext(t.Context(), "token", "justIssued.7")).Recv()
+		wantError(t, err, errLogInAgain)
+	})
+}
+
 func TestAClientWithAPasswordKeepsItsLease(t *testing.T) {
 	eachWay(t, func(t *testing.T, b *bench, from, to *fake) {
 		renewals, err := b.logIn().KeepAlive(t.Context(), clientv3.LeaseID(1))

@@ -19,7 +19,9 @@ const (
 
 // strayTokens knows the simple tokens that have come to the side that did not issue them.
 // Members do not all switch at the same instant, so even a client that has just logged in
-// may bring one. The zero value is ready to use.
+// may bring one. On etcd's side it also knows etcd's own, since a member of etcd that is
+// one entry behind refuses a token that another has just issued.
+// The zero value is ready to use.
 type strayTokens struct {
 	mu        sync.Mutex
 	firstSeen map[[sha256.Size]byte]time.Time
@@ -29,7 +31,7 @@ type strayTokens struct {
 func (s *strayTokens) isRecent(ctx context.Context, t *turn) bool {
 	token, _ := authservice.TokenOf(ctx)
 	// etcd's simple tokens have two parts, and a JWT, which is good on both sides, has three.
-	if etcds := strings.Count(token, ".") == 1; t.own != nil && !etcds || t.own == nil && !authservice.LooksSimple(token) {
+	if etcds := strings.Count(token, ".") == 1; !etcds && (t.own != nil || !authservice.LooksSimple(token)) {
 		return false
 	}
 	digest := sha256.Sum256([]byte(token))

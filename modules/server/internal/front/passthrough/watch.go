@@ -49,7 +49,7 @@ type watchStream struct {
 	inbox *inbox
 	turn  *turn
 	end   context.CancelCauseFunc
-	// stray is set if the client has just logged in on the other side.
+	// stray is set if the client may have just logged in with a token that this side does not know.
 	stray bool
 	// asked is set once the side has been given the progress request.
 	asked atomic.Bool
