@@ -48,12 +48,23 @@ func findEtcd(ctx context.Context, env *environment) (etcd foundEtcd, found bool
 func findEtcdData(env *environment) (etcd foundEtcd, found bool, err error) {
 	dir := etcdDir(env)
 	if env.release.Has(release.InPlace) {
-		etcd.Data, found, err = dir.Find()
+		etcd.Data, found, err = findOnceFree(dir)
 	}
 	if barred, _ := (nodeDir{dir}).Barred(); err != nil && barred && !errors.Is(err, etcddir.ErrInUse) && datadir.HasCopy(dir.Path) {
 		return foundEtcd{damage: err}, true, nil
 	}
 	return etcd, found && !awaitsConversion(dir, etcd.Data), err
+}
+
+// findOnceFree gives the etcd of a Rung that was just killed the time to die too.
+func findOnceFree(dir etcddir.Dir) (etcddir.Data, bool, error) {
+	const patience, pause = 5 * time.Second, 20 * time.Millisecond
+	for began := time.Now(); ; time.Sleep(pause) {
+		data, found, err := dir.Find()
+		if !errors.Is(err, etcddir.ErrInUse) || !dir.HasPrivate() || time.Since(began) > patience {
+			return data, found, err
+		}
+	}
 }
 
 func etcdDir(env *environment) etcddir.Dir {
