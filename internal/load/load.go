@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -49,6 +50,8 @@ type Config struct {
 	Rewind time.Duration
 	// ShortLeases adds a client that grants one [ShortLease] after another.
 	ShortLeases bool
+	// PlainEtcd is the first value of [Load.SetPlainEtcd].
+	PlainEtcd bool
 }
 
 // These streams of the seed's random numbers are above those of the writers.
@@ -85,6 +88,9 @@ type Load struct {
 	writers     sync.WaitGroup
 	streams     sync.WaitGroup
 
+	// plainEtcd is set by SetPlainEtcd.
+	plainEtcd atomic.Bool
+
 	mu         sync.Mutex
 	changed    chan struct{} // closed and replaced by each update
 	operations []Operation
@@ -113,6 +119,7 @@ func Start(ctx context.Context, config Config) (*Load, error) {
 		config: config, client: client, began: time.Now(), cancel: cancel, stopWriters: stopWriters, stopping: writing.Done(),
 		changed: make(chan struct{}), pinned: map[string]context.CancelFunc{},
 	}
+	l.SetPlainEtcd(config.PlainEtcd)
 
 	if err := l.startStreams(lifetime); err != nil {
 		l.Close()
@@ -158,6 +165,11 @@ func (l *Load) SetEndpoints(endpoints ...string) {
 	l.client.SetEndpoints(endpoints...)
 	l.pin(endpoints)
 }
+
+// SetPlainEtcd says whether an endpoint may be etcd itself. A member of that which is one entry
+// behind refuses the simple token that another has just issued, and etcd's client then gives up the
+// watch that it was resuming. The watcher goes on from its next revision.
+func (l *Load) SetPlainEtcd(possible bool) { l.plainEtcd.Store(possible) }
 
 // Hurry adds writers that each send some requests with no pause, and then end. It does not wait
 // for them. A light load would seldom have a write in flight at a given moment.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"strings"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -58,6 +59,12 @@ func (w *watcher) rewind(first, back int64) (from int64) {
 // loginErrors are those of a login during a fault, which no watch itself gets.
 var loginErrors = []error{rpctypes.ErrLeaderChanged, rpctypes.ErrTimeout, rpctypes.ErrTimeoutDueToLeaderFail, rpctypes.ErrTimeoutDueToConnectionLost}
 
+func (l *Load) loginFailed(err error) bool {
+	// A refusal of the token comes as the text of a cancellation.
+	return slices.ContainsFunc(loginErrors, func(login error) bool { return errors.Is(err, login) }) ||
+		err != nil && l.plainEtcd.Load() && strings.HasSuffix(err.Error(), rpctypes.ErrInvalidAuthToken.Error())
+}
+
 // follow records one watch. It returns the revision at which to go on after a
 // compaction or a failed login, or 0.
 func (w *watcher) follow(ctx context.Context, stream clientv3.Watcher, from int64) int64 {
@@ -68,7 +75,7 @@ func (w *watcher) follow(ctx context.Context, stream clientv3.Watcher, from int6
 			l.update(func() { w.watches = append(w.watches, Watch{Watcher: w.id, From: next, Through: next - 1}) })
 			return next
 		}
-		if slices.ContainsFunc(loginErrors, func(err error) bool { return errors.Is(reply.Err(), err) }) {
+		if l.loginFailed(reply.Err()) {
 			// etcd's client passes the error on from the login with which it
 			// reconnects, and gives up. The same record goes on, so no event may be missed.
 			l.update(func() { from = max(from, w.current().Through+1) })

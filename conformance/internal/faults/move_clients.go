@@ -24,7 +24,7 @@ func (m *mover) startLoad(ctx context.Context, on *Runner) (err error) {
 	m.loads++
 	config := load.Config{
 		Seed: m.plan.Seed + uint64(m.loads), Prefix: fmt.Sprintf("/%d/", m.loads),
-		Writers: 3, Watchers: 1, Leases: 1, ValueSize: 160, Interval: m.plan.Heartbeat * 3 / 2,
+		Writers: 3, Watchers: 1, Leases: 1, ValueSize: 160, Interval: m.plan.Heartbeat * 3 / 2, PlainEtcd: m.plan.Move.InPlace,
 	}
 	m.clients, m.endpoints = &load.Switch{Dial: on.Cluster.Network().Dial}, on.Cluster.Endpoints()
 	config.Client = m.clients.Configure(on.Cluster.ClientConfig())

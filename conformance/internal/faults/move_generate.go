@@ -139,8 +139,10 @@ func (m *moveGenerator) checking(action MoveAction) time.Duration {
 	if action != CutOver || m.sometimes(1) {
 		return 0
 	}
-	return max(20*m.plan.Heartbeat, time.Second)
+	return m.plan.lookingForClients()
 }
+
+func (p Plan) lookingForClients() time.Duration { return max(p.heartbeats(20), time.Second) }
 
 func (m *moveGenerator) delayed(action MoveAction, faults []Fault) []Fault {
 	for i := range faults {

@@ -32,6 +32,13 @@ func (p *Plan) InPlaceOf(etcd cluster.Release) {
 			continue
 		}
 		step.OnRung, step.OnSource, step.Cut = withoutDisks(step), nil, nil
+		if step.Action == CutOver {
+			// In place it does not look for clients first, which the times allow for.
+			step.Cancelled %= p.lookingForClients()
+			for i := range step.OnRung {
+				step.OnRung[i].After %= p.lookingForClients()
+			}
+		}
 		at, m.Steps = next, append(m.Steps, step)
 	}
 }
@@ -40,7 +47,7 @@ func withoutDisks(step MoveStep) (faults []Fault) {
 	for _, f := range step.OnRung {
 		if f.Kind == Blackout {
 			f.Kind = KillAll
-		} else if !slices.Contains(slices.Concat(partitions, []Kind{KillAll, Failpoint, Pause}), f.Kind) {
+		} else if !slices.Contains(slices.Concat(partitions, []Kind{KillAll, KillEtcd, Failpoint, Pause}), f.Kind) {
 			f.Kind, f.By = Kill, 0
 		}
 		f.LosesPower, f.Keeps = false, ""
@@ -86,6 +93,7 @@ func (m *mover) leaveOneServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	m.load.SetPlainEtcd(m.at != finalized)
 	for _, member := range m.rung.Cluster.Members() {
 		server, what := m.etcd, "swapping %s back: %w"
 		if m.at == finalized {

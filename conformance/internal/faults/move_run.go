@@ -181,6 +181,7 @@ func (m *mover) settle(ctx context.Context) error {
 	awaitStage := func(ctx context.Context) error { return m.awaitStage(ctx, m.at) }
 	checks := []func(context.Context) error{awaitStage, m.stray.AwaitWrites}
 	if m.plan.Move.InPlace {
+		defer m.load.SetPlainEtcd(false)
 		return inOrder(ctx, awaitStage, m.stray.AwaitWrites, func(ctx context.Context) error { return m.load.AwaitWrites(ctx, writesPerMoveStep) })
 	}
 	if m.at.rungDecides() {

@@ -24,4 +24,5 @@ func (s *suite) dropInSpecs() {
 	ginkgo.Describe("telemetry:", s.telemetrySpecs)
 	ginkgo.Describe("source of a move:", s.sourceSpecs)
 	ginkgo.Describe("move:", s.moveSpecs)
+	ginkgo.Describe("in place:", s.inPlaceSpecs)
 }

@@ -32,8 +32,10 @@ func (s *suite) movePlanSpecs(origins []origin) {
 }
 
 func (s *suite) movePlanSpec(from origin, text string, labels ginkgo.Labels, plan faults.Plan) {
-	if from.etcd != "" {
+	if from.inPlace {
+		plan.InPlaceOf(from.etcd)
+	} else if from.etcd != "" {
 		plan.Move.FromEtcd(from.etcd)
 	}
-	s.spec(fmt.Sprintf("from %s, %s", from.name, text), append(tags(Move), labels...), func(f *fixture) { runPlan(f, plan, "") })
+	s.spec(fmt.Sprintf("from %s, %s", from.name, text), append(from.labels(), labels...), func(f *fixture) { runPlan(f, plan, "") })
 }

@@ -22,7 +22,11 @@ type origin struct {
 	name string
 	// etcd is empty for Rung.
 	etcd cluster.Release
+	// inPlace says that its members are swapped to Rung, where otherwise a new cluster follows it.
+	inPlace bool
 }
+
+func (o origin) labels() ginkgo.Labels { return tags(Move, when(o.inPlace, InPlace)) }
 
 var fromRung = origin{name: "Rung"}
 
@@ -30,28 +34,33 @@ var fromRung = origin{name: "Rung"}
 func (s *suite) origins() []origin {
 	all := []origin{fromRung}
 	for _, release := range s.EtcdBinaries.Releases() {
-		all = append(all, origin{"etcd " + string(release), release})
+		all = append(all, origin{name: "etcd " + string(release), etcd: release})
 	}
 	return all
 }
 
 // moving is a spec's two clusters. The fixture's steps work on the source until
-// follow is called, and then on the target.
+// follow is called, and then on the target. In place, the two are the same.
 type moving struct {
 	*fixture
 	origin
 	source, target *cluster.Cluster
 	clients        load.Switch
+	// nodes is nil unless the move is in place.
+	nodes *swapSteps
 }
 
 // moveSpec registers a spec that begins with a running source.
 func (s *suite) moveSpec(from origin, text string, labels ginkgo.Labels, body func(*moving), options ...option) {
-	s.spec(fmt.Sprintf("from %s, %s", from.name, text), append(tags(Move), labels...), func(f *fixture) {
+	s.spec(fmt.Sprintf("from %s, %s", from.name, text), append(from.labels(), labels...), func(f *fixture) {
 		ginkgo.By("starting the source")
 		m := &moving{fixture: f, origin: from}
 		m.source = f.setup.create(s.newest(), append(slices.Clip(options), func(c *cluster.Config) {
 			// A closing adds users even where auth is off, and the source hashes their passwords.
 			c.Flags = append(c.Flags, "--bcrypt-cost=4")
+			if from.inPlace {
+				c.Heartbeat = calmHeartbeat
+			}
 			for i := range c.Members {
 				if from.etcd != "" {
 					c.Members[i] = cluster.Settings{Binary: got(s.EtcdBinaries.Release(from.etcd))}
@@ -60,6 +69,10 @@ func (s *suite) moveSpec(from origin, text string, labels ginkgo.Labels, body fu
 				}
 			}
 		})...)
+		if from.inPlace {
+			m.target = m.source
+			m.nodes = &swapSteps{scope: f.scope, load: f.load, etcd: cluster.Settings{Binary: m.source.Members()[0].Binary}, rung: f.settings(s.newest())}
+		}
 		must(m.source.Start(f.ctx()))
 		body(m)
 	})
@@ -88,9 +101,13 @@ func (m *moving) createTarget(options ...option) {
 	m.target = m.setup.create(m.newest(), append([]option{withFlags(got(m.source.FollowFlags())...)}, options...)...)
 }
 
-// follow starts the target, and waits until it has a verified copy.
+// follow starts the target or swaps the members, and waits until Rung has a verified copy.
 func (m *moving) follow(options ...option) {
 	ginkgo.GinkgoHelper()
+	if m.inPlace {
+		m.nodes.allToRung()
+		return
+	}
 	m.startTarget(options...)
 	m.awaitFollowing()
 }
@@ -179,7 +196,9 @@ func viaRoute(route *cluster.Route) option {
 func (m *moving) startLoad(on *cluster.Cluster) {
 	ginkgo.GinkgoHelper()
 	w := m.load
-	w.Load, w.history = got(load.Start(m.ctx(), load.Config{Client: m.clients.Configure(on.ClientConfig()), Seed: m.seed})), nil
+	config := load.Config{Client: m.clients.Configure(on.ClientConfig()), Seed: m.seed}
+	config.PlainEtcd = m.inPlace && slices.ContainsFunc(on.Members(), m.nodes.runsEtcd)
+	w.Load, w.history = got(load.Start(m.ctx(), config)), nil
 	ginkgo.DeferCleanup(w.Close)
 	w.awaitTraffic()
 }
@@ -202,17 +221,27 @@ func (m *moving) onSource() *clientv3.Client {
 	return got(m.source.Client(m.ctx()))
 }
 
-// expectEqual checks that both clusters hold the same. Writes must be paused.
+// expectEqual checks that both clusters hold the same. Writes must be paused. In place
+// a client reaches only one of them, so it relies on Rung's own comparison.
 func (m *moving) expectEqual() {
 	ginkgo.GinkgoHelper()
+	if m.inPlace {
+		m.nodes.awaitLevel()
+		return
+	}
 	ginkgo.By("comparing the two clusters")
 	must(check.Copy(m.ctx(), m.source, m.target))
 }
 
 // finishPlanned ends the load, in which no request may have failed, and compares
-// the clusters.
+// the clusters. In place, a request may have failed while an etcd was being stopped.
 func (m *moving) finishPlanned() {
 	ginkgo.GinkgoHelper()
+	if m.inPlace {
+		m.check.finish()
+		m.nodes.expectNoOtherFailure()
+		return
+	}
 	m.check.finishPlanned()
 	m.expectEqual()
 }
