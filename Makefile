@@ -26,7 +26,7 @@ describe = $(shell test -e .git && git describe --always --dirty $(1) 2>/dev/nul
 # The modules of the workspace, and those that are kept out of it so that their
 # dependencies cannot move the product's.
 WORKSPACE := $(shell sed -n 's|^[[:space:]]*\./||p' go.work)
-OUTSIDE   := conformance/example conformance/ecosystem conformance/etcdsuites tools/checkapi tools/protogen
+OUTSIDE   := conformance/example conformance/ecosystem conformance/etcdsuites tools/checkapi tools/image tools/protogen
 PINNED    := tools/etcd tools/etcd/v3.5 tools/etcd/v3.6 tools/lint tools/lint/actionlint
 
 SERVER  := ./modules/server/cmd/rung
@@ -196,6 +196,7 @@ clean: ## Remove what was built
 	rm -rf bin dist reports
 
 include packaging/targets.mk
+include packaging/images.mk
 -include conformance/ecosystem/targets.mk
 include conformance/etcdsuites/targets.mk
 include conformance/planted/targets.mk

@@ -35,6 +35,15 @@ platform=$(go env GOOS)-$(go env GOARCH)
 # Without -trimpath, it is built from what the other targets have compiled.
 make -s -C "$checkout" "archive-$platform" DIST="$scratch/dist" VERSION="$version" TRIM= >/dev/null
 tar -C "$scratch" -xzf "$scratch/dist/rung-$version-$platform.tar.gz"
+etcd=$scratch/rung-$version-$platform/lib/rung/etcd
+for series in ${ETCD_SERIES:?}; do
+  expect "etcd Version: $series" "$("$etcd/$series/etcd" --version)"
+  expect "Apache License" "$(cat "$etcd/$series/LICENSE")"
+done
+for tool in etcdctl etcdutl; do
+  expect "$tool version" "$("$etcd/$tool" version)"
+  [ ! -e "$scratch/rung-$version-$platform/bin/$tool" ]
+done
 (cd "$scratch" && "rung-$version-$platform/bin/rungctl" demo | tail -n 3)
 
 export GOWORK=off GOPRIVATE=$root GOFLAGS=-modcacherw GOBIN=$scratch/bin

@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [vet, lint, check-api, test-check-api, test-generated, test-unit, test-race, test-frozen, test-install, test-compatibility]
+        target: [vet, lint, check-api, test-check-api, test-generated, test-unit, test-race, test-frozen, test-install, test-images, test-compatibility]
     name: ${{ matrix.target }}
     runs-on: ubuntu-latest
     steps:

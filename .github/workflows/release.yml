@@ -36,6 +36,7 @@ jobs:
     runs-on: ubuntu-latest
     permissions:
       contents: write
+      packages: write
     steps:
       - uses: actions/checkout@v4
       # What is published is built from the source alone, with no cache.
@@ -44,6 +45,13 @@ jobs:
           go-version: "1.26"
           cache: false
       - run: make dist VERSION="$GITHUB_REF_NAME"
+      - run: make test-images ALL=1
+      - name: Push the images
+        run: |
+          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
+          make push-images REGISTRY="ghcr.io/${GITHUB_REPOSITORY_OWNER,,}"
+        env:
+          TOKEN: ${{ github.token }}
       - run: make publish VERSION="$GITHUB_REF_NAME"
         env:
           GH_TOKEN: ${{ github.token }}
