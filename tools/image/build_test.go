@@ -72,7 +72,7 @@ func TestARegistryGetsWhatTheArchiveHolds(t *testing.T) {
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
 	t.Setenv("HOME", t.TempDir())
 	host, file := server.Listener.Addr().String(), filepath.Join(t.TempDir(), "image.tar")
-	require.NoError(t, run([]string{"build", "-push", "-o", file, "-name=" + host + "/program:1", "-name=" + host + "/program/alias:1", "-command=program",
+	require.NoError(t, run([]string{"build", "-push", "-o", file, "-name=" + host + "/program:1", "-name=" + host + "/program/alias:1", "-command=program", "-entrypoint",
 		"linux-amd64=" + layerOf(t, "amd64", 0o755, epoch), "linux-arm64=" + layerOf(t, "arm64", 0o755, epoch)}))
 
 	images := openArchive(t, file)
@@ -90,6 +90,7 @@ func TestARegistryGetsWhatTheArchiveHolds(t *testing.T) {
 		config, err := image.ConfigFile()
 		require.NoError(t, err)
 		require.Equal(t, "arm64", config.Architecture)
+		require.Equal(t, []string{"program"}, config.Config.Entrypoint)
 	}
 }
 

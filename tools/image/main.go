@@ -42,6 +42,7 @@ func build(args []string) error {
 	archive := flags.String("o", "", "write the image to this `file`, as an OCI archive")
 	pushes := flags.Bool("push", false, `push the image under each name, with the credentials of "docker login"`)
 	flags.StringVar(&r.command, "command", "", "the `program` that a container runs by default")
+	flags.BoolVar(&r.entrypoint, "entrypoint", false, "pass a container's arguments to the command, instead of running them in its place")
 	flags.Func("name", "a `REGISTRY/REPOSITORY:TAG` of the image; may be repeated", r.addName)
 	flags.Func("port", "a TCP `port` that the program listens on; may be repeated", r.addPort)
 	flags.Func("label", "a `KEY=VALUE`; may be repeated", r.addLabel)

@@ -19,11 +19,12 @@ const searchPath = "/usr/local/bin"
 
 // recipe describes one image for several platforms.
 type recipe struct {
-	names    []name.Tag
-	command  string
-	ports    map[string]struct{}
-	labels   map[string]string
-	variants []variant
+	names      []name.Tag
+	command    string
+	entrypoint bool
+	ports      map[string]struct{}
+	labels     map[string]string
+	variants   []variant
 }
 
 // variant is the image for one platform. The first of its layers is the lowest.
@@ -91,13 +92,17 @@ func (r *recipe) index() (v1.ImageIndex, error) {
 }
 
 func (r *recipe) image(v variant) (v1.Image, error) {
+	config := v1.Config{Cmd: []string{r.command}, Env: []string{"PATH=" + searchPath}, ExposedPorts: r.ports, Labels: r.labels}
+	if r.entrypoint {
+		config.Entrypoint, config.Cmd = config.Cmd, nil
+	}
 	blank := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
 	image, err := mutate.ConfigFile(blank, &v1.ConfigFile{
 		OS:           v.platform.OS,
 		Architecture: v.platform.Architecture,
 		Created:      v1.Time{Time: epoch},
 		RootFS:       v1.RootFS{Type: "layers"},
-		Config:       v1.Config{Cmd: []string{r.command}, Env: []string{"PATH=" + searchPath}, ExposedPorts: r.ports, Labels: r.labels},
+		Config:       config,
 	})
 	if err != nil {
 		return nil, err
