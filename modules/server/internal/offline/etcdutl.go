@@ -55,8 +55,8 @@ func (c Conversion) Run(ctx context.Context) (outcome string, err error) {
 	return outcome, err
 }
 
-// roomFor allows for the index of the keys, for pages that are not full, and for the first of the log.
-func roomFor(db backup.Restored) int64 { return db.RowBytes*3/2 + db.Rows*128 + 16<<20 }
+// roomFor allows for pages that are half full, for the index of the keys, and for the start of the log.
+func roomFor(db backup.Restored) int64 { return db.RowBytes*2 + db.Rows*128 + 16<<20 }
 
 // barEtcd makes sure that no etcd has run on the database since it was found, nor will.
 func (c Conversion) barEtcd() error {

@@ -180,16 +180,12 @@ func TestFindSeesNothingOfEtcdsInOtherDirectories(t *testing.T) {
 	}
 }
 
-func seed(f *testing.F, name string) {
-	for _, kind := range []etcddirtest.Kind{etcddirtest.Ran, etcddirtest.Restored} {
-		content, err := fs.ReadFile(etcddirtest.Files(f, "3.6", kind), name)
-		check(f, err)
-		f.Add(content[:min(len(content), len(bytes.TrimRight(content, "\x00"))+4096)&^7])
-	}
-}
-
 func FuzzWAL(f *testing.F) {
-	seed(f, "member/wal/"+firstSegment)
+	for _, kind := range []etcddirtest.Kind{etcddirtest.Ran, etcddirtest.Restored} {
+		content, err := fs.ReadFile(etcddirtest.Files(f, "3.6", kind), "member/wal/"+firstSegment)
+		check(f, err)
+		f.Add(content[:min(len(content), len(bytes.TrimRight(content, "\x00"))+16)&^7])
+	}
 	f.Fuzz(func(t *testing.T, file []byte) {
 		all, total := records(bytes.NewReader(file), int64(len(file))), 0
 		for _, m := range all {
@@ -205,8 +201,14 @@ func FuzzWAL(f *testing.F) {
 }
 
 func FuzzDatabase(f *testing.F) {
-	seed(f, "member/snap/db")
-	f.Fuzz(func(t *testing.T, file []byte) {
+	good, err := fs.ReadFile(etcddirtest.Files(f, "3.6", etcddirtest.Restored), "member/snap/db")
+	check(f, err)
+	for _, row := range []string{"storageVersion", "clusterVersion", "consistent_index", "members_removed"} {
+		f.Add(uint16(bytes.LastIndex(good, []byte(row))+len(row)), []byte{0xff})
+	}
+	f.Fuzz(func(t *testing.T, at uint16, damage []byte) {
+		file := bytes.Clone(good)
+		copy(file[int(at)%len(file):], damage)
 		if _, err := decodeDatabase(bytes.NewReader(file), int64(len(file)), ErrDamaged); err != nil && !errors.Is(err, ErrDamaged) {
 			t.Fatal(err)
 		}
