@@ -5,11 +5,12 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net/http"
-	"strconv"
+	"net"
+	"net/url"
 	"sync"
 	"time"
 
+	"github.com/rungkv/rung/modules/server/internal/cluster/inplace"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/etcddir"
 	"github.com/rungkv/rung/modules/server/internal/offline"
@@ -60,15 +61,15 @@ func convertRestored(ctx context.Context, env *environment) error {
 func checkNoPeerRunsEtcd(ctx context.Context, env *environment, data etcddir.Data) error {
 	ctx, cancel := context.WithTimeout(ctx, restoredPeerTimeout)
 	defer cancel()
-	client, refusals := env.peerDialer().Client(), make([]error, len(data.Founders))
+	refusals := make([]error, len(data.Founders))
 	var asking sync.WaitGroup
 	for i, f := range data.Founders {
 		asking.Go(func() {
-			for _, url := range f.PeerURLs {
-				if f.ID != data.MemberID && clusterAt(ctx, client, url) == data.ClusterID {
+			for _, address := range f.PeerURLs {
+				if f.ID != data.MemberID && clusterAt(ctx, env, address) == data.ClusterID {
 					refusals[i] = fmt.Errorf("etcdutl has restored %s as a member of etcd's cluster %x, and member %s runs etcd in that cluster, at %s. "+
 						"Nothing was changed. To serve the backup with Rung, stop every member, restore it on each, and start Rung on each. "+
-						"To join the members that run, start etcd here once, and then Rung in its place", env.cfg.DataDir, data.ClusterID, f.Name, url)
+						"To join the members that run, start etcd here once, and then Rung in its place", env.cfg.DataDir, data.ClusterID, f.Name, address)
 				}
 			}
 		})
@@ -77,17 +78,12 @@ func checkNoPeerRunsEtcd(ctx context.Context, env *environment, data etcddir.Dat
 	return cmp.Or(refusals...)
 }
 
-// clusterAt returns the ID of the cluster that a peer URL serves, or 0 if there is no answer.
-func clusterAt(ctx context.Context, client *http.Client, url string) uint64 {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url+"/members", nil)
-	if err != nil {
-		return 0
-	}
-	response, err := client.Do(request)
-	if err != nil {
-		return 0
-	}
-	_ = response.Body.Close() // only the header matters
-	id, _ := strconv.ParseUint(response.Header.Get("X-Etcd-Cluster-ID"), 16, 64)
-	return id
+func clusterAt(ctx context.Context, env *environment, peerURL string) uint64 {
+	return inplace.ClusterAt(ctx, func(ctx context.Context) (net.Conn, error) {
+		to, err := url.Parse(peerURL)
+		if err != nil {
+			return nil, err
+		}
+		return env.peerDialer().Dial(ctx, to)
+	})
 }

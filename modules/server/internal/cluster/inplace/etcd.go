@@ -80,11 +80,17 @@ func get[Reply any](ctx context.Context, client *http.Client, url string) (reply
 	}
 }
 
+// ClusterAt returns the ID of the cluster that a peer port serves, or 0 if there is no answer.
+func ClusterAt(ctx context.Context, dialPeer func(context.Context) (net.Conn, error)) uint64 {
+	c, _ := listMembers(ctx, dialPeer)
+	return c.ID
+}
+
 // listMembers needs neither a quorum nor a login.
-func listMembers(ctx context.Context, etcd Etcd) (c cluster, err error) {
+func listMembers(ctx context.Context, dialPeer func(context.Context) (net.Conn, error)) (c cluster, err error) {
 	client := &http.Client{Transport: &http.Transport{
 		DisableKeepAlives: true,
-		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return etcd.DialPeer(ctx) },
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dialPeer(ctx) },
 	}}
 	members, header, err := get[[]member](ctx, client, "http://localhost/members")
 	if err != nil {

@@ -140,7 +140,7 @@ func (n *Node) Self() consensus.ID { return n.report().Member }
 
 // cluster returns etcd's members, or the last that were known if it does not answer.
 func (n *Node) cluster(ctx context.Context) cluster {
-	listed, err := listMembers(ctx, n.cfg.Etcd)
+	listed, err := listMembers(ctx, n.cfg.Etcd.DialPeer)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if err == nil {
@@ -243,7 +243,7 @@ func (n *Node) unbar(ctx context.Context) error {
 
 // CheckMembers implements mover.Node.
 func (n *Node) CheckMembers(ctx context.Context) error {
-	etcd, err := listMembers(ctx, n.cfg.Etcd)
+	etcd, err := listMembers(ctx, n.cfg.Etcd.DialPeer)
 	if f := n.current().Founding; err == nil && (f == nil || !f.hasMembersOf(etcd)) {
 		return errors.New("etcd's members have changed, so its copy has to be made anew; see `rungctl status`")
 	}
