@@ -143,6 +143,41 @@ func (s *suite) discoverySpecs() {
 		f.members.restart(founders[1])
 	})
 
+	// A restore gives a cluster an ID that the registry does not give again.
+	restoredAfterDiscovery := func(f *fixture) []*cluster.Member {
+		members, registry := discovering(f, 3)
+		setSize(f, registry, "3")
+		must(f.cluster.Start(f.ctx()))
+		f.kv.fill(10)
+		backup := f.backups.save()
+		f.cluster.Kill()
+		f.backups.restoreAll(backup)
+		f.versions.awaitSettled(s.newest())
+		return members
+	}
+
+	s.spec("refuses a wiped member that discovery would give another cluster than its peers'", nil, func(f *fixture) {
+		lost := restoredAfterDiscovery(f)[0]
+		lost.Kill()
+		wipe(lost)
+		refuses(got(lost.StartRefused(f.ctx())), "already started", "member remove")
+	})
+
+	s.spec("stops a wiped member that discovery founded while the others were down, even after a restart", nil, func(f *fixture) {
+		members := restoredAfterDiscovery(f)
+		lost := members[0]
+		f.cluster.Kill()
+		wipe(lost)
+		for range 2 {
+			lost.Kill()
+			must(lost.StartMayExit())
+			f.http.expectPage(lost.ClientURL()+"/version", http.StatusOK)
+		}
+		startAll(f, members[1:]...)
+		refuses(got(lost.AwaitExit(f.ctx())), "has founded another", "member add")
+		gomega.Expect(got(f.kv.readFrom(members[1], filledPrefix, clientv3.WithPrefix())).Kvs).To(gomega.HaveLen(10))
+	})
+
 	s.spec("refuses two members of one name, and founds one cluster once they are renamed", nil, func(f *fixture) {
 		members, registry := discovering(f, 2)
 		setSize(f, registry, "2")

@@ -92,6 +92,45 @@ func (s *suite) lostDataSpecs() {
 		replaceMember(f, lost)
 	})
 
+	// A restored cluster has an ID that the flags of its wiped members do not give again.
+	refoundUnderAnotherID := func(f *fixture) (wiped []*cluster.Member, kept *cluster.Member) {
+		c := f.setup.start(s.newest())
+		f.kv.fill(10)
+		backup := f.backups.save()
+		c.Kill()
+		f.backups.restoreAll(backup)
+		f.versions.awaitSettled(s.newest())
+		must(c.Stop(f.ctx())) // a kill could take the state back to where no member has started
+		wiped, kept = c.Members()[:2], c.Members()[2]
+		wipe(wiped...)
+		startAll(f, wiped...)
+		return wiped, kept
+	}
+
+	s.spec("stops a wiped majority that has founded another cluster, while that holds nothing", nil, func(f *fixture) {
+		wiped, kept := refoundUnderAnotherID(f)
+		for _, m := range wiped {
+			m.AllowExit()
+		}
+		must(kept.Start())
+		for _, m := range wiped {
+			refuses(got(m.AwaitExit(f.ctx())), "has founded another", "--force-new-cluster")
+		}
+		refuses(got(wiped[0].StartRefused(f.ctx())), "has founded another")
+	})
+
+	s.spec("leaves running a wiped majority that has founded another cluster and taken a write", nil, func(f *fixture) {
+		wiped, kept := refoundUnderAnotherID(f)
+		got(got(wiped[0].Client(f.ctx())).Put(f.ctx(), "key", "second life"))
+		must(kept.Start())
+		f.http.expectPage(kept.ClientURL()+"/version", http.StatusOK)
+		for _, m := range wiped { // a start asks the other founders at once
+			m.Kill()
+			f.members.restart(m)
+			gomega.Expect(got(f.kv.readFrom(m, "key")).Kvs).To(gomega.HaveLen(1))
+		}
+	})
+
 	s.spec("stops a member that lost its data while the others were down, once they are back", nil, func(f *fixture) {
 		c := f.setup.start(s.newest())
 		f.kv.fill(10)

@@ -31,7 +31,7 @@ func (c *Config) SetDiscovered(pairs []string) (err error) {
 	if c.InitialCluster, err = parseMembers(strings.Join(pairs, ",")); err != nil {
 		return fmt.Errorf("the discovered members: %w", err)
 	}
-	c.InitialClusterToken, c.Discovery = cmp.Or(c.Discovery.Token, c.InitialClusterToken), Discovery{}
+	c.Discovery = Discovery{}
 	return c.CheckBootstrap()
 }
 
@@ -76,6 +76,7 @@ func (l *loader) validateDiscovery() {
 	if d.Domain != "" && d.Token != "" || d.Enabled() && len(l.InitialCluster) > 0 {
 		l.fail("set only one of --initial-cluster, --discovery-srv and --discovery-token")
 	}
+	l.InitialClusterToken = cmp.Or(d.Token, l.InitialClusterToken) // at every start, since members compare their tokens
 	if auth := d.Client.Auth; auth.Password == "" {
 		auth.Username, auth.Password, _ = strings.Cut(auth.Username, ":")
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/cluster/join"
 	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
+	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
 // foundingIndex is the position at which every cluster begins, without an entry.
@@ -46,25 +47,73 @@ func (r *replica) loadHistory(ctx context.Context, env *environment) (err error)
 	return err
 }
 
-// foundingCheckInterval is the pause before each further look at the peers of a founder that has no entry.
+// foundingCheckInterval is the pause before each further look at the founders that have not started.
 const foundingCheckInterval = 2 * time.Second
 
-// watchFounding stops a member that its flags founded while it could not reach the cluster that
-// its peers serve. It would find no leader, and show an empty store. A restored member has an
-// ID that no flags give, and waits for its peers to be restored too.
-func (r *replica) watchFounding(_ context.Context, env *environment) error {
-	if !r.hasNoEntries() || !r.foundedBy(env.cfg, initialFounders(env.cfg)) {
+// watchFounding stops a member that was founded while it could not reach the cluster that its
+// peers serve, and would show an empty store in that one's place. It does so until the
+// first write, even if enough members were wiped to elect a leader. After that only the
+// operator can choose between the two clusters' data.
+func (r *replica) watchFounding(ctx context.Context, env *environment) error {
+	cluster := r.state.Members.Current()
+	var founders []membership.Founder
+	for _, m := range cluster.Members {
+		founders = append(founders, membership.Founder{Name: m.Name, PeerURLs: m.PeerURLs})
+	}
+	// The IDs of a cluster that was restored, forced or founded in place do not follow from its token.
+	// Its members wait for their peers to join them.
+	if !r.isEmpty() || !r.foundedBy(env.cfg, founders) {
 		return nil
 	}
+	// A member that was stopped for this must not take a write each time that it is restarted.
+	if r.hasStarted() {
+		if _, err := r.checkFounded(ctx, env); err != nil {
+			return err
+		}
+	}
 	env.run(func(ctx context.Context) {
-		joiner := env.joiner()
-		for wake.Sleep(ctx, foundingCheckInterval) == nil && r.hasNoEntries() {
-			if err := joiner.CheckFounded(ctx, r.stamp.ClusterID); err != nil && r.hasNoEntries() {
+		for again := true; again && wake.Sleep(ctx, foundingCheckInterval) == nil; {
+			var err error
+			if again, err = r.checkFounded(ctx, env); err != nil {
 				env.fail(err)
 			}
 		}
 	})
 	return nil
+}
+
+// checkFounded asks the founders that have not started which cluster they serve. They come
+// from the state, because discovery runs only at the first start.
+func (r *replica) checkFounded(ctx context.Context, env *environment) (again bool, err error) {
+	joiner := env.joiner()
+	joiner.Peers = nil
+	for _, m := range r.state.Members.Current().Members {
+		if !m.Started && m.Name != "" && m.ID != r.stamp.MemberID {
+			joiner.Peers = append(joiner.Peers, m.PeerURLs...)
+		}
+	}
+	if len(joiner.Peers) == 0 || !r.isEmpty() {
+		return false, nil
+	}
+	err = joiner.CheckFounded(ctx, r.stamp.ClusterID)
+	if err != nil && !r.mayHaveUnappliedWrite() && r.isEmpty() {
+		return false, err
+	}
+	return true, nil
+}
+
+// mayHaveUnappliedWrite is needed because a crash can take the state back before an acknowledged write.
+func (r *replica) mayHaveUnappliedWrite() bool {
+	for next, last := r.machine.Position().Index+1, r.log.Bounds().Last; next <= last; next++ {
+		if records, err := r.log.Records(next, next+1, 0); err != nil || records[0].Kind == consensus.KindCommand && len(records[0].Data) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *replica) isEmpty() bool {
+	return move.IsEmpty(r.state.Keys.Revision(), r.state.Leases, r.state.Auth)
 }
 
 // onNodeFailure stops the member, and for good if its log has lost entries. The

@@ -32,7 +32,7 @@ func (j Joiner) CheckFounder(ctx context.Context, cluster uint64, id consensus.I
 	})
 }
 
-// CheckFounded refuses a founder that has no entry yet, if a peer that did not answer
+// CheckFounded refuses a founder that holds nothing yet, if a peer that did not answer
 // [Joiner.CheckFounder] turns out to serve another cluster.
 func (j Joiner) CheckFounded(ctx context.Context, cluster uint64) error {
 	return j.judgePeers(ctx, cluster, func(l memberList, _ []string, source string) error {
@@ -41,6 +41,7 @@ func (j Joiner) CheckFounded(ctx context.Context, cluster uint64) error {
 		}
 		return refuse("%s serves cluster %x, and this member has founded another, %x, which holds nothing. Delete its data directory. "+
 			"To join, run `etcdctl member add` (after `etcdctl member remove`, if it is listed), and start it with --initial-cluster-state=existing. "+
+			"If that cluster has lost its quorum, first start one of its members with --force-new-cluster. "+
 			"To found a new cluster, give it a new --initial-cluster-token", source, l.ClusterID, cluster)
 	})
 }
