@@ -40,10 +40,13 @@ func parseRecord(line []byte) (r record) {
 }
 
 func (r record) gist() string {
-	if r.Error != "" {
-		return r.Message + ": " + r.Error
+	switch {
+	case r.Error == "":
+		return r.Message
+	case r.Message == "discovery failed": // etcd's words for any failed start
+		return r.Error
 	}
-	return r.Message
+	return r.Message + ": " + r.Error
 }
 
 // lastWords is what the output of one process says about its end.

@@ -16,6 +16,7 @@ var outputs = map[string]lastWords{
 	`{"level":"warn","msg":"failed to verify flags","error":"bad mode"}`:                       {complaint: "failed to verify flags: bad mode"},
 	`{"level":"panic","msg":"lost a snapshot","error":"no file"}` + "\npanic: lost a snapshot": {fatal: "lost a snapshot: no file"},
 	"2027-01-04T16:54:46Z\tfatal\tetcd.go:204\tdiscovery failed\n":                             {fatal: "discovery failed"},
+	`{"level":"fatal","msg":"discovery failed","error":"crc mismatch"}`:                        {fatal: "crc mismatch"},
 	"fatal error: out of memory\n\ngoroutine 1 [running]:\n\tmain.go:1\n":                      {fatal: "fatal error: out of memory"},
 }
 
