@@ -160,6 +160,8 @@ linters:
       - {linters: [forbidigo], path: '_test\.go$|test/'}
       # These are the real machine and the real process.
       - {linters: [forbidigo], path: '^modules/(core/host/|server/main\.go|server/internal/base/(failpoint/kill|logging/output)\.go)'}
+      # etcd is a real process, which sees only the real machine's files and sockets.
+      - {linters: [forbidigo], path: '^modules/server/internal/cluster/etcdchild/'}
 
 formatters:
   enable: [gofmt]

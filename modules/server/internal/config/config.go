@@ -101,6 +101,16 @@ type Member struct {
 	PeerURLs URLs
 }
 
+// InitialPairs returns the initial cluster as NAME=URL pairs.
+func (c *Config) InitialPairs() (pairs []string) {
+	for _, m := range c.InitialCluster {
+		for _, u := range m.PeerURLs.Strings() {
+			pairs = append(pairs, m.Name+"="+u)
+		}
+	}
+	return pairs
+}
+
 // URLs are addresses with the scheme http, https, unix or unixs.
 type URLs []url.URL
 

@@ -50,13 +50,7 @@ func (l *loader) derivedValues() map[string]string {
 		values["log-level"] = "debug"
 	}
 	if !l.Discovery.Enabled() {
-		var pairs []string
-		for _, m := range l.InitialCluster {
-			for _, u := range m.PeerURLs.Strings() {
-				pairs = append(pairs, m.Name+"="+u)
-			}
-		}
-		values["initial-cluster"] = strings.Join(pairs, ",")
+		values["initial-cluster"] = strings.Join(l.InitialPairs(), ",")
 	}
 	return values
 }

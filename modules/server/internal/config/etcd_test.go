@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/rungkv/rung/modules/core/version"
@@ -10,6 +11,13 @@ import (
 )
 
 func inPlace(f version.Feature) bool { return f == release.InPlace || f == release.Moves }
+
+func etcdFlags(invocation Invocation) (flags []string) {
+	for _, s := range invocation.Config.Etcd.Settings {
+		flags = append(flags, s.Spellings[0]+s.Value)
+	}
+	return flags
+}
 
 func TestValuesAreAsEtcdsFlagsTakeThem(t *testing.T) {
 	for line, want := range map[string]string{
@@ -27,11 +35,31 @@ func TestValuesAreAsEtcdsFlagsTakeThem(t *testing.T) {
 	} {
 		invocation, err := loadWhole(line, inPlace)
 		expectEqual(t, err, nil)
-		var got []string
-		for _, s := range invocation.Config.Etcd.Settings {
-			got = append(got, s.Spellings[0]+s.Value)
-		}
-		expectEqual(t, got, []string{want})
+		expectEqual(t, etcdFlags(invocation), []string{want})
+	}
+}
+
+func TestEverySourceGivesEtcdTheSameSettings(t *testing.T) {
+	t.Chdir(t.TempDir())
+	expectEqual(t, os.WriteFile("etcd.yaml", []byte(`
+peer-transport-security: {cert-file: p.crt, key-file: p.key, allowed-cn: [a, b], trusted-ca-file: ca.crt}
+listen-peer-urls: https://a:2380
+experimental-watch-progress-notify-interval: 5000000000
+feature-gates: InitialCorruptCheck=true
+backend: bbolt
+`), 0o600), nil)
+	const flags = `--listen-peer-urls=https://a:2380 --watch-progress-notify-interval=5s --feature-gates=InitialCorruptCheck=true --peer-cert-file=p.crt
+		--peer-key-file=p.key --peer-trusted-ca-file=ca.crt --peer-cert-allowed-cn=a,b`
+	var variables string
+	for flag := range strings.FieldsSeq(flags) {
+		name, value, _ := strings.Cut(flag[2:], "=")
+		variables += " ETCD_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_")) + "=" + value
+	}
+	for _, line := range []string{flags, variables, "ETCD_NAME=ignored --config-file=etcd.yaml --max-wals=1"} {
+		invocation, err := loadWhole("ETCD_UNSUPPORTED_ARCH=riscv64 "+line, inPlace)
+		expectEqual(t, err, nil)
+		expectEqual(t, etcdFlags(invocation), strings.Fields(flags))
+		expectEqual(t, invocation.Config.Etcd.Environ, []string{"ETCD_UNSUPPORTED_ARCH=riscv64"})
 	}
 }
 

@@ -26,9 +26,19 @@ func newChild(env *environment, data etcddir.Data, private string) (*etcdchild.C
 	if err := source.Closing.InEtcd(binary.Path, binary.Version); err != nil {
 		env.logger.Warn("this etcd is too old for a cut-over; set --etcd-binary to a later patch of its series", "error", err)
 	}
-	return etcdchild.New(etcdchild.Config{
-		Binary: binary, Member: env.cfg, Private: private, Joins: data.MemberID == 0, Logger: env.logger, Relay: env.log.Relay,
+	cfg := env.cfg
+	child := etcdchild.Config{
+		Binary: binary, Private: private, Environ: cfg.Etcd.Environ, TLS: cfg.ClientTLS, ForceNewCluster: cfg.ForceNewCluster,
+		ClientURLs: cfg.AdvertiseClientURLs.Strings(), PeerURLs: cfg.AdvertisePeerURLs.Strings(),
+		LogLevel: cfg.Log.Level, Logger: env.logger, Relay: env.log.Relay,
 		// etcd waits that long for the calls on its listeners, and again for the transfer of its leadership.
 		StopTimeout: 3 * env.requestTimeout(),
-	})
+	}
+	for _, s := range cfg.Etcd.Settings {
+		child.Settings = append(child.Settings, etcdchild.Setting(s))
+	}
+	if data.MemberID == 0 {
+		child.Joins = cfg.InitialPairs()
+	}
+	return etcdchild.New(child)
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
-	"github.com/rungkv/rung/modules/server/internal/config"
+	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 )
 
 // ErrRemoved means that etcd has ended because it is no longer a member of its cluster.
@@ -36,12 +36,19 @@ type timing struct {
 // Config says which etcd runs, and on what.
 type Config struct {
 	Binary Binary
-	// Member holds the operator's settings.
-	Member *config.Config
+	// Settings are the operator's, and Environ is the environment without them.
+	Settings []Setting
+	Environ  []string
+	// ClientURLs and PeerURLs are those that etcd advertises.
+	ClientURLs, PeerURLs []string
+	// TLS gives the cipher suites and versions that the settings allow.
+	TLS             tlsconfig.Settings
+	LogLevel        slog.Level
+	ForceNewCluster bool
 	// Private is the child's data directory. It must be closed to other users.
 	Private string
-	// Joins says that etcd has no data yet, and is to join the cluster that the settings name.
-	Joins bool
+	// Joins lists, as NAME=URL, the cluster that an etcd with no data is to join.
+	Joins []string
 	// StopTimeout is how long etcd may take to stop before it is killed.
 	StopTimeout time.Duration
 	Logger      *slog.Logger
@@ -80,20 +87,17 @@ func New(cfg Config) (*Child, error) {
 	if err != nil {
 		return nil, err
 	}
-	flags, err := operatorFlags(cfg.Binary, cfg.Member, cfg.Logger)
+	flags, err := operatorFlags(cfg)
 	if err != nil {
 		return nil, err
 	}
-	if cfg.Joins {
-		flags = append(flags, initialCluster(cfg.Member))
-	}
-	authority, err := newAuthority(cfg.Member.ClientTLS)
+	authority, err := newAuthority(cfg.TLS)
 	if err != nil {
 		return nil, err
 	}
 	c := &Child{
-		binary: cfg.Binary, private: private, authority: authority, force: cfg.Member.ForceNewCluster,
-		flags: slices.Concat(flags, listenerFlags, []string{"--data-dir=" + private}), environ: childEnviron(cfg.Member.Etcd.Environ),
+		binary: cfg.Binary, private: private, authority: authority, force: cfg.ForceNewCluster,
+		flags: slices.Concat(flags, listenerFlags, []string{"--data-dir=" + private}), environ: childEnviron(cfg.Environ),
 		stopTimeout: cfg.StopTimeout, logger: cfg.Logger, relay: cfg.Relay,
 		timing: timing{steady: 5 * time.Second, firstPause: 100 * time.Millisecond, longestPause: 5 * time.Second, predecessor: 10 * time.Second},
 	}

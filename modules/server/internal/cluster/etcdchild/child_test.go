@@ -1,6 +1,7 @@
 package etcdchild
 
 import (
+	"crypto/tls"
 	"errors"
 	"io/fs"
 	"os"
@@ -13,15 +14,18 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 )
 
 func TestEachDialReachesItsListener(t *testing.T) {
 	long := filepath.Join(t.TempDir(), strings.Repeat("x", 110))
 	check(t, os.Mkdir(long, 0o700))
+	onlyRSA := tlsconfig.Settings{MaxVersion: tls.VersionTLS12, CipherSuites: []uint16{tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256}}
 	for name, f := range map[string]*fixture{
-		"plain":       newFixture(t, t.TempDir(), ""),
-		"a long path": newFixture(t, long, ""),
-		"only RSA":    newFixture(t, t.TempDir(), "cipher-suites tls-max-version", "--cipher-suites=TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "--tls-max-version=TLS1.2"),
+		"plain":       newFixture(t, Config{}, ""),
+		"a long path": newFixture(t, Config{Private: long}, ""),
+		"only RSA":    newFixture(t, Config{TLS: onlyRSA}, "cipher-suites"),
 	} {
 		stop := f.start(always)
 		f.awaitUp()
@@ -56,7 +60,7 @@ func TestEachDialReachesItsListener(t *testing.T) {
 }
 
 func TestAChildThatDoesNotStopIsKilled(t *testing.T) {
-	f := newFixture(t, t.TempDir(), "")
+	f := newFixture(t, Config{}, "")
 	f.put(deafFile, "")
 	f.stopTimeout = 20 * time.Millisecond
 	stop := f.start(always)
@@ -68,7 +72,7 @@ func TestAChildThatDoesNotStopIsKilled(t *testing.T) {
 }
 
 func TestACrashedChildStartsAgainWithoutForcing(t *testing.T) {
-	f := newFixture(t, t.TempDir(), "", "--force-new-cluster")
+	f := newFixture(t, Config{ForceNewCluster: true}, "")
 	stop := f.start(always)
 	f.awaitUp()
 	check(t, syscall.Kill(f.pid(), syscall.SIGKILL))
@@ -83,7 +87,7 @@ func TestACrashedChildStartsAgainWithoutForcing(t *testing.T) {
 const brokenLog = `{"level":"fatal","msg":"failed to open WAL","error":"crc mismatch"}`
 
 func TestAFailedFirstStartEndsTheRun(t *testing.T) {
-	f := newFixture(t, t.TempDir(), "")
+	f := newFixture(t, Config{}, "")
 	f.put(fateFile, brokenLog)
 	expectError(t, f.Run(t.Context(), always), "exit status 1", "failed to open WAL: crc mismatch")
 	if len(f.starts()) != 1 {
@@ -92,7 +96,7 @@ func TestAFailedFirstStartEndsTheRun(t *testing.T) {
 }
 
 func TestRepeatedFailuresEndTheRun(t *testing.T) {
-	f := newFixture(t, t.TempDir(), "")
+	f := newFixture(t, Config{}, "")
 	var asked atomic.Bool
 	stop := f.start(func() bool { asked.Store(true); return true })
 	f.awaitUp()
@@ -106,7 +110,7 @@ func TestRepeatedFailuresEndTheRun(t *testing.T) {
 }
 
 func TestAChildThatNeedNotRunIsTriedForEver(t *testing.T) {
-	f := newFixture(t, t.TempDir(), "")
+	f := newFixture(t, Config{}, "")
 	f.put(fateFile, brokenLog)
 	stop := f.start(func() bool { return false })
 	eventually(t, "many starts, and a problem that says why", func() bool {
@@ -119,7 +123,7 @@ func TestAChildThatNeedNotRunIsTriedForEver(t *testing.T) {
 }
 
 func TestRemovalEndsTheRun(t *testing.T) {
-	f := newFixture(t, t.TempDir(), "")
+	f := newFixture(t, Config{}, "")
 	f.put(fateFile, `{"level":"warn","msg":"server error","error":"the member has been permanently removed from the cluster"}`)
 	if err := f.Run(t.Context(), func() bool { return false }); !errors.Is(err, ErrRemoved) {
 		t.Errorf("got %v", err)
@@ -127,16 +131,16 @@ func TestRemovalEndsTheRun(t *testing.T) {
 }
 
 func TestAnEarlierChildIsAwaitedAndLeftAlone(t *testing.T) {
-	earlier := newFixture(t, t.TempDir(), "")
+	earlier := newFixture(t, Config{}, "")
 	stop := earlier.start(always)
 	earlier.awaitUp()
 
-	impatient := newFixture(t, earlier.private, "")
+	impatient := newFixture(t, Config{Private: earlier.private}, "")
 	impatient.timing.predecessor = time.Millisecond
 	expectError(t, impatient.Run(t.Context(), always), "process "+strconv.Itoa(earlier.pid()), "stop that first")
 	earlier.awaitUp()
 
-	next := newFixture(t, earlier.private, "")
+	next := newFixture(t, Config{Private: earlier.private}, "")
 	next.start(always)
 	check(t, stop())
 	next.awaitUp()
@@ -146,7 +150,7 @@ func TestTheChildDiesWithAKilledMember(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux kills the child")
 	}
-	next := newFixture(t, t.TempDir(), "")
+	next := newFixture(t, Config{}, "")
 	member := exec.CommandContext(t.Context(), next.binary.Path)
 	member.Env = []string{memberIn + "=" + next.private, "TMPDIR=" + os.TempDir()}
 	check(t, member.Start())

@@ -14,15 +14,12 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/rungkv/rung/modules/core/version"
-	"github.com/rungkv/rung/modules/server/internal/config"
-	"github.com/rungkv/rung/modules/server/internal/release"
 )
 
 // The test binary plays etcd if fakeVersion is set, and a member that runs it if memberIn is.
@@ -50,7 +47,7 @@ func TestMain(m *testing.M) {
 		err = playEtcd()
 	case os.Getenv(memberIn) != "":
 		var c *Child
-		if c, err = newFake(os.Getenv(memberIn), slog.New(slog.DiscardHandler), func(slog.Level, []byte) {}, ""); err == nil {
+		if c, err = newFake(Config{Private: os.Getenv(memberIn), Logger: slog.New(slog.DiscardHandler), Relay: func(slog.Level, []byte) {}}, ""); err == nil {
 			err = c.Run(context.Background(), always)
 		}
 	default:
@@ -171,23 +168,15 @@ func fakeEnviron(line string) []string {
 	return []string{fakeVersion + "=" + line, "GORACE=atexit_sleep_ms=0", "GOCOVERDIR=" + os.Getenv("GOCOVERDIR")}
 }
 
-// newFake takes the operator's flags and variables as words, and the flags that the fake knows.
-func newFake(private string, logger *slog.Logger, relay func(slog.Level, []byte), knows string, words ...string) (*Child, error) {
-	environ := append(fakeEnviron("etcd Version: 3.6.17"), fakeFlags+"="+knows)
-	var args []string
-	for _, word := range words {
-		if strings.HasPrefix(word, "-") {
-			args = append(args, word)
-		} else {
-			environ = append(environ, word)
-		}
-	}
-	invocation, badSettings := config.Load(args, environ, func(f version.Feature) bool { return f == release.InPlace })
+// newFake fills in cfg for a fake that knows the given flags.
+func newFake(cfg Config, knows string) (*Child, error) {
 	self, err := os.Executable()
-	if err := errors.Join(badSettings, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	c, err := New(Config{Binary: Binary{self, "3.6.17"}, Member: &invocation.Config, Private: private, StopTimeout: time.Minute, Logger: logger, Relay: relay})
+	cfg.Binary, cfg.StopTimeout = Binary{self, "3.6.17"}, time.Minute
+	cfg.Environ = slices.Concat(cfg.Environ, fakeEnviron("etcd Version: 3.6.17"), []string{fakeFlags + "=" + knows})
+	c, err := New(cfg)
 	if err == nil {
 		c.timing = timing{steady: time.Hour, firstPause: time.Millisecond, longestPause: 10 * time.Millisecond, predecessor: 30 * time.Second}
 	}
@@ -202,11 +191,24 @@ type fixture struct {
 	log strings.Builder
 }
 
-func newFixture(t *testing.T, private, knows string, words ...string) *fixture {
+// settings turns NAME=VALUE words into settings with one spelling.
+func settings(words string) (all []Setting) {
+	for word := range strings.FieldsSeq(words) {
+		name, value, _ := strings.Cut(word, "=")
+		all = append(all, Setting{Name: name, Value: value, Spellings: []string{"--" + name + "="}})
+	}
+	return all
+}
+
+func newFixture(t *testing.T, cfg Config, knows string) *fixture {
 	t.Helper()
 	f := &fixture{t: t}
+	if cfg.Private == "" {
+		cfg.Private = t.TempDir()
+	}
+	cfg.Logger, cfg.Relay = slog.New(slog.NewTextHandler(f, nil)), func(_ slog.Level, line []byte) { _, _ = f.Write(line) }
 	var err error
-	f.Child, err = newFake(private, slog.New(slog.NewTextHandler(f, nil)), func(_ slog.Level, line []byte) { _, _ = f.Write(line) }, knows, words...)
+	f.Child, err = newFake(cfg, knows)
 	check(t, err)
 	return f
 }

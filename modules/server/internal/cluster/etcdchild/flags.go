@@ -8,9 +8,16 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-
-	"github.com/rungkv/rung/modules/server/internal/config"
 )
+
+// A Setting is one of the operator's, in the form of a flag.
+type Setting struct {
+	Name, Value string
+	// Spellings are what may precede the value, such as "--name=", in the order to try them.
+	Spellings []string
+	// Protective says that it is unsafe to run without the setting.
+	Protective bool
+}
 
 // withheld matches the names of the operator's settings that the child does not get.
 var withheld = regexp.MustCompile(`^(` + strings.Join([]string{
@@ -30,9 +37,9 @@ var withheld = regexp.MustCompile(`^(` + strings.Join([]string{
 }, "|") + `)$`)
 
 // operatorFlags returns the flags that follow from the operator's settings, each as the binary spells it.
-func operatorFlags(b Binary, cfg *config.Config, logger *slog.Logger) ([]string, error) {
-	var settings []config.EtcdSetting
-	for _, s := range cfg.Etcd.Settings {
+func operatorFlags(cfg Config) ([]string, error) {
+	var settings []Setting
+	for _, s := range cfg.Settings {
 		if withheld.MatchString(s.Name) {
 			continue
 		}
@@ -42,25 +49,18 @@ func operatorFlags(b Binary, cfg *config.Config, logger *slog.Logger) ([]string,
 		}
 		settings = append(settings, s)
 	}
-	flags, err := spell(b, settings, cfg.Etcd.Environ, logger)
+	flags, err := spell(cfg.Binary, settings, cfg.Environ, cfg.Logger)
+	if len(cfg.Joins) > 0 {
+		flags = append(flags, "--initial-cluster="+strings.Join(cfg.Joins, ","))
+	}
 	return append(flags,
-		"--advertise-client-urls="+strings.Join(cfg.AdvertiseClientURLs.Strings(), ","),
-		"--initial-advertise-peer-urls="+strings.Join(cfg.AdvertisePeerURLs.Strings(), ","),
+		"--advertise-client-urls="+strings.Join(cfg.ClientURLs, ","),
+		"--initial-advertise-peer-urls="+strings.Join(cfg.PeerURLs, ","),
 		"--initial-cluster-state=existing", // an etcd that finds no log must fail, and not found a cluster
 		"--enable-grpc-gateway=false",
 		"--log-outputs=stderr",
-		"--log-level="+logLevel(cfg.Log.Level),
+		"--log-level="+logLevel(cfg.LogLevel),
 	), err
-}
-
-func initialCluster(cfg *config.Config) string {
-	var pairs []string
-	for _, m := range cfg.InitialCluster {
-		for _, url := range m.PeerURLs.Strings() {
-			pairs = append(pairs, m.Name+"="+url)
-		}
-	}
-	return "--initial-cluster=" + strings.Join(pairs, ",")
 }
 
 // logLevel is never above warn, the level at which etcd says that it has been removed.
@@ -99,7 +99,7 @@ func absolute(path string) (string, error) {
 
 // spell asks the binary which spellings it takes. Flags come and go between patches too,
 // and etcd's help text leaves some out.
-func spell(b Binary, settings []config.EtcdSetting, environ []string, logger *slog.Logger) ([]string, error) {
+func spell(b Binary, settings []Setting, environ []string, logger *slog.Logger) ([]string, error) {
 	for {
 		flags := make([]string, len(settings))
 		for i, s := range settings {
