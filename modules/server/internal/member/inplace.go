@@ -104,7 +104,7 @@ func (p *replacement) start(data foundEtcd) (err error) {
 		return err
 	}
 	p.node.Identify(data.MemberID)
-	if p.front, err = startPassingFront(p, draining, endStreams); err != nil {
+	if p.front, err = startPassingFront(draining, p, endStreams); err != nil {
 		return err
 	}
 	if peers != nil {
@@ -201,11 +201,6 @@ func (p *replacement) setAside() error {
 // nodeDir is an [inplace.Dir].
 type nodeDir struct{ etcddir.Dir }
 
-func (d nodeDir) Bar() error { return d.Dir.Bar(0) }
-func (d nodeDir) Barred() (bool, error) {
-	_, barred, err := d.Dir.Barred()
-	return barred, err
-}
 func (d nodeDir) HasCopy() bool      { return datadir.HasCopy(d.Path) }
 func (d nodeDir) DiscardCopy() error { return datadir.DiscardCopy(d.Files, d.Path) }
 func (d nodeDir) Free() int64        { return space.Free(d.Path) }

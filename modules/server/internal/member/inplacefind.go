@@ -34,7 +34,7 @@ func (e foundEtcd) joins() bool { return e.MemberID == 0 && e.damage == nil }
 func findEtcd(ctx context.Context, env *environment) (etcd foundEtcd, found bool, err error) {
 	etcd, found, err = findEtcdData(env)
 	joins := !found && env.release.Has(release.InPlace) && env.cfg.InitialClusterState == config.ExistingCluster && !datadir.HoldsData(env.cfg.DataDir)
-	if err != nil || !joins && !(found && etcd.Undecided) {
+	if undecided := found && etcd.Undecided; err != nil || !joins && !undecided {
 		return etcd, found, err
 	}
 	joiner := env.joiner()
@@ -50,7 +50,7 @@ func findEtcdData(env *environment) (etcd foundEtcd, found bool, err error) {
 	if env.release.Has(release.InPlace) {
 		etcd.Data, found, err = findOnceFree(dir)
 	}
-	if barred, _ := (nodeDir{dir}).Barred(); err != nil && barred && !errors.Is(err, etcddir.ErrInUse) && datadir.HasCopy(dir.Path) {
+	if barred, _ := dir.Barred(); err != nil && barred && !errors.Is(err, etcddir.ErrInUse) && datadir.HasCopy(dir.Path) {
 		return foundEtcd{damage: err}, true, nil
 	}
 	return etcd, found && !awaitsConversion(dir, etcd.Data), err
@@ -73,7 +73,7 @@ func etcdDir(env *environment) etcddir.Dir {
 
 // checkReplacing refuses the settings and the data that make no sense in place of etcd.
 func checkReplacing(env *environment, data foundEtcd) error {
-	barred, err := nodeDir{etcdDir(env)}.Barred()
+	barred, err := etcdDir(env).Barred()
 	switch {
 	case err != nil:
 		return err
@@ -100,7 +100,7 @@ func findChild(env *environment, etcd foundEtcd) (child etcdProcess, err error) 
 	if err = etcd.damage; err == nil {
 		child, err = newChild(env, etcd.Data, filepath.Join(env.cfg.DataDir, etcddir.PrivateName))
 	}
-	if barred, _ := (nodeDir{etcdDir(env)}).Barred(); err != nil && barred {
+	if barred, _ := etcdDir(env).Barred(); err != nil && barred {
 		env.logger.Error("going on without this node's etcd, which the way back needs", "error", err)
 		return noEtcd{err}, nil
 	}

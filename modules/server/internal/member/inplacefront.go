@@ -29,7 +29,7 @@ var (
 )
 
 // startPassingFront opens the ports of a replacement.
-func startPassingFront(p *replacement, draining context.Context, endStreams context.CancelFunc) (*front, error) {
+func startPassingFront(draining context.Context, p *replacement, endStreams context.CancelFunc) (*front, error) {
 	env := p.env
 	f := &front{draining: draining, endStreams: endStreams}
 	f.services.newServer = func() *grpc.Server {

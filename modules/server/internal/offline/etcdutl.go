@@ -60,7 +60,7 @@ func roomFor(db backup.Restored) int64 { return db.RowBytes*2 + db.Rows*128 + 16
 
 // barEtcd makes sure that no etcd has run on the database since it was found, nor will.
 func (c Conversion) barEtcd() error {
-	if err := c.Dir.EnsureBarred(); err != nil {
+	if err := c.Dir.Bar(); err != nil {
 		return err
 	}
 	now, _, err := c.Dir.Find()

@@ -28,7 +28,7 @@ func inspectEtcd(dir etcddir.Dir) (*etcdSummary, error) {
 	if data.MemberID == 0 {
 		return nil, err
 	}
-	_, barred, errBar := dir.Barred()
+	barred, errBar := dir.Barred()
 	return &etcdSummary{
 		Series: data.Series, ClusterID: fmt.Sprintf("%x", data.ClusterID), MemberID: data.MemberID.String(),
 		Size: data.Bytes, Restored: data.Restored, Barred: barred,
@@ -61,7 +61,7 @@ func (env Env) checkKnowsInPlace(dir *datadir.Dir) error {
 // checkRungDecides refuses to back up a copy, which may be behind etcd.
 func checkRungDecides(path string) error {
 	dir := etcddir.Dir{Path: path}
-	if _, barred, err := dir.Barred(); err != nil || !dir.Exists() || barred && datadir.HasCopy(path) {
+	if barred, err := dir.Barred(); err != nil || !dir.Exists() || barred && datadir.HasCopy(path) {
 		return err
 	}
 	return fmt.Errorf("etcd decides in data directory %s, so no data of Rung's there is fit for a backup. Run `etcdctl snapshot save` against a member "+

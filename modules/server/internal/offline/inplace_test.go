@@ -33,7 +33,7 @@ func TestTheCommandsInTheMiddleOfAReplacement(t *testing.T) {
 		refuse(t, exitFailure, "etcdutl", save...)
 	})
 
-	check(t, etcd.Bar(1))
+	check(t, etcd.Bar())
 	unchanged(t, etcd.Path, func() {
 		mentions(t, succeed(t, inspect...), "plain etcd exits", "Applied index")
 		mentions(t, succeed(t, save...), "Saved")

@@ -149,7 +149,7 @@ func (d *Dir) SetEtcdAside(walDir string) error {
 	}
 	// The bar keeps etcd off from before the first step until after the last.
 	steps := []func() error{
-		etcd.EnsureBarred,
+		etcd.Bar,
 		func() error {
 			if d.current().Etcd != etcdCopied {
 				return nil

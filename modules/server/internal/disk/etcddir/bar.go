@@ -1,7 +1,6 @@
 package etcddir
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,52 +15,40 @@ import (
 // Otherwise etcd 3.5 fails to make a directory of that name, and later series have no proxy.
 const barName = "proxy"
 
-const (
-	barNotice = `Rung has taken over from etcd, whose data in this directory may be stale. This file makes etcd exit.
+const barNotice = `Rung has taken over from etcd, whose data in this directory may be stale. This file makes etcd exit.
 To go back to etcd, run "rungctl move back", which deletes it.
 Only if Rung cannot run at all: stop it on every node, delete this file on each, start etcd, and run "rungctl move abandon".
 `
-	barLine = "attempt %d\n"
-)
 
 func (d Dir) barPath() string { return filepath.Join(d.Path, barName) }
 
-// Bar durably keeps plain etcd from starting, for an attempt at the cut-over.
-func (d Dir) Bar(attempt uint64) error {
-	if err := d.replaceFile(d.barPath(), fmt.Appendf([]byte(barNotice), barLine, attempt)); err != nil {
+// Bar durably keeps plain etcd from starting.
+func (d Dir) Bar() error {
+	if barred, err := d.Barred(); barred || err != nil {
+		return err
+	}
+	if err := d.replaceFile(d.barPath(), []byte(barNotice)); err != nil {
 		return fmt.Errorf("bar etcd from %s: %w", d.Path, err)
 	}
 	return nil
 }
 
-// EnsureBarred is [Dir.Bar] for attempt 0, unless there is a bar.
-func (d Dir) EnsureBarred() error {
-	if _, barred, err := d.Barred(); barred || err != nil {
-		return err
-	}
-	return d.Bar(0)
-}
-
 // Unbar durably lets plain etcd start again.
 func (d Dir) Unbar() error {
-	_, barred, err := d.Barred()
+	barred, err := d.Barred()
 	if barred {
 		err = errors.Join(os.Remove(d.barPath()), host.SyncDirs(d.Files, d.Path))
 	}
 	return err
 }
 
-// Barred returns the attempt of the bar. That is 0 for a file that an operator has made or edited.
-func (d Dir) Barred() (attempt uint64, barred bool, err error) {
-	content, err := os.ReadFile(d.barPath())
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.EISDIR) {
-		return 0, false, nil
-	} else if err != nil {
-		return 0, false, err
+// Barred reports whether there is a bar, whatever it holds.
+func (d Dir) Barred() (bool, error) {
+	info, err := os.Lstat(d.barPath())
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
 	}
-	lastLine := content[bytes.LastIndexByte(bytes.TrimSpace(content), '\n')+1:]
-	_, _ = fmt.Sscanf(string(lastLine), barLine, &attempt) // the file bars etcd whatever it holds
-	return attempt, true, nil
+	return err == nil && !info.IsDir(), err
 }
 
 // replaceFile is atomic and durable.

@@ -9,23 +9,21 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/disk/etcddir/etcddirtest"
 )
 
-func TestTheBarKeepsItsAttempt(t *testing.T) {
+func TestAnyFileOfTheBarsNameBars(t *testing.T) {
 	d := Dir{Path: t.TempDir()}
-	for _, step := range []struct {
-		do      func() error
-		attempt uint64
-		barred  bool
+	for i, step := range []struct {
+		do     func() error
+		barred bool
 	}{
-		{d.Unbar, 0, false},
-		{func() error { return d.Bar(7) }, 7, true},
-		{d.EnsureBarred, 7, true},
-		{func() error { return os.Truncate(d.barPath(), 0) }, 0, true},
-		{d.Unbar, 0, false},
-		{d.EnsureBarred, 0, true},
+		{d.Unbar, false},
+		{d.Bar, true},
+		{func() error { return os.Truncate(d.barPath(), 0) }, true},
+		{d.Bar, true},
+		{d.Unbar, false},
 	} {
 		check(t, step.do())
-		if attempt, barred, err := d.Barred(); attempt != step.attempt || barred != step.barred || err != nil {
-			t.Fatalf("got %d, %t, %v; want %+v", attempt, barred, err, step)
+		if barred, err := d.Barred(); barred != step.barred || err != nil {
+			t.Fatalf("after step %d: %t, %v", i, barred, err)
 		}
 	}
 }
