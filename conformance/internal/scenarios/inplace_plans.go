@@ -34,7 +34,9 @@ func (s *suite) inPlacePlanSpecs(origins []origin) {
 		}
 	}
 
-	register("loses nothing when either server of a node is killed at random times in each step", nil, s.randomKills())
+	for draw := range uint64(3) {
+		register(fmt.Sprint("loses nothing when either server of a node is killed at a random time in each step, draw ", draw+1), nil, s.randomKills(draw))
+	}
 
 	space := s.space()
 	space.Moves = true
@@ -45,14 +47,14 @@ func (s *suite) inPlacePlanSpecs(origins []origin) {
 	}
 }
 
-// randomKills returns a plan with a kill in each of many steps, at times that Ginkgo's seed decides.
-func (s *suite) randomKills() faults.Plan {
+// randomKills returns a plan with a kill in each step, at times that Ginkgo's seed decides.
+func (s *suite) randomKills(draw uint64) faults.Plan {
 	// A step of a small store takes some tens of milliseconds.
-	const rounds, longestStep = 5, 150 * time.Millisecond
-	random := rand.New(rand.NewPCG(uint64(ginkgo.GinkgoRandomSeed()), 0))
+	const longestStep = 150 * time.Millisecond
+	random := rand.New(rand.NewPCG(uint64(ginkgo.GinkgoRandomSeed()), draw))
 	kinds := []faults.Kind{faults.Kill, faults.Kill, faults.KillEtcd, faults.KillAll}
 	steps := []faults.MoveStep{{Action: faults.Seed}}
-	for _, action := range append(slices.Repeat([]faults.MoveAction{faults.CutOver, faults.GoBack}, rounds), faults.CutOver, faults.FinalizeMove) {
+	for _, action := range []faults.MoveAction{faults.CutOver, faults.GoBack, faults.CutOver, faults.FinalizeMove} {
 		steps = append(steps, faults.MoveStep{Action: action, OnRung: []faults.Fault{{
 			Kind: kinds[random.IntN(len(kinds))], Victim: faults.Leader + faults.Pick(random.IntN(4)),
 			After: time.Duration(random.Int64N(int64(longestStep))), Lasts: 20 * heartbeat,
