@@ -24,7 +24,7 @@ func newDemo() *cobra.Command {
 			return demo.Run(cmd.Context(), o)
 		},
 	}
-	cmd.Flags().StringVar((*string)(&o.MoveFrom), "move-from", "", "path of etcd: move a cluster of it to Rung and back instead")
+	cmd.Flags().StringVar((*string)(&o.MoveFrom), "move-from", "", "path of etcd: replace a cluster of it with Rung in place instead")
 	cmd.Flags().StringVar(&o.Backend, "backend", "", "storage engine (default: the server's)")
 	cmd.Flags().StringVar(&o.Consensus, "consensus", "", "consensus module (default: the server's)")
 	cmd.Flags().StringVar((*string)(&o.Releases), "releases", "",

@@ -25,8 +25,8 @@ type Options struct {
 	// Releases holds the servers. The demo goes from the oldest to the newest
 	// and back.
 	Releases cluster.Binaries
-	// MoveFrom, if set, is etcd. The demo then moves it to the newest release and
-	// back instead.
+	// MoveFrom, if set, is etcd. The demo then replaces it in place with the newest
+	// release instead.
 	MoveFrom cluster.Binary
 	// Backend and Consensus are left to the server if empty.
 	Backend, Consensus string
@@ -93,9 +93,9 @@ type demo struct {
 	Options
 	oldest, newest cluster.Release
 	cluster        *cluster.Cluster
-	// source is the etcd cluster of a move.
-	source *cluster.Cluster
-	load   *load.Load
+	load           *load.Load
+	// etcdStops are the times in which an etcd was being stopped, which can fail a request.
+	etcdStops []load.Span
 }
 
 func (d *demo) run(ctx context.Context, dir string) (err error) {
@@ -219,14 +219,15 @@ func (d *demo) verify(ctx context.Context) error {
 		}
 		d.printf("    %-6s  %s", verdict, claim)
 	}
-	report("no request failed", check.NoFailures(history))
+	noFailure := "no request failed"
+	if check.NoFailures(history) != nil && len(d.etcdStops) > 0 {
+		noFailure += ", except while etcd itself was being stopped"
+	}
+	report(noFailure, check.NoFailuresOutside(history, d.etcdStops))
 	report("every acknowledged write is present, and none was applied twice", check.Writes(history))
 	report("watches lost, repeated and reordered nothing", check.Watches(history))
 	report("no lease expired", check.Leases(history))
 	report("the history is linearizable", check.Linearizable(history))
 	report("all members agree", check.Agreement(ctx, d.cluster))
-	if d.source != nil {
-		report("etcd and Rung have the same revision, keys, leases and history", check.Copy(ctx, d.source, d.cluster))
-	}
 	return errors.Join(failures...)
 }

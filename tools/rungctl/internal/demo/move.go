@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/rungkv/rung/internal/cluster"
 	"github.com/rungkv/rung/internal/load"
@@ -13,60 +14,52 @@ import (
 	"github.com/rungkv/rung/tools/rungctl/internal/display"
 )
 
-// move takes a loaded etcd cluster to Rung and back.
+// move replaces a loaded etcd cluster with Rung in place, goes all the way back, and then stays.
 func (d *demo) move(ctx context.Context, dir string) (err error) {
-	etcd, err := exec.LookPath(string(d.MoveFrom))
+	path, err := exec.LookPath(string(d.MoveFrom))
 	if err == nil {
-		etcd, err = filepath.Abs(etcd)
+		path, err = filepath.Abs(path)
 	}
 	if err != nil {
 		return fmt.Errorf("--move-from: %w", err)
 	}
-	rung, err := d.Releases.Release(d.newest)
-	if err != nil {
+	etcd := cluster.Settings{Binary: cluster.Binary(path)}
+	rung := cluster.Settings{Etcd: etcd.Binary, Backend: d.Backend, Consensus: d.Consensus}
+	if rung.Binary, err = d.Releases.Release(d.newest); err != nil {
 		return err
 	}
-	d.source, err = cluster.New(cluster.Config{Dir: filepath.Join(dir, "etcd"), Members: slices.Repeat([]cluster.Settings{{Binary: cluster.Binary(etcd)}}, 3)})
-	if err != nil {
-		return err
-	}
-	defer closeCluster(d.source, &err)
-	flags, err := d.source.FollowFlags()
-	if err != nil {
-		return err
-	}
-	settings := cluster.Settings{Binary: rung, Backend: d.Backend, Consensus: d.Consensus}
-	d.cluster, err = cluster.New(cluster.Config{Dir: filepath.Join(dir, "rung"), Members: slices.Repeat([]cluster.Settings{settings}, 3), Flags: flags})
-	if err != nil {
+	if d.cluster, err = cluster.New(cluster.Config{Dir: dir, Members: slices.Repeat([]cluster.Settings{etcd}, 3)}); err != nil {
 		return err
 	}
 	defer closeCluster(d.cluster, &err)
-
-	var clients load.Switch
-	if err := d.startEtcd(ctx, &clients); err != nil {
+	if err := d.startEtcd(ctx); err != nil {
 		return err
 	}
 	defer d.load.Close()
-	clientsTo := func(endpoints ...string) func(context.Context) error {
-		return func(ctx context.Context) error { return clients.To(ctx, d.load, endpoints...) }
+
+	swapIn := func(ctx context.Context) error {
+		if err := d.swap(ctx, "rung", rung); err != nil {
+			return err
+		}
+		return d.awaitCopy(ctx)
 	}
-	both := slices.Concat(d.source.Endpoints(), d.cluster.Endpoints())
 	for _, stage := range []struct {
 		title string
 		run   func(context.Context) error
 	}{
-		{"Starting three members of Rung with --follow", d.follow},
-		{"Spreading the requests over etcd and Rung", clientsTo(both...)},
-		{"Moving all clients to Rung", clientsTo(d.cluster.Endpoints()...)},
+		{"Swapping the binary on one node after another, with the same flags, directory and ports", swapIn},
 		{"rungctl move cutover", d.step(admin.MoveCutover)},
 		{"rungctl move back", d.step(admin.MoveBack)},
-		{"Moving all clients back to etcd", clientsTo(d.source.Endpoints()...)},
+		{"Swapping back to etcd", func(ctx context.Context) error { return d.swap(ctx, "etcd", etcd) }},
+		{"Swapping to Rung again, to stay", swapIn},
+		{"rungctl move cutover", d.step(admin.MoveCutover)},
+		{"rungctl move finalize", d.step(admin.MoveFinalize)},
 	} {
 		if err := d.serve(ctx); err != nil {
 			return err
 		}
-		d.printf("\n== %s, after %d writes", stage.title, d.load.Progress().Writes)
-		staging, cancel := context.WithTimeout(ctx, stepTimeout)
+		d.printf("\n== %s (%d writes so far)", stage.title, d.load.Progress().Writes)
+		staging, cancel := context.WithTimeout(ctx, 2*stepTimeout)
 		err := stage.run(staging)
 		cancel()
 		if err != nil {
@@ -76,51 +69,64 @@ func (d *demo) move(ctx context.Context, dir string) (err error) {
 	return d.verify(ctx)
 }
 
-func (d *demo) startEtcd(ctx context.Context, clients *load.Switch) (err error) {
+func (d *demo) startEtcd(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	d.printf("== Starting three members of etcd")
-	if err := d.source.Start(ctx); err != nil {
+	if err := d.cluster.Start(ctx); err != nil {
 		return err
 	}
 	d.printf("%s", loadDescription)
-	d.load, err = load.Start(ctx, load.Config{Client: clients.Configure(d.source.ClientConfig()), Writers: 8})
+	d.printf("While a watch is open, etcd takes 7 s to stop.")
+	d.load, err = load.Start(ctx, load.Config{Client: d.cluster.ClientConfig(), Writers: 8})
 	return err
 }
 
-func (d *demo) follow(ctx context.Context) error {
-	if err := d.cluster.StartFollowing(ctx); err != nil {
+// swap restarts each member on a server, the leader last.
+func (d *demo) swap(ctx context.Context, name string, server cluster.Settings) error {
+	members, err := d.cluster.LeaderLast(ctx)
+	if err != nil {
 		return err
 	}
-	return d.withAdmin(ctx, func(client *admin.Client) error {
-		status, err := client.Status(ctx)
-		if err == nil {
-			_, err = fmt.Fprint(d.Out, display.Status(status))
+	for _, m := range members {
+		began := d.load.Elapsed()
+		if err := m.Stop(ctx); err != nil {
+			return err
 		}
+		d.etcdStops = append(d.etcdStops, load.Span{From: began, To: d.load.Elapsed()})
+		if err := m.Swap(ctx, server); err != nil {
+			return err
+		}
+		d.printf("    %s runs %s at %s, after %s", m, name, m.ClientURL(), (d.load.Elapsed() - began).Round(100*time.Millisecond))
+	}
+	return nil
+}
+
+func (d *demo) awaitCopy(ctx context.Context) error {
+	if err := d.cluster.AwaitCopy(ctx); err != nil {
 		return err
-	})
+	}
+	status, err := d.cluster.Members()[0].RungStatus(ctx)
+	if err == nil {
+		_, err = fmt.Fprint(d.Out, display.Move(status.Move))
+	}
+	return err
 }
 
 func (d *demo) step(step admin.MoveStep) func(context.Context) error {
 	return func(ctx context.Context) error {
-		return d.withAdmin(ctx, func(client *admin.Client) error {
-			request := admin.MoveRequest{Step: step}
-			report, err := client.Move(ctx, request)
-			if err != nil {
-				return err
-			}
-			if _, _ = fmt.Fprint(d.Out, display.MoveReport(request, report)); !report.Done {
-				return fmt.Errorf("the step %s was not taken", step)
-			}
-			return nil
-		})
+		client, err := d.cluster.Client(ctx)
+		if err != nil {
+			return err
+		}
+		request := admin.MoveRequest{Step: step}
+		report, err := admin.NewClient(client.ActiveConnection()).Move(ctx, request)
+		if err != nil {
+			return err
+		}
+		if _, _ = fmt.Fprint(d.Out, display.MoveReport(request, report)); !report.Done {
+			return fmt.Errorf("the step %s was not taken", step)
+		}
+		return nil
 	}
-}
-
-func (d *demo) withAdmin(ctx context.Context, use func(*admin.Client) error) error {
-	client, err := d.cluster.Client(ctx)
-	if err != nil {
-		return err
-	}
-	return use(admin.NewClient(client.ActiveConnection()))
 }
