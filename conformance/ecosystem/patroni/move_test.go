@@ -52,8 +52,8 @@ func eachMove(t *testing.T, test func(t *testing.T, subject rig.Subject, auth bo
 	})
 }
 
-func startSource(ctx context.Context, t *testing.T, auth bool) *cluster.Cluster {
-	etcd := rig.Start(t, cluster.Config{Members: rig.Etcd.Members(t, 3, rig.Newest), Auth: auth})
+func startSource(ctx context.Context, t *testing.T, auth bool, flags ...string) *cluster.Cluster {
+	etcd := rig.Start(t, cluster.Config{Members: rig.Etcd.Members(t, 3, rig.Newest), Auth: auth, Flags: flags})
 	if auth {
 		addUser(ctx, t, etcd)
 	}
