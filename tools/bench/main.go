@@ -36,6 +36,8 @@ type trial struct {
 	rungOnly bool
 	// fromEtcd starts the cluster on etcd, and leaves the system to the trial.
 	fromEtcd bool
+	// swap, if not nil, puts a system of Rung on that cluster before the workloads.
+	swap func(context.Context, *rig) error
 	// A trial has workloads, which all systems get in turns, or else run, which has the
 	// machine to itself.
 	workloads []workload
@@ -68,6 +70,9 @@ var trials = []trial{
 	{name: "move-10MB", members: 3, rungOnly: true, fromEtcd: true, run: overAndBack("10 MB", 10)},
 	{name: "move-1GB", members: 3, rungOnly: true, fromEtcd: true, run: overAndBack("1 GB", 1000)},
 	{name: "move-delete", members: 3, rungOnly: true, fromEtcd: true, run: deleteWhileFollowing},
+	{name: "in-place-swapping", members: 3, fromEtcd: true, swap: swapWithoutCopy, workloads: passedThrough("with no copy")},
+	{name: "in-place-following", members: 3, fromEtcd: true, swap: swapAndFollow, workloads: passedThrough("while following")},
+	{name: "in-place-steps", members: 3, rungOnly: true, fromEtcd: true, run: stepsInPlace},
 	{name: "tenth-size", members: 3, rungOnly: true, flags: []string{noQuotaFlag}, run: atSize(0.1)},
 	{name: "full-size", members: 3, rungOnly: true, flags: []string{noQuotaFlag}, run: atSize(1)},
 }

@@ -80,16 +80,22 @@ func (m *moveTrial) run(ctx context.Context) error {
 		}
 	}
 
+	_, err = m.finish(ctx)
+	return err
+}
+
+// finish ends the load, records its figures, and checks its history.
+func (m *moveTrial) finish(ctx context.Context) (*load.History, error) {
 	history, err := m.load.Stop(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	summary := history.Summary()
 	m.recordAs(total, m.name+"requests", float64(len(history.Operations)))
 	m.recordAs(total, m.name+"failed requests", float64(summary.Failed+summary.Unknown))
 	m.record(m.name+"slowest request, ms", milliseconds(summary.Slowest))
 	m.recordAs(worst, m.name+"slowest request of all, ms", milliseconds(summary.Slowest))
-	return check.History(history)
+	return history, check.History(history)
 }
 
 func (m *moveTrial) step(ctx context.Context, step admin.MoveStep) error {
@@ -105,7 +111,9 @@ func (m *moveTrial) step(ctx context.Context, step admin.MoveStep) error {
 		if !report.Done {
 			return errors.New(strings.Join(report.Blockers, "; "))
 		}
-		m.record(fmt.Sprintf("%swrites held by %s, ms", m.name, step), milliseconds(report.Held))
+		if step != admin.MoveFinalize {
+			m.record(fmt.Sprintf("%swrites held by %s, ms", m.name, step), milliseconds(report.Held))
+		}
 		return nil
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,14 +18,16 @@ import (
 
 var anonymousMemory = regexp.MustCompile(`RssAnon:\s+(\d+) kB`)
 
-// serverCPU returns the processor time that the running members have used.
+// serverCPU returns the processor time that the running members have used, with any etcd under them.
 func (r *rig) serverCPU() (used time.Duration, err error) {
 	for _, m := range r.Running() {
-		member, err := processCPU(m.PID())
-		if err != nil {
-			return 0, err
+		for _, pid := range slices.DeleteFunc([]int{m.PID(), m.Child()}, func(pid int) bool { return pid == 0 }) {
+			process, err := processCPU(pid)
+			if err != nil {
+				return 0, err
+			}
+			used += process
 		}
-		used += member
 	}
 	return used, nil
 }

@@ -30,6 +30,8 @@ type rig struct {
 	clients []*clientv3.Client
 	// leases are those of [rig.stockLeases].
 	leases []clientv3.LeaseID
+	// afterTurn, if not nil, runs after each of the cluster's turns, and is not timed.
+	afterTurn func(context.Context) error
 	// settledIndex is the log's end at the last [settle], and atRest the least share of a
 	// processor that the servers have used in any.
 	settledIndex uint64
@@ -70,7 +72,10 @@ func startRig(ctx context.Context, t trial, s system, opts options, results *tab
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
-	if err := r.connect(ctx); err != nil {
+	if err = r.connect(ctx); err == nil && t.swap != nil && s.backend != "" {
+		err = t.swap(ctx, r)
+	}
+	if err != nil {
 		return nil, errors.Join(err, r.close())
 	}
 	return r, nil

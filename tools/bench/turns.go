@@ -147,6 +147,9 @@ func (m *measurement) takeTurn(ctx context.Context, clients int) error {
 	began := time.Now()
 	taken, err := repeat(ctx, clients, m.send, pause(turnLength))
 	m.taken, m.loaded = append(m.taken, taken...), m.loaded+time.Since(began)
+	if err == nil && m.afterTurn != nil {
+		err = m.afterTurn(ctx)
+	}
 	return err
 }
 
