@@ -48,7 +48,7 @@ BINARY  := bin/$(subst $(space),-,$(strip rung $(ENGINES)))
 GINKGO := go run github.com/onsi/ginkgo/v2/ginkgo --procs=4
 
 .DEFAULT_GOAL := help
-.PHONY: help build rungctl releases test-binaries demo demo-move test test-generated test-unit test-race fuzz test-frozen freeze test-matrix test-earlier test-example engines combinations conformance earlier bench bench-more bench-roll bench-move bench-large bench-strain vet lint generate tidy etcd clean
+.PHONY: help build rungctl releases test-binaries demo demo-move test test-generated test-unit test-race fuzz test-frozen freeze test-matrix test-earlier test-in-place test-example engines combinations conformance earlier bench bench-more bench-roll bench-move bench-large bench-strain vet lint generate tidy etcd clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -77,7 +77,7 @@ test-release-%:
 demo: rungctl releases ## Roll a local cluster from the oldest release to the newest and back, under checked load
 	bin/rungctl demo $(BACKEND:%=--backend=%) $(CONSENSUS:%=--consensus=%)
 
-demo-move: rungctl releases bin/etcd/3.7/etcd ## Build etcd, and move a cluster of it to Rung and back under checked load
+demo-move: rungctl releases bin/etcd/3.7/etcd ## Build etcd, and replace a cluster of it with Rung in place under checked load
 	bin/rungctl demo --move-from=bin/etcd/etcd $(BACKEND:%=--backend=%) $(CONSENSUS:%=--consensus=%)
 
 test: test-generated test-unit test-frozen test-simulation test-matrix ## Check the generated code, and run the unit tests, the frozen data, fixed seeds of the simulation and the quick conformance matrix
@@ -105,6 +105,9 @@ test-matrix: test-binaries ## Run only the quick matrix; BACKEND= and CONSENSUS=
 
 test-earlier: test-binaries earlier ## Run the quick specs against the released binaries; BACKEND= and CONSENSUS= narrow them
 	$(WITH_EARLIER) $(GINKGO) --label-filter='$(subst $(space), && ,$(strip earlier quick $(ENGINES)))' ./conformance/matrix
+
+test-in-place: rungctl test-release-$(lastword $(RELEASES)) control ## Replace a loaded etcd in place, go back, and stay; BACKEND= and CONSENSUS= choose the engines
+	go test -count=1 ./conformance/matrix -args -ginkgo.label-filter='round-trip && $(or $(BACKEND),pebble) && $(or $(CONSENSUS),etcdraft)'
 
 test-example: ## Give the verdict on the example backend, within the checkout
 	cd conformance/example && GOWORK=off go test -count=1 -timeout=30m
@@ -135,8 +138,8 @@ bench-more: releases control ## Measure watchers, leases, chores, disk use and a
 bench-roll: rungctl releases control ## Measure 20 round trips from 3.6 to 3.7 and back beside etcd, and rolls with no pause
 	go run ./tools/bench -trials=roll,secure-roll,no-pause,sockets,rollout -rounds=20 $(BENCH)
 
-bench-move: releases control ## Measure what clients see of a move from etcd to Rung and back, at 10 MB and 1 GB, and of a large delete on the source
-	go run ./tools/bench -trials=move-10MB,move-1GB,move-delete $(BENCH)
+bench-move: releases control ## Measure what clients see of a move from etcd to Rung and back, at 10 MB and 1 GB, of a large delete on the source, and of a replacement in place
+	go run ./tools/bench -trials=move-10MB,move-1GB,move-delete,in-place-swapping,in-place-following,in-place-steps $(BENCH)
 
 bench-large: releases ## Take three members with GIB= (12) of data, and with a tenth, through a round trip, a restore and a replacement
 	go run ./tools/bench -trials=tenth-size,full-size -gib=$(or $(GIB),12) -rounds=1 -systems=$(or $(BACKEND),pebble)+$(or $(CONSENSUS),etcdraft) $(BENCH)
