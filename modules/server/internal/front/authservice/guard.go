@@ -69,6 +69,9 @@ func (g *Guard) Run(ctx context.Context) { g.extender.run(ctx) }
 // Caller returns the client of a request, or nil if it gave no credentials. It
 // fails for a bad token while auth is on, and decides nothing else.
 func (g *Guard) Caller(ctx context.Context) (*recordpb.Caller, error) {
+	if IsRoot(ctx) {
+		return &recordpb.Caller{User: auth.Root}, nil
+	}
 	if token, found := TokenOf(ctx); found {
 		if caller, err := g.tokenCaller(ctx, token); caller != nil || err != nil {
 			return caller, err
@@ -218,6 +221,20 @@ func propose(ctx context.Context, p Proposer, cmd *recordpb.AuthCommand) error {
 	_, err := p.Propose(ctx, &recordpb.Command{Op: &recordpb.Command_Auth{Auth: cmd}})
 	return err
 }
+
+type rootKey struct{}
+
+// AsRoot returns the context of a request whose right the member has checked by other means.
+// It has no token.
+func AsRoot(ctx context.Context) context.Context {
+	md, _ := metadata.FromIncomingContext(ctx) // a copy, or nil
+	md.Delete(rpctypes.TokenFieldNameGRPC)
+	md.Delete(rpctypes.TokenFieldNameSwagger)
+	return context.WithValue(metadata.NewIncomingContext(ctx, md), rootKey{}, rootKey{})
+}
+
+// IsRoot reports whether ctx comes from [AsRoot].
+func IsRoot(ctx context.Context) bool { return ctx.Value(rootKey{}) != nil }
 
 // TokenOf returns the token that a request carries.
 func TokenOf(ctx context.Context) (token string, found bool) {

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/server/internal/front/authservice"
+	"github.com/rungkv/rung/modules/server/internal/state/auth"
 )
 
 // nameless stands for the empty common name, which [Etcd.DialAs] takes for no certificate.
@@ -124,6 +125,9 @@ func passResponses(etcd grpc.ClientStream, client grpc.ServerStream) error {
 
 // nameOf returns the common name by which etcd is to know the client in ctx.
 func (e *etcdSide) nameOf(ctx context.Context) string {
+	if authservice.IsRoot(ctx) {
+		return auth.Root
+	}
 	if !e.clientCertAuth {
 		return ""
 	}

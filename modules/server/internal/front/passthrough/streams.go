@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -68,39 +67,6 @@ func decodeRequest(request mem.BufferSlice, into any) error {
 		return status.Errorf(codes.Internal, "grpc: failed to unmarshal the received message: %v", err)
 	}
 	return nil
-}
-
-// serveKeepAlive gives the stream to each side in turn. To the old side it seems that the
-// client has finished sending, so that side answers all that it has taken, and returns.
-func (s *Switch) serveKeepAlive(method string, stream grpc.ServerStream) error {
-	in := openInbox(stream)
-	for {
-		t := s.enter()
-		ctx, _, leave := t.bound(stream.Context(), patience)
-		part := &renewals{boundedStream: boundedStream{stream, ctx}, inbox: in, turn: t}
-		err := causeOr(ctx, t.side.ServeStream(method, part))
-		if leave(); err != nil || !part.cut.Load() {
-			return err
-		}
-	}
-}
-
-// renewals is the part of a LeaseKeepAlive stream that falls in one turn.
-type renewals struct {
-	boundedStream
-	inbox *inbox
-	turn  *turn
-	// cut is set if a switch, and not the client, has ended the requests.
-	cut atomic.Bool
-}
-
-func (r *renewals) RecvMsg(request any) error {
-	err := r.inbox.next(r.ctx, r.turn, request)
-	if errors.Is(err, errSwitched) {
-		r.cut.Store(true)
-		return io.EOF
-	}
-	return err
 }
 
 // serveHealthWatch puts the client's question to each side in turn. A balancer would take

@@ -14,7 +14,8 @@
 //	Watch                         gets a progress notification, and ends with Unavailable
 //
 // A simple token is valid only on the side that issued it. A call that takes one to the
-// other side fails with etcd's error for a bad token, on which clients log in again.
+// other side fails with etcd's error for a bad token, on which clients log in again. For a
+// minute it can still renew the leases that it was renewing through this member.
 // Neither side can read the other's token, so neither waits before it refuses one.
 package passthrough
 
@@ -80,6 +81,8 @@ type Switch struct {
 	strays strayTokens
 	// progressPatience is longer in tests that run on the real clock.
 	progressPatience time.Duration
+
+	renewed renewedLeases
 
 	turn atomic.Pointer[turn]
 	// mu orders the switches.

@@ -242,6 +242,38 @@ func TestAClientWithAPasswordKeepsItsLease(t *testing.T) {
 	})
 }
 
+func TestATokenRenewsItsOwnLeasesForAWhileAfterASwitch(t *testing.T) {
+	eachWay(t, func(t *testing.T, b *bench, from, to *fake) {
+		renew := func(token string, lease int64) (*pb.LeaseKeepAliveResponse, error) {
+			ctx, cancel := context.WithCancel(metadata.AppendToOutgoingContext(t.Context(), "token", token))
+			defer cancel()
+			stream, err := pb.NewLeaseClient(b.conn).LeaseKeepAlive(ctx)
+			check(t, err)
+			check(t, stream.Send(&pb.LeaseKeepAliveRequest{ID: lease}))
+			return stream.Recv()
+		}
+		refused := func(token string, lease int64) {
+			t.Helper()
+			_, err := renew(token, lease)
+			wantError(t, err, rpctypes.ErrGRPCInvalidAuthToken)
+		}
+		_, err := renew(from.token, 1)
+		check(t, err)
+		refused("guessed.1", 2)
+		b.flipCleanly()
+
+		time.Sleep(renewalGrace / 2)
+		renewed, err := renew(from.token, 1)
+		check(t, err)
+		wantSide(t, renewed.Header, to)
+		refused(from.token, 2)
+		refused("guessed.1", 1)
+		refused("guessed.1", 2)
+		time.Sleep(renewalGrace/2 + time.Second)
+		refused(from.token, 1)
+	})
+}
+
 // The tests of clientv3's watches run on the real clock, since those wait on a global channel.
 
 func TestAClientWithAPasswordKeepsItsIdleWatch(t *testing.T) {

@@ -24,7 +24,7 @@ const (
 // The zero value is ready to use.
 type strayTokens struct {
 	mu        sync.Mutex
-	firstSeen map[[sha256.Size]byte]time.Time
+	firstSeen map[tokenDigest]time.Time
 }
 
 // isRecent reports whether the call in ctx has such a token, and has not had it for long.
@@ -41,7 +41,7 @@ func (s *strayTokens) isRecent(ctx context.Context, t *turn) bool {
 		return time.Since(first) < strayPatience
 	}
 	if s.firstSeen == nil || len(s.firstSeen) == maxStrays {
-		s.firstSeen = map[[sha256.Size]byte]time.Time{}
+		s.firstSeen = map[tokenDigest]time.Time{}
 	}
 	s.firstSeen[digest] = time.Now()
 	return true

@@ -39,6 +39,7 @@ var featureMeanings = map[version.Feature]string{
 	release.RevisionGaps:          "After a restore or a forced cluster, revisions jump past all that clients may have seen, and the history stays",
 	release.LargeWrites:           "One request may delete any number of keys, and write any amount again with `ignore_value`",
 	release.ClosedSource:          "A move closes its source, can be abandoned, and lets users and roles change",
+	release.InPlace:               "Replacing etcd in place, on its own directory and ports",
 	release.RecentChanges:         "The index describes each key's last few changes, which speeds up lists at an old revision",
 	release.MemberDirectory:       "All of a member's data is in `DATA/member`",
 }
