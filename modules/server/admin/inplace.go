@@ -56,7 +56,8 @@ func (m *MoveStatus) nodeAdvice() string {
 
 	switch {
 	case down != "" && etcdDecides:
-		return fmt.Sprintf("Start %s, on either binary, and stop no other node. If one is gone for good, run `etcdctl member remove`.", down)
+		return fmt.Sprintf("Start Rung on %s, and stop no other node. etcd's binary will do, unless the node was down during `rungctl move back`. "+
+			"If one is gone for good, run `etcdctl member remove`.", down)
 	case down != "":
 		return fmt.Sprintf("Start Rung on %s; etcd's binary does not start while Rung decides. If one is gone for good, "+
 			"run `rungctl move finalize` or `rungctl move back --force`, and then `etcdctl member remove`.", down)
@@ -71,7 +72,7 @@ func (m *MoveStatus) nodeAdvice() string {
 	case learners != "":
 		return fmt.Sprintf("Rung copies an etcd that has only voters. Run `etcdctl member promote` or `etcdctl member remove` for %s.", learners)
 	case m.Phase == MoveSwapping:
-		return "Wait: the nodes are founding Rung's cluster."
+		return "Wait: Rung's cluster is starting."
 	}
 	return ""
 }

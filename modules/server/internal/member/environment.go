@@ -95,7 +95,7 @@ func (e *environment) live(ctx context.Context, serve func(running context.Conte
 	defer context.AfterFunc(e.alive, cancel)()
 
 	err := serve(running)
-	if running.Err() != nil {
+	if running.Err() != nil || e.alive.Err() != nil {
 		err = context.Cause(e.alive)
 	}
 	if errors.Is(err, peer.ErrRemoved) {

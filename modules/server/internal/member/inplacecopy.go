@@ -3,6 +3,7 @@ package member
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -93,6 +94,7 @@ func (p *replacement) startCopy(env *environment, r *replica, bg *background) *f
 			env.fail(why)
 		}
 	})
+	env.run(func(ctx context.Context) { p.dropAlarmedCopy(ctx, env, r) })
 	env.run(func(ctx context.Context) { leadOnlyWithEtcd(ctx, env, r, bg) })
 	return f
 }
@@ -113,6 +115,16 @@ func (p *replacement) catchUp(ctx context.Context, env *environment, r *replica,
 		}
 	}
 	return nil
+}
+
+// dropAlarmedCopy fails a copy that has an alarm while etcd decides. The alarm blocks the
+// cut-over, and the operator's disarm reaches only etcd.
+func (p *replacement) dropAlarmedCopy(ctx context.Context, env *environment, r *replica) {
+	for wake.Sleep(ctx, time.Second) == nil && !p.node.Finished() {
+		if alarms := r.state.Alarms.All(); len(alarms) > 0 && r.state.Move.Current().SourceOpen() && p.node.Passes() {
+			env.fail(fmt.Errorf("it has a %s alarm", alarms[0].Type))
+		}
+	}
 }
 
 // leadOnlyWithEtcd hands the leadership on while this node's etcd is of no use, since the

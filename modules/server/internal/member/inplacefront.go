@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/rungkv/rung/modules/core/downgrade"
 	"github.com/rungkv/rung/modules/server/admin"
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/front/clientport"
 	"github.com/rungkv/rung/modules/server/internal/front/forward"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
@@ -98,11 +100,25 @@ func (a passingAdmin) Status(ctx context.Context) (*admin.Status, error) {
 	return s, nil
 }
 
+// settledCopy gives a copy that is starting, or has yet to stand down, the time to do so.
+func (a passingAdmin) settledCopy(ctx context.Context) *etcdCopy {
+	const pause = 20 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, a.env.requestTimeout())
+	defer cancel()
+	for {
+		c := a.copy.Load()
+		unsettled := c == nil && a.node.Founded() || c != nil && c.replica.state.Move.Current().Phase.TakenOver() && a.node.Passes()
+		if !unsettled || wake.Sleep(ctx, pause) != nil {
+			return c
+		}
+	}
+}
+
 func (a passingAdmin) Move(ctx context.Context, request admin.MoveRequest) (*admin.MoveReport, error) {
 	if err := a.calls.RequireRoot(ctx); err != nil {
 		return nil, err
 	}
-	c := a.copy.Load()
+	c := a.settledCopy(ctx)
 	if s := a.node.Swapping(ctx, c != nil); s != nil {
 		if request.Step == admin.MoveBack {
 			return &admin.MoveReport{Done: true, Notes: []string{"There is nothing to do: etcd decides."}}, nil
@@ -113,7 +129,7 @@ func (a passingAdmin) Move(ctx context.Context, request admin.MoveRequest) (*adm
 }
 
 func (a passingAdmin) Missing(ctx context.Context, from admin.MissingPosition) (*admin.MissingPage, error) {
-	if c := a.copy.Load(); c != nil {
+	if c := a.settledCopy(ctx); c != nil {
 		return c.admin.Missing(ctx, from)
 	}
 	return nil, errNoCopy

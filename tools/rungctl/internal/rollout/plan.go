@@ -12,7 +12,12 @@ import (
 	"github.com/rungkv/rung/tools/rungctl/internal/display"
 )
 
-var errNoVersion = errors.New("the cluster has no version yet; wait until it has elected a leader")
+func errNoVersion(s state) error {
+	if s.Move != nil && s.Move.Phase == admin.MoveSwapping {
+		return errors.New("etcd is being replaced in place, and Rung has no cluster yet; see `rungctl status`")
+	}
+	return errors.New("the cluster has no version yet; wait until it has elected a leader")
+}
 
 // plan is what remains to be done. It follows from the cluster's state alone,
 // so a run that was killed needs no record of its own.
@@ -34,7 +39,7 @@ func makePlan(s state, target version.Version, keepHold bool) (p plan, err error
 	p = plan{from: s.ClusterVersion, target: target, replace: s.notOn(target)}
 	switch {
 	case p.from.IsZero():
-		return plan{}, errNoVersion
+		return plan{}, errNoVersion(s)
 	case s.Downgrading && p.from != target:
 		return plan{}, fmt.Errorf("a downgrade to %[1]s is in progress; finish it with --to %[1]s, or run `rungctl downgrade --cancel`", display.Release(p.from))
 	case s.Downgrading:
@@ -55,7 +60,7 @@ func makePlan(s state, target version.Version, keepHold bool) (p plan, err error
 // so a restart needs a hold only where that one member could raise the version.
 func makeRestartPlan(s state, keepHold bool) (p plan, err error) {
 	if s.ClusterVersion.IsZero() {
-		return plan{}, errNoVersion
+		return plan{}, errNoVersion(s)
 	}
 	p = plan{from: s.ClusterVersion, replace: s.inRollOrder(func(admin.Member) bool { return true })}
 	p.hold = !s.pinned() && len(s.where(func(m admin.Member) bool { return m.BinaryVersion == s.ClusterVersion })) == 1

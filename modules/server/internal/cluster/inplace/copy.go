@@ -133,7 +133,9 @@ func (n *Node) review(ctx context.Context) error {
 		}
 	}
 	switch free := n.cfg.Dir.Free(); {
-	case etcd.ID != 0 && !f.hasMembersOf(etcd):
+	case f.Etcd == 0 && !n.current().Ahead:
+		return n.giveUp(ctx, Outdated("the folder etcd-child was deleted"), false)
+	case f.changedIn(etcd):
 		return n.giveUp(ctx, Outdated("etcd's members have changed"), false)
 	case free >= 0 && free < reservedBytes/2:
 		return n.giveUp(ctx, errors.New("the disk is nearly full"), false)

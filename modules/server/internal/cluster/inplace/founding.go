@@ -14,7 +14,8 @@ import (
 // nonce tells one node's copies apart.
 type nonce string
 
-// Founding is what the nodes agree on before they make a copy.
+// Founding is what the nodes agree on before they make a copy. It is empty on a node that
+// has lost its record while Rung decides.
 type Founding struct {
 	Etcd uint64 `json:"etcd,string"`
 	// Members is sorted by ID.
@@ -45,11 +46,12 @@ func (f *Founding) Founders() (founders []membership.Founder) {
 	return founders
 }
 
-// hasMembersOf reports whether etcd is still the cluster that was copied.
-func (f *Founding) hasMembersOf(etcd cluster) bool {
-	return f.Etcd == etcd.ID && slices.EqualFunc(f.Members, etcd.Members, func(a founder, b member) bool {
+// changedIn reports whether etcd is known to be another cluster than the one that was copied.
+func (f *Founding) changedIn(etcd cluster) bool {
+	same := f.Etcd == etcd.ID && slices.EqualFunc(f.Members, etcd.Members, func(a founder, b member) bool {
 		return a.ID == b.ID && !b.Learner && slices.Equal(a.PeerURLs, b.PeerURLs)
 	})
+	return !same && f.Etcd != 0 && etcd.ID != 0
 }
 
 // leftBy returns a member that has given this founding up.

@@ -1,6 +1,7 @@
 package inplace
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -64,6 +65,8 @@ type Node struct {
 	etcd cluster
 	// problem is what keeps the node from making a copy.
 	problem error
+	// silence is why its etcd has not given that list.
+	silence error
 }
 
 // Open reads what the node has recorded.
@@ -82,8 +85,12 @@ func Open(cfg Config) (_ *Node, err error) {
 		}
 	}
 	switch copied := n.record.Founding != nil && cfg.Dir.HasCopy(); {
+	case n.barred && !cfg.Dir.HasCopy():
+		return nil, errors.New("this node had cut over to Rung, and Rung's data is missing from its directory. " + lostCopy)
 	case n.barred && !copied:
-		return nil, errors.New("this node had cut over to Rung, and Rung's data or the folder etcd-child is missing from its directory. " + lostCopy)
+		// The record is lost. The new nonce makes every node give up its copy once etcd decides.
+		n.record.Founding, n.record.Ahead = new(Founding), true
+		return n, n.save(n.record)
 	case !copied:
 		return n, n.save(newRecord())
 	}
@@ -92,8 +99,8 @@ func Open(cfg Config) (_ *Node, err error) {
 
 const (
 	startAfresh = "to discard Rung's copy, stop this node and delete the folder etcd-child in its data directory"
-	lostCopy    = "To stay on Rung, run `rungctl move finalize` on the other nodes, and then replace this member. " +
-		"To go back to etcd, run `rungctl move back --force` on them, or `rungctl move abandon` if they are lost too, and delete the file proxy here"
+	lostCopy    = "If Rung works on other nodes, run `rungctl move finalize` there and replace this member, or `rungctl move back --force` and delete any file proxy here. " +
+		"If not, delete that file on every node, start etcd's binary, and run `rungctl move abandon`"
 )
 
 func (n *Node) save(r record) error {
@@ -126,8 +133,8 @@ func (n *Node) report() report {
 	}
 	if down := n.cfg.Etcd.Problem(); down != nil && !n.finished {
 		r.Problem = down.Error()
-	} else if n.problem != nil {
-		r.Problem = n.problem.Error()
+	} else if problem := cmp.Or(n.silence, n.problem); problem != nil && !n.finished {
+		r.Problem = problem.Error()
 	}
 	return r
 }
@@ -144,7 +151,9 @@ func (n *Node) cluster(ctx context.Context) cluster {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if err == nil {
-		n.etcd = listed
+		n.etcd, n.silence = listed, nil
+	} else if ctx.Err() == nil {
+		n.silence = fmt.Errorf("etcd does not answer (%w); if that lasts, restart Rung on this node", err)
 	}
 	return n.etcd
 }
@@ -166,6 +175,9 @@ func (n *Node) Passes() bool {
 	defer n.mu.Unlock()
 	return !n.barred && !n.finished
 }
+
+// Founded reports whether the node has a copy, which may not be running yet.
+func (n *Node) Founded() bool { return n.current().Founding != nil }
 
 // Finished reports whether etcd's files have been set aside.
 func (n *Node) Finished() bool {
@@ -244,7 +256,7 @@ func (n *Node) unbar(ctx context.Context) error {
 // CheckMembers implements mover.Node.
 func (n *Node) CheckMembers(ctx context.Context) error {
 	etcd, err := listMembers(ctx, n.cfg.Etcd.DialPeer)
-	if f := n.current().Founding; err == nil && (f == nil || !f.hasMembersOf(etcd)) {
+	if f := n.current().Founding; err == nil && (f == nil || f.changedIn(etcd)) {
 		return errors.New("etcd's members have changed, so its copy has to be made anew; see `rungctl status`")
 	}
 	return err

@@ -337,6 +337,26 @@ func TestANodeLeftAloneInAClosingReturnsToEtcd(t *testing.T) {
 	}
 }
 
+func TestANodeThatLostItsRecordGoesOnWhileRungDecides(t *testing.T) {
+	s, token := founded(t)
+	for _, m := range s.machines {
+		s.must(m.node.StopPassing(t.Context()))
+	}
+	m := s.machines[0]
+	s.closed, m.record = true, nil
+	s.must(errors.Join(m.tryStart(), m.node.CheckMembers(t.Context())))
+	if s.turn(); !m.copied || !m.barred || s.machines[1].token() != token {
+		t.Fatal("a copy that decides was given up")
+	}
+	s.closed = false
+	for _, m := range s.machines {
+		s.must(m.node.Pass(t.Context(), true))
+	}
+	if now := s.settle(); now == "" || now == token {
+		t.Errorf("the founding went from %q to %q", token, now)
+	}
+}
+
 func TestABarThatWasDeletedIsPutBackUnlessEtcdIsOpen(t *testing.T) {
 	s, _ := founded(t)
 	m := s.machines[0]

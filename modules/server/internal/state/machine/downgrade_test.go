@@ -3,13 +3,23 @@ package machine
 import (
 	"testing"
 
+	"github.com/rungkv/rung/modules/core/version"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 	"github.com/rungkv/rung/modules/server/internal/state/move"
 )
 
-func TestADowngradeDropsTheSafeguardsOfAMove(t *testing.T) {
+func TestADowngradeDropsWhatItsTargetLacksOfAMove(t *testing.T) {
+	moves, _ := release.All().Since(release.Moves)
+	for _, target := range release.All().Releases() {
+		if !moves.Less(target.Version) {
+			t.Run(target.Version.String(), func(t *testing.T) { downgradeAfterAMove(t, target.Version) })
+		}
+	}
+}
+
+func downgradeAfterAMove(t *testing.T, target version.Version) {
 	r, sequence := newFixture(t), uint64(0)
 	apply := func(c *recordpb.Command) {
 		t.Helper()
@@ -20,7 +30,6 @@ func TestADowngradeDropsTheSafeguardsOfAMove(t *testing.T) {
 	}
 	cluster := func(c *recordpb.ClusterCommand) { apply(&recordpb.Command{Op: &recordpb.Command_Cluster{Cluster: c}}) }
 	closes, _ := release.All().Since(release.ClosedSource)
-	moves, _ := release.All().Since(release.Moves)
 
 	cluster(membership.Initialize(closes))
 	for _, m := range r.parts.Members.Current().Members {
@@ -38,8 +47,12 @@ func TestADowngradeDropsTheSafeguardsOfAMove(t *testing.T) {
 		t.Fatalf("after the promotion the state is %+v", s)
 	}
 
-	cluster(membership.Downgrade(moves))
-	if s := r.parts.Move.Current(); s.Phase != move.Finalized || s.Final != 5 || s.Safeguards != (move.Safeguards{}) {
+	cluster(membership.Downgrade(target))
+	var want move.State
+	if release.All().Enabled(target, release.Moves) {
+		want.Phase, want.Final = move.Finalized, 5
+	}
+	if s := r.parts.Move.Current(); s.Phase != want.Phase || s.Final != want.Final || s.Safeguards != (move.Safeguards{}) {
 		t.Fatalf("after the downgrade the state is %+v", s)
 	}
 }

@@ -194,11 +194,12 @@ func (p writers) changeCluster(s step, c *recordpb.ClusterCommand) (proto.Messag
 	if !p.Members.Enabled(release.RevisionGaps) {
 		s.keys.DropGaps()
 	}
-	if err == nil && !p.Members.Enabled(release.ClosedSource) {
-		err = p.Move.ForgetSafeguards(s.batch)
-	}
-	if err == nil && !p.Members.Enabled(release.Moves) {
+	switch {
+	case err != nil:
+	case !p.Members.Enabled(release.Moves): // nothing can be put in its table any more
 		err = p.Move.Forget(s.batch)
+	case !p.Members.Enabled(release.ClosedSource):
+		err = p.Move.ForgetSafeguards(s.batch)
 	}
 	return response, err
 }

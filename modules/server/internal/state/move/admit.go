@@ -12,7 +12,7 @@ import (
 var (
 	ErrNotOwner  = status.Error(codes.Unavailable, "rung: the cluster that this one follows decides; see `rungctl status`")
 	ErrUntrailed = status.Error(codes.FailedPrecondition, "rung: cannot compact revisions that the trailing source still lacks; see `rungctl status`")
-	ErrDowngrade = status.Error(codes.FailedPrecondition, "rung: cannot downgrade during a move; end it with `rungctl move finalize` or `rungctl move promote`")
+	ErrDowngrade = status.Error(codes.FailedPrecondition, "rung: cannot downgrade during a move; end it first, with the steps that `rungctl status` gives")
 
 	errAuthChange = status.Error(codes.FailedPrecondition,
 		"rung: during a move, users and roles can be changed here only at cluster version 3.7.200 or later; upgrade every member")
