@@ -51,11 +51,13 @@ func (s *suite) inPlaceSpecs() {
 		s.inPlaceWayBackSpecs(from)
 	}
 	s.moveSpec(newest, "knows users by their JWTs in every phase", nil, expectPasswordsKept, withSize(1), withAuth, withJWT)
+	s.moveSpec(newest, "lets a simple token renew its own lease across each switch", nil, expectRenewalsCarried, withSize(1), withAuth)
 	s.moveSpec(newest, "replaces members that have their settings in a file", nil, expectConfigFileKept, withTLS)
 	s.moveSpec(newest, "lets a call wait for a lock through every step", nil, expectLockCallWaits, withSize(1))
 	s.moveSpec(newest, "opens the directories that etcdutl has just restored, with no etcd", nil, expectRestoredOpened, withAuth)
 	s.inPlaceRefusalSpecs(origins)
 	s.inPlaceFaultSpecs(newest)
+	s.inPlaceLimitSpecs(newest)
 	s.inPlaceMemberSpecs(newest)
 	s.inPlacePlanSpecs(origins)
 }
@@ -223,6 +225,21 @@ func expectPasswordsKept(m *moving) {
 		expectRights(m, func(on *cluster.Member) *caller { return callerAs(m.fixture, on, "alice", alicePassword) })
 		gomega.Expect(m.accounts(m.cluster)).To(gomega.Equal(before))
 	})
+}
+
+// expectRenewalsCarried is for Patroni, which demotes its primary when one renewal is refused.
+func expectRenewalsCarried(m *moving) {
+	addAlice(m.fixture)
+	m.follow()
+	own, other := got(m.client().Grant(m.ctx(), 600)).ID, got(m.client().Grant(m.ctx(), 600)).ID
+	for _, step := range []admin.MoveStep{admin.MoveCutover, admin.MoveBack} {
+		alice := callerAs(m.fixture, m.cluster.Members()[0], "alice", alicePassword)
+		must(alice.renew(m.ctx(), own))
+		m.step(step)
+		must(alice.renew(m.ctx(), own))
+		gomega.Expect(alice.renew(m.ctx(), other)).To(gomega.MatchError(rpctypes.ErrGRPCInvalidAuthToken))
+		gomega.Expect(alice.put(m.ctx(), callerKey)).To(gomega.MatchError(rpctypes.ErrGRPCInvalidAuthToken))
+	}
 }
 
 // withWALDir gives the only member a directory for its log.
