@@ -31,7 +31,7 @@ func (s Subject) Follow(t *testing.T, source *cluster.Cluster, config cluster.Co
 
 // Rungctl returns a command of rungctl.
 func Rungctl(t *testing.T, args ...string) cluster.Command {
-	return cluster.Command{Path: built(t, "RUNG_CTL", "bin/rungctl"), Args: append(args, "--dial-timeout=30s", "--command-timeout=30s")}
+	return cluster.Command{Path: Built(t, "RUNG_CTL", "bin/rungctl"), Args: append(args, "--dial-timeout=30s", "--command-timeout=30s")}
 }
 
 // Move runs "rungctl move STEP" against a cluster. Nothing may block it.

@@ -13,7 +13,7 @@ import (
 // EtcdTool returns the path of etcd 3.7's "etcdctl" or "etcdutl".
 func EtcdTool(t *testing.T, name string) string {
 	t.Helper()
-	path := filepath.Join(built(t, "RUNG_ETCD_TOOLS", "bin/etcd"), name)
+	path := filepath.Join(Built(t, "RUNG_ETCD_TOOLS", "bin/etcd"), name)
 	if _, err := os.Stat(path); err != nil {
 		t.Fatalf("%v: build it with \"make etcd\"", err)
 	}
@@ -33,9 +33,9 @@ func Installed(t *testing.T, program, variable, advice string) string {
 	return path
 }
 
-// built returns the directory that a variable names, or else the fallback. A
+// Built returns the directory that a variable names, or else the fallback. A
 // relative path starts at the repository's root, three levels above a test.
-func built(t *testing.T, variable, fallback string) string {
+func Built(t *testing.T, variable, fallback string) string {
 	t.Helper()
 	dir := cmp.Or(os.Getenv(variable), fallback)
 	if filepath.IsAbs(dir) {

@@ -77,9 +77,9 @@ func (s Subject) String() string {
 // Binary returns the subject's server of a release.
 func (s Subject) Binary(t *testing.T, release cluster.Release) cluster.Binary {
 	t.Helper()
-	dir, target := built(t, "RUNG_BINARIES", "bin/test"), "test-binaries"
+	dir, target := Built(t, "RUNG_BINARIES", "bin/test"), "test-binaries"
 	if s == Etcd {
-		dir, target = built(t, "RUNG_CONTROL", "bin/control"), "control"
+		dir, target = Built(t, "RUNG_CONTROL", "bin/control"), "control"
 	}
 	binary, err := cluster.Binaries(dir).Release(release)
 	if err != nil {
