@@ -87,9 +87,10 @@ func TestContent(t *testing.T) {
 
 // requirePrograms requires static programs for the architecture, and runs them if this machine can.
 func requirePrograms(t *testing.T, root, release, architecture string) {
+	// The last of a server's cluster versions is its release.
 	for command, want := range map[string]string{
-		"bin/rung --version":               "rung Version: " + release,
-		"bin/etcd --version":               "rung Version: " + release,
+		"bin/rung --version":               release + "\nBackends",
+		"bin/etcd --version":               release + "\nBackends",
 		"bin/rungctl version":              "rungctl",
 		"bin/etcdctl version":              "etcdctl version: 3.7.",
 		"bin/etcdutl version":              "etcdutl version: 3.7.",
