@@ -3,13 +3,18 @@
 package kubernetes
 
 import (
+	"context"
+	"errors"
+	"maps"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/rungkv/rung/conformance/ecosystem/internal/kubenodes"
+	"github.com/rungkv/rung/conformance/ecosystem/internal/rig"
 )
 
 const (
@@ -31,6 +36,7 @@ func TestOneNode(t *testing.T) {
 	c.renewCertificates(t)
 	c.upgrade(t, "1.34.3")
 	c.backUpAndRestore(t)
+	c.plantLoss(t)
 }
 
 // TestThreeNodes starts from etcd 3.6, which Kubernetes 1.34 installs.
@@ -127,6 +133,23 @@ func (c *controlPlane) containers(t *testing.T) (ids []string) {
 		ids = append(ids, awaitStore(t, n, time.Time{}))
 	}
 	return ids
+}
+
+// plantLoss shows that the load would notice a lost write. It is of no use afterwards.
+func (c *controlPlane) plantLoss(t *testing.T) {
+	acknowledged := c.check(t, "the last step")
+	lost := slices.Min(slices.Collect(maps.Keys(acknowledged)))
+	c.nodes[0].Run(t, "%q %s del %s%s", rig.EtcdTool(t, "etcdctl"), clientFlags, loadPrefix, lost)
+	require.ErrorContains(t, acknowledged.within(stored(t, c.nodes[0])), lost)
+	kubenodes.Await(t, "the watch to notice the loss", func(context.Context) error {
+		c.load.mu.Lock()
+		defer c.load.mu.Unlock()
+		if c.load.fault == nil {
+			return errors.New("it reports nothing")
+		}
+		require.ErrorContains(t, c.load.fault, lost)
+		return nil
+	})
 }
 
 func (c *controlPlane) requireEtcdProcesses(t *testing.T, want int) {

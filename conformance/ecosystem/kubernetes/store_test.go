@@ -26,6 +26,8 @@ const (
 	pki       = "/etc/kubernetes/pki/etcd"
 	dataDir   = "/var/lib/etcd"
 
+	loadPrefix = "/registry/configmaps/" + loadNamespace + "/"
+
 	clientFlags = "--endpoints=https://127.0.0.1:2379 --cacert=" + pki + "/ca.crt --cert=" + pki + "/healthcheck-client.crt --key=" + pki + "/healthcheck-client.key"
 )
 
@@ -85,7 +87,7 @@ func etcdctl(t *testing.T, n *kubenodes.Node, command string, answer any) {
 func stored(t *testing.T, n *kubenodes.Node) objects {
 	t.Helper()
 	var answer pb.RangeResponse
-	etcdctl(t, n, "get --prefix --keys-only /registry/configmaps/"+loadNamespace+"/", &answer)
+	etcdctl(t, n, "get --prefix --keys-only "+loadPrefix, &answer)
 	found := objects{}
 	for _, kv := range answer.Kvs {
 		found[path.Base(string(kv.Key))] = kv.ModRevision
