@@ -166,7 +166,7 @@ func (n *Node) Try(ctx context.Context, script string) (string, error) {
 		return "", err
 	}
 	defer func() { _ = log.Close() }()
-	_, _ = fmt.Fprintf(log, "%s $ %s\n", time.Now().Format(time.TimeOnly), script)
+	_, _ = fmt.Fprintf(log, "\n%s $ %s\n", time.Now().Format(time.TimeOnly), script)
 
 	var stdout, stderr bytes.Buffer
 	command := exec.CommandContext(ctx, "nsenter", "--target", strconv.Itoa(n.pid), "--net", "--mount", "--pid", "--ipc", "--uts", "bash", "-eo", "pipefail", "-c", script)
