@@ -34,7 +34,7 @@ func (s *suite) inPlaceWayBackSpecs(from origin) {
 	})
 
 	s.moveSpec(from, "keeps plain etcd from starting while Rung decides, and loses nothing", nil, func(m *moving) {
-		m.startLoad(m.source)
+		m.startLoadOf(trailableLoad, m.source)
 		m.follow()
 		m.step(admin.MoveCutover)
 		for _, member := range m.leaderLast() {

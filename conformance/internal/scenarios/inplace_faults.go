@@ -51,7 +51,7 @@ func (s *suite) inPlaceFaultSpecs(from origin) {
 // Rung decides, that may fail a request only if the crash is Rung's.
 func inEachPhase(m *moving, crash func(*cluster.Member), ofRung bool) {
 	m.kv.putMany("seeded/", 4000, incompressible(8<<10))
-	m.startLoad(m.source)
+	m.startLoadOf(trailableLoad, m.source)
 	members := m.leaderLast()
 	crashNow := func(member *cluster.Member) {
 		m.nodes.stopping(func() {

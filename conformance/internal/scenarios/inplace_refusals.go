@@ -18,7 +18,8 @@ func (s *suite) inPlaceRefusalSpecs(origins []origin) {
 		s.moveSpec(from, "says which etcd it needs where there is none, and changes nothing", nil, func(m *moving) {
 			expectSwapRefused(m, m.nodes.rungWithoutEtcd(), "--etcd-binary", string(from.etcd))
 		}, withSize(1))
-		if other := origins[(i+1)%len(origins)]; other != from {
+		// The next series is not wrong, since etcd may be in the middle of an upgrade.
+		if other := origins[(i+2)%len(origins)]; other != from {
 			s.moveSpec(from, "refuses an etcd of another series, and changes nothing", nil, func(m *moving) {
 				wrong := m.nodes.rung
 				wrong.Etcd = got(s.EtcdBinaries.Release(other.etcd))

@@ -195,8 +195,17 @@ func viaRoute(route *cluster.Route) option {
 // startLoad starts a load on a cluster, which moveClients can take elsewhere.
 func (m *moving) startLoad(on *cluster.Cluster) {
 	ginkgo.GinkgoHelper()
+	m.startLoadOf(load.Config{}, on)
+}
+
+// trailableLoad is for a spec in which the source trails for long. Revisions are replayed one at
+// a time, so on a busy machine more writers would leave a return minutes of them.
+var trailableLoad = load.Config{Writers: 1}
+
+func (m *moving) startLoadOf(config load.Config, on *cluster.Cluster) {
+	ginkgo.GinkgoHelper()
 	w := m.load
-	config := load.Config{Client: m.clients.Configure(on.ClientConfig()), Seed: m.seed}
+	config.Client, config.Seed = m.clients.Configure(on.ClientConfig()), m.seed
 	config.PlainEtcd = m.inPlace && slices.ContainsFunc(on.Members(), m.nodes.runsEtcd)
 	w.Load, w.history = got(load.Start(m.ctx(), config)), nil
 	ginkgo.DeferCleanup(w.Close)
