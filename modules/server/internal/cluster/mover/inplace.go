@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/gate"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/handover"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover/local"
@@ -108,6 +109,7 @@ func (p *passing) answer(ctx context.Context, r nodeRequest) error {
 	}
 	switch r {
 	case checkNode:
+		p.awaitEtcd(ctx)
 		return p.check(ctx)
 	case stopPassing:
 		return p.stopForClosing(ctx)
@@ -132,6 +134,18 @@ func (p *passing) flush(ctx context.Context) error {
 		_, err = m.Header(ctx)
 	}
 	return err
+}
+
+// awaitEtcd gives an etcd that has just been started some time, since a member that decides
+// serves before its etcd does. It leaves the caller the time to say why there is none.
+func (p *passing) awaitEtcd(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, p.local.RequestTimeout/2)
+	defer cancel()
+	for {
+		if _, err := p.etcd(); err == nil || wake.Sleep(ctx, alignInterval) != nil {
+			return
+		}
+	}
 }
 
 func (p *passing) check(ctx context.Context) error {
