@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
@@ -150,8 +151,14 @@ func outgoing(ctx context.Context) context.Context {
 			values[i] = strings.Map(printable, value)
 		}
 	}
-	return metadata.NewOutgoingContext(ctx, passed)
+	return metadata.NewOutgoingContext(untimed{ctx}, passed)
 }
+
+// untimed keeps a deadline from etcd, which is told by the call's cancellation instead. A
+// header that differs in every call, and a second timer, would cost both processes time.
+type untimed struct{ context.Context }
+
+func (untimed) Deadline() (time.Time, bool) { return time.Time{}, false }
 
 // printable replaces what gRPC receives but will not send. No valid value has any of it, so
 // etcd answers as it would to the original.

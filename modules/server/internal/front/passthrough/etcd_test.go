@@ -26,7 +26,7 @@ func (b *bench) put(ctx context.Context) error {
 	return err
 }
 
-func TestACallKeepsItsMetadataDeadlineAndStatus(t *testing.T) {
+func TestACallKeepsItsMetadataAndStatus(t *testing.T) {
 	onBench(t, func(t *testing.T, b *bench) {
 		sent := metadata.Pairs("token", b.etcd.token, "authorization", "x", "hasleader", "true", "client-api-version", "3.6")
 		ctx, cancel := context.WithTimeout(metadata.NewOutgoingContext(t.Context(), sent), time.Minute)
@@ -37,12 +37,23 @@ func TestACallKeepsItsMetadataDeadlineAndStatus(t *testing.T) {
 					t.Errorf("%s is %q, want %q", key, got, want)
 				}
 			}
-			if deadline, _ := ctx.Deadline(); time.Until(deadline) != time.Minute {
-				t.Errorf("the deadline is %v", deadline)
-			}
 			return rpctypes.ErrGRPCNoLeader
 		})
 		wantError(t, b.put(ctx), rpctypes.ErrGRPCNoLeader)
+	})
+}
+
+func TestACallEndsInEtcdAtItsDeadline(t *testing.T) {
+	onBench(t, func(t *testing.T, b *bench) {
+		defer b.etcd.hold(pb.KV_Put_FullMethodName)()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		if err := b.put(ctx); status.Code(err) != codes.DeadlineExceeded {
+			t.Fatalf("got %v", err)
+		}
+		if synctest.Wait(); b.etcd.open.Load() != 0 {
+			t.Error("the call is still open in etcd")
+		}
 	})
 }
 

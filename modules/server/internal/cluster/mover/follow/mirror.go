@@ -3,6 +3,7 @@ package follow
 import (
 	"context"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -54,6 +55,9 @@ func Mirror(ctx context.Context, c *local.Cluster, s move.State, m MirrorSource,
 			err = proposeRevisions(ctx, c, s.Stamp, revisions, func(changes []*recordpb.MoveChange) error { return storeLeasesOf(ctx, c, m, changes) })
 			if err != nil {
 				return err
+			}
+			if c.InPlace && c.State().SourceOpen() {
+				arrived.gather(ctx)
 			}
 		}
 	})
@@ -110,6 +114,20 @@ func (b *backlog) add(ctx context.Context, revisions []source.Revision) error {
 		b.mu.Unlock()
 	}
 	return nil
+}
+
+// gather waits for more changes, unless the backlog fills. A round through the log costs
+// far more than a change, and no client waits for the copy while calls pass through.
+func (b *backlog) gather(ctx context.Context) {
+	const step, steps = 10 * time.Millisecond, 10
+	for range steps {
+		b.mu.Lock()
+		halfFull := b.size >= commandBytes/2
+		b.mu.Unlock()
+		if halfFull || wake.Sleep(ctx, step) != nil {
+			return
+		}
+	}
 }
 
 // take waits for the writer's signal, and empties the backlog. The result may be empty.
