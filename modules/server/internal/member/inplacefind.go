@@ -84,7 +84,7 @@ func checkReplacing(env *environment, data foundEtcd) error {
 	case barred && env.cfg.ForceNewCluster:
 		return errors.New("--force-new-cluster cannot be used between the cut-over and `rungctl move finalize`; run `rung snapshot save --data-dir DIR FILE`, and restore that")
 	}
-	return nil
+	return datadir.CheckRoomForCopy(env.cfg.DataDir, env.cfg.WALDir)
 }
 
 // etcdProcess is an [etcdchild.Child], or [noEtcd].

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
@@ -49,11 +50,38 @@ func (d *Dir) BesideEtcd() bool {
 }
 
 // HasCopy reports whether Rung has the data of a replacement in place beside etcd's. A stamp
-// that cannot be read counts, so that [Open] gets to report it.
+// that cannot be read counts if Rung has run etcd there, so that [Open] gets to report it.
 func HasCopy(path string) bool {
 	d := newDir(nil, path, etcdCopied)
 	r, _, err := d.readRecord()
-	return r.Etcd == etcdCopied || r.Etcd == etcdReplaced || err != nil && present(d.outer(stampName)) && d.etcd("").Exists()
+	unreadable := err != nil && present(d.outer(stampName)) && d.etcd("").Exists()
+	return r.Etcd == etcdCopied || r.Etcd == etcdReplaced || unreadable && d.etcd("").HasPrivate()
+}
+
+// CheckRoomForCopy refuses a directory of etcd's that could not be replaced in place. It
+// leaves alone one on which that has begun, since a failing copy must not stop etcd.
+func CheckRoomForCopy(path, walDir string) error {
+	d := newDir(nil, path, etcdCopied)
+	switch name, _ := dataIn(path); { // Open reports a directory that cannot be read
+	case d.etcd("").HasPrivate() || HasCopy(path):
+		return nil
+	case present(d.outer(stampName)):
+		return fmt.Errorf("data directory %[1]s is %[2]w: it holds the data of a Rung member, and etcd has made %[3]s beside it. Nothing was changed. "+
+			"To serve Rung's data, replace %[3]s with an empty file; to serve etcd's, move %[3]s into an empty directory", path, ErrMixed, d.outer(memberName))
+	case name != "":
+		return fmt.Errorf("data directory %s is %w: Rung needs the name %s for its copy of etcd. Nothing was changed. Move that elsewhere", path, ErrNotEmpty, d.outer(name))
+	}
+	return errors.Join(d.checkEtcdWALDir(walDir), d.admitBesideEtcd(true))
+}
+
+// checkEtcdWALDir refuses a WAL that would be taken for Rung's own files.
+func (d *Dir) checkEtcdWALDir(walDir string) error {
+	for dir, _ := filepath.Abs(walDir); walDir != "" && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if holdsData(filepath.Base(dir)) && SameFile(filepath.Dir(dir), d.top) {
+			return fmt.Errorf("--wal-dir is in %s, a name that Rung needs. Nothing was changed. Rename it, and correct the flag", dir)
+		}
+	}
+	return nil
 }
 
 // checkEtcdStage refuses a copy from whose side a script has taken etcd's data.
@@ -93,7 +121,7 @@ func (d *Dir) CheckEtcdAside() error {
 
 func isMountPoint(path string) bool {
 	info, err := os.Lstat(path)
-	return err == nil && info.IsDir() && !isOwnFolder(path)
+	return err == nil && info.IsDir() && (!isOwnFolder(path) || isBound(path))
 }
 
 // DiscardCopy deletes the data that Rung has beside etcd's, if any, in a directory that is
@@ -158,6 +186,8 @@ func (d *Dir) SetEtcdAside(walDir string) error {
 		},
 		etcd.SetMemberAside,
 		etcd.SetWALAside,
+		// An ordinary stamp with no "member" beside it would be refused, as the work of a script.
+		func() error { return d.writeMemberFile(d.current()) },
 		func() error { return enter(noEtcd) },
 		d.clearAfterEtcd,
 	}

@@ -192,3 +192,36 @@ func TestARestoreAcceptsWhatWasSetAside(t *testing.T) {
 	check(t, err)
 	check(t, d.Close())
 }
+
+func TestOnlyADirectoryWithRoomForACopyIsReplacedInPlace(t *testing.T) {
+	for name, c := range map[string]struct {
+		has, walDir, says string
+	}{
+		"etcd's alone":                  {"wal", "wal", ""},
+		"a member's own data":           {stampName, "", "the data of a Rung member"},
+		"a folder of the operator's":    {logName, "", "Rung needs the name"},
+		"a WAL that has yet to be made": {"other", "log/wal", "--wal-dir is in"},
+		"a replacement that has begun":  {etcddir.PrivateName, "", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			path := t.TempDir()
+			check(t, errors.Join(os.MkdirAll(filepath.Join(path, memberName, snapName), dirMode), os.Mkdir(filepath.Join(path, c.has), dirMode)))
+			if c.walDir != "" {
+				c.walDir = filepath.Join(path, c.walDir)
+			}
+			if err := CheckRoomForCopy(path, c.walDir); (err == nil) != (c.says == "") || err != nil && !strings.Contains(err.Error(), c.says) {
+				t.Errorf("got %v, want %q", err, c.says)
+			}
+		})
+	}
+}
+
+func TestADamagedStampIsNoCopyUnlessRungHasRunEtcd(t *testing.T) {
+	path := t.TempDir()
+	check(t, errors.Join(os.MkdirAll(filepath.Join(path, memberName, snapName), dirMode), os.WriteFile(filepath.Join(path, stampName), []byte("damaged"), 0o600)))
+	before := HasCopy(path)
+	check(t, os.Mkdir(filepath.Join(path, etcddir.PrivateName), dirMode))
+	if before || !HasCopy(path) {
+		t.Errorf("it is a copy: %t, and then %t", before, HasCopy(path))
+	}
+}

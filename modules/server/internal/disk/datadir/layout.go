@@ -141,6 +141,7 @@ func (d *Dir) moveIn() error {
 		return nil
 	}
 	if !exists(d.inner(snapName)) {
+		failpoint.Reach("layout-moved-in")
 		next := d.outer(nextMemberName)
 		err := inOrder(remove(next), func() error { return os.Mkdir(next, dirMode) }, d.keepOwner, func() error {
 			return errors.Join(d.writeSynced(filepath.Join(next, snapName), []byte(snapNotice)), d.syncDirs(next))

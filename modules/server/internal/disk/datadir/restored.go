@@ -40,6 +40,9 @@ func (d *Dir) admitConversion(wants Wants, bytes int64) error {
 	if !d.etcd("").Exists() || HasCopy(d.top) {
 		return fmt.Errorf("data directory %s is %w: it has changed since it was found to hold a restored backup. Start again", d.top, ErrMixed)
 	}
+	if err := d.checkEtcdWALDir(wants.WALDir); err != nil {
+		return err
+	}
 	// The log of a former member is in the way too.
 	if place, _ := d.logIn(wants.WALDir); wants.WALDir != "" && exists(place) {
 		return d.otherLog(wants.WALDir, place)

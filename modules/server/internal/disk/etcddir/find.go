@@ -115,7 +115,8 @@ func (d Dir) read(data *Data) error {
 	if data.Founders, err = log.restoredFounders(data.MemberID); err != nil {
 		return err
 	}
-	data.Restored = len(data.Founders) > 0 && !db.locked
+	// etcdutl writes one entry for each founder, and marks them as applied. Any other database is not from this restore.
+	data.Restored = len(data.Founders) > 0 && db.applied == uint64(len(data.Founders)) && !db.locked
 	pending, err := log.clusterVersionAfter(db.applied)
 	if err != nil {
 		return err

@@ -38,10 +38,11 @@ type renewedLeases struct {
 }
 
 type renewer struct {
-	// turn is the one in which the token was accepted, and last when.
-	turn   *turn
-	last   time.Time
-	leases map[int64]struct{}
+	// turn is the one in which the token was last accepted, and last when.
+	turn *turn
+	last time.Time
+	// leases holds when each was last renewed.
+	leases map[int64]time.Time
 }
 
 // note records a renewal that the token's own side has allowed.
@@ -53,13 +54,14 @@ func (r *renewedLeases) note(token tokenDigest, lease int64, t *turn) {
 	}
 	known := r.byToken[token]
 	if known == nil {
-		known = &renewer{leases: map[int64]struct{}{}}
+		known = &renewer{leases: map[int64]time.Time{}}
 		r.byToken[token] = known
 	}
 	if _, counted := known.leases[lease]; !counted {
-		known.leases[lease], r.leases = struct{}{}, r.leases+1
+		r.leases++
 	}
 	known.turn, known.last = t, time.Now()
+	known.leases[lease] = known.last
 }
 
 // carried returns the token's renewals, if a switch has lately made it invalid.
@@ -77,6 +79,6 @@ func (r *renewedLeases) carried(token tokenDigest, now *turn) (_ renewer, is boo
 func (r *renewedLeases) allows(carried renewer, lease int64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	_, renewed := carried.leases[lease]
-	return renewed && time.Since(carried.last) <= renewalGrace
+	last, renewed := carried.leases[lease]
+	return renewed && time.Since(last) <= renewalGrace
 }

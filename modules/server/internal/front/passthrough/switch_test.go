@@ -257,7 +257,10 @@ func TestATokenRenewsItsOwnLeasesForAWhileAfterASwitch(t *testing.T) {
 			_, err := renew(token, lease)
 			wantError(t, err, rpctypes.ErrGRPCInvalidAuthToken)
 		}
-		_, err := renew(from.token, 1)
+		_, err := renew(from.token, 2)
+		check(t, err)
+		time.Sleep(renewalGrace)
+		_, err = renew(from.token, 1)
 		check(t, err)
 		refused("guessed.1", 2)
 		b.flipCleanly()
