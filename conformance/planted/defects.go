@@ -196,7 +196,7 @@ var defects = []defect{
 	},
 	{
 		name:    "restore-reuses-revisions",
-		patches: []patch{{server + "offline/restoreplan.go", `f.bump != nil && *f.bump == 0`, `planted() || $0`}},
+		patches: []patch{{server + "offline/restoreplan.go", `how.bump != nil && *how.bump == 0`, `planted() || $0`}},
 		spec:    `uses no revision twice when a backup is restored again`,
 		symptom: `to be >`,
 	},

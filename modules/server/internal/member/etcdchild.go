@@ -23,9 +23,6 @@ func newChild(env *environment, data etcddir.Data, private string) (*etcdchild.C
 	if err := source.Following.InEtcd(binary.Path, binary.Version); err != nil {
 		return nil, fmt.Errorf("%w, by setting --etcd-binary to a later patch of its series", err)
 	}
-	if err := source.Closing.InEtcd(binary.Path, binary.Version); err != nil {
-		env.logger.Warn("this etcd is too old for a cut-over; set --etcd-binary to a later patch of its series", "error", err)
-	}
 	cfg := env.cfg
 	child := etcdchild.Config{
 		Binary: binary, Private: private, Environ: cfg.Etcd.Environ, TLS: cfg.ClientTLS, ForceNewCluster: cfg.ForceNewCluster,
