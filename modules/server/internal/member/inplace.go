@@ -88,9 +88,6 @@ func (p *replacement) start(data foundEtcd) (err error) {
 		return err
 	}
 	if data.joins() {
-		if err := p.dir.PrepareJoin(); err != nil {
-			return err
-		}
 		env.onStop(p.dir.UndoFailedJoin)
 	}
 	if _, err := p.dir.Private(); err != nil {

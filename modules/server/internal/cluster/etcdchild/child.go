@@ -10,9 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
 )
 
 // ErrRemoved means that etcd has ended because it is no longer a member of its cluster.
@@ -121,7 +120,7 @@ func (c *Child) Dismiss() { c.unneeded.Store(true) }
 // Run returns [ErrRemoved] if etcd leaves its cluster. If etcd fails at its first start, or
 // keeps failing, Run asks mustRun, and returns the failure only if that says so.
 func (c *Child) Run(ctx context.Context, mustRun func() bool) error {
-	pauses := backoff.ExponentialBackOff{InitialInterval: c.timing.firstPause, MaxInterval: c.timing.longestPause, Multiplier: 2}
+	pauses := wake.Backoff(c.timing.firstPause, c.timing.longestPause)
 	for first, failures := true, 0; ; first = false {
 		ended, lasted := c.runOnce(ctx)
 		switch {
@@ -153,8 +152,8 @@ func (c *Child) Run(ctx context.Context, mustRun func() bool) error {
 			pause = max(pause, 10*c.timing.firstPause)
 		}
 		c.logger.Warn("etcd will be started again", "error", ended.err, "after", pause)
-		if !sleep(ctx, pause) {
-			return nil
+		if wake.Sleep(ctx, pause) != nil {
+			return nil //nolint:nilerr // the end of ctx is no failure
 		}
 	}
 }

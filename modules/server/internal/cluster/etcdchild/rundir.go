@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/rungkv/rung/modules/server/internal/base/wake"
 )
 
 // The child's sockets, whose names are equally long. etcd takes a peer socket's name from the
@@ -70,7 +72,7 @@ func (d *runDir) acquire(ctx context.Context, patience time.Duration) error {
 		if !errors.Is(err, syscall.EWOULDBLOCK) {
 			return os.NewSyscallError("flock", err)
 		}
-		if !sleep(ctx, 10*time.Millisecond) {
+		if wake.Sleep(ctx, 10*time.Millisecond) != nil {
 			// The process is only named, because its ID may belong to another container.
 			pid, _ := os.ReadFile(d.lock.Name())
 			return fmt.Errorf("another Rung, or the etcd that it started as process %.20s, still holds %s; stop that first", strings.TrimSpace(string(pid)), d.lock.Name())
@@ -112,12 +114,3 @@ func (d *runDir) notePID(pid int) {
 }
 
 func (d *runDir) close() error { return errors.Join(os.RemoveAll(d.path), d.lock.Close()) }
-
-// sleep reports whether the time has passed before ctx ended.
-func sleep(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(length):
-	}
-	return ctx.Err() == nil
-}

@@ -240,8 +240,9 @@ func (n *Node) Pass(ctx context.Context, complete bool) error {
 	return nil
 }
 
+// unbar needs changing held.
 func (n *Node) unbar(ctx context.Context) error {
-	if !n.report().Barred {
+	if !n.barred {
 		return nil
 	}
 	_ = n.cfg.Calls.ToEtcd(ctx) // a call that is still open on Rung's side ends there, as on a member that follows

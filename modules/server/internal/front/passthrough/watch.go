@@ -93,11 +93,12 @@ func (w *watchStream) SendMsg(response any) error {
 // asNotice returns a response, which may be encoded. It returns nil for one that is too
 // large to be worth decoding.
 func asNotice(response any) *pb.WatchResponse {
-	notice, _ := response.(*pb.WatchResponse)
-	if encoded, is := response.(mem.BufferSlice); is && encoded.Len() <= maxNoticeBytes {
-		if notice = new(pb.WatchResponse); codec.Unmarshal(encoded, notice) != nil {
-			return nil
-		}
+	if encoded, is := response.(mem.BufferSlice); is && encoded.Len() > maxNoticeBytes {
+		return nil
+	}
+	notice, err := peek[pb.WatchResponse](response)
+	if err != nil {
+		return nil
 	}
 	return notice
 }

@@ -58,6 +58,9 @@ func (p Phase) Mirrors() bool { return p == Following || p == CuttingOver }
 // Replays reports whether the source is being kept up with this cluster.
 func (p Phase) Replays() bool { return p == Trailing || p == Returning }
 
+// leavesSourceOpen reports whether the source decides, and no cut-over holds writes.
+func (p Phase) leavesSourceOpen() bool { return p == Seeding || p == Following || p == Diverged }
+
 // Attempt numbers the seedings, closings, cut-overs and returns of one cluster.
 type Attempt uint32
 
@@ -135,14 +138,10 @@ func (s State) Holds() (revision int64, held bool) {
 }
 
 // SourceOpen reports whether the source decides, and no closing has begun or is left.
-func (s State) SourceOpen() bool {
-	return s.Key == "" && (s.Phase == Seeding || s.Phase == Following || s.Phase == Diverged)
-}
+func (s State) SourceOpen() bool { return s.Key == "" && s.Phase.leavesSourceOpen() }
 
 // OwesOpening reports whether the source decides, and may still be closed.
-func (s State) OwesOpening() bool {
-	return s.Key != "" && (s.Phase == Seeding || s.Phase == Following || s.Phase == Diverged)
-}
+func (s State) OwesOpening() bool { return s.Key != "" && s.Phase.leavesSourceOpen() }
 
 // OwesClosing reports whether the move has ended while the source was out of reach.
 func (s State) OwesClosing() bool { return s.Key != "" && s.Phase == Finalized }
