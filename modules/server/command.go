@@ -77,7 +77,7 @@ func (c Command) run(ctx context.Context, in process) int {
 	build, err := newBuild(c.Engines, c.Release, c.Host)
 	if err == nil && len(c.Args) > 0 && offline.Handles(c.Args[0]) {
 		return offline.Run(ctx, c.Args, offline.Env{
-			Stdout: c.Stdout, Stderr: c.Stderr, Release: build.Release, Engines: build.Engines, Host: c.Host,
+			Stdout: c.Stdout, Stderr: c.Stderr, Release: build.Release, Engines: build.Engines, Host: c.Host, Environ: c.Env,
 		})
 	}
 	if err == nil {
@@ -98,6 +98,7 @@ func (c Command) invoke(ctx context.Context, build member.Build, in process) err
 	if err != nil {
 		return err
 	}
+	build.Environ = c.Env
 	invocation.Config.Log.Stdout, invocation.Config.Log.Stderr = c.Stdout, c.Stderr
 	switch invocation.Action {
 	case config.ShowHelp:

@@ -48,6 +48,7 @@ type Config struct {
 	StrictReconfigInterval time.Duration
 	MaxLearners            int
 
+	Backup Backup
 	Follow Follow
 	Etcd   Etcd
 

@@ -78,6 +78,7 @@ func (d *draft) table() []section {
 		{"Client TLS", d.clientTLSSettings()},
 		{"Peer TLS", d.peerTLSSettings()},
 		{"Security", d.securitySettings()},
+		{"Backup", d.backupSettings()},
 		{"Moving", append(d.followSettings(), d.etcdBinarySetting())},
 		{"Logs and metrics", d.logSettings()},
 		{"Tracing", d.tracingSettings()},

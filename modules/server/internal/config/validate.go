@@ -27,6 +27,7 @@ func (l *loader) validate() {
 	l.validateListeners()
 	l.validateTLS()
 	l.validateFollow()
+	l.validateBackup()
 }
 
 func (l *loader) validateListeners() {

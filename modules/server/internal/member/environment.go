@@ -33,6 +33,7 @@ type environment struct {
 	engines engines.Set
 	host    host.Host
 	sockets listen.Inherited
+	environ []string
 	log     *logging.Log
 	logger  *slog.Logger
 	metrics *metrics.Metrics
@@ -145,7 +146,7 @@ func (e *environment) startTracing() error {
 }
 
 func newEnvironment(cfg *config.Config, build Build, log *logging.Log) (*environment, error) {
-	env := &environment{cfg: cfg, release: build.Release, engines: build.Engines, host: build.Host, sockets: build.Sockets, log: log, logger: log.Logger()}
+	env := &environment{cfg: cfg, release: build.Release, engines: build.Engines, host: build.Host, sockets: build.Sockets, environ: build.Environ, log: log, logger: log.Logger()}
 	_, noBackend := env.engines.Backend(backend.Name(cfg.Backend))
 	_, noModule := env.engines.Module(consensus.Name(cfg.Consensus))
 	var badTLS, badTokens error

@@ -22,6 +22,8 @@ type Build struct {
 	Engines engines.Set
 	Host    host.Host
 	Sockets listen.Inherited
+	// Environ holds NAME=value pairs, among them the credentials of the backup's store.
+	Environ []string
 	// SharesProcess says that the process may run other members.
 	SharesProcess bool
 }

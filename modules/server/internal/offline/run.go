@@ -27,6 +27,8 @@ type Env struct {
 	Release        release.Binary
 	Engines        engines.Set
 	Host           host.Host
+	// Environ holds NAME=value pairs, among them the credentials of a backup's store.
+	Environ []string
 }
 
 // The exit codes.

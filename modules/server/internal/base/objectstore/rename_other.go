@@ -1,0 +1,5 @@
+//go:build !linux
+
+package objectstore
+
+func renameExclusively(_, _ string) error { return errNoExclusiveName }
