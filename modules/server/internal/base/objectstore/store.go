@@ -54,7 +54,7 @@ func Open(u URL, on host.Host, environ []string) (Store, error) {
 	case u.dir != "":
 		return openDirectory(u.dir, on), nil
 	case u.bucket != "":
-		return nil, errors.New("this build has no client for S3")
+		return openS3(u, on, environ)
 	}
 	return nil, errors.New("the store has no URL")
 }
