@@ -109,6 +109,21 @@ test-earlier: test-binaries earlier ## Run the quick specs against the released 
 test-in-place: rungctl test-release-$(lastword $(RELEASES)) control ## Replace a loaded etcd in place, go back, and stay; BACKEND= and CONSENSUS= choose the engines
 	go test -count=1 ./conformance/matrix -args -ginkgo.label-filter='round-trip && $(or $(BACKEND),pebble) && $(or $(CONSENSUS),etcdraft)'
 
+# A store that honours conditional writes, and one that ignores them.
+MINIO  := $(or $(shell command -v minio),bin/minio)
+RCLONE := $(or $(shell command -v rclone),bin/rclone)
+
+.PHONY: test-s3
+test-s3: export RUNG_MINIO = $(abspath $(MINIO))
+test-s3: export RUNG_RCLONE = $(abspath $(RCLONE))
+test-s3: $(MINIO) $(RCLONE) ## Test backups against MinIO and rclone, which come from PATH or bin/, or else from conda-forge
+	go test -count=1 ./modules/server/internal/base/objectstore
+
+bin/minio bin/rclone: bin/%:
+	@command -v micromamba >/dev/null || { echo 'put $* on PATH or in bin/, or install micromamba, which fetches it' >&2; exit 2; }
+	micromamba create --yes --quiet --prefix '$(CURDIR)/bin/conda/$*' --override-channels --channel conda-forge $(*:minio=minio-server)
+	ln -sf conda/$*/bin/$* $@
+
 test-example: ## Give the verdict on the example backend, within the checkout
 	cd conformance/example && GOWORK=off go test -count=1 -timeout=30m
 
