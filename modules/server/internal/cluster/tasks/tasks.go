@@ -31,13 +31,20 @@ const (
 // WhileLeading calls lead in each term in which self leads, once barrier has brought
 // the local state up to date. It returns when ctx ends. So must lead when its term does.
 func WhileLeading(ctx context.Context, self consensus.ID, leadership *proposer.Leadership, barrier func(context.Context) error, lead func(term context.Context)) {
+	UnderLeader(ctx, func(leader consensus.ID) bool { return leader == self }, leadership, barrier, lead)
+}
+
+// UnderLeader is [WhileLeading] for each term whose leader is wanted, which is zero while there is none.
+func UnderLeader(
+	ctx context.Context, wanted func(leader consensus.ID) bool, leadership *proposer.Leadership, barrier func(context.Context) error, work func(term context.Context),
+) {
 	for ctx.Err() == nil {
 		now := leadership.Current()
 		term, end := context.WithCancel(ctx)
 		forget := context.AfterFunc(now.Context, end)
-		for now.Leader == self && term.Err() == nil {
+		for wanted(now.Leader) && term.Err() == nil {
 			if barrier(term) == nil {
-				lead(term)
+				work(term)
 				break
 			}
 			_ = wake.Sleep(term, firstPause) // the loop looks at term

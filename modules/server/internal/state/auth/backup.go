@@ -27,18 +27,16 @@ func Export(r backend.Reader) (State, error) {
 	}
 	exported := State{Enabled: st.enabled, Revision: st.revision}
 	for _, name := range st.UserNames() {
-		u := st.users[name]
-		exported.Users = append(exported.Users, &authpb.User{
-			Name:     []byte(name),
-			Password: u.PasswordHash,
-			Roles:    u.Roles,
-			Options:  &authpb.UserAddOptions{NoPassword: u.NoPassword},
-		})
+		exported.Users = append(exported.Users, st.users[name].export())
 	}
 	for _, name := range st.RoleNames() {
 		exported.Roles = append(exported.Roles, st.roles[name])
 	}
 	return exported, nil
+}
+
+func (u *user) export() *authpb.User {
+	return &authpb.User{Name: []byte(u.Name), Password: u.PasswordHash, Roles: u.Roles, Options: &authpb.UserAddOptions{NoPassword: u.NoPassword}}
 }
 
 // Import writes a backup's state into an empty table. Equal states give equal

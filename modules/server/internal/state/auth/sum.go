@@ -3,7 +3,18 @@ package auth
 import (
 	"fmt"
 	"hash/fnv"
+
+	"github.com/rungkv/rung/modules/core/backend"
 )
+
+// ReadSum is [View.Sum] of the stored state.
+func ReadSum(r backend.Reader) (uint64, error) {
+	st, _, err := readRows(r)
+	if err != nil {
+		return 0, err
+	}
+	return st.Sum(), nil
+}
 
 // Sum is a checksum of whether auth is on, and of the users and roles. It reads
 // them all.

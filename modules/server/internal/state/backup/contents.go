@@ -8,16 +8,20 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/mvcc"
 )
 
-// History visits every change in order, and returns the store's revision and its
-// compaction revision, which is zero if there is none.
+// History implements [Contents]. Progress may be nil.
 func (r *Reader) History(ctx context.Context, progress Progress, visit func(mvcc.Change) error) (revision, compacted int64, err error) {
 	w := r.file.Walk()
 	revision, err = r.history(ctx, w, func(c mvcc.Change) error {
-		progress(w.Entered(), r.file.Size())
+		if progress != nil {
+			progress(w.Entered(), r.file.Size())
+		}
 		return visit(c)
 	})
 	return revision, r.compacted, err
 }
+
+// Gaps implements [Contents].
+func (r *Reader) Gaps() (gaps []mvcc.Gap, compacted int64) { return r.gaps, r.finished }
 
 // Leases visits every lease.
 func (r *Reader) Leases(ctx context.Context, visit func(lease.Record) error) error {

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/rungkv/rung/modules/core/backend"
-	"github.com/rungkv/rung/modules/server/internal/disk/boltfile"
 	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 	"github.com/rungkv/rung/modules/server/internal/state/auth"
 	"github.com/rungkv/rung/modules/server/internal/state/lease"
@@ -31,24 +30,35 @@ type Revisions struct {
 	Jump bool
 }
 
-// Restore fills an empty backend with the keys, leases and auth state. Equal backups
-// give equal rows. It does not sync, and after an error the caller discards the backend.
+// Contents is what a backup holds, in a file or at a point of a continuous backup.
+type Contents interface {
+	// History visits every change in order, and returns the store's revision and its
+	// compaction revision, which is zero if there is none. It is called first. A store with
+	// gaps counts as compacted at the end of the last.
+	History(ctx context.Context, progress Progress, visit func(mvcc.Change) error) (revision, compacted int64, err error)
+	// Gaps returns those that no compaction has passed, and the true compaction revision.
+	Gaps() (gaps []mvcc.Gap, compacted int64)
+	Leases(ctx context.Context, visit func(lease.Record) error) error
+	Auth(ctx context.Context) (auth.State, error)
+}
+
+// Restore is [Restore] from the file.
 func (r *Reader) Restore(ctx context.Context, to backend.Backend, how Revisions, progress Progress) (mvcc.Summary, error) {
-	w := r.file.Walk()
+	return Restore(ctx, r, to, how, progress)
+}
+
+// Restore fills an empty backend with the keys, leases and auth state. Equal contents
+// give equal rows. It does not sync, and after an error the caller discards the backend.
+func Restore(ctx context.Context, from Contents, to backend.Backend, how Revisions, progress Progress) (mvcc.Summary, error) {
 	importer := mvcc.NewImporter(to)
 	defer importer.Abort()
-	revision, err := r.history(ctx, w, func(c mvcc.Change) error {
-		if progress != nil {
-			progress(w.Entered(), r.file.Size())
-		}
-		return importer.Add(c)
-	})
+	revision, compacted, err := from.History(ctx, progress, importer.Add)
 	if err != nil {
 		return mvcc.Summary{}, err
 	}
-	compacted, gaps, bump := r.compacted, []mvcc.Gap(nil), uint64(0)
-	if how.KeepGaps && r.HasGaps() {
-		compacted, gaps = r.finished, slices.Clone(r.gaps)
+	gaps, bump := []mvcc.Gap(nil), uint64(0)
+	if stored, before := from.Gaps(); how.KeepGaps && len(stored) > 0 {
+		compacted, gaps = before, slices.Clone(stored)
 	}
 	if how.Bump != nil {
 		bump = how.Bump(revision)
@@ -70,10 +80,10 @@ func (r *Reader) Restore(ctx context.Context, to backend.Backend, how Revisions,
 	if err != nil {
 		return mvcc.Summary{}, err
 	}
-	return store, r.restoreLeasesAndAuth(ctx, w, to)
+	return store, restoreLeasesAndAuth(ctx, from, to)
 }
 
-func (r *Reader) restoreLeasesAndAuth(ctx context.Context, w *boltfile.Walk, to backend.Backend) error {
+func restoreLeasesAndAuth(ctx context.Context, from Contents, to backend.Backend) error {
 	var pending []lease.Record
 	flush := func(b backend.Batch) error {
 		for _, l := range pending {
@@ -84,7 +94,7 @@ func (r *Reader) restoreLeasesAndAuth(ctx context.Context, w *boltfile.Walk, to 
 		pending = pending[:0]
 		return nil
 	}
-	err := r.leases(ctx, w, func(l lease.Record) error {
+	err := from.Leases(ctx, func(l lease.Record) error {
 		if pending = append(pending, l); len(pending) < batchBytes/rowOverhead {
 			return nil
 		}
@@ -96,7 +106,7 @@ func (r *Reader) restoreLeasesAndAuth(ctx context.Context, w *boltfile.Walk, to 
 	if err := storage.Write(to, flush); err != nil {
 		return err
 	}
-	state, err := r.auth(ctx, w)
+	state, err := from.Auth(ctx)
 	if err != nil {
 		return err
 	}

@@ -22,6 +22,8 @@ type Writer struct {
 	// changes are those of the open batch, and newest finds the last of each lease.
 	changes []change
 	newest  map[int64]int
+	// untold is for [Writer.TakeChanges].
+	untold []Change
 
 	size   published.Part[int]
 	sum    uint64 // see [Writer.Sum]
@@ -32,6 +34,18 @@ type change struct {
 	id    int64
 	lease Lease
 	ended bool
+}
+
+// Change is what a backup keeps of a change: a lease's grant, or its end.
+type Change struct {
+	Record
+	Ended bool
+}
+
+// TakeChanges returns the changes since its last call. They are valid until the next command.
+func (w *Writer) TakeChanges() (changes []Change) {
+	changes, w.untold = w.untold, w.untold[:0]
+	return changes
 }
 
 // Load replaces the table with the stored leases.
@@ -104,6 +118,9 @@ func (w *Writer) remove(b backend.Batch, id int64, deleteKeys func(int64) error)
 
 func (w *Writer) record(c change) {
 	old, existed := w.lookup(c.id)
+	if c.ended || !existed || old.TTL != c.lease.TTL {
+		w.untold = append(w.untold, Change{Record{c.id, c.lease.TTL}, c.ended})
+	}
 	w.sum += c.lease.sum(c.id) - old.sum(c.id)
 	if c.ended {
 		w.size.Set(new(w.Len() - 1))
@@ -117,8 +134,8 @@ func (w *Writer) record(c change) {
 // forget drops the list of changes.
 func (w *Writer) forget() {
 	if len(w.changes) > maxSpareChanges {
-		w.changes, w.newest = nil, map[int64]int{}
+		w.changes, w.newest, w.untold = nil, map[int64]int{}, nil
 	}
 	clear(w.newest)
-	w.changes, w.loaded = w.changes[:0], false
+	w.changes, w.untold, w.loaded = w.changes[:0], w.untold[:0], false
 }

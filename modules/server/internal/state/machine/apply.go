@@ -120,6 +120,7 @@ func (m *Machine) applyEntry(s step, entry []byte) (midway bool, err error) {
 				if _, refusal := status.FromError(outcome.Err); !refusal {
 					return false, outcome.Err
 				}
+				m.noteCommand(s)
 				m.meter.hold(len(envelope.Command) + codec.Size(outcome.Response))
 			}
 			if s.answered {

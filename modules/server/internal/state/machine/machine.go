@@ -33,7 +33,9 @@ type Config struct {
 	OnFailure func(error)
 	// Observer may be nil.
 	Observer Observer
-	Logger   *slog.Logger
+	// Journal may be nil.
+	Journal Journal
+	Logger  *slog.Logger
 }
 
 // Local is this run of this member, whose commands are answered.
@@ -71,6 +73,7 @@ type Machine struct {
 	sessions sessions
 	outcomes []command.Outcome
 	meter    meter
+	notes    notes
 }
 
 // Open loads the directory's live state into the parts.
@@ -114,6 +117,7 @@ func (m *Machine) load(s *sharedBackend) error {
 	if err := m.cfg.Parts.Keys.Load(s); err != nil {
 		return err
 	}
+	m.noteLoad()
 	m.announce(before)
 	return nil
 }
@@ -199,7 +203,11 @@ func (m *Machine) write(fill func(backend.Batch, *mvcc.Writer) error) error {
 		return m.halt(err)
 	}
 	m.metrics.commit.Since(began)
-	return m.halt(keys.Publish())
+	if err := keys.Publish(); err != nil {
+		return m.halt(err)
+	}
+	m.noteCommit()
+	return nil
 }
 
 // halt stops all writing if err is not nil, and reports the first such failure.

@@ -2,15 +2,19 @@ package mvcc
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
+	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/base/failpoint"
 	"github.com/rungkv/rung/modules/server/internal/base/pace"
 	"github.com/rungkv/rung/modules/server/internal/base/timing"
+	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 	"github.com/rungkv/rung/modules/server/internal/format/tables"
+	"github.com/rungkv/rung/modules/server/internal/state/published"
 )
 
 // One batch of physical compaction examines no more than this.
@@ -49,8 +53,17 @@ func (s *Store) RunCompaction(ctx context.Context, update UpdateFunc, hashing fu
 	return nil
 }
 
+// DelayRemoval makes [Store.RunCompaction], which must not have started, call wait before it
+// removes the rows of a compaction. Until wait returns, [ScanFrom] finds them.
+func (s *Store) DelayRemoval(wait func(ctx context.Context, compaction int64)) { s.delay = wait }
+
+// CompactionAwaited reports whether a client waits for a physical compaction.
+func (s *Store) CompactionAwaited() bool { return s.awaiting.Load() > 0 }
+
 // AwaitCompaction returns once the compaction at revision is physically complete.
 func (s *Store) AwaitCompaction(ctx context.Context, revision int64) error {
+	s.awaiting.Add(1)
+	defer s.awaiting.Add(-1)
 	for {
 		signal := s.compactionSignal()
 		switch v := s.current.Get(); {
@@ -65,6 +78,29 @@ func (s *Store) AwaitCompaction(ctx context.Context, revision int64) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// CompleteCompaction removes the compacted rows of a store that is not running.
+func CompleteCompaction(ctx context.Context, b backend.Backend) (Summary, error) {
+	s := New(published.New())
+	if err := s.Load(b); err != nil {
+		return Summary{}, err
+	}
+	defer s.Close()
+	update := func(write func(*Writer) error) error {
+		var w *Writer
+		err := storage.Write(b, func(batch backend.Batch) error {
+			w = s.Writer(batch)
+			return cmp.Or(write(w), w.Flush())
+		})
+		if err != nil {
+			return err
+		}
+		return w.Publish()
+	}
+	c := compactor{store: s, update: update, from: s.current.Get().from, target: s.CompactRevision()}
+	err := c.run(ctx, func() bool { return false })
+	return s.Summary(), err
 }
 
 // compactor does the physical part of one compaction. It walks the changes since
@@ -102,6 +138,12 @@ func (c *compactor) batchRows() int {
 }
 
 func (c *compactor) run(ctx context.Context, hashing func() bool) error {
+	if c.store.delay != nil {
+		c.store.delay(ctx, c.target)
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	defer c.store.metrics.compaction.Since(timing.Now())
 	if err := c.keepHash(ctx); err != nil {
 		return err

@@ -71,5 +71,6 @@
 // member's own pace, in time proportional to the changes since the previous
 // compaction. Members' rows and [Summary.LogicalBytes] therefore differ, but no
 // response, hash or export does. All changes of the compaction revision itself
-// are kept for watchers.
+// are kept for watchers. The continuous backup has the rows kept until it has read
+// them: see [Store.DelayRemoval].
 package mvcc

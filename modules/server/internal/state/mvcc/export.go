@@ -45,9 +45,27 @@ func Scan(ctx context.Context, src backend.Reader, values Values, visit func(Cha
 	if err != nil {
 		return err
 	}
+	return scanRetained(ctx, src, s, s.Revision, asChanges(values, visit))
+}
+
+// ScanFrom is [Scan] for the changes of the revisions from one through another, without the
+// first revision's changes before sub. It takes no notice of a compaction whose rows have yet
+// to be removed: see [ReadRemoved].
+func ScanFrom(ctx context.Context, src backend.Reader, from, sub, through int64, visit func(Change) error) error {
+	visitRow := asChanges(WithValues, visit)
+	return scanHistory(ctx, src, link{from, uint32(sub)}, through, func(r *row) (bool, error) { return true, visitRow(r) })
+}
+
+// ReadRemoved returns the revision after which compaction has removed no row from src.
+func ReadRemoved(src backend.Reader) (int64, error) {
+	s, err := readState(src)
+	return s.resumeAt, err
+}
+
+func asChanges(values Values, visit func(Change) error) func(*row) error {
 	var kv mvccpb.KeyValue
 	var plain []byte
-	return scanRetained(ctx, src, s, s.Revision, func(r *row) (err error) {
+	return func(r *row) (err error) {
 		it := item{meta: r.meta, key: r.key, value: r.payload}
 		if r.flags&flagCompressed != 0 {
 			if values == WithValues || r.size > cap(plain) {
@@ -62,7 +80,7 @@ func Scan(ctx context.Context, src backend.Reader, values Values, visit func(Cha
 			kv.ModRevision = 0
 		}
 		return visit(c)
-	})
+	}
 }
 
 // scanRetained visits the rows through a revision that compaction keeps: all

@@ -112,6 +112,15 @@ func (s *Store) CompactionHashes() ([]Hash, error) {
 	return readHashes(v.src)
 }
 
+// ReadHash is [Store.HashRetained] of all the history that src holds.
+func ReadHash(ctx context.Context, src backend.Reader) (Hash, error) {
+	s, err := readState(src)
+	if err != nil {
+		return Hash{}, err
+	}
+	return hashHistory(ctx, src, s, s.Revision)
+}
+
 func hashHistory(ctx context.Context, src backend.Reader, s state, through int64) (Hash, error) {
 	h := Hash{Revision: through, CompactRevision: s.CompactRevision}
 	h.Sum = crc32.Checksum([]byte("history"), castagnoli) // so that an empty store's hash does not read as unset

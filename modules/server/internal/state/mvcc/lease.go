@@ -34,6 +34,18 @@ func (w *Writer) DeleteLeaseKeys(id int64) error {
 	return w.visitHeads(Span{}, id, w.deleteKey)
 }
 
+// ReadLeaseIDs returns the leases to which keys of src are attached.
+func ReadLeaseIDs(src backend.Reader) (ids []int64, err error) {
+	c := src.Cursor(tables.LeaseKeys, nil, nil)
+	defer closeCursor(c, &err)
+	for found := c.Next(); found; {
+		id := int64(binary.BigEndian.Uint64(c.Key()))
+		ids = append(ids, id)
+		found = id != -1 && c.Seek(appendLeaseKey(nil, id+1, nil))
+	}
+	return ids, nil
+}
+
 // leaseIDSize is where the index key starts in a row of LeaseKeys.
 const leaseIDSize = 8
 

@@ -1,6 +1,7 @@
 package mvcc
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 
@@ -18,6 +19,10 @@ type Store struct {
 	in       *published.State
 	current  published.Part[view]
 	observer atomic.Pointer[func(Update)]
+	// delay is set by [Store.DelayRemoval].
+	delay func(context.Context, int64)
+	// awaiting counts the calls of [Store.AwaitCompaction].
+	awaiting atomic.Int64
 
 	// writes notes each change of a key.
 	writes  pace.Activity
