@@ -54,7 +54,7 @@ func (s *Status) Advice() string {
 	case s.Move != nil:
 		return s.Move.advice()
 	default:
-		return cmp.Or(quotaAdvice(s), fmt.Sprintf("Nothing to do: every member runs %s.", at))
+		return cmp.Or(quotaAdvice(s), s.Backup.advice(), fmt.Sprintf("Nothing to do: every member runs %s.", at))
 	}
 }
 

@@ -47,6 +47,8 @@ type Status struct {
 	Alarms   []Alarm `json:"alarms,omitempty"`
 	// Move is set on a cluster that was started with --follow.
 	Move *MoveStatus `json:"move,omitempty"`
+	// Backup is set if a reachable member runs with --backup-to.
+	Backup *BackupStatus `json:"backup,omitempty"`
 
 	// Members is sorted by name.
 	Members []Member `json:"members"`

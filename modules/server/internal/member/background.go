@@ -20,6 +20,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/cluster/reconfig"
 	"github.com/rungkv/rung/modules/server/internal/cluster/retention"
 	"github.com/rungkv/rung/modules/server/internal/cluster/upgrade"
+	"github.com/rungkv/rung/modules/server/internal/cluster/uploader"
 	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
 	"github.com/rungkv/rung/modules/server/internal/release"
@@ -37,11 +38,15 @@ type background struct {
 	// mover is nil without --follow, unless etcd is replaced in place.
 	mover *mover.Agent
 	path  requestPath
+	// backup is nil without --backup-to.
+	backup *uploader.Uploader
 }
 
 func startBackground(env *environment, r *replica) (*background, error) {
 	bg := new(background)
+	bg.prepareBackup(env, r)
 	bg.startVersioning(env, r)
+	bg.startBackup(env)
 	bg.startHousekeeping(env, r)
 
 	bg.leases = leasekeeper.New(leasekeeper.Config{
@@ -99,7 +104,7 @@ func (bg *background) startVersioning(env *environment, r *replica) {
 	bg.reports = peerstatus.New(peerstatus.Config{
 		Self: self, Members: r.state.Members, Transport: r.network.Transport(peer.Reports),
 		Upgrade: bg.agent.Status, Status: r.node.Status, Position: r.machine.Position, DataDir: r.dir.Path(),
-		RefusedFlag: env.refusedFlag, ProbeRefusedFlag: r.probeRefusedFlag,
+		Backup: bg.backupStatus, RefusedFlag: env.refusedFlag, ProbeRefusedFlag: r.probeRefusedFlag,
 		Quota: func() peerstatus.Quota {
 			if env.cfg.QuotaBytes == math.MaxInt64 {
 				return peerstatus.Quota{UsedBytes: r.machine.QuotaUsed()}

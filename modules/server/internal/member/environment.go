@@ -19,6 +19,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/base/tlsconfig"
 	"github.com/rungkv/rung/modules/server/internal/base/tracing"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
+	"github.com/rungkv/rung/modules/server/internal/cluster/timeline"
 	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/front/api"
 	"github.com/rungkv/rung/modules/server/internal/front/authservice"
@@ -45,6 +46,8 @@ type environment struct {
 	// badFollow is why the --follow files cannot be used. That is no fault once the move is
 	// over.
 	badFollow error
+	// backup has no store without --backup-to.
+	backup timeline.Backup
 
 	// sharesProcess is as in [Build].
 	sharesProcess bool
@@ -156,5 +159,5 @@ func newEnvironment(cfg *config.Config, build Build, log *logging.Log) (*environ
 	env.sharesProcess = build.SharesProcess
 	env.metrics = env.newMetrics(nil)
 	straySocket := env.sockets.Check(slices.Concat(cfg.ListenClientURLs, cfg.ListenClientHTTPURLs, cfg.ListenMetricsURLs))
-	return env, errors.Join(straySocket, noBackend, noModule, badTLS, badTokens)
+	return env, errors.Join(straySocket, noBackend, noModule, badTLS, badTokens, env.openBackup())
 }

@@ -7,10 +7,12 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/host"
 	"github.com/rungkv/rung/modules/server/internal/cluster/history"
+	"github.com/rungkv/rung/modules/server/internal/cluster/journal"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/cluster/proposer"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
+	"github.com/rungkv/rung/modules/server/internal/disk/scratch"
 	"github.com/rungkv/rung/modules/server/internal/front/api"
 	"github.com/rungkv/rung/modules/server/internal/front/authservice"
 	"github.com/rungkv/rung/modules/server/internal/front/clientport"
@@ -29,6 +31,8 @@ type replica struct {
 	headers api.Headers
 	log     *raftlog.Log
 	history *history.Checker
+	journal *journal.Journal
+	scratch scratch.Backends
 	putBack putBack
 	network *peer.Network
 	// leaving orders the calls of [replica.leave].
@@ -118,6 +122,7 @@ func (r *replica) startNode(_ context.Context, env *environment) error {
 	env.run(func(ctx context.Context) { r.proposer.Run(ctx, r.node) })
 	env.run(func(ctx context.Context) { r.barrier.Run(ctx, r.node) })
 	env.run(r.guard.Run)
+	env.run(func(ctx context.Context) { r.journal.Follow(ctx, &r.leadership, r.barrier.Wait) })
 	return nil
 }
 

@@ -7,9 +7,11 @@ import (
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/cluster/journal"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peer"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/raftlog"
+	"github.com/rungkv/rung/modules/server/internal/disk/scratch"
 	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 	"github.com/rungkv/rung/modules/server/internal/state/migration"
@@ -74,10 +76,11 @@ func (r *replica) openState(_ context.Context, env *environment) error {
 	}
 	env.onStop(r.log.Close)
 
+	r.journal, r.scratch = journal.New(env.host, !env.cfg.Backup.To.IsZero()), scratch.Backends{Driver: driver, Dir: r.dir.ScratchPath()}
 	r.state = machine.NewParts(env.release, r.dir)
 	r.machine, err = machine.Open(machine.Config{
 		Release: env.release, Dir: r.dir, Driver: storage.FailStop(r.dir.Copies().Driver(driver), env.fail), Parts: r.state,
-		OnFailure: env.fail, Observer: newApplyTimer(env), Logger: env.logger,
+		OnFailure: env.fail, Observer: newApplyTimer(env), Journal: r.journal, Logger: env.logger,
 	})
 	if err != nil {
 		return err

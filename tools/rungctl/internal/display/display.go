@@ -59,7 +59,7 @@ func Status(s *admin.Status) string {
 	if !s.Quorum {
 		summary += ", NO QUORUM"
 	}
-	return table(rows) + "\n" + summary + "\n" + quotaAndAlarms(s) + Move(s.Move) + next
+	return table(rows) + "\n" + summary + "\n" + quotaAndAlarms(s) + Backup(s.Backup) + Move(s.Move) + next
 }
 
 func migration(m admin.Member) string {

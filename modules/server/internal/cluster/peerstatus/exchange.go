@@ -19,6 +19,7 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/base/wake"
 	"github.com/rungkv/rung/modules/server/internal/cluster/upgrade"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
@@ -43,6 +44,8 @@ type Report struct {
 	Quota *Quota `json:"quota,omitempty"`
 	// Surveyed counts the bytes that a survey of all the data has read so far.
 	Surveyed int64 `json:"surveyed,omitempty"`
+	// Backup is nil from a member without --backup-to.
+	Backup *admin.BackupStatus `json:"backup,omitempty"`
 }
 
 // Quota is a member's use of its quota. LimitBytes is zero if it has none.
@@ -69,6 +72,7 @@ type Config struct {
 	Status    func() consensus.Status
 	Position  func() consensus.Position
 	Quota     func() Quota
+	Backup    func() *admin.BackupStatus
 	// Estimate tries a migration of the present data, and writes nothing. It tells next
 	// the size of each row, and passes over the rest of a table if that returns false.
 	Estimate func(ctx context.Context, from, to version.Version, next func(bytes int) bool) (schema.Estimate, error)
@@ -112,7 +116,7 @@ func (e *Exchange) answer(ctx context.Context, _ consensus.ID, message []byte) (
 	return json.Marshal(Report{
 		Status: e.cfg.Upgrade(), Backend: e.cfg.Self.Backend, Consensus: e.cfg.Self.Consensus,
 		Applied: e.cfg.Position().Index, Leader: status.Leader, Term: status.Term, Quota: &quota,
-		Surveyed: e.surveyed.Load(),
+		Surveyed: e.surveyed.Load(), Backup: e.cfg.Backup(),
 	})
 }
 

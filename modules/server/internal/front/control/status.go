@@ -57,6 +57,7 @@ func (o observation) status() *admin.Status {
 		s.Members[i].SafeToStop = s.Quorum && remaining >= o.majority()
 	}
 	slices.SortStableFunc(s.Members, func(a, b admin.Member) int { return cmp.Compare(a.Name, b.Name) })
+	s.Backup = o.backup(leader)
 	s.NextStep = s.Advice()
 	return s
 }

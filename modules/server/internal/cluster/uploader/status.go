@@ -1,0 +1,115 @@
+package uploader
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rungkv/rung/modules/server/admin"
+	"github.com/rungkv/rung/modules/server/internal/cluster/timeline"
+)
+
+// farBehind is a problem even while no upload has failed.
+const farBehind = 30 * time.Second
+
+// Status returns what this member knows of the backup.
+func (u *Uploader) Status() *admin.BackupStatus {
+	u.mu.Lock()
+	s, keyProblem, leaderProblem := u.known, u.keyProblem, u.leaderProblem
+	u.mu.Unlock()
+	s.URL, s.Key = u.cfg.URL.String(), string(u.keys.Load().Current())
+
+	if since, behind := u.cfg.Journal.Passed(s.Newest.Revision, s.Newest.Time); behind {
+		s.BehindSeconds = max(u.cfg.Host.Now().Sub(since), 0).Seconds()
+	}
+	if w := u.leading.Load(); w != nil {
+		s.Problems = w.runner.Problems()
+		if s.Check.Problem != "" {
+			s.Problems = append(s.Problems, "the last check failed, so a new snapshot was taken: "+s.Check.Problem)
+		}
+		if len(s.Problems) == 0 && s.BehindSeconds > farBehind.Seconds() {
+			s.Problems = []string{slowProblem(s)}
+		}
+	} else if leaderProblem != "" {
+		s.Problems = []string{leaderProblem}
+	}
+	if keyProblem != "" {
+		s.Problems = append(slices.Clone(s.Problems), keyProblem)
+	}
+	return &s
+}
+
+func slowProblem(s admin.BackupStatus) string {
+	if s.Uploaded > s.Newest.Revision {
+		return fmt.Sprintf("timeline %d cannot be restored until its first snapshot has been uploaded", s.Timeline)
+	}
+	return "the store is too slow for the cluster's writes"
+}
+
+func (u *Uploader) askLeader(ctx context.Context) {
+	leader := u.cfg.Leadership.Current().Leader
+	if leader == 0 || leader == u.cfg.Self {
+		return
+	}
+	theirs, err := u.cfg.Ask(ctx, leader)
+	if err != nil || u.leading.Load() != nil {
+		return
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	switch u.leaderProblem = ""; {
+	case theirs == nil:
+		u.leaderProblem = "nothing is uploaded, because the leader runs without --backup-to"
+	case theirs.Timeline == 0: // it has yet to reach the store
+		u.known.Problems = theirs.Problems
+	default:
+		u.known, u.known.BehindSeconds = *theirs, 0
+	}
+}
+
+func point(h timeline.Header) admin.BackupPoint {
+	return admin.BackupPoint{Revision: h.Revision, Time: h.Time}
+}
+
+// publish shows the writer's progress.
+func (u *Uploader) publish(p progress) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	s := &u.known
+	s.Timeline, s.Uploaded = uint64(p.start.Timeline), p.end.Revision
+	s.Check = admin.BackupCheck{BackupPoint: admin.BackupPoint{Revision: p.check.Revision, Time: p.check.Time}, Problem: p.check.Problem}
+	if !p.snapshot.IsZero() {
+		if s.Newest = point(p.end); s.Oldest.Revision == 0 {
+			s.Oldest = point(p.snapshot)
+		}
+	}
+}
+
+// describe shows what a listing tells of the cluster's timelines.
+func (u *Uploader) describe(all []timeline.Timeline, own timeline.Timeline) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	s := &u.known
+	s.Oldest, s.Gap = admin.BackupPoint{}, admin.BackupGap{}
+	if !own.Restorable() {
+		s.Newest = admin.BackupPoint{}
+	}
+	origin := own.Start.Origin
+	if origin.Reason != "" && origin.Follows == 0 && own.End.Age < u.cfg.Retention {
+		s.Gap = admin.BackupGap{Until: point(own.Start), Reason: origin.Reason}
+	}
+	for _, t := range all {
+		if t.Number == origin.Follows {
+			s.Gap = admin.BackupGap{After: point(t.End), Until: point(own.Start), Reason: origin.Reason}
+		}
+		if t.Restorable() && (t.Number == own.Number || t.Precedes(own)) {
+			if s.Oldest.Revision == 0 {
+				s.Oldest = point(t.Oldest)
+			}
+			if !own.Restorable() {
+				s.Newest = point(t.End)
+			}
+		}
+	}
+}
