@@ -114,11 +114,11 @@ func explainAnswer(answer minio.ErrorResponse, keys credentials.Value) error {
 	return fmt.Errorf("%s (%s)", meaning, code)
 }
 
-var codeOrRegion = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9._-]{0,47}$`)
+var codeOrRegion = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9._-]*$`)
 
 // isShowable reports whether a word of a store's is fit for a log.
 func isShowable(word string, keys credentials.Value) bool {
-	return codeOrRegion.MatchString(word) && !slices.ContainsFunc([]string{keys.AccessKeyID, keys.SecretAccessKey, keys.SessionToken},
+	return len(word) <= 48 && codeOrRegion.MatchString(word) && !slices.ContainsFunc([]string{keys.AccessKeyID, keys.SecretAccessKey, keys.SessionToken},
 		func(secret string) bool { return secret != "" && strings.Contains(word, secret) })
 }
 

@@ -1,9 +1,11 @@
 package objectstore
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -103,6 +105,14 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
 	if request.ContentLength > 0 {
 		request = request.Clone(ctx)
+		// To repeat a batch of deletes, the library rewinds a body that net/http may still be reading.
+		if request.Method == http.MethodPost {
+			body, err := io.ReadAll(request.Body)
+			if err := errors.Join(err, request.Body.Close()); err != nil {
+				return nil, err
+			}
+			request.Body = io.NopCloser(bytes.NewReader(body))
+		}
 		request.Body = watchedBody{request.Body, ctx}
 		if request.ContentLength >= askFirstBytes {
 			request.Header.Set("Expect", "100-continue")

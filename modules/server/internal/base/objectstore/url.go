@@ -24,11 +24,11 @@ const (
 
 var (
 	withScheme = regexp.MustCompile(`^(?i:[a-z][a-z0-9+.-]*://|s3:|file:)`)
-	bucketName = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
-	regionName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
-	hostName   = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,252}$`)
+	bucketName = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]+[a-z0-9]$`)
+	regionName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]*$`)
+	hostName   = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]*$`)
 	secretName = regexp.MustCompile(`(?i)key|secret|token|pass|sig|auth|user|x-amz`)
-	plainWord  = regexp.MustCompile(`^[A-Za-z0-9_-]{1,18}$`) // shorter than an access key
+	plainWord  = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
 
 	errSecretInURL = errors.New("the URL must not hold credentials; put them in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in the file that AWS_SHARED_CREDENTIALS_FILE names")
 	errEscape      = errors.New("the URL has a % that begins no escape; write it as %25")
@@ -100,7 +100,7 @@ func parseS3(rest string) (u URL, err error) {
 		err = errors.New("an s3 URL has two slashes and then the bucket, as in s3://BUCKET/PREFIX")
 	case notAddress == nil || strings.Contains(u.bucket, ":") || strings.HasSuffix(u.bucket, ".amazonaws.com"):
 		err = errors.New("the URL has an address in place of the bucket; write s3://BUCKET/PREFIX?endpoint=https://HOST:PORT")
-	case !bucketName.MatchString(u.bucket) || strings.Contains(u.bucket, "..") || strings.Contains(u.bucket, ".-") || strings.Contains(u.bucket, "-."):
+	case len(u.bucket) > 63 || !bucketName.MatchString(u.bucket) || strings.Contains(u.bucket, "..") || strings.Contains(u.bucket, ".-") || strings.Contains(u.bucket, "-."):
 		err = fmt.Errorf("the bucket's name%s is not valid; it takes 3 to 63 small letters and digits, with dots and hyphens between them", quoteWord(u.bucket))
 	case len(u.prefix) > maxPrefixBytes:
 		err = fmt.Errorf("the prefix is longer than %d bytes", maxPrefixBytes)
@@ -186,7 +186,7 @@ func isPrintable(text string) bool {
 
 // quoteWord returns a space and the word in quotes, or nothing if it may be a secret.
 func quoteWord(word string) string {
-	if !plainWord.MatchString(word) {
+	if len(word) > 18 || !plainWord.MatchString(word) { // an access key has 20 characters
 		return ""
 	}
 	return " " + strconv.Quote(word)
