@@ -58,6 +58,13 @@ const (
 	SettingEtcdAside Step = "setting-etcd-aside"
 )
 
+// Steps of the continuous backup. Each follows the upload of a file.
+const (
+	BackupTimeline Step = "backup-timeline"
+	BackupSegment  Step = "backup-segment"
+	BackupPart     Step = "backup-part"
+)
+
 // Steps of the offline commands.
 const (
 	OfflineBatch    Step = "offline-batch"

@@ -96,6 +96,7 @@ var Paths = append([]Path{
 	steps(string(faults.MoveLog), "log-copied", "log-set-aside", "log-switched"),
 	steps(string(faults.Migrate), "offline-marked", "offline-batch"),
 	steps(string(faults.Convert), "convert-batch", "convert-switched"),
+	steps(noPlan, "backup-timeline", "backup-segment", "backup-part"),
 	// These need megabytes in one write, which would make a seed slow.
 	steps(noPlan, "batch-in-parts", "rollback-batch", "move-staged"),
 	// These are in work on etcd's files, and the tests of disk/datadir stop at each.
