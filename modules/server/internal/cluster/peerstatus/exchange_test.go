@@ -12,6 +12,7 @@ import (
 	"github.com/rungkv/rung/modules/core/consensus"
 	"github.com/rungkv/rung/modules/core/schema"
 	"github.com/rungkv/rung/modules/core/version"
+	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/cluster/peerstatus"
 	"github.com/rungkv/rung/modules/server/internal/cluster/upgrade"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
@@ -53,6 +54,7 @@ func exchanges(t *testing.T) (*membershiptest.Cluster, wires, *peerstatus.Exchan
 			},
 			RefusedFlag: func(version.Version) string { return "" },
 			Quota:       func() peerstatus.Quota { return peerstatus.Quota{} },
+			Backup:      func() *admin.BackupStatus { return nil },
 			Status:      func() consensus.Status { return consensus.Status{Leader: c.ID("a")} },
 			Position: func() consensus.Position {
 				if name == "c" {
@@ -99,6 +101,7 @@ func newReader(t *testing.T, used int64, rowBytes int, perRow time.Duration) rea
 		Status:      func() consensus.Status { return consensus.Status{} },
 		RefusedFlag: func(version.Version) string { return "" },
 		Quota:       func() peerstatus.Quota { return peerstatus.Quota{UsedBytes: used} },
+		Backup:      func() *admin.BackupStatus { return nil },
 		Estimate: func(ctx context.Context, _, _ version.Version, next func(int) bool) (found schema.Estimate, _ error) {
 			for ; found.Rewritten.Rows < 100 && ctx.Err() == nil && next(rowBytes); found.Rewritten.Rows++ {
 				time.Sleep(perRow)

@@ -23,7 +23,11 @@ type KeyID string
 
 // Keys are those of a key file. The first encrypts, and each decrypts. The zero value reads and
 // writes a backup that is not encrypted.
-type Keys struct{ all []key }
+type Keys struct {
+	all []key
+	// text is the digest of the file.
+	text Digest
+}
 
 type key struct {
 	id        KeyID
@@ -56,13 +60,19 @@ func (k key) sign(data []byte) []byte {
 }
 
 // ReadKeys reads a key file. With no path there are no keys.
-func ReadKeys(path string) (Keys, error) {
+func ReadKeys(path string) (Keys, error) { return Keys{}.Reread(path) }
+
+// Reread is [ReadKeys], and is cheap if the file still has these keys.
+func (k Keys) Reread(path string) (Keys, error) {
 	if path == "" {
 		return Keys{}, nil
 	}
 	text, err := ReadKeyFile(path)
 	if err != nil {
 		return Keys{}, fmt.Errorf("--backup-key-file: %w", err)
+	}
+	if sum([]byte(text)) == k.text {
+		return k, nil
 	}
 	keys, err := ParseKeys(text)
 	if err != nil {
@@ -87,7 +97,7 @@ func ReadKeyFile(path string) (string, error) {
 
 // ParseKeys reads age's secret keys, one to a line. Its errors follow the file's name, and quote nothing.
 func ParseKeys(text string) (Keys, error) {
-	var keys Keys
+	keys := Keys{text: sum([]byte(text))}
 	for i, line := range strings.Split(strings.TrimPrefix(text, "\ufeff"), "\n") {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
 			continue

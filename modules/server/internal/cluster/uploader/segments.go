@@ -71,7 +71,7 @@ func (s *segments) addHistory(ctx context.Context) error {
 			s.at.Sub = 0
 			s.addJournal(c.Revision - 1)
 		}
-		if s.records.Len() >= timeline.FileBytes {
+		if s.records.Len() >= s.fileBytes {
 			if err := s.uploadPart(ctx); err != nil {
 				return err
 			}

@@ -74,7 +74,7 @@ func (w *writer) uploadParts(ctx context.Context, b timeline.Backup, at segmentE
 		return err
 	}
 	uploadIfFull := func() error {
-		if records.Len() < timeline.FileBytes {
+		if records.Len() < w.fileBytes {
 			return nil
 		}
 		if w.shared().start.ID != at.segment.ID {

@@ -74,6 +74,8 @@ type Uploader struct {
 	// leading is nil unless this member is the writer.
 	leading atomic.Pointer[writer]
 	metrics uploadMetrics
+	// fileBytes is lower in tests.
+	fileBytes int
 	// released is the last compaction that has stopped waiting for the backup. Only [Uploader.Hold] uses it.
 	released int64
 
@@ -86,7 +88,7 @@ type Uploader struct {
 
 // New returns an uploader that has yet to run.
 func New(cfg Config) *Uploader {
-	u := &Uploader{cfg: cfg, metrics: newUploadMetrics()}
+	u := &Uploader{cfg: cfg, metrics: newUploadMetrics(), fileBytes: timeline.FileBytes}
 	u.keys.Store(&cfg.Keys)
 	return u
 }
@@ -124,7 +126,7 @@ func (u *Uploader) origin() timeline.Origin {
 // readKeys keeps the former keys while the file cannot be used.
 func (u *Uploader) readKeys() {
 	problem := ""
-	keys, err := timeline.ReadKeys(u.cfg.KeyFile)
+	keys, err := u.keys.Load().Reread(u.cfg.KeyFile)
 	if err != nil {
 		problem = "the member keeps the keys that it has, and would not start again: " + err.Error()
 	} else if former := u.keys.Swap(&keys); former.Current() != keys.Current() {

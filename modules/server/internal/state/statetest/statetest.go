@@ -39,6 +39,24 @@ type Member struct {
 	boot     uint64
 	sequence uint64
 	closed   bool
+	journal  relay
+}
+
+// relay passes on to a journal, once there is one.
+type relay struct{ to machine.Journal }
+
+func (*relay) Loaded(machine.Step) {}
+
+func (r *relay) Committed(last machine.Step, events []machine.Event) {
+	if r.to != nil {
+		r.to.Committed(last, events)
+	}
+}
+
+// StartJournal gives the machine a journal that begins now, as after a restart.
+func (m *Member) StartJournal(j machine.Journal) {
+	j.Loaded(machine.Step{Index: m.Machine.Position().Index, Revision: m.Keys.Revision()})
+	m.journal.to = j
 }
 
 // Check fails the test on an error.
@@ -85,7 +103,7 @@ func Open(t testing.TB, path string) *Member {
 	m := &Member{t: t, Dir: dir, Parts: machine.NewParts(release.Stamped(), dir)}
 	m.Machine, err = machine.Open(machine.Config{
 		Release: release.Stamped(), Dir: dir, Driver: backendtest.Driver{Alias: dir.Stamp().Backend}, Parts: m.Parts,
-		OnFailure: func(err error) { t.Error(err) }, Logger: slog.New(slog.DiscardHandler),
+		OnFailure: func(err error) { t.Error(err) }, Journal: &m.journal, Logger: slog.New(slog.DiscardHandler),
 	})
 	Check(t, err)
 	m.Log, err = raftlog.Open(dir.LogPath(), raftlog.Options{})
