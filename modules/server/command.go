@@ -27,6 +27,10 @@ const usage = `Usage:
   rung snapshot save FILE      make a backup from a data directory
   rung snapshot status FILE    verify a backup
   rung snapshot restore FILE   make a data directory from a backup
+  rung snapshot restore URL    or from a continuous backup, at any revision or time
+  rung backup keygen FILE      make a key for the continuous backup
+  rung backup list URL         show what a continuous backup can restore
+  rung backup verify URL       check every file of a continuous backup
 
 `
 

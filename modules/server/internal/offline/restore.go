@@ -3,13 +3,17 @@ package offline
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"flag"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/core/consensus"
+	"github.com/rungkv/rung/modules/server/internal/base/objectstore"
+	"github.com/rungkv/rung/modules/server/internal/cluster/timeline"
 	"github.com/rungkv/rung/modules/server/internal/config"
 	"github.com/rungkv/rung/modules/server/internal/disk/datadir"
 	"github.com/rungkv/rung/modules/server/internal/disk/storage"
@@ -30,12 +34,19 @@ var memberFlags = map[string]string{
 	"consensus":                   "The consensus module's `NAME`, which must be the same on every member.",
 }
 
+// urlFlags are for a continuous backup alone.
+var urlFlags = []string{"backup-key-file", "backup-unencrypted", "timeline", "to-revision", "to-time", "to-file"}
+
 type restoreFlags struct {
 	member                  []string
 	skipHash, markCompacted bool
 	// bump is nil unless the flag is given.
 	bump   *uint64
 	walDir string
+
+	key    keyFlags
+	target timeline.Target
+	toFile string
 }
 
 func defineRestore(flags *flag.FlagSet) action {
@@ -56,10 +67,41 @@ func defineRestore(flags *flag.FlagSet) action {
 	flags.BoolVar(&f.markCompacted, "mark-compacted", false, "Compact at the bumped revision, so that watchers start afresh. Needs --bump-revision.")
 	flags.StringVar(&f.walDir, "wal-dir", "", "A directory for the Raft log, `DIR`, which must hold no other.")
 	flags.Uint64("initial-memory-map-size", 0, "Ignored: the backup is not mapped into memory, whatever its `SIZE`.")
-	return func(ctx context.Context, env Env, operands []string) error { return f.run(ctx, env, operands[0]) }
+	f.key.define(flags)
+	defineTarget(flags, &f.target)
+	flags.StringVar(&f.toFile, "to-file", "", "Write a point of a continuous backup as etcd's snapshot `FILE`, and make no data directory.")
+	return func(ctx context.Context, env Env, operands []string) error {
+		if err := f.checkKind(flags, operands[0]); err != nil {
+			return err
+		}
+		return f.run(ctx, env, operands[0])
+	}
 }
 
-func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error) {
+// checkKind refuses the flags that are for another kind of backup, or of result.
+func (f restoreFlags) checkKind(flags *flag.FlagSet, from string) (err error) {
+	if err := refuseDirectory(from); err != nil {
+		return err
+	}
+	flags.Visit(func(given *flag.Flag) {
+		switch name, forURL := given.Name, slices.Contains(urlFlags, given.Name); {
+		case forURL && !objectstore.IsURL(from):
+			err = usagef("--%s is for a continuous backup, whose URL begins with file:/// or s3://. A snapshot file is restored whole", name)
+		case name == "skip-hash-check" && f.skipHash && objectstore.IsURL(from):
+			err = usagef("--skip-hash-check is for a snapshot file. A continuous backup is always checked")
+		case name == "to-file" && f.toFile == "":
+			err = usagef("--to-file is empty; name the file to write")
+		case !forURL && name != "backend" && f.toFile != "":
+			err = usagef("--to-file makes no data directory, so give --%s when you restore that file", name)
+		}
+	})
+	if err == nil && f.target.Revision != 0 && !f.target.Time.IsZero() {
+		return usagef("give either --to-revision or --to-time")
+	}
+	return err
+}
+
+func (f restoreFlags) run(ctx context.Context, env Env, from string) (err error) {
 	if (f.bump != nil && *f.bump > 0) != f.markCompacted {
 		return usagef("--bump-revision and --mark-compacted go together: without the compaction, watchers would miss the rollback")
 	}
@@ -78,6 +120,9 @@ func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error)
 	if err := how.chooseEngines(env, backend.Name(cfg.Backend), consensus.Name(cfg.Consensus)); err != nil {
 		return err
 	}
+	if f.toFile != "" {
+		return f.writeFile(ctx, env, how.driver, from)
+	}
 
 	dir, err := datadir.OpenNew(env.Host.Files, cfg.DataDir)
 	if err != nil {
@@ -87,20 +132,49 @@ func (f restoreFlags) run(ctx context.Context, env Env, path string) (err error)
 	if err := dir.CheckWALDir(f.walDir); err != nil {
 		return err
 	}
-	return withBackup(ctx, path, f.skipHash, newMeter(env.Stderr, "Checking "+path), func(r *backup.Reader) error {
-		made, err := how.fill(ctx, env, dir, r)
-		if err != nil {
-			return err
+	if !objectstore.IsURL(from) {
+		return withBackup(ctx, from, f.skipHash, newMeter(env.Stderr, "Checking "+from), func(r *backup.Reader) error {
+			return how.create(ctx, env, dir, f.walDir, r)
+		})
+	}
+	return env.withContinuous(ctx, from, f.key, func(c continuous) error {
+		p, err := c.find(ctx, env.Stdout, f.target)
+		same := ""
+		if err == nil && len(how.founders) > 1 {
+			p, same, err = c.fix(ctx, p, f.target)
 		}
-		if err := dir.Create(made.stamp, made.generation); err != nil {
-			return err
+		if err == nil {
+			err = how.create(ctx, env, dir, f.walDir, p)
 		}
-		if _, err := dir.MoveLog(f.walDir); err != nil {
-			return fmt.Errorf("the data is restored, with its log in the data directory: %w", err)
+		if err == nil && same != "" {
+			printf(env.Stdout, "Members with different data refuse each other, so restore the others with: %s\n", same)
 		}
-		printf(env.Stdout, "%s\n", made.describe(dir, how.name))
-		return nil
+		return err
 	})
+}
+
+// source is a snapshot file, or a point of a continuous backup.
+type source interface {
+	HasGaps() bool
+	Restore(context.Context, backend.Backend, backup.Revisions, backup.Progress) (mvcc.Summary, error)
+	// Digest tells different contents apart, once they have been restored.
+	Digest() [sha256.Size]byte
+}
+
+// create makes the member in a new directory.
+func (how restoration) create(ctx context.Context, env Env, dir *datadir.Dir, walDir string, from source) error {
+	made, err := how.fill(ctx, env, dir, from)
+	if err != nil {
+		return err
+	}
+	if err := dir.Create(made.stamp, made.generation); err != nil {
+		return err
+	}
+	if _, err := dir.MoveLog(walDir); err != nil {
+		return fmt.Errorf("the data is restored, with its log in the data directory: %w", err)
+	}
+	printf(env.Stdout, "%s\n", made.describe(dir, how.name))
+	return nil
 }
 
 // restoration is what a member of a new cluster is made with, besides the backup.
@@ -132,7 +206,7 @@ type restored struct {
 	plan       *restorePlan
 }
 
-func (how restoration) fill(ctx context.Context, env Env, dir *datadir.Dir, r *backup.Reader) (made restored, err error) {
+func (how restoration) fill(ctx context.Context, env Env, dir *datadir.Dir, r source) (made restored, err error) {
 	plan := how.plan(env, r)
 	made.plan = plan
 	made.stamp = datadir.Stamp{Storage: cmp.Or(plan.version, env.Release.Range().Oldest), Backend: how.driver.Name(), Consensus: how.module}

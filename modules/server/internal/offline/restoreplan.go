@@ -19,7 +19,7 @@ type restorePlan struct {
 	bumped uint64
 }
 
-func (how restoration) plan(env Env, from *backup.Reader) *restorePlan {
+func (how restoration) plan(env Env, from source) *restorePlan {
 	p := new(restorePlan)
 	switch gaps := env.Release.Has(release.RevisionGaps); {
 	case how.bump != nil && *how.bump == 0:

@@ -1,5 +1,5 @@
 // Package offline is the commands that work on files while no server does:
-// migrate, inspect, and snapshot save, status and restore.
+// migrate, inspect, snapshot save, status and restore, and those of the continuous backup.
 //
 // Each judges all that it can through read-only handles before it writes, so a
 // refusal or a dry run changes nothing. Each that writes can be killed at any
@@ -57,7 +57,10 @@ var subcommands = []subcommand{
 	{"inspect", "", "Shows a data directory's versions, engines and log, and changes nothing.", defineInspect},
 	{"snapshot save", "FILE", "Writes a backup of all that a stopped member has, its log included, and changes nothing.", defineSave},
 	{"snapshot status", "FILE", "Checks a backup from Rung or etcd, and describes it.", defineStatus},
-	{"snapshot restore", "FILE", "Makes one member's data directory, for a new cluster, from a backup from Rung or etcd.", defineRestore},
+	{"snapshot restore", "FILE|URL", "Makes one member's data directory, for a new cluster, from a backup from Rung or etcd, or from a continuous backup.", defineRestore},
+	{"backup keygen", "FILE", "Makes a key for the continuous backup.", defineKeygen},
+	{"backup list", "URL", "Shows what can be restored from a continuous backup. It needs no key.", defineList},
+	{"backup verify", "URL", "Reads and checks every file of a continuous backup.", defineVerify},
 }
 
 // Handles reports whether a program's first argument names an offline command.
@@ -79,7 +82,7 @@ func Run(ctx context.Context, args []string, env Env) int {
 	}
 	printf(out, "The offline commands are:\n")
 	for _, c := range subcommands {
-		printf(out, "  rung %-22s %s\n", c.name+" "+c.operand, c.summary)
+		printf(out, "  rung %-26s %s\n", c.name+" "+c.operand, c.summary)
 	}
 	return code
 }

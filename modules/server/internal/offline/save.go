@@ -50,7 +50,7 @@ func (f saveFlags) run(ctx context.Context, env Env, path string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, dir.Close()) }()
-	if err := checkDestination(path, dir); err != nil {
+	if err := checkDestination(path, dir.Path(), "the data directory"); err != nil {
 		return err
 	}
 	return env.withState(dir, func(s stopped) error {
@@ -72,14 +72,11 @@ func (f saveFlags) run(ctx context.Context, env Env, path string) (err error) {
 	})
 }
 
-// checkDestination refuses a path that a backup must not replace.
-func checkDestination(path string, dir *datadir.Dir) error {
+// checkDestination refuses a path that a backup must not replace, or that is inside the directory
+// that it is made from.
+func checkDestination(path, from, fromName string) error {
 	if info, err := os.Stat(path); path == "" || err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%q is not a regular file; name the file to write", path)
-	}
-	data, err := os.Stat(dir.Path())
-	if err != nil {
-		return err
 	}
 	parent, err := filepath.Abs(filepath.Dir(path))
 	if err == nil {
@@ -89,8 +86,8 @@ func checkDestination(path string, dir *datadir.Dir) error {
 		return fmt.Errorf("cannot write %s: %w", path, err)
 	}
 	for below := ""; parent != below; below, parent = parent, filepath.Dir(parent) {
-		if info, err := os.Stat(parent); err == nil && os.SameFile(info, data) {
-			return fmt.Errorf("%s is inside the data directory; write the backup elsewhere", path)
+		if isSameFile(parent, from) {
+			return fmt.Errorf("%s is inside %s; write the backup elsewhere", path, fromName)
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/rungkv/rung/modules/server/internal/base/objectstore"
 	"github.com/rungkv/rung/modules/server/internal/state/backup"
 )
 
@@ -16,6 +17,9 @@ func defineStatus(flags *flag.FlagSet) action {
 	skipHash := flags.Bool("skip-hash-check", false, skipHashUsage)
 	as := defineFormat(flags, simpleFormat, tableFormat, fieldsFormat, jsonFormat)
 	return func(ctx context.Context, env Env, operands []string) error {
+		if objectstore.IsURL(operands[0]) {
+			return usagef("it takes a file. For a continuous backup, `rung backup list URL` describes it and `rung backup verify URL` checks it")
+		}
 		return withBackup(ctx, operands[0], *skipHash, nil, func(r *backup.Reader) error {
 			s, err := r.Status(ctx)
 			if err != nil {

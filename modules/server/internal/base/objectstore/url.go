@@ -43,6 +43,9 @@ type URL struct {
 	instanceRole     bool
 }
 
+// InDirectory returns the URL of a directory, whose path must be absolute and clean.
+func InDirectory(dir string) URL { return URL{dir: dir} }
+
 // IsURL reports whether text has a scheme, and so is no file's name.
 func IsURL(text string) bool { return withScheme.MatchString(text) }
 
