@@ -27,6 +27,8 @@ type BackupStatus struct {
 	Check BackupCheck `json:"check,omitzero"`
 	// Gap is the latest within the retention, if there is one.
 	Gap BackupGap `json:"gap,omitzero"`
+	// KeyFileProblem is why the member that reports cannot read its key file again.
+	KeyFileProblem string `json:"key_file_problem,omitempty"`
 	// Problems is empty if nothing needs an operator.
 	Problems []string `json:"problems,omitempty"`
 }

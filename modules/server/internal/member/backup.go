@@ -9,6 +9,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/base/objectstore"
 	"github.com/rungkv/rung/modules/server/internal/cluster/timeline"
 	"github.com/rungkv/rung/modules/server/internal/cluster/uploader"
+	"github.com/rungkv/rung/modules/server/internal/disk/space"
 )
 
 // openBackup reads the keys and the credentials. It does not reach the store, which may be down.
@@ -35,7 +36,7 @@ func (bg *background) prepareBackup(env *environment, r *replica) {
 		URL: flags.To, Store: env.backup.Store, KeyFile: flags.KeyFile, Keys: env.backup.Keys,
 		Retention: flags.Retention, CheckInterval: flags.CheckInterval, Hold: flags.Hold, QuotaBytes: env.cfg.QuotaBytes,
 		Self: r.stamp.MemberID, ClusterID: r.stamp.ClusterID, Founders: r.history.Known,
-		Parts: r.state, Machine: r.machine, Journal: r.journal, Scratch: r.scratch,
+		Parts: r.state, Machine: r.machine, Journal: r.journal, Scratch: r.scratch, FreeBytes: func() int64 { return space.Free(r.dir.Path()) },
 		Leadership: &r.leadership, Barrier: r.barrier.Wait, Host: env.host, Logger: env.logger,
 		Ask: func(ctx context.Context, id consensus.ID) (*admin.BackupStatus, error) {
 			report, err := bg.reports.Ask(ctx, id)

@@ -19,7 +19,10 @@ import (
 // maxClockStep is how far a timeline's end may lie in the future, as when the leaders' clocks differ.
 const maxClockStep = time.Minute
 
-var errPartialCopy = errors.New("the cluster has yet to copy all of the one that it follows")
+var (
+	errPartialCopy = errors.New("the cluster has yet to copy all of the one that it follows")
+	errSuspect     = errors.New("a CORRUPT alarm says that the leader's data may be wrong")
+)
 
 // cut is the state at one moment, with the journal that leads to it.
 type cut struct {
@@ -47,11 +50,16 @@ func (u *Uploader) cutAfter(end timeline.Position) (_ *cut, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.move.Phase.Active() && !c.move.Whole {
-		c.close()
-		return nil, errPartialCopy
+	switch {
+	case c.move.Phase.Active() && !c.move.Whole:
+		err = errPartialCopy
+	case parts.Alarms.Suspects(u.cfg.Self):
+		err = errSuspect
+	default:
+		return c, nil
 	}
-	return c, nil
+	c.close()
+	return nil, err
 }
 
 // close may be called twice.

@@ -30,8 +30,8 @@ func (j *job) give(at segmentEnd) {
 	j.cuts <- at
 }
 
-// do waits for a cut. After a failure it rests for as long as it has worked.
-func (j *job) do(ctx context.Context, work func(context.Context, segmentEnd) error) error {
+// do waits for a job's next cut. After a failure it rests for as long as it has worked.
+func (w *writer) do(ctx context.Context, j *job, work func(context.Context, segmentEnd) error) error {
 	if j.took {
 		j.busy.Store(false)
 	}
@@ -39,7 +39,7 @@ func (j *job) do(ctx context.Context, work func(context.Context, segmentEnd) err
 	case at := <-j.cuts:
 		j.took = true
 		began := time.Now()
-		err := work(ctx, at)
+		err := w.whileRoom(ctx, func(ctx context.Context) error { return work(ctx, at) })
 		if at.close(); err != nil {
 			_ = wake.Sleep(ctx, min(time.Since(began), patientPause)) // the runner looks at ctx
 		}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -47,6 +48,8 @@ type store struct {
 	fault      func(name string, landed bool) error
 	overwrites bool
 	puts       int
+	// hangs stops the parts of snapshots.
+	hangs atomic.Bool
 }
 
 func (s *store) set(fault func(name string, landed bool) error) {
@@ -58,6 +61,9 @@ func (s *store) set(fault func(name string, landed bool) error) {
 func (s *store) down() { s.set(func(string, bool) error { return errDown }) }
 
 func (s *store) Create(ctx context.Context, name string, data []byte) error {
+	if s.hangs.Load() && strings.Contains(name, "/parts/") {
+		<-ctx.Done()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.puts++; s.overwrites {
@@ -167,6 +173,7 @@ func (c *cluster) start(m *member) {
 		Store: c.store, KeyFile: c.keyFile, Keys: c.backup().Keys, Retention: 24 * time.Hour, Hold: time.Hour, QuotaBytes: math.MaxInt64,
 		Self: m.id, ClusterID: 7, Founders: func() datadir.History { return datadir.History{1: c.founder} },
 		Parts: m.Parts, Machine: m.Machine, Scratch: scratch.Backends{Driver: backendtest.Driver{}, Dir: c.t.TempDir()},
+		FreeBytes:  func() int64 { return -1 },
 		Leadership: new(proposer.Leadership), Barrier: context.Context.Err, Logger: slog.New(slog.DiscardHandler),
 		Ask: func(_ context.Context, id consensus.ID) (*admin.BackupStatus, error) {
 			return c.members[id-1].Status(), nil

@@ -41,7 +41,7 @@ func (w *writer) snapshot(ctx context.Context, at segmentEnd) error {
 	}
 	parts, err := w.uploadParts(ctx, b, at)
 	if err != nil {
-		_ = b.DeleteUnfinished(ctx, n, at.segment.Sequence+1) // the next try does it again
+		_ = b.DeleteUnfinished(ctx, n, at.segment.Sequence+1) // or else the next try does
 		return err
 	}
 	finished, err := b.FinishSnapshot(ctx, at.segment, parts)

@@ -3,7 +3,6 @@ package uploader
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/rungkv/rung/modules/server/admin"
@@ -18,7 +17,7 @@ func (u *Uploader) Status() *admin.BackupStatus {
 	u.mu.Lock()
 	s, keyProblem, leaderProblem := u.known, u.keyProblem, u.leaderProblem
 	u.mu.Unlock()
-	s.URL, s.Key = u.cfg.URL.String(), string(u.keys.Load().Current())
+	s.URL, s.Key, s.KeyFileProblem = u.cfg.URL.String(), string(u.keys.Load().Current()), keyProblem
 
 	if since, behind := u.cfg.Journal.Passed(s.Newest.Revision, s.Newest.Time); behind {
 		s.BehindSeconds = max(u.cfg.Host.Now().Sub(since), 0).Seconds()
@@ -33,9 +32,6 @@ func (u *Uploader) Status() *admin.BackupStatus {
 		}
 	} else if leaderProblem != "" {
 		s.Problems = []string{leaderProblem}
-	}
-	if keyProblem != "" {
-		s.Problems = append(slices.Clone(s.Problems), keyProblem)
 	}
 	return &s
 }

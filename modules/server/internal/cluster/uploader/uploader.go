@@ -56,6 +56,8 @@ type Config struct {
 	Machine   *machine.Machine
 	Journal   *journal.Journal
 	Scratch   scratch.Backends
+	// FreeBytes returns the free space of the data's disk, or -1.
+	FreeBytes func() int64
 
 	Leadership *proposer.Leadership
 	// Barrier brings the local state up to date.
@@ -128,7 +130,7 @@ func (u *Uploader) readKeys() {
 	problem := ""
 	keys, err := u.keys.Load().Reread(u.cfg.KeyFile)
 	if err != nil {
-		problem = "the member keeps the keys that it has, and would not start again: " + err.Error()
+		problem = err.Error()
 	} else if former := u.keys.Swap(&keys); former.Current() != keys.Current() {
 		u.cfg.Logger.Info("the backup has a new key", "key", string(keys.Current()), "former", string(former.Current()))
 	}

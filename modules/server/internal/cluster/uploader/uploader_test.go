@@ -7,11 +7,16 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/cluster/timeline"
+	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/state/alarm"
 	"github.com/rungkv/rung/modules/server/internal/state/backup"
 	"github.com/rungkv/rung/modules/server/internal/state/lease"
 	"github.com/rungkv/rung/modules/server/internal/state/statetest"
@@ -300,7 +305,9 @@ func TestANewKeySufficesAfterItsSnapshot(t *testing.T) {
 		check(t, os.WriteFile(c.keyFile, nil, 0o600))
 		c.put("more")
 		c.settle()
-		c.expectProblem("holds no key")
+		if problem := c.leader.Status().KeyFileProblem; !strings.Contains(problem, "holds no key") {
+			t.Fatalf("the problem is %q", problem)
+		}
 		check(t, os.WriteFile(c.keyFile, both, 0o600))
 		c.settle()
 		c.expectTimelines(1, "")
@@ -393,5 +400,50 @@ func TestTheCheckFindsAStateThatTheBackupLacks(t *testing.T) {
 		check(t, c.leader.Machine.Update(func(b backend.Batch) error { return lease.Import(b, lease.Record{ID: 5, TTL: 5}) }))
 		c.wait(time.Hour + time.Minute)
 		c.expectProblem("a restore gives hash")
+	})
+}
+
+func TestATimeGivesNothingOfALaterBatchThatSpansSegments(t *testing.T) {
+	run(t, 1, nil, func(t *testing.T, c *cluster) {
+		c.put("before")
+		between := time.Now()
+		time.Sleep(time.Millisecond)
+		c.leader.Apply(slices.Repeat([]*recordpb.Command{statetest.Put("after", statetest.Compressible)}, 10)...)
+		c.settle()
+		got, err := c.restore(timeline.Target{Time: between})
+		if check(t, err); !slices.Equal(got, c.states[1].content) {
+			t.Fatalf("got %q", got)
+		}
+	})
+}
+
+func TestASlowSnapshotEndsBeforeTheDiskIsFull(t *testing.T) {
+	var free atomic.Int64
+	free.Store(1000)
+	run(t, 1, func(cfg *Config) { cfg.FreeBytes = free.Load }, func(t *testing.T, c *cluster) {
+		c.store.hangs.Store(true)
+		addKey(t, c.keyFile)
+		c.put("k")
+		c.wait(time.Minute)
+		c.expectProblem("")
+		c.expectEnd(1) // segments go on meanwhile
+		free.Store(499)
+		c.wait(time.Minute + 5*time.Second)
+		c.expectProblem("lost half its free space")
+	})
+}
+
+func TestASuspectLeaderUploadsNothing(t *testing.T) {
+	run(t, 2, nil, func(_ *testing.T, c *cluster) {
+		c.store.down()
+		c.put("k")
+		c.apply(alarm.Raise(c.leader.id, pb.AlarmType_CORRUPT))
+		c.store.set(nil)
+		c.settle()
+		c.expectProblem("CORRUPT")
+		c.expectRefusal(timeline.Target{Revision: 2}, "is outside it")
+		c.elect(c.members[1])
+		c.settle()
+		c.expectEnd(1)
 	})
 }

@@ -108,13 +108,13 @@ func (w *writer) run(term context.Context) {
 	w.runner.Run(term, []tasks.Task[struct{}]{
 		task("upload to the backup", 0, urgentPause, func(ctx context.Context) error {
 			next := time.Now().Add(segmentInterval)
-			if err := w.upload(ctx, uploading); err != nil {
+			if err := w.whileRoom(uploading, func(uploading context.Context) error { return w.upload(ctx, uploading) }); err != nil {
 				return err
 			}
 			return wake.Sleep(ctx, time.Until(next))
 		}),
-		task("upload a snapshot", 0, patientPause, func(ctx context.Context) error { return w.snapshots.do(ctx, w.snapshot) }),
-		task("check the backup", 0, patientPause, func(ctx context.Context) error { return w.checks.do(ctx, w.check) }),
+		task("upload a snapshot", 0, patientPause, func(ctx context.Context) error { return w.do(ctx, &w.snapshots, w.snapshot) }),
+		task("check the backup", 0, patientPause, func(ctx context.Context) error { return w.do(ctx, &w.checks, w.check) }),
 		task("delete old backups", min(max(w.cfg.Retention/4, time.Second), 5*time.Minute), patientPause, w.maintain),
 	})
 	w.snapshots.drop()

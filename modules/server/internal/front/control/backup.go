@@ -25,6 +25,8 @@ func (o observation) backup(leader consensus.ID) *admin.BackupStatus {
 	for _, m := range o.state.Members {
 		report, reachable := o.reports[m.ID]
 		switch theirs := report.Backup; {
+		case theirs != nil && theirs.KeyFileProblem != "":
+			s.Problems = append(s.Problems, fmt.Sprintf("%s keeps the keys that it has, and would not start again: %s", m, theirs.KeyFileProblem))
 		case !reachable, m.ID == leader:
 		case theirs == nil:
 			s.Problems = append(s.Problems, fmt.Sprintf("%s runs without --backup-to, so nothing is uploaded while it leads", m))
