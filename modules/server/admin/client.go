@@ -52,13 +52,13 @@ func (c *Client) CancelDowngrade(ctx context.Context) error {
 	return err
 }
 
-func call[Reply, Request any](ctx context.Context, c *Client, method string, request Request) (*Reply, error) {
+func call[Reply, Request any](ctx context.Context, c *Client, method string, request Request, options ...grpc.CallOption) (*Reply, error) {
 	in, err := json.Marshal(request)
 	if err != nil {
 		return nil, err
 	}
 	var out wrapperspb.BytesValue
-	if err := c.conn.Invoke(ctx, fullName(method), wrapperspb.Bytes(in), &out); err != nil {
+	if err := c.conn.Invoke(ctx, fullName(method), wrapperspb.Bytes(in), &out, options...); err != nil {
 		return nil, err
 	}
 	var reply Reply

@@ -31,6 +31,7 @@ func Register(r grpc.ServiceRegistrar, s Service) {
 			command("CancelDowngrade", s.CancelDowngrade),
 			method("Move", s.Move),
 			method("Missing", s.Missing),
+			method("KeysAt", s.KeysAt),
 		},
 	}
 	r.RegisterService(service, s)

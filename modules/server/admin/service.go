@@ -41,6 +41,11 @@ type Service interface {
 
 	// Missing returns a page of the changes that the source of an abandoned move lacks.
 	Missing(ctx context.Context, from MissingPosition) (*MissingPage, error)
+
+	// KeysAt returns a page of keys from the history or, once that is compacted, from the
+	// continuous backup. The code OutOfRange says that this member finds the revision or
+	// the time in neither.
+	KeysAt(ctx context.Context, request KeysRequest) (*KeysPage, error)
 }
 
 // DowngradeRequest asks for a downgrade.

@@ -23,6 +23,7 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/cluster/uploader"
 	"github.com/rungkv/rung/modules/server/internal/disk/storage"
 	"github.com/rungkv/rung/modules/server/internal/format/recordpb"
+	"github.com/rungkv/rung/modules/server/internal/front/past"
 	"github.com/rungkv/rung/modules/server/internal/release"
 	"github.com/rungkv/rung/modules/server/internal/state/membership"
 	"github.com/rungkv/rung/modules/server/internal/state/migration"
@@ -40,6 +41,8 @@ type background struct {
 	path  requestPath
 	// backup is nil without --backup-to.
 	backup *uploader.Uploader
+	// copies holds what `rungctl undo` reads from the backup.
+	copies *past.Copies
 }
 
 func startBackground(env *environment, r *replica) (*background, error) {
@@ -47,6 +50,7 @@ func startBackground(env *environment, r *replica) (*background, error) {
 	bg.prepareBackup(env, r)
 	bg.startVersioning(env, r)
 	bg.startBackup(env)
+	bg.startCopies(env, r)
 	bg.startHousekeeping(env, r)
 
 	bg.leases = leasekeeper.New(leasekeeper.Config{
@@ -64,6 +68,7 @@ func startBackground(env *environment, r *replica) (*background, error) {
 	if err := bg.startMove(env, r); err != nil {
 		return nil, err
 	}
+	env.run(func(ctx context.Context) { r.journal.Follow(ctx, &r.leadership, bg.path.catchUp) })
 
 	reconciler := reconfig.NewReconciler(reconfig.ReconcilerConfig{
 		Self: r.stamp.MemberID, Members: r.state.Members, Peers: bg.reports, Position: r.machine.Position, Logger: env.logger,

@@ -135,6 +135,13 @@ func (a passingAdmin) Missing(ctx context.Context, from admin.MissingPosition) (
 	return nil, errNoCopy
 }
 
+func (a passingAdmin) KeysAt(ctx context.Context, request admin.KeysRequest) (*admin.KeysPage, error) {
+	if c := a.settledCopy(ctx); c != nil {
+		return c.admin.KeysAt(ctx, request)
+	}
+	return nil, errNoCopy
+}
+
 func (passingAdmin) Hold(context.Context) error            { return errEtcdDecides }
 func (passingAdmin) Finalize(context.Context) error        { return errEtcdDecides }
 func (passingAdmin) CancelDowngrade(context.Context) error { return errEtcdDecides }

@@ -35,6 +35,14 @@ type requestPath struct {
 	stream []grpc.StreamServerInterceptor
 }
 
+// catchUp brings the local state up to date. In a move it also requires a whole copy of the source.
+func (p requestPath) catchUp(ctx context.Context) error {
+	if p.ready != nil {
+		return p.ready(ctx)
+	}
+	return p.barrier.Wait(ctx)
+}
+
 // startMove sets the request path, and with --follow starts the move's agent.
 func (bg *background) startMove(env *environment, r *replica) error {
 	bg.path = requestPath{proposer: r.proposer, barrier: r.barrier, keeper: bg.leases}

@@ -122,7 +122,6 @@ func (r *replica) startNode(_ context.Context, env *environment) error {
 	env.run(func(ctx context.Context) { r.proposer.Run(ctx, r.node) })
 	env.run(func(ctx context.Context) { r.barrier.Run(ctx, r.node) })
 	env.run(r.guard.Run)
-	env.run(func(ctx context.Context) { r.journal.Follow(ctx, &r.leadership, r.barrier.Wait) })
 	return nil
 }
 

@@ -43,6 +43,7 @@ func newAdmin(env *environment, r *replica, bg *background, check callerChecks) 
 		Proposer: r.proposer, Reports: bg.reports, Position: r.machine.Position, Barrier: r.barrier.Wait, RequireRoot: check.confirmRoot, Header: r.headers.Now,
 		AdmitToStatus: check.status, AuthEnabled: r.state.Auth.Enabled, Follows: len(env.cfg.Follow.URLs) > 0,
 	})
+	a.Reader = newPastReader(r, bg, check)
 	if env.inside != nil {
 		a.DescribeNodes = env.inside.node.Describe
 	}

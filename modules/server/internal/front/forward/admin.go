@@ -11,6 +11,7 @@ import (
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/cluster/mover"
 	"github.com/rungkv/rung/modules/server/internal/front/control"
+	"github.com/rungkv/rung/modules/server/internal/front/past"
 	"github.com/rungkv/rung/modules/server/internal/state/machine"
 )
 
@@ -20,6 +21,7 @@ const Unclosed = "the source of the move has not been closed, and without --foll
 // Admin is a member's [admin.Service]. It adds the move to the calls on versions.
 type Admin struct {
 	*control.Service
+	*past.Reader
 	// Agent is nil on a member without --follow.
 	Agent *mover.Agent
 	State machine.Parts
