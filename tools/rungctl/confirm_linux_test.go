@@ -71,3 +71,22 @@ func TestOtherStepsDoNotAsk(t *testing.T) {
 		t.Errorf("a blocked step made the calls %q:\n%s", m.calls, out)
 	}
 }
+
+func TestUndoAsksOnATerminal(t *testing.T) {
+	t.Setenv("XDG_STATE_HOME", t.TempDir())
+	// The cluster takes no writes, so an undo that goes ahead is not complete.
+	for _, c := range []struct {
+		flags, typed string
+		asks, writes bool
+	}{
+		{typed: "y\n", asks: true, writes: true},
+		{typed: "\n", asks: true},
+		{flags: "--yes", typed: "n\n", writes: true},
+		{flags: "--dry-run", typed: "y\n"},
+	} {
+		out, _ := runWith(t, undone{}, terminal(t, c.typed), "undo --prefix=p/ --to-revision=3 "+c.flags)
+		if strings.Contains(out, "Create 1 keys, change 0 and delete 1? [y/N]") != c.asks || strings.Contains(out, "not complete") != c.writes {
+			t.Errorf("%+v:\n%s", c, out)
+		}
+	}
+}

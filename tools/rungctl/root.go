@@ -32,6 +32,7 @@ func newRoot() *cobra.Command {
 		newDowngrade(flags),
 		newRollout(flags),
 		newMove(flags),
+		newUndo(flags),
 		newDemo(),
 		newVersion(),
 	)

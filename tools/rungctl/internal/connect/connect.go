@@ -186,6 +186,12 @@ func (f *Flags) DialForStatus(ctx context.Context) (*Session, error) {
 	return dial(ctx, cfg)
 }
 
+// DialOne connects to one of cfg's endpoints, and logs in.
+func DialOne(ctx context.Context, cfg clientv3.Config, endpoint string) (*Session, error) {
+	cfg.Endpoints = []string{endpoint}
+	return dial(ctx, cfg)
+}
+
 // DialWithoutLogin connects to one of cfg's endpoints, and leaves logging in to the caller.
 func DialWithoutLogin(ctx context.Context, cfg clientv3.Config, endpoint string) (*Session, error) {
 	cfg.Endpoints, cfg.Username, cfg.Password, cfg.Token = []string{endpoint}, "", "", ""
