@@ -73,6 +73,7 @@ var trials = []trial{
 	{name: "in-place-swapping", members: 3, fromEtcd: true, swap: swapWithoutCopy, workloads: passedThrough("with no copy")},
 	{name: "in-place-following", members: 3, fromEtcd: true, swap: swapAndFollow, workloads: passedThrough("while following")},
 	{name: "in-place-steps", members: 3, rungOnly: true, fromEtcd: true, run: stepsInPlace},
+	{name: "undo", members: 3, rungOnly: true, run: undoBesideLoad},
 	{name: "tenth-size", members: 3, rungOnly: true, flags: []string{noQuotaFlag}, run: atSize(0.1)},
 	{name: "full-size", members: 3, rungOnly: true, flags: []string{noQuotaFlag}, run: atSize(1)},
 }

@@ -20,10 +20,12 @@ import (
 
 const configMaps = "/api/v1/namespaces/default/configmaps"
 
-// object is as much of a ConfigMap, or of a list of them, as the test needs.
+// object is as much of an object, or of a list of them, as the tests need.
 type object struct {
-	Metadata metadata `json:"metadata"`
-	Items    []object `json:"items,omitempty"`
+	Metadata metadata          `json:"metadata"`
+	Items    []object          `json:"items,omitempty"`
+	Data     map[string]string `json:"data,omitempty"`
+	Spec     map[string]any    `json:"spec,omitempty"`
 	// Message is set in a failure.
 	Message string `json:"message,omitempty"`
 }

@@ -7,6 +7,7 @@ import (
 // dropInSpecs cover what an operator of etcd relies on besides changes of version.
 func (s *suite) dropInSpecs() {
 	ginkgo.Describe("backups:", s.backupSpecs)
+	ginkgo.Describe("undo:", s.undoSpecs)
 	ginkgo.Describe("histories:", s.historySpecs)
 	ginkgo.Describe("data directory:", s.directorySpecs)
 	ginkgo.Describe("capacity:", s.capacitySpecs)
