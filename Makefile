@@ -159,6 +159,12 @@ bench-move: releases control ## Measure what clients see of a move from etcd to 
 bench-large: releases ## Take three members with GIB= (12) of data, and with a tenth, through a round trip, a restore and a replacement
 	go run ./tools/bench -trials=tenth-size,full-size -gib=$(or $(GIB),12) -rounds=1 -systems=$(or $(BACKEND),pebble)+$(or $(CONSENSUS),etcdraft) $(BENCH)
 
+.PHONY: bench-backup
+bench-backup: export RUNG_MINIO = $(abspath $(MINIO))
+bench-backup: releases control bin/etcd/etcdutl $(if $(filter minio,$(STORE)),$(MINIO)) ## Measure the continuous backup's loss, cost, idle uploads, restore and memory; STORE=minio uses MinIO, and BENCH= passes flags
+	go run ./tools/bench -trials=backup-loss,backup-crash,backup-put,backup-update,backup-idle,backup-restore,backup-memory -rounds=1 \
+		-store=$(or $(STORE),directory) -systems=$(or $(BACKEND),pebble)+$(or $(CONSENSUS),etcdraft) $(BENCH)
+
 bench-strain: releases control ## Overload Rung and etcd, and say which targets hold; BENCH= passes flags
 	go run ./tools/bench -overloads=all $(BENCH)
 

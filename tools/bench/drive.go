@@ -24,10 +24,12 @@ const (
 func key(n int) string { return fmt.Sprintf("%s%08d", prefix, n) }
 
 // randomValue returns bytes that no compression shrinks.
-func randomValue(size int) string {
+func randomValue(size int) string { return valueFrom(rand.Uint64, size) }
+
+func valueFrom(random func() uint64, size int) string {
 	value := make([]byte, 0, size+8)
 	for len(value) < size {
-		value = binary.LittleEndian.AppendUint64(value, rand.Uint64())
+		value = binary.LittleEndian.AppendUint64(value, random())
 	}
 	return string(value[:size])
 }

@@ -13,6 +13,7 @@ import (
 	"math"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"regexp"
 	"runtime/debug"
 	"slices"
@@ -76,6 +77,13 @@ var trials = []trial{
 	{name: "undo", members: 3, rungOnly: true, run: undoBesideLoad},
 	{name: "tenth-size", members: 3, rungOnly: true, flags: []string{noQuotaFlag}, run: atSize(0.1)},
 	{name: "full-size", members: 3, rungOnly: true, flags: []string{noQuotaFlag}, run: atSize(1)},
+	{name: "backup-loss", members: 3, rungOnly: true, run: withStore((*backupTrial).exposure)},
+	{name: "backup-crash", members: 3, rungOnly: true, run: withStore((*backupTrial).loseEveryDisk)},
+	{name: "backup-put", members: 3, rungOnly: true, flags: patientFlags, run: backupCost(puts)},
+	{name: "backup-update", members: 3, rungOnly: true, flags: patientFlags, run: backupCost(objectUpdates)},
+	{name: "backup-idle", members: 3, rungOnly: true, run: withStore((*backupTrial).idleUploads)},
+	{name: "backup-restore", members: 1, rungOnly: true, flags: []string{noQuotaFlag}, run: withStore((*backupTrial).restoreRace)},
+	{name: "backup-memory", members: 1, rungOnly: true, flags: []string{noQuotaFlag}, run: withStore((*backupTrial).backupMemory)},
 }
 
 // system is etcd, or one of Rung's combinations.
@@ -99,6 +107,12 @@ type options struct {
 	profiles      string
 	rungctl       string
 	etcd          cluster.Binaries
+
+	// These shape the trials of the continuous backup. minio is the program's path.
+	store, minio         string
+	backupGB             float64
+	snapshots, revisions int
+	idle                 time.Duration
 
 	// overloads, if there are any, run in place of the trials, at each size.
 	overloads    []overload
@@ -146,6 +160,11 @@ func parseOptions() (options, error) {
 	flag.DurationVar(&opts.length, "length", 4*time.Second, "the length of a timed phase, or of all the turns that a system gets")
 	flag.Float64Var(&opts.gib, "gib", 12, "the data of the trial full-size, which needs four times that much disk")
 	flag.IntVar(&opts.deletedKeys, "deleted-keys", 1_000_000, "the keys that the trial move-delete deletes with one request")
+	flag.StringVar(&opts.store, "store", inDirectory, "where the trials backup-* upload: directory, or minio, which they start from $RUNG_MINIO")
+	flag.IntVar(&opts.snapshots, "snapshots", 1, "backup-loss, backup-put and backup-update go on after -length until so many further snapshots are uploaded")
+	flag.DurationVar(&opts.idle, "idle", 5*time.Minute, "the length of backup-idle")
+	flag.Float64Var(&opts.backupGB, "backup-gb", 1, "the data of backup-restore and backup-memory")
+	flag.IntVar(&opts.revisions, "revisions", 1_000_000, "the puts that follow the snapshot in backup-restore")
 	flag.StringVar(&opts.profiles, "profiles", "", "a directory for CPU profiles of the timed phases, which slow them")
 	overloadNames := flag.String("overloads", "", `the overloads to run in place of the trials, or "all"`)
 	sizes := flag.String("sizes", "1,10", "what multiplies an overload's watchers, leases or keys")
@@ -154,6 +173,9 @@ func parseOptions() (options, error) {
 	flag.Parse()
 	opts.etcd = cluster.Binaries(*etcd)
 
+	if err := opts.checkBackup(); err != nil {
+		return opts, err
+	}
 	if err := opts.selectOverloads(*overloadNames, *sizes); err != nil {
 		return opts, err
 	}
@@ -189,6 +211,18 @@ func parseOptions() (options, error) {
 		return opts, errors.New("-rounds and -deleted-keys must be at least 1, -length at least 1s, and -gib above 0")
 	}
 	return opts, nil
+}
+
+func (opts *options) checkBackup() error {
+	switch opts.minio = os.Getenv("RUNG_MINIO"); {
+	case opts.store != inDirectory && opts.store != inMinIO:
+		return fmt.Errorf("-store is %s or %s, not %q", inDirectory, inMinIO, opts.store)
+	case opts.store == inMinIO && !filepath.IsAbs(opts.minio):
+		return errors.New("-store=minio needs the absolute path of MinIO in RUNG_MINIO, which `make bench-backup STORE=minio` sets")
+	case opts.snapshots < 0 || opts.revisions < 0 || opts.idle <= 0 || !(opts.backupGB > 0):
+		return errors.New("-snapshots and -revisions must be at least 0, and -idle and -backup-gb above 0")
+	}
+	return nil
 }
 
 // checkWorkloads refuses a selection that would measure or draw nothing.

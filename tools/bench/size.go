@@ -158,11 +158,7 @@ func (s *sizeTrial) restore(ctx context.Context) error {
 				return err
 			}
 			args := append([]string{"snapshot", "restore", s.backupPath(), "--backend=" + m.Backend, "--consensus=" + m.Consensus}, m.IdentityFlags()...)
-			exit, err := m.Offline(ctx, m.Binary, args...)
-			if err == nil && exit.Code != 0 {
-				err = errors.New(exit.String())
-			}
-			return err
+			return succeeded(m.Offline(ctx, m.Binary, args...))
 		})
 	}
 	if err := errors.Join(restoring.Wait(), os.Remove(s.backupPath())); err != nil {

@@ -47,10 +47,18 @@ var largeValues = workload{name: "Put of 100 KB", clients: 2 * fewClients, prepa
 	return err
 })}
 
-// updates is Kubernetes' write: each client compares and puts its own objects,
+var updates = updatesOf("Kubernetes update", func() string { return randomValue(2 << 10) })
+
+// updatesOf is Kubernetes' write: each client compares and puts its own objects,
 // while a watcher on each member receives them with their previous values.
-var updates = workload{name: "Kubernetes update", clients: someClients, prepare: func(ctx context.Context, r *rig) (traffic, error) {
-	const objectsEach, objectSize = 16, 2 << 10
+func updatesOf(name string, value func() string) workload {
+	return workload{name: name, clients: someClients, prepare: func(ctx context.Context, r *rig) (traffic, error) {
+		return r.watchedUpdates(ctx, value), nil
+	}}
+}
+
+func (r *rig) watchedUpdates(ctx context.Context, value func() string) traffic {
+	const objectsEach = 16
 	audience := r.newAudience(ctx)
 	for member := range r.clients {
 		audience.watch(r.client(member), prefix, clientv3.WithPrefix(), clientv3.WithPrevKV())
@@ -60,7 +68,7 @@ var updates = workload{name: "Kubernetes update", clients: someClients, prepare:
 		n := client*objectsEach + rand.N(objectsEach)
 		got, err := r.client(client).Txn(ctx).
 			If(clientv3.Compare(clientv3.ModRevision(key(n)), "=", revisions[n])).
-			Then(clientv3.OpPut(key(n), randomValue(objectSize))).
+			Then(clientv3.OpPut(key(n), value())).
 			Else(clientv3.OpGet(key(n))).Commit()
 		if err != nil {
 			return err
@@ -70,8 +78,8 @@ var updates = workload{name: "Kubernetes update", clients: someClients, prepare:
 		}
 		revisions[n] = got.Header.Revision
 		return nil
-	}), nil
-}}
+	})
+}
 
 // watchedPuts divides the keys among a thousand watchers.
 var watchedPuts = workload{name: "Put with 1,000 watchers", clients: manyClients, prepare: func(ctx context.Context, r *rig) (traffic, error) {
