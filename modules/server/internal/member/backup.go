@@ -37,7 +37,7 @@ func (bg *background) prepareBackup(env *environment, r *replica) {
 		Retention: flags.Retention, CheckInterval: flags.CheckInterval, Hold: flags.Hold, QuotaBytes: env.cfg.QuotaBytes,
 		Self: r.stamp.MemberID, ClusterID: r.stamp.ClusterID, Founders: r.history.Known,
 		Parts: r.state, Machine: r.machine, Journal: r.journal, Scratch: r.scratch, FreeBytes: func() int64 { return space.Free(r.dir.Path()) },
-		Leadership: &r.leadership, Barrier: r.barrier.Wait, Host: env.host, Logger: env.logger,
+		Leadership: &r.leadership, Barrier: r.barrier.Wait, AwaitsSeeding: r.awaitsSeeding, Host: env.host, Logger: env.logger,
 		Ask: func(ctx context.Context, id consensus.ID) (*admin.BackupStatus, error) {
 			report, err := bg.reports.Ask(ctx, id)
 			return report.Backup, err

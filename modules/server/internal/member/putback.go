@@ -55,12 +55,12 @@ func (p *putBack) vouchedFor(voters []consensus.ID) bool {
 }
 
 func (r *replica) noticeCopy(_ context.Context, env *environment) error {
+	r.putBack.follows = len(env.cfg.Follow.URLs) > 0 || env.inside != nil
 	if !r.dir.IsCopy() {
 		return r.dir.MarkOriginal()
 	}
 	env.logger.Info("the data directory is a copy; the revision will jump, unless other members show that no write was lost")
 	r.putBack.unused = mvcc.JumpTarget(r.state.Keys.Revision(), r.host.Now().UnixMicro())
-	r.putBack.follows = len(env.cfg.Follow.URLs) > 0 || env.inside != nil
 	r.putBack.pending.Store(true)
 	env.run(func(ctx context.Context) {
 		for ticks := time.Tick(settleInterval); r.putBack.pending.Load() && ctx.Err() == nil; {

@@ -39,6 +39,9 @@ type cut struct {
 }
 
 func (u *Uploader) cutAfter(end timeline.Position) (_ *cut, err error) {
+	if u.cfg.AwaitsSeeding() {
+		return nil, errPartialCopy
+	}
 	c, parts := new(cut), u.cfg.Parts
 	c.view, err = u.cfg.Machine.ViewWith(func() {
 		c.Step = machine.Step{Index: u.cfg.Machine.Position().Index, Revision: parts.Keys.Revision()}

@@ -173,7 +173,7 @@ func (c *cluster) start(m *member) {
 		Store: c.store, KeyFile: c.keyFile, Keys: c.backup().Keys, Retention: 24 * time.Hour, Hold: time.Hour, QuotaBytes: math.MaxInt64,
 		Self: m.id, ClusterID: 7, Founders: func() datadir.History { return datadir.History{1: c.founder} },
 		Parts: m.Parts, Machine: m.Machine, Scratch: scratch.Backends{Driver: backendtest.Driver{}, Dir: c.t.TempDir()},
-		FreeBytes:  func() int64 { return -1 },
+		FreeBytes: func() int64 { return -1 }, AwaitsSeeding: func() bool { return false },
 		Leadership: new(proposer.Leadership), Barrier: context.Context.Err, Logger: slog.New(slog.DiscardHandler),
 		Ask: func(_ context.Context, id consensus.ID) (*admin.BackupStatus, error) {
 			return c.members[id-1].Status(), nil

@@ -58,6 +58,8 @@ type Config struct {
 	Scratch   scratch.Backends
 	// FreeBytes returns the free space of the data's disk, or -1.
 	FreeBytes func() int64
+	// AwaitsSeeding reports whether the cluster is to follow another, and has yet to begin.
+	AwaitsSeeding func() bool
 
 	Leadership *proposer.Leadership
 	// Barrier brings the local state up to date.

@@ -447,3 +447,16 @@ func TestASuspectLeaderUploadsNothing(t *testing.T) {
 		c.expectEnd(1)
 	})
 }
+
+func TestAClusterThatAwaitsItsSeedingUploadsNothing(t *testing.T) {
+	var seeded atomic.Bool
+	run(t, 1, func(cfg *Config) { cfg.AwaitsSeeding = func() bool { return !seeded.Load() } }, func(t *testing.T, c *cluster) {
+		c.expectProblem("has yet to copy")
+		if names := c.store.Names(); len(names) > 0 {
+			t.Fatalf("the store has %q", names)
+		}
+		seeded.Store(true)
+		c.settle()
+		c.expectEnd(1)
+	})
+}
