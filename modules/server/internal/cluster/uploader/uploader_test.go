@@ -79,6 +79,8 @@ func TestEveryMemberHoldsHistoryThroughAnOutage(t *testing.T) {
 		c.store.down()
 		c.put("k", "k", "k")
 		c.compact()
+		// The comparison of the members waits like this, and is no reason to give the history up.
+		go func() { _ = c.members[1].Keys.AwaitCompaction(t.Context(), 4) }()
 		c.wait(50 * time.Minute)
 		c.expectProblem(errDown.Error())
 		for _, m := range c.members {
@@ -121,7 +123,7 @@ func TestPastEachBoundTheGapIsReported(t *testing.T) {
 				if test.client {
 					ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
 					defer cancel()
-					check(t, c.leader.Keys.AwaitCompaction(ctx, 5))
+					check(t, c.leader.Keys.DemandCompaction(ctx, 5))
 				}
 				c.wait(test.wait)
 				c.store.set(nil)

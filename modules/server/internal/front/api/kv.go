@@ -143,7 +143,7 @@ func (s *KV) Compact(ctx context.Context, r *pb.CompactionRequest) (*pb.Compacti
 	}
 	response, err := write[*pb.CompactionResponse](ctx, s, &recordpb.Command{Op: &recordpb.Command_Compact{Compact: r}})
 	if err == nil && r.Physical {
-		if err = s.State.Keys.AwaitCompaction(ctx, r.Revision); err == nil {
+		if err = s.State.Keys.DemandCompaction(ctx, r.Revision); err == nil {
 			err = s.Sync() // so that the size in use shows it
 		}
 	}

@@ -60,10 +60,15 @@ func (s *Store) DelayRemoval(wait func(ctx context.Context, compaction int64)) {
 // CompactionAwaited reports whether a client waits for a physical compaction.
 func (s *Store) CompactionAwaited() bool { return s.awaiting.Load() > 0 }
 
-// AwaitCompaction returns once the compaction at revision is physically complete.
-func (s *Store) AwaitCompaction(ctx context.Context, revision int64) error {
+// DemandCompaction is [Store.AwaitCompaction] for a client, which a delay of the removal gives way to.
+func (s *Store) DemandCompaction(ctx context.Context, revision int64) error {
 	s.awaiting.Add(1)
 	defer s.awaiting.Add(-1)
+	return s.AwaitCompaction(ctx, revision)
+}
+
+// AwaitCompaction returns once the compaction at revision is physically complete.
+func (s *Store) AwaitCompaction(ctx context.Context, revision int64) error {
 	for {
 		signal := s.compactionSignal()
 		switch v := s.current.Get(); {

@@ -21,7 +21,7 @@ type Store struct {
 	observer atomic.Pointer[func(Update)]
 	// delay is set by [Store.DelayRemoval].
 	delay func(context.Context, int64)
-	// awaiting counts the calls of [Store.AwaitCompaction].
+	// awaiting counts the calls of [Store.DemandCompaction].
 	awaiting atomic.Int64
 
 	// writes notes each change of a key.
