@@ -14,6 +14,12 @@ import (
 func (w *writer) resume(term, ctx context.Context) (first *cut, err error) {
 	b := w.backup()
 	all, err := b.Timelines(term)
+	// The last leader may have read a new key before this member has.
+	if n := len(all); err == nil && n > 0 && w.cfg.KeyFile != "" && !b.Keys.Has(all[n-1].End.Key) {
+		w.readKeys()
+		b = w.backup()
+		all, err = b.Timelines(term)
+	}
 	if err == nil {
 		err = w.cfg.Barrier(term) // so that no end that this cluster has written is ahead of the cut
 	}

@@ -462,3 +462,16 @@ func TestAClusterThatAwaitsItsSeedingUploadsNothing(t *testing.T) {
 		c.expectEnd(1)
 	})
 }
+
+func TestALeaderThatHasYetToReadANewKeyContinuesTheTimeline(t *testing.T) {
+	run(t, 2, nil, func(t *testing.T, c *cluster) {
+		addKey(t, c.keyFile)
+		c.leader.readKeys()
+		c.put("k")
+		c.wait(segmentInterval + time.Millisecond)
+		c.elect(c.members[1])
+		c.settle()
+		c.expectTimelines(1, "")
+		c.expectEnd(1)
+	})
+}
