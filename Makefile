@@ -116,8 +116,9 @@ RCLONE := $(or $(shell command -v rclone),bin/rclone)
 .PHONY: test-s3
 test-s3: export RUNG_MINIO = $(abspath $(MINIO))
 test-s3: export RUNG_RCLONE = $(abspath $(RCLONE))
-test-s3: $(MINIO) $(RCLONE) ## Test backups against MinIO and rclone, which come from PATH or bin/, or else from conda-forge
+test-s3: $(MINIO) $(RCLONE) rungctl test-release-$(lastword $(RELEASES)) ## Test backups against MinIO and rclone, which come from PATH or bin/, or else from conda-forge
 	go test -count=1 ./modules/server/internal/base/objectstore
+	$(GINKGO) --label-filter='$(subst $(space), && ,$(strip s3 $(ENGINES)))' ./conformance/matrix
 
 bin/minio bin/rclone: bin/%:
 	@command -v micromamba >/dev/null || { echo 'put $* on PATH or in bin/, or install micromamba, which fetches it' >&2; exit 2; }

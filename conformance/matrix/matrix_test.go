@@ -50,6 +50,7 @@ func TestMatrix(t *testing.T) {
 		subject.Binaries = cluster.Binaries(path("RUNG_BINARIES", "bin/test"))
 		subject.Earlier = cluster.Binaries(path("RUNG_EARLIER", ""))
 		subject.Rungctl = path("RUNG_CTL", "bin/rungctl")
+		subject.MinIO, subject.Rclone = path("RUNG_MINIO", ""), path("RUNG_RCLONE", "")
 		subject.Reports = reports
 		scenarios.Register(subject)
 	}

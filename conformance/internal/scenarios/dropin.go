@@ -8,6 +8,7 @@ import (
 func (s *suite) dropInSpecs() {
 	ginkgo.Describe("backups:", s.backupSpecs)
 	ginkgo.Describe("undo:", s.undoSpecs)
+	ginkgo.Describe("continuous backup:", s.continuousSpecs)
 	ginkgo.Describe("histories:", s.historySpecs)
 	ginkgo.Describe("data directory:", s.directorySpecs)
 	ginkgo.Describe("capacity:", s.capacitySpecs)

@@ -49,6 +49,8 @@ type Subject struct {
 	// EtcdBinaries holds real etcd, and enables the specs that start it on the
 	// subject's data, or move from it.
 	EtcdBinaries cluster.Binaries
+	// MinIO and Rclone are the paths of those programs, and each enables the specs that back up to it.
+	MinIO, Rclone string
 	// Control says that the binaries are etcd. It gets only the specs labelled
 	// [Etcd], and is not held to Rung's further promises.
 	Control bool
