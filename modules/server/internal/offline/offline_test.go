@@ -25,15 +25,14 @@ var (
 
 	check   = statetest.Check
 	drivers = []backend.Driver{backendtest.Driver{}, backendtest.Driver{Alias: "other"}}
+	modules = []consensus.Driver{module{name: statetest.Consensus}, module{name: "another"}}
 )
 
 // runOn runs a command, checks its exit code, and returns what it printed.
 func runOn(t *testing.T, backends []backend.Driver, code int, args ...string) (stdout, stderr string) {
 	t.Helper()
 	var out, errs bytes.Buffer
-	env := Env{Stdout: &out, Stderr: &errs, Release: release.Stamped(), Engines: engines.Set{
-		Backends: backends, Consensus: []consensus.Driver{module{name: statetest.Consensus}, module{name: "another"}},
-	}}
+	env := Env{Stdout: &out, Stderr: &errs, Release: release.Stamped(), Engines: engines.Set{Backends: backends, Consensus: modules}}
 	if got := Run(t.Context(), args, env); got != code {
 		t.Fatalf("%q exited with %d, want %d:\n%s%s", args, got, code, &out, &errs)
 	}
