@@ -48,7 +48,7 @@ BINARY  := bin/$(subst $(space),-,$(strip rung $(ENGINES)))
 GINKGO := go run github.com/onsi/ginkgo/v2/ginkgo --procs=4
 
 .DEFAULT_GOAL := help
-.PHONY: help build rungctl releases test-binaries demo demo-move test test-generated test-unit test-race fuzz test-frozen freeze test-matrix test-earlier test-in-place test-example engines combinations conformance earlier bench bench-more bench-roll bench-move bench-large bench-strain vet lint generate tidy etcd clean
+.PHONY: help build rungctl releases test-binaries demo demo-move test test-generated test-unit test-race fuzz test-frozen freeze refreeze-continuous test-matrix test-earlier test-in-place test-example engines combinations conformance earlier bench bench-more bench-roll bench-move bench-large bench-strain vet lint generate tidy etcd clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -99,6 +99,10 @@ test-frozen: test-binaries ## Open each release's frozen data directories and ba
 
 freeze: test-binaries earlier ## Write the frozen data that is missing; what exists is never changed
 	go run ./conformance/frozen -released=$(EARLIER)/bin/releases
+
+refreeze-continuous: test-binaries ## Write the samples of the continuous backup again; only until its format is frozen
+	rm -f conformance/frozen/testdata/continuous/format1-*.tar.gz
+	go run ./conformance/frozen
 
 test-matrix: test-binaries ## Run only the quick matrix; BACKEND= and CONSENSUS= narrow it
 	$(GINKGO) --label-filter='$(subst $(space), && ,$(strip quick $(ENGINES)))' ./conformance/matrix

@@ -36,6 +36,9 @@ func TestEveryReleaseIsFrozen(t *testing.T) {
 	for _, d := range root.derivedFrom(root.fixtures()) {
 		wanted[d.archive] = true
 	}
+	for _, s := range root.samples() {
+		wanted[s.archive] = true
+	}
 	present, err := filepath.Glob(filepath.Join(root.testdata(), "*", "*"))
 	must(t, err)
 	for _, path := range present {

@@ -5,12 +5,13 @@
 //	testdata/3.7.0/bbolt-etcdraft.tar.gz  the data directory, and a backup
 //	testdata/migrated/*.tar.gz            such a directory after a migration
 //	testdata/snapshots/*.tar.gz           one that has sent a peer snapshot, and that snapshot
+//	testdata/continuous/*.tar.gz          a continuous backup, and what clients saw at three points
 //
 // From 3.7.100 on, the member began with a move from another cluster. The archive also
 // holds its directory as it was killed after that, and what clients saw then.
 //
 // Every combination of a release ran the same script, so they share one
-// expectation. The last two kinds are made by the released commit's binaries.
+// expectation. The released commit's binaries make the migrated ones and the snapshots.
 // The program writes only files that are missing: one that exists stands
 // for data that users hold.
 package main
@@ -58,6 +59,12 @@ func freezeMissing(root repository, released cluster.Binaries) error {
 	}
 	for _, d := range root.derivedFrom(fixtures) {
 		err := writeIfMissing(d.archive, func(ctx context.Context, dir string) error { return derive(ctx, d, released, dir) })
+		if err != nil {
+			return err
+		}
+	}
+	for _, s := range root.samples() {
+		err := writeIfMissing(s.archive, func(ctx context.Context, dir string) error { return freezeSample(ctx, root, s, dir) })
 		if err != nil {
 			return err
 		}
