@@ -97,7 +97,7 @@ func (w *sampleWriter) write() (err error) {
 	if w.client, err = w.member.Client(w.ctx); err != nil {
 		return err
 	}
-	for _, step := range []func() error{w.leaveGap, w.turnOn, w.toRevision, w.secondSnapshot, w.toTime, w.toEnd} {
+	for _, step := range []func() error{w.leaveGap, w.turnOn, w.toRevision, w.secondSnapshot, w.interrupt, w.toTime, w.toEnd} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -119,11 +119,12 @@ func (w *sampleWriter) leaveGap() error {
 		errOf(c.UserAdd(ctx, "alice", "first")),
 		errOf(c.UserAdd(ctx, "carol", "gone")),
 		errOf(c.UserAddWithOptions(ctx, "nopass", "", &clientv3.UserAddOptions{NoPassword: true})),
+		errOf(c.UserAdd(ctx, "dave", "gone")),
 		errOf(c.RoleAdd(ctx, "reader")),
 		errOf(c.RoleAdd(ctx, "unused")),
 		errOf(c.RoleGrantPermission(ctx, "reader", "base/", "base0", clientv3.PermissionType(clientv3.PermRead))),
 		errOf(c.UserGrantRole(ctx, "alice", "reader")),
-		w.grant(1, 100*time.Hour), w.grant(2, 200*time.Hour),
+		w.grant(1, 100*time.Hour), w.grant(2, 200*time.Hour), w.grant(5, 500*time.Hour),
 		w.put("base/changed", "one"),
 		w.put("base/changed", "two"),
 		w.compact(0),
@@ -160,16 +161,26 @@ func (w *sampleWriter) toRevision() error {
 	return w.mark(revisionPoint, func(revision int64) string { return fmt.Sprint("--to-revision=", revision) })
 }
 
-// secondSnapshot follows from a new key, or else from a retention that ends. That is made longer
-// again before the first snapshot is past it.
+// secondSnapshot follows from a new key, or else from a retention that ends. The member
+// restarts without it before the first snapshot is past it.
 func (w *sampleWriter) secondSnapshot() error {
 	if err := w.put("base/changed", "before the second snapshot"); err != nil {
 		return err
 	}
 	if w.sample.encrypted {
-		return errors.Join(w.keygen("--rotate"), w.awaitSnapshots(2), w.restart())
+		return errors.Join(w.keygen("--rotate"), w.awaitSnapshots(2))
 	}
-	return errors.Join(w.restart("--backup-retention=5s"), w.awaitSnapshots(2), w.restart())
+	return errors.Join(w.restart("--backup-retention=5s"), w.awaitSnapshots(2))
+}
+
+// interrupt makes changes without the backup, which learns of them only from the whole sets of
+// leases and users that follow a start. It waits for those, which would hide the next changes' records.
+func (w *sampleWriter) interrupt() error {
+	w.member.Flags = nil
+	return errors.Join(
+		w.member.Restart(w.ctx), errOf(w.client.Revoke(w.ctx, 5)), errOf(w.client.UserDelete(w.ctx, "dave")),
+		w.restart(), w.put("base/changed", "after the interruption"), errOf(w.awaitUpload()),
+	)
 }
 
 func (w *sampleWriter) toTime() error {
@@ -226,19 +237,24 @@ func (w *sampleWriter) awaitSnapshots(want int) error {
 	})
 }
 
-// mark writes the expectation of the present state, once the backup has it.
-func (w *sampleWriter) mark(point string, flag func(revision int64) string) error {
+// awaitUpload returns the present revision, once the backup has it.
+func (w *sampleWriter) awaitUpload() (int64, error) {
 	now, err := w.client.Get(w.ctx, "any")
 	if err != nil {
-		return err
+		return 0, err
 	}
-	err = w.cluster.Await(w.ctx, "the backup to catch up", func(ctx context.Context) error {
+	return now.Header.Revision, w.cluster.Await(w.ctx, "the backup to catch up", func(ctx context.Context) error {
 		status, err := admin.NewClient(w.client.ActiveConnection()).Status(ctx)
 		if err == nil && (status.Backup == nil || status.Backup.Newest.Revision != now.Header.Revision) {
 			err = fmt.Errorf("it is at %+v", status.Backup)
 		}
 		return err
 	})
+}
+
+// mark writes the expectation of the present state.
+func (w *sampleWriter) mark(point string, flag func(revision int64) string) error {
+	revision, err := w.awaitUpload()
 	if err != nil {
 		return err
 	}
@@ -246,7 +262,7 @@ func (w *sampleWriter) mark(point string, flag func(revision int64) string) erro
 	if err != nil {
 		return err
 	}
-	seen.add(targetSection, "%s", flag(now.Header.Revision))
+	seen.add(targetSection, "%s", flag(revision))
 	return create(filepath.Join(w.staged, point+".txt"), []byte(seen.String()))
 }
 
