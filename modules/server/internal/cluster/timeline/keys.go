@@ -98,7 +98,8 @@ func ReadKeyFile(path string) (string, error) {
 // ParseKeys reads age's secret keys, one to a line. Its errors follow the file's name, and quote nothing.
 func ParseKeys(text string) (Keys, error) {
 	keys := Keys{text: sum([]byte(text))}
-	for i, line := range strings.Split(strings.TrimPrefix(text, "\ufeff"), "\n") {
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff"))
+	for i, line := range strings.Split(text, "\n") {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
 			continue
 		}
