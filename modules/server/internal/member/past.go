@@ -40,11 +40,6 @@ func newPastReader(r *replica, bg *background, check callerChecks) *past.Reader 
 	return &past.Reader{
 		Cluster: admin.ID(r.stamp.ClusterID), Host: r.host, Keys: r.state.Keys, LeaseExists: r.state.Leases.Exists,
 		RevisionAt: r.journal.RevisionAt, Copies: bg.copies,
-		Admit: func(ctx context.Context) error {
-			if err := check.confirmRoot(ctx); err != nil {
-				return err
-			}
-			return bg.path.catchUp(ctx)
-		},
+		CatchUp: bg.path.catchUp, RequireRoot: check.confirmRoot, Suspect: bg.checker.Suspect,
 	}
 }

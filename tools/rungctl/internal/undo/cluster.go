@@ -126,10 +126,10 @@ func (c *Cluster) try(ctx context.Context, work func(Member) error) error {
 }
 
 // mayBeOwn reports whether another member might not refuse. This one may have restarted and
-// lost its times, lack the backup, be a learner, or run etcd.
+// lost its times, lack the backup, be a learner, run etcd, or have data that may be wrong.
 func mayBeOwn(err error) bool {
 	code := status.Code(err)
-	return code == codes.OutOfRange || code == codes.FailedPrecondition || code == codes.Unimplemented
+	return code == codes.OutOfRange || code == codes.FailedPrecondition || code == codes.Unimplemented || code == codes.DataLoss
 }
 
 func (c *Cluster) connect(ctx context.Context) error {

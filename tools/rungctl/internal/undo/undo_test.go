@@ -215,7 +215,7 @@ func TestRun(t *testing.T) {
 			}
 		}, "b=1", "a:lease-ended b:create"},
 		"other members fail": {past, present, func(s *store, r *Run) {
-			r.Cluster.Endpoints = append(r.Cluster.Endpoints[:0], refusing(codes.Unavailable), refusing(codes.OutOfRange), refusing(codes.Unimplemented), s.dial)
+			r.Cluster.Endpoints = append(r.Cluster.Endpoints[:0], refusing(codes.Unavailable), refusing(codes.OutOfRange), refusing(codes.Unimplemented), refusing(codes.DataLoss), s.dial)
 		}, past, undone},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -24,9 +24,12 @@ import (
 type Reader struct {
 	Cluster admin.ID
 	Host    host.Host
-	// Admit refuses a caller without the root role while auth is on, and brings the local
-	// state up to date.
-	Admit       func(context.Context) error
+	// CatchUp brings the local state up to date.
+	CatchUp func(context.Context) error
+	// RequireRoot refuses a caller without the root role while auth is on.
+	RequireRoot func(context.Context) error
+	// Suspect reports whether this member's data may be wrong.
+	Suspect     func() bool
 	Keys        *mvcc.Store
 	LeaseExists func(id int64) bool
 	// RevisionAt is the journal's.
@@ -37,7 +40,11 @@ type Reader struct {
 
 // KeysAt implements [admin.Service].
 func (r *Reader) KeysAt(ctx context.Context, request admin.KeysRequest) (*admin.KeysPage, error) {
-	if err := r.Admit(ctx); err != nil {
+	// A member that is behind may not know yet that auth is on.
+	if err := r.CatchUp(ctx); err != nil {
+		return nil, err
+	}
+	if err := r.RequireRoot(ctx); err != nil {
 		return nil, err
 	}
 	if request.Revision < 0 || request.Since < 0 || request.Revision != 0 && request.Time != nil {
@@ -50,6 +57,9 @@ func (r *Reader) KeysAt(ctx context.Context, request admin.KeysRequest) (*admin.
 	}
 	if ctx.Err() != nil {
 		return nil, status.FromContextError(ctx.Err()).Err()
+	}
+	if r.Suspect() {
+		return nil, rpctypes.ErrGRPCCorrupt
 	}
 	if err != nil {
 		return nil, err

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -48,7 +49,8 @@ func inBubble(t *testing.T, test func(*fixture)) {
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{t: t, dir: dir, Reader: Reader{
-			Admit: func(context.Context) error { return nil }, Keys: mvcc.New(published.New()),
+			CatchUp: func(context.Context) error { return nil }, RequireRoot: func(context.Context) error { return nil },
+			Suspect: func() bool { return false }, Keys: mvcc.New(published.New()),
 			LeaseExists: func(id int64) bool { return id == liveLease },
 			RevisionAt:  func(time.Time) (int64, time.Time, bool) { return 0, time.Time{}, false },
 		}}
@@ -235,6 +237,22 @@ func TestDeletionsAfterSinceAreKnownAlsoWhenCompacted(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestRefusesForWhatItLearnsInCatchingUp(t *testing.T) {
+	for code, learn := range map[codes.Code]func(*fixture){
+		codes.PermissionDenied: func(f *fixture) {
+			f.RequireRoot = func(context.Context) error { return rpctypes.ErrGRPCPermissionDenied }
+		},
+		codes.DataLoss: func(f *fixture) { f.Suspect = func() bool { return true } },
+	} {
+		inBubble(t, func(f *fixture) {
+			f.put("secret", "", 0)
+			f.load(0)
+			f.CatchUp = func(context.Context) error { learn(f); return nil }
+			f.refused(under("", 0), code)
+		})
+	}
 }
 
 func TestOneCopyAtATime(t *testing.T) {
