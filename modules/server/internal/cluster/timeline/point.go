@@ -100,6 +100,9 @@ func (p *Point) History(ctx context.Context, progress backup.Progress, visit fun
 	return p.Revision, p.compacted, nil
 }
 
+// WholeAfter returns the revision after which [Point.History] lacks no change.
+func (p *Point) WholeAfter() int64 { return p.snapshot.Compacted }
+
 // passed reports whether a record begins a revision of which the timeline has only a part.
 func (p *Point) passed(r *record) bool {
 	return !p.BeforeSnapshot && r.isChange() && r.change.Revision > p.Revision
