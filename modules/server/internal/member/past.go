@@ -30,7 +30,7 @@ func (bg *background) findPoint(ctx context.Context, revision int64, at time.Tim
 	if err != nil {
 		return past.Point{}, err
 	}
-	return past.Point{Revision: p.Revision, Time: p.Time, History: func(ctx context.Context, progress func(done, total int64), visit func(mvcc.Change) error) error {
+	return past.Point{Revision: p.Revision, Time: p.Time, WholeAfter: p.WholeAfter(), History: func(ctx context.Context, progress func(done, total int64), visit func(mvcc.Change) error) error {
 		_, _, err := p.History(ctx, progress, visit)
 		return err
 	}}, nil

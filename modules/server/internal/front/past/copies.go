@@ -32,6 +32,8 @@ const (
 type Point struct {
 	Revision int64
 	Time     time.Time
+	// WholeAfter is the revision after which History lacks no change.
+	WholeAfter int64
 	// History visits the changes through the point, in order. Each is valid only during its visit.
 	History func(ctx context.Context, progress func(done, total int64), visit func(mvcc.Change) error) error
 }

@@ -66,46 +66,59 @@ func (k *keysCopy) close() error {
 	return k.backend.Close()
 }
 
-// pass is one reading of the backup, through a revision. keep says what a change adds to the
-// copy: it deletes the key, puts it, or with the tag zero does nothing.
+// keeper says what a change adds to the copy: it deletes the key, puts it, or with the tag zero
+// does nothing.
+type keeper func(mvcc.Change) (tag byte, deleted bool)
+
+// pass is one reading of the backup, through a point.
 type pass struct {
-	through int64
-	keep    func(mvcc.Change) (tag byte, deleted bool)
+	Point
+	keep keeper
 }
 
-func (k *keysCopy) passes(compacted int64) []pass {
-	passes := []pass{{k.revision, func(c mvcc.Change) (byte, bool) { return valueTag, c.Deleted }}}
-	if k.since == 0 {
-		return passes
+func (k *keysCopy) passes(ctx context.Context, from *Copies) (passes []pass, err error) {
+	add := func(through int64, keep keeper) (point Point) {
+		if err == nil {
+			point, err = from.find(ctx, through)
+			passes = append(passes, pass{point, keep})
+		}
+		return point
 	}
-	// The way to the later revision may start from a snapshot that has lost the keys of the earlier.
-	return append(passes,
-		pass{k.since, func(c mvcc.Change) (byte, bool) { return existedTag, c.Deleted }},
-		pass{compacted, func(c mvcc.Change) (byte, bool) {
+	add(k.revision, func(c mvcc.Change) (byte, bool) { return valueTag, c.Deleted })
+	if k.since == 0 {
+		return passes, err
+	}
+	// The way to a later revision may start from a snapshot that has lost keys of an earlier one.
+	add(k.since, func(c mvcc.Change) (byte, bool) { return existedTag, c.Deleted })
+	for through := from.cfg.Keys.CompactRevision(); err == nil && through > k.since; {
+		point := add(through, func(c mvcc.Change) (byte, bool) {
 			if c.Revision > k.since {
 				return existedTag, false
 			}
 			return 0, false
-		}})
+		})
+		through = min(point.WholeAfter, through) - 1
+	}
+	return passes, err
 }
 
 func (k *keysCopy) build(ctx context.Context, from *Copies) (err error) {
+	passes, err := k.passes(ctx, from)
+	if err != nil {
+		return err
+	}
 	// The selection may be any part of the backup, so the room for it is checked as it grows.
 	if k.backend, err = from.cfg.Scratch.Open(0); err != nil {
 		return err
 	}
 	to := importer{Importer: mvcc.NewImporter(k.backend), dir: from.cfg.Scratch.Dir}
 	defer to.Abort()
-	selected, pacer, passes := selects(k.selection), pace.New(pace.Awaited, from.cfg.Keys.Busy), k.passes(from.cfg.Keys.CompactRevision())
+	selected, pacer := selects(k.selection), pace.New(pace.Awaited, from.cfg.Keys.Busy)
 	for i, p := range passes {
-		point, err := from.find(ctx, p.through)
-		if err != nil {
-			return err
-		}
 		progress := func(done, total int64) {
 			k.percent.Store((100*int64(i) + min(99, 100*done/max(total, 1))) / int64(len(passes)))
 		}
-		err = point.History(ctx, progress, func(c mvcc.Change) error {
+		err = p.History(ctx, progress, func(c mvcc.Change) error {
 			pacer.Step()
 			if tag, deleted := p.keep(c); tag != 0 && len(c.KV.GetKey()) > 0 && selected(c.KV.Key) {
 				return to.add(tag, c.KV, deleted)

@@ -39,8 +39,10 @@ type fixture struct {
 	t       *testing.T
 	changes []mvcc.Change
 	gaps    []mvcc.Gap
-	dir     string
-	stop    func()
+	// snapshots has the revisions at which the backup took one, just after a compaction there.
+	snapshots []int64
+	dir       string
+	stop      func()
 	// beforeRead, unless it is nil, runs at the start of each reading of the backup.
 	beforeRead func(context.Context) error
 }
@@ -120,8 +122,14 @@ func (f *fixture) find(_ context.Context, revision int64, at time.Time) (Point, 
 		}
 		return Point{Revision: 2, Time: backupTime}, nil
 	}
-	changes, beforeRead := slices.Clone(f.changes[:revision-1]), f.beforeRead
-	return Point{Revision: revision, History: func(ctx context.Context, progress func(int64, int64), visit func(mvcc.Change) error) (err error) {
+	var base int64
+	for _, snapshot := range f.snapshots {
+		if snapshot <= revision {
+			base = snapshot
+		}
+	}
+	changes, beforeRead := slices.DeleteFunc(f.thinned(base), func(c mvcc.Change) bool { return c.Revision > revision }), f.beforeRead
+	return Point{Revision: revision, WholeAfter: base, History: func(ctx context.Context, progress func(int64, int64), visit func(mvcc.Change) error) (err error) {
 		if progress(1, 4); beforeRead != nil {
 			err = beforeRead(ctx)
 		}
@@ -235,6 +243,36 @@ func TestDeletionsAfterSinceAreKnownAlsoWhenCompacted(t *testing.T) {
 			if want := []string{"after", "again", "recent", "stays"}; !slices.Equal(existed, want) {
 				t.Errorf("compacted at %d: got %v, want %v", compacted, existed, want)
 			}
+		}
+	})
+}
+
+func TestDeletionsAfterSinceAreKnownAcrossSnapshots(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		keys := []string{"a", "b", "c", "never again"}
+		for _, key := range keys {
+			f.put(key, "", 0)
+		}
+		request := under("", f.revision())
+		for _, key := range keys {
+			f.delete(key)
+		}
+		request.Since = f.revision()
+		for _, key := range keys[:3] {
+			f.put(key, "", 0)
+			f.delete(key)
+			f.put("other", "", 0)
+			f.snapshots = append(f.snapshots, f.revision())
+		}
+		f.load(f.revision())
+		var existed []string
+		for _, k := range f.page(request).Keys {
+			if k.ExistedSince {
+				existed = append(existed, string(k.Key))
+			}
+		}
+		if !slices.Equal(existed, keys[:3]) {
+			t.Errorf("got %v, want %v", existed, keys[:3])
 		}
 	})
 }
