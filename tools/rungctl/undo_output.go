@@ -63,7 +63,7 @@ func newUndoOutput(cmd *cobra.Command, f format, start undoStart) *undoOutput {
 		o.printf("It begins at revision %d, and leaves each key that changes from now on.\n", o.Since)
 	}
 	if !o.DryRun {
-		o.printf("To resume it on another machine, add --since-revision=%d. To undo it, run:\n  %s\n", o.Since, o.Reverse)
+		o.printf("To resume it on another machine, give --to-revision=%d --since-revision=%d. To undo it, run:\n  %s\n", o.Revision, o.Since, o.Reverse)
 	}
 	return o
 }
@@ -130,6 +130,9 @@ func (o *undoOutput) end(c undo.Counts, complete bool) error {
 	}
 	if c.ChangedMeanwhile > 0 {
 		o.printf("Keys left because they changed after revision %d: %d.\n", o.Since, c.ChangedMeanwhile)
+		if o.Resumed {
+			o.printf("This undo was resumed. To undo those changes too, begin again with --afresh.\n")
+		}
 	}
 	if c.LeaseEnded > 0 {
 		o.printf("Keys left because their lease has ended: %d. They may be locks; --detach-ended-leases puts them back without a lease.\n", c.LeaseEnded)

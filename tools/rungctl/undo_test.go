@@ -48,7 +48,7 @@ func TestUndoOutput(t *testing.T) {
 
 	expect("--prefix= --to-time=2027-01-31T15:05:00.5+01:00 --dry-run", false, "revision 3, which the cluster had reached at 2027-01-31T14:05:00.5Z",
 		`create "p/\x1b[2J"`, "leave (lease ended) p/lock\ndelete p/new\n", "Would create 1, change 0 and delete 1")
-	expect("--prefix=p/ --to-revision=3 --dry-run --since-revision=8", false, "leave (changed meanwhile) p/new")
+	expect("--prefix=p/ --to-revision=3 --dry-run --since-revision=8", false, "leave (changed meanwhile) p/new", "begin again with --afresh")
 	var document struct {
 		Since    int64
 		Reverse  string
@@ -68,6 +68,7 @@ func TestUndoOutput(t *testing.T) {
 	expect("--prefix=p/ --to-revision=3", true, "begins at revision 9", "the same command resumes it")
 	expect("--prefix=p/ --to-revision=3", true, "resumes the undo that began at revision 9")
 	expect("--prefix=p/ --to-revision=3 --afresh", true, "begins at revision 9")
+	expect("--prefix=p/ --to-time=2027-01-31T14:05:00Z", true, "give --to-revision=3 --since-revision=9")
 	t.Setenv("XDG_STATE_HOME", filepath.Join(os.DevNull, "state"))
 	expect("--prefix=p/ --to-revision=3", true, "cannot be saved", "not complete; to resume it, add --since-revision=9")
 }
