@@ -47,6 +47,9 @@ func (c continuous) find(ctx context.Context, w io.Writer, target timeline.Targe
 		return nil, err
 	}
 	t := p.Timeline
+	if p.Incomplete {
+		defer printf(w, "No member had recorded the leases, users and roles around that revision. The users and roles may be earlier ones, and there may be more leases.\n")
+	}
 	if p.BeforeSnapshot {
 		printf(w, "Timeline %s, revision %d.\nThat is before the timeline's oldest snapshot, so the leases, users and roles are those of revision %d, of %s.\n",
 			t.Number, p.Revision, t.Oldest.Revision, timeline.FormatTime(t.Oldest.Time))

@@ -21,7 +21,7 @@ import (
 const (
 	// maxBytes bounds a journal with events, and a tenth of it one without.
 	maxBytes   = 32 << 20
-	entryBytes = 32
+	entryBytes = 40
 	eventBytes = 64
 )
 
@@ -32,6 +32,8 @@ type Entry struct {
 	UnixMicro int64
 	// Event is nil for the end of a batch.
 	Event *machine.Event
+	// Late says that the cluster may have reached the step long before.
+	Late bool
 }
 
 // Time returns the entry's time.
@@ -63,7 +65,7 @@ type Journal struct {
 	// entries are in order of index and of revision. No event after the first is missing.
 	entries []Entry
 	bytes   int
-	absences
+	touch
 }
 
 // New returns a journal, which without events keeps only times.
@@ -84,7 +86,7 @@ func (j *Journal) Loaded(at machine.Step) {
 
 func (j *Journal) begin(at machine.Step) {
 	j.entries, j.bytes = nil, 0
-	j.add(Entry{Step: at, UnixMicro: j.host.Now().UnixMicro()})
+	j.add(Entry{Step: at, UnixMicro: j.host.Now().UnixMicro(), Late: true})
 }
 
 // Committed implements [machine.Journal].
@@ -99,11 +101,11 @@ func (j *Journal) Committed(last machine.Step, events []machine.Event) {
 	case last.Revision < reached: // a move has discarded its copy
 		j.begin(last)
 	case last.Revision > reached || len(events) > 0:
-		now := j.host.Now().UnixMicro()
+		now, late := j.host.Now().UnixMicro(), j.late()
 		for _, e := range events {
-			j.add(Entry{e.Step, now, &e})
+			j.add(Entry{e.Step, now, &e, late})
 		}
-		j.add(Entry{Step: last, UnixMicro: now})
+		j.add(Entry{Step: last, UnixMicro: now, Late: late})
 		if j.bytes > j.limit {
 			j.shrink()
 		}
@@ -120,7 +122,7 @@ func (j *Journal) shrink() {
 	const second = int64(time.Second / time.Microsecond)
 	old, kept := len(j.entries)/4*3, j.entries[:1]
 	for i, e := range j.entries[1:] {
-		if i+1 >= old || e.Event != nil || e.UnixMicro/second != j.entries[i+2].UnixMicro/second {
+		if i+1 >= old || e.Event != nil || e.Late != kept[len(kept)-1].Late || e.Late != j.entries[i+2].Late || e.UnixMicro/second != j.entries[i+2].UnixMicro/second {
 			kept = append(kept, e)
 		} else {
 			j.bytes -= entryBytes
@@ -143,11 +145,14 @@ func (j *Journal) After(from machine.Step) (entries []Entry, complete bool) {
 	return slices.Clone(j.entries[j.after(from.Index):]), first.Index <= from.Index && first.Revision <= from.Revision
 }
 
-// HasAfter reports whether a key, a lease or a user has changed after an index.
-func (j *Journal) HasAfter(index consensus.Index) bool {
+// FirstAfter returns when a key, a lease or a user first changed after an index, if one has.
+func (j *Journal) FirstAfter(index consensus.Index) (at time.Time, changed bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.last().Index > index
+	if i := j.after(index); i < len(j.entries) {
+		return j.entries[i].Time(), true
+	}
+	return time.Time{}, false
 }
 
 func (j *Journal) after(index consensus.Index) int {

@@ -2,7 +2,6 @@ package journal
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/rungkv/rung/modules/core/consensus"
@@ -10,35 +9,32 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/cluster/tasks"
 )
 
-const (
-	// A member that is out of touch for less than shortAbsence still knows the times well enough.
-	shortAbsence = time.Second
-	maxAbsences  = 1024
-)
+// shortAbsence outlasts an election. What a member applies within it was not committed much earlier.
+const shortAbsence = 5 * time.Second
 
-// absences are the times in which the cluster may have made revisions that this member
-// applied much later.
-type absences struct {
+// touch tells whether the member applies entries about when the cluster commits them.
+type touch struct {
 	// inTouch is false from the start, and from each change of leader, until the member has caught up.
 	inTouch bool
-	// left is the last entry from before that.
-	left Entry
-	past []absence
+	// lost is when that change was, and zero at the start.
+	lost time.Time
 }
 
-type absence struct{ from, until int64 }
+func (t touch) late() bool { return !t.inTouch && time.Since(t.lost) > shortAbsence }
 
 // RevisionAt returns the revision that the cluster had at a time, and when it had reached that.
 // It does not know a time before the journal, or one at which this member was cut off.
 func (j *Journal) RevisionAt(t time.Time) (revision int64, asOf time.Time, known bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	at := t.UnixMicro()
-	if !j.inTouch && at > j.left.UnixMicro || slices.ContainsFunc(j.past, func(a absence) bool { return a.from < at && at < a.until }) {
-		return 0, time.Time{}, false
-	}
-	for _, e := range slices.Backward(j.entries) {
-		if e.UnixMicro <= at {
+	at, nextLate := t.UnixMicro(), !j.inTouch
+	for i := len(j.entries) - 1; i >= 0; i-- {
+		e := j.entries[i]
+		if e.UnixMicro > at {
+			nextLate = e.Late
+		} else if e.Late || nextLate && e.UnixMicro < at {
+			break
+		} else {
 			return e.Revision, e.Time(), true
 		}
 	}
@@ -48,28 +44,16 @@ func (j *Journal) RevisionAt(t time.Time) (revision int64, asOf time.Time, known
 // Follow notes when the member is out of touch with the leader, until ctx ends.
 func (j *Journal) Follow(ctx context.Context, leadership *proposer.Leadership, barrier func(context.Context) error) {
 	tasks.UnderLeader(ctx, func(leader consensus.ID) bool { return leader != 0 }, leadership, barrier, func(term context.Context) {
-		j.caughtUp()
+		j.setTouch(touch{inTouch: true})
 		<-term.Done()
-		j.lostTouch()
+		j.setTouch(touch{lost: time.Now()})
 	})
 }
 
-func (j *Journal) lostTouch() {
+func (j *Journal) setTouch(now touch) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.inTouch, j.left = false, j.last()
-}
-
-func (j *Journal) caughtUp() {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	last := j.last()
-	if last.Revision != j.left.Revision && last.Time().Sub(j.left.Time()) > shortAbsence {
-		j.past = append(j.past, absence{j.left.UnixMicro, last.UnixMicro})
+	if j.touch = now; now.inTouch && j.last().Late {
+		j.add(Entry{Step: j.last().Step, UnixMicro: j.host.Now().UnixMicro()})
 	}
-	if len(j.past) > maxAbsences {
-		j.past = j.past[1:]
-		j.past[0].from = 0
-	}
-	j.inTouch = true
 }

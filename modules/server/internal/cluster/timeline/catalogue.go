@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -14,8 +15,8 @@ const (
 	parallelReads = 16
 	// maxUnreadableEnd is how many segments at a timeline's end may be damaged before it counts as empty.
 	maxUnreadableEnd = 16
-	// maxLateSegments is more than a replaced leader uploads before it notices.
-	maxLateSegments = 16
+	// maxLateAge is longer than a replaced leader uploads before it notices.
+	maxLateAge = 15 * time.Second
 )
 
 // Timeline is what the names and a few headers tell of one. A header is zero if there is none
@@ -43,7 +44,7 @@ func (t Timeline) Restorable() bool { return !t.Oldest.IsZero() && t.Oldest.Sequ
 // Outlasts reports whether another cluster has gone on writing t after a later timeline began.
 func (t Timeline) Outlasts(later Timeline) bool {
 	found, known := later.Start.Origin.Found[t.Number]
-	late := t.Start.Origin.SameCluster(later.Start.Origin) && t.End.Index <= later.Start.Index && t.Last <= found+maxLateSegments
+	late := t.Start.Origin.SameCluster(later.Start.Origin) && t.End.Index <= later.Start.Index && (t.Last == found+1 || t.End.Age <= later.Start.Age+maxLateAge)
 	return known && t.Last > found && !late
 }
 

@@ -11,6 +11,9 @@ import (
 // ErrNotCovered means that the backup has no such revision or time.
 var ErrNotCovered = errors.New("the backup does not have that")
 
+// silence is the longest time without a segment in a backup that works.
+const silence = Heartbeat + Heartbeat/5
+
 // Target asks for a point: the last state at a revision, the state at a time, or else the end.
 type Target struct {
 	// Timeline is zero for the newest one that has the point.
@@ -108,16 +111,41 @@ func choose(all []Timeline, target Target) (Timeline, error) {
 	case !newest.Restorable():
 		return Timeline{}, fmt.Errorf("timeline %s has no snapshot: its first was never finished, or is missing. Choose an earlier one with --timeline; %s", newest.Number, describe(all))
 	}
+	for _, other := range all {
+		if err := newest.disputedBy(other, target.Time); err != nil {
+			return Timeline{}, err
+		}
+	}
 	for _, older := range candidates[:len(candidates)-1] {
 		switch {
 		case older.Outlasts(newest):
-			return Timeline{}, fmt.Errorf("two clusters have written to this URL at the same time, so choose one with --timeline: %s", describe([]Timeline{older, newest}))
+			return Timeline{}, twoClusters(older, newest)
 		case older.End.Revision > newest.End.Revision:
 			return Timeline{}, fmt.Errorf("the newest timeline ends before an earlier one, as after a cluster has started again without its data, so choose one with --timeline: %s",
 				describe([]Timeline{older, newest}))
 		}
 	}
 	return newest, nil
+}
+
+func twoClusters(older, newer Timeline) error {
+	return fmt.Errorf("two clusters have written to this URL at the same time, so choose one with --timeline: %s", describe([]Timeline{older, newer}))
+}
+
+// disputedBy returns an error if a time could mean another timeline, even one that does not have it.
+func (t Timeline) disputedBy(other Timeline, at time.Time) error {
+	older, newer := t, other
+	if other.Number < t.Number {
+		older, newer = other, t
+	}
+	switch rivals := older.Outlasts(newer); {
+	case at.IsZero() || other.Number == t.Number || newer.Start.IsZero():
+	case rivals && (other.Number < t.Number || !at.Before(other.Start.Time) && at.Before(other.End.Time.Add(silence))):
+		return twoClusters(older, newer)
+	case !rivals && !at.Before(newer.Start.Time) && !at.After(older.End.Time):
+		return fmt.Errorf("%w for sure: a clock has gone back, and has shown that time twice. Give --to-revision or --timeline: %s", ErrNotCovered, describe([]Timeline{older, newer}))
+	}
+	return nil
 }
 
 // covering returns the timelines that have a target, or if there are none, those that nearly do.
@@ -134,7 +162,7 @@ func covering(all []Timeline, target Target) []Timeline {
 		}
 	}
 	newest := all[len(all)-1]
-	if after := target.Time.Sub(newest.End.Time); target.OrEnd && newest.Damage == nil && 0 < after && after < Heartbeat+Heartbeat/5 {
+	if after := target.Time.Sub(newest.End.Time); target.OrEnd && newest.Damage == nil && 0 < after && after < silence {
 		return all
 	}
 	return nil

@@ -27,7 +27,8 @@
 //
 //	1 put        revision sub key create-revision version lease value
 //	2 deletion   revision sub key
-//	3 time       revision microseconds: all before this record was applied by then
+//	3 time       revision microseconds late: all before this record was applied by then. With late
+//	             as 1, what follows the time before it may have been applied long before
 //	4 grant      lease TTL
 //	5 revocation lease
 //	6 no leases  the whole set follows

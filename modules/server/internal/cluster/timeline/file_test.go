@@ -35,7 +35,7 @@ func everyKind() *Records {
 	r := new(Records)
 	r.AddChange(mvcc.Change{Revision: 2, KV: &mvccpb.KeyValue{Key: []byte("k"), Value: []byte("v"), CreateRevision: 2, Version: 1, Lease: -5}})
 	r.AddChange(mvcc.Change{Revision: 3, Sub: 1, Deleted: true, KV: &mvccpb.KeyValue{Key: []byte("k")}})
-	r.AddTime(3, time.Unix(5, 0))
+	r.AddTime(3, time.Unix(5, 0), true)
 	r.AddLease(lease.Change{Record: lease.Record{ID: -5, TTL: 60}})
 	r.AddLease(lease.Change{Record: lease.Record{ID: -5}, Ended: true})
 	r.ForgetLeases()
@@ -132,7 +132,7 @@ func FuzzRecords(f *testing.F) {
 			case putKind, deletionKind:
 				again.AddChange(r.change)
 			case timeKind:
-				again.AddTime(r.change.Revision, r.time)
+				again.AddTime(r.change.Revision, r.time, r.late)
 			case grantKind, revocationKind:
 				again.AddLease(r.lease)
 			case authKind:

@@ -136,7 +136,13 @@ func (p *Point) stopWithin(ctx context.Context, before Header, target Target) (f
 	h, err := p.backup.readRecords(ctx, before.Timeline.segment(before.Sequence+1), func(r *record) error {
 		read++
 		switch {
-		case target.Revision != 0 && r.isChange() && r.change.Revision > target.Revision, target.Revision == 0 && r.kind == timeKind && r.time.After(target.Time):
+		case target.Revision != 0 && r.isChange() && r.change.Revision > target.Revision:
+			return errEnough
+		case target.Revision == 0 && r.kind == timeKind && r.time.After(target.Time):
+			if r.late && r.change.Revision > at.Revision && target.Time.Sub(at.Time) > time.Second {
+				return fmt.Errorf("%w: no member knew the times between %s and %s, as after a restart while the store was down. Give --to-revision one from %d to %d",
+					ErrNotCovered, FormatTime(at.Time), FormatTime(r.time), at.Revision, r.change.Revision)
+			}
 			return errEnough
 		case r.kind == timeKind:
 			at.Revision, at.Time, wanted = r.change.Revision, r.time, read
@@ -152,6 +158,7 @@ func (p *Point) stopWithin(ctx context.Context, before Header, target Target) (f
 		at.Compacted = min(h.Compacted, at.Revision)
 	}
 	p.stopAt(h, wanted, at)
+	p.Incomplete = h.Incomplete && (wanted < read || !at.Time.Equal(h.Time) || h.Sub > 0)
 	return true, nil
 }
 

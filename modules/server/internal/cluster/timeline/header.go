@@ -59,6 +59,10 @@ type Position struct {
 	// has another history.
 	Change Digest `json:"change,omitempty"`
 
+	// Incomplete says that the segment lacks some changes of leases and users. They are right
+	// again at the end of one that ends with a time.
+	Incomplete bool `json:"incomplete,omitempty"`
+
 	// Time is that of the last record of a time. It never goes back within a timeline.
 	Time time.Time `json:"time"`
 	// Age is how long this cluster's backup has run, over all its timelines. No wall clock affects it.

@@ -30,6 +30,8 @@ type Point struct {
 	// BeforeSnapshot says that the point is in the history within a timeline's oldest snapshot.
 	// The leases and users are then that snapshot's.
 	BeforeSnapshot bool
+	// Incomplete says that leases and users may have changed shortly before the point, unrecorded.
+	Incomplete bool
 	// Bytes is about how much is read on the way there, uncompressed.
 	Bytes int64
 

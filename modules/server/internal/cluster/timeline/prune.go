@@ -17,10 +17,12 @@ func (b Backup) Prune(ctx context.Context, all []Timeline, own Timeline, age tim
 	if _, err := b.listParts(ctx, own.Newest); err != nil {
 		return err
 	}
+	// The caller may be a copy of a cluster that still runs, which takes a few heartbeats to show.
+	settled := own.End.Age-own.Start.Age > 2*silence
 	for _, t := range all {
 		var err error
 		switch {
-		case t.Number != own.Number && !t.Precedes(own):
+		case t.Number != own.Number && (!settled || !t.Precedes(own)):
 		case t.Number != own.Number && t.End.Age <= age && (t.Empty() || !t.End.IsZero()):
 			if err = b.deleteBefore(ctx, t, math.MaxUint64); err == nil {
 				err = b.Store.Delete(ctx, []string{t.Number.origin()})

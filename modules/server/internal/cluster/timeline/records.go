@@ -69,7 +69,10 @@ func (r *Records) AddChange(c mvcc.Change) {
 }
 
 // AddTime says that the records so far, which end at a revision, had been applied by a time.
-func (r *Records) AddTime(revision int64, t time.Time) { r.begin(timeKind, revision, t.UnixMicro()) }
+// If it is late, the times of those since the last such record are not known.
+func (r *Records) AddTime(revision int64, t time.Time, late bool) {
+	r.begin(timeKind, revision, t.UnixMicro(), int64(protowire.EncodeBool(late)))
+}
 
 // AddLease adds a grant or a revocation.
 func (r *Records) AddLease(c lease.Change) {
@@ -134,6 +137,7 @@ type record struct {
 	// change has only its revision in a record of a time.
 	change mvcc.Change
 	time   time.Time
+	late   bool
 	lease  lease.Change
 	auth   *auth.Difference
 }
@@ -156,7 +160,7 @@ func visitRecords(name string, data []byte, visit func(*record) error) error {
 				kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease, kv.Value = f.number(), r.change.Revision, f.number(), f.number(), f.bytes()
 			}
 		case timeKind:
-			r.change, r.time = mvcc.Change{Revision: f.number()}, time.UnixMicro(f.number()).UTC()
+			r.change, r.time, r.late = mvcc.Change{Revision: f.number()}, time.UnixMicro(f.number()).UTC(), f.number() != 0
 		case grantKind:
 			r.lease = lease.Change{Record: lease.Record{ID: f.number(), TTL: f.number()}}
 		case revocationKind:

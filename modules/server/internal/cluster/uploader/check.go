@@ -28,7 +28,7 @@ func (w *writer) checkDue(p progress) bool {
 	if p.check.Problem != "" {
 		wait = min(wait, maxRecheck)
 	}
-	return wait > 0 && !w.checks.busy.Load() && !p.snapshot.IsZero() && !p.otherKey && (p.check.Time.IsZero() || p.age()-p.check.Age >= wait)
+	return wait > 0 && !w.checks.busy.Load() && !p.snapshot.IsZero() && !p.otherKey && (p.check.Time.IsZero() || p.check.Age > p.age()+timeline.Heartbeat || p.age()-p.check.Age >= wait)
 }
 
 // check restores the backup through a segment, and compares the result with the state at that
@@ -36,14 +36,9 @@ func (w *writer) checkDue(p progress) bool {
 func (w *writer) check(ctx context.Context, at segmentEnd) error {
 	w.checking.Store(true)
 	defer w.checking.Store(false)
-	pacer := w.cfg.Machine.Pacer(pace.Housekeeping)
-	want, err := readHashes(ctx, pacer.View(at.view))
-	if err != nil {
-		return err
-	}
-	at.close()
 	outcome := timeline.Check{Time: at.segment.Time, Revision: at.Revision}
-	switch got, err := w.restoreHashes(ctx, at.segment, pacer); {
+	got, want, err := w.restoreHashes(ctx, at)
+	switch {
 	case timeline.Unreadable(err):
 		outcome.Problem = err.Error()
 	case err != nil:
@@ -61,24 +56,30 @@ func (w *writer) check(ctx context.Context, at segmentEnd) error {
 	return nil
 }
 
-func (w *writer) restoreHashes(ctx context.Context, segment timeline.Header, pacer *pace.Pacer) (got hashes, err error) {
-	point, err := w.backup().FindSegment(ctx, segment)
+// restoreHashes returns those of the restored backup, and those of the cluster.
+func (w *writer) restoreHashes(ctx context.Context, at segmentEnd) (got, want hashes, err error) {
+	point, err := at.backup.FindSegment(ctx, at.segment)
 	if err != nil {
-		return got, err
+		return got, want, err
 	}
 	restored, err := w.cfg.Scratch.Open(point.Bytes)
 	if err != nil {
-		return got, err
+		return got, want, err
 	}
 	defer func() { err = errors.Join(err, restored.Close()) }()
+	pacer := w.cfg.Machine.Pacer(pace.Housekeeping)
+	if want, err = readHashes(ctx, pacer.View(at.view)); err != nil {
+		return got, want, err
+	}
+	at.close()
 	if _, err := backup.Restore(ctx, paced{point, pacer}, restored, backup.Revisions{KeepGaps: true}, nil); err != nil {
-		return got, err
+		return got, want, err
 	}
 	err = storage.Read(restored, func(view backend.View) (err error) {
 		got, err = readHashes(ctx, pacer.View(view))
 		return err
 	})
-	return got, err
+	return got, want, err
 }
 
 // paced is a point whose history gives way to clients.

@@ -19,6 +19,8 @@ import (
 // maxClockStep is how far a timeline's end may lie in the future, as when the leaders' clocks differ.
 const maxClockStep = time.Minute
 
+const historyRemoved = "the history that the backup lacked was compacted, and could be held no longer"
+
 var (
 	errPartialCopy = errors.New("the cluster has yet to copy all of the one that it follows")
 	errSuspect     = errors.New("a CORRUPT alarm says that the leader's data may be wrong")
@@ -106,7 +108,7 @@ func (c *cut) cannotContinue(ctx context.Context, keys timeline.Keys, end timeli
 	case c.move.Snapshot > end.Revision:
 		return "a move has copied its source again", nil
 	case removed > end.Revision:
-		return "the history that the backup lacked was compacted, and could be held no longer", nil
+		return historyRemoved, nil
 	case !keys.Has(end.Key) && end.Key == "":
 		return "the backup is now encrypted", nil
 	case !keys.Has(end.Key):

@@ -13,6 +13,8 @@ import (
 type segmentEnd struct {
 	*cut
 	segment timeline.Header
+	// backup has the keys with which the segment was written. A restore reads it with the snapshot.
+	backup timeline.Backup
 }
 
 // job is a task that works on such a state, beside the upload of later segments.

@@ -11,7 +11,7 @@ import (
 // maintain notices files that have gone from the store, and deletes those that are past the retention.
 func (w *writer) maintain(ctx context.Context) error {
 	p, b := w.shared(), w.backup()
-	if p.snapshot.IsZero() || p.broken != "" {
+	if p.snapshot.IsZero() || p.broken != "" && p.broken != historyRemoved {
 		return nil
 	}
 	all, own, err := readOwn(ctx, b, p)

@@ -41,6 +41,10 @@ func (w *writer) resume(term, ctx context.Context) (first *cut, err error) {
 		if reason, err = w.judge(term, b, c, own); err != nil {
 			return nil, err
 		}
+		// The retention can then make room in a store that is too full for the next steps.
+		if (reason == "" || reason == historyRemoved) && !own.Empty() && w.shared().start.ID != own.Start.ID {
+			w.adopt(all, own, c)
+		}
 	}
 	if !found || reason != "" {
 		if own, err = w.begin(term, b, c, all, own, reason); err != nil {
@@ -81,7 +85,7 @@ func (w *writer) begin(ctx context.Context, b timeline.Backup, c *cut, all []tim
 	if known := w.Status(); reason == "" && known.Timeline != 0 && known.Newest.Revision != 0 {
 		origin.Reason = "its files are gone from the store, or are on another member's disk"
 	}
-	at := timeline.Position{Revision: c.Revision, Index: c.Index, Time: c.time, Age: max(former.Start.Age, former.End.Age)}
+	at := timeline.Position{Revision: c.Revision, Index: c.Index, Time: c.time, Age: max(former.Start.Age, former.End.Age, w.shared().end.Age)}
 	t, err := b.Begin(ctx, all, origin, at)
 	if err != nil {
 		return t, err
@@ -114,6 +118,9 @@ func (w *writer) adopt(all []timeline.Timeline, t timeline.Timeline, c *cut) {
 		}
 		if p.check.Age > check.Age {
 			next.check = p.check
+		}
+		if w.cfg.CheckInterval == 0 { // or a failure would stand for good
+			next.check.Problem, next.check.Time = "", time.Time{}
 		}
 		*p = next
 	})

@@ -193,6 +193,7 @@ func (c *cluster) start(m *member) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { m.Run(ctx) })
+	running.Go(func() { cfg.Journal.Follow(ctx, cfg.Leadership, cfg.Barrier) })
 	running.Go(func() {
 		if err := m.Keys.RunCompaction(ctx, m.Machine.UpdateKeys, func() bool { return false }); err != nil {
 			c.t.Error(err)

@@ -25,14 +25,16 @@ type segments struct {
 	// at is where the records so far end, and entries what remains of the journal.
 	at      timeline.Position
 	entries []journal.Entry
+	// late says that some records since the last time have no time of their own.
+	late bool
 }
 
 func (w *writer) appendThrough(ctx context.Context, b timeline.Backup, c *cut) error {
 	s := &segments{writer: w, backup: b, cut: c, at: w.end.Position, entries: c.entries}
 	w.records.Reset()
 	first, keep := w.end.Sequence == 0, func() error { return nil }
-	if !first {
-		if !c.complete {
+	if s.at.Incomplete = !first && !c.complete; !first {
+		if s.late = !c.complete; !c.complete {
 			// A key of the unknown stretch may name any of them.
 			if err := c.addLeases(&w.records, keep); err != nil {
 				return err
@@ -96,7 +98,9 @@ func (s *segments) addJournal(revision int64) {
 	for ; len(s.entries) > 0 && s.entries[0].Revision <= revision; s.entries = s.entries[1:] {
 		switch e := s.entries[0]; {
 		case e.Event == nil:
-			if e.Revision == revision && e.Time().After(s.at.Time) && !e.Time().After(s.cut.time) {
+			if e.Late {
+				s.late = true
+			} else if e.Revision == revision && e.Time().After(s.at.Time) && !e.Time().After(s.cut.time) {
 				s.addTime(revision, e.Time())
 			}
 		case e.Event.Auth == nil:
@@ -108,8 +112,8 @@ func (s *segments) addJournal(revision int64) {
 }
 
 func (s *segments) addTime(revision int64, t time.Time) {
-	s.records.AddTime(revision, t)
-	s.at.Time = t
+	s.records.AddTime(revision, t, s.late)
+	s.at.Time, s.late = t, false
 }
 
 // uploadPart ends a segment before the cut.
@@ -134,7 +138,7 @@ func (s *segments) upload(ctx context.Context) (err error) {
 	}
 	failpoint.Reach("backup-segment")
 	s.metrics.segments.Inc()
-	s.end = end
+	s.end, s.endBackup = end, s.backup
 	s.records.Reset()
 	s.update(func(p *progress) {
 		p.end, p.written = end, began

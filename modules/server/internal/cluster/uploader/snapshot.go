@@ -22,8 +22,8 @@ const (
 	maxChainAge      = 24 * time.Hour
 )
 
-// partPatience is how long a part is tried before the snapshot is given up.
-const partPatience = 10 * time.Second
+// partTries is how often a part is tried before the snapshot is given up.
+const partTries = 6
 
 func (w *writer) snapshotDue(p progress) bool {
 	last := p.snapshot
@@ -34,7 +34,7 @@ func (w *writer) snapshotDue(p progress) bool {
 
 // snapshot uploads the state at a segment's end.
 func (w *writer) snapshot(ctx context.Context, at segmentEnd) error {
-	b, n, began := w.backup(), at.segment.Timeline, time.Now()
+	b, n, began := at.backup, at.segment.Timeline, time.Now()
 	// What earlier tries have left may be what fills the store.
 	if err := b.DeleteUnfinished(ctx, n, at.segment.Sequence); err != nil {
 		w.cfg.Logger.Warn("could not delete an unfinished snapshot from the backup", "error", err)
@@ -70,7 +70,7 @@ func (w *writer) uploadParts(ctx context.Context, b timeline.Backup, at segmentE
 		defer records.Reset()
 		defer failpoint.Reach("backup-part")
 		_, err := backoff.Retry(ctx, func() (none struct{}, err error) { return none, b.AddPart(ctx, at.segment, parts.Parts, &records) },
-			backoff.WithBackOff(wake.Backoff(segmentInterval, urgentPause)), backoff.WithMaxElapsedTime(partPatience))
+			backoff.WithBackOff(wake.Backoff(segmentInterval, urgentPause)), backoff.WithMaxTries(partTries), backoff.WithMaxElapsedTime(0))
 		return err
 	}
 	uploadIfFull := func() error {

@@ -23,6 +23,10 @@ func (u *Uploader) Status() *admin.BackupStatus {
 		s.BehindSeconds = max(u.cfg.Host.Now().Sub(since), 0).Seconds()
 	}
 	if w := u.leading.Load(); w != nil {
+		end := w.shared().end
+		if since, behind := u.cfg.Journal.FirstAfter(end.Index); behind && !end.IsZero() {
+			s.BehindSeconds = max(s.BehindSeconds, u.cfg.Host.Now().Sub(since).Seconds()) // leases and users have no revisions
+		}
 		s.Problems = w.runner.Problems()
 		if s.Check.Problem != "" {
 			s.Problems = append(s.Problems, "the last check failed, so a new snapshot was taken: "+s.Check.Problem)

@@ -34,8 +34,9 @@ type writer struct {
 	checking atomic.Bool
 
 	// These belong to the task that uploads segments. end is zero while it has to be read from the store.
-	end     timeline.Header
-	records timeline.Records
+	end       timeline.Header
+	endBackup timeline.Backup
+	records   timeline.Records
 	// wrote says that this writer has recorded the leases and users since it last read the end.
 	wrote bool
 
@@ -128,7 +129,8 @@ func (w *writer) run(term context.Context) {
 
 func (w *writer) changed() bool {
 	keys := w.cfg.Parts.Keys
-	return w.cfg.Journal.HasAfter(w.end.Index) || keys.Revision() != w.end.Revision || max(keys.CompactRevision(), 0) != w.end.Compacted
+	_, changed := w.cfg.Journal.FirstAfter(w.end.Index)
+	return changed || keys.Revision() != w.end.Revision || max(keys.CompactRevision(), 0) != w.end.Compacted
 }
 
 // upload brings the timeline up to date, and starts a snapshot or a check that is due.
@@ -196,9 +198,9 @@ func (w *writer) handOver(c *cut) {
 	switch p := w.shared(); {
 	case c == nil:
 	case w.snapshotDue(p):
-		w.snapshots.give(segmentEnd{c, w.end})
+		w.snapshots.give(segmentEnd{c, w.end, w.endBackup})
 	case w.checkDue(p):
-		w.checks.give(segmentEnd{c, w.end})
+		w.checks.give(segmentEnd{c, w.end, w.endBackup})
 	default:
 		c.close()
 	}
