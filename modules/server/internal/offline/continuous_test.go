@@ -82,7 +82,7 @@ func (h *history) change() mvcc.Change {
 
 func (h *history) append(records *timeline.Records) *history {
 	at := timeline.Position{Revision: h.revision(), Time: h.end.Time.Add(time.Second)}
-	records.AddTime(at.Revision, at.Time)
+	records.AddTime(at.Revision, at.Time, false)
 	return h.upload(at, records)
 }
 

@@ -99,16 +99,16 @@ func TestALaterFormatIsNamed(t *testing.T) {
 
 func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
 	keys, text := newKeys()
-	hybrid := must(age.GenerateHybridIdentity())
-	for _, saved := range []string{strings.TrimSpace(text), "\ufeff" + text, strings.ReplaceAll(text, "\n", " \r\n  "), text + hybrid.String()} {
+	classic := must(age.GenerateX25519Identity()) //nolint:staticcheck // operators have such keys
+	for _, saved := range []string{strings.TrimSpace(text), "\ufeff" + text, strings.ReplaceAll(text, "\n", " \r\n  "), text + classic.String()} {
 		if got := must(ParseKeys(saved)); got.Current() != keys.Current() {
 			t.Errorf("%q has key %s", saved, got.Current())
 		}
 	}
-	postQuantum := must(ParseKeys(hybrid.String()))
-	must(open(postQuantum, sample(postQuantum)))
-	for _, wrong := range []string{"", "# only a comment", text[:len(text)-3], hybrid.Recipient().String()} {
-		if _, err := ParseKeys(wrong); err == nil || strings.Contains(err.Error(), "KEY-1") {
+	older := must(ParseKeys(classic.String()))
+	must(open(older, sample(older)))
+	for _, wrong := range []string{"", "# only a comment", text[:len(text)-3], classic.Recipient().String()} {
+		if _, err := ParseKeys(wrong); err == nil || strings.Contains(err.Error(), "KEY-PQ-1") {
 			t.Errorf("%.30q: %v", wrong, err)
 		}
 	}

@@ -37,9 +37,9 @@ type key struct {
 	signing []byte
 }
 
-// NewKey returns the lines of a key file with a new key, which age's own tools can read too.
+// NewKey returns the lines of a key file with a new post-quantum key, which age reads from version 1.3 on.
 func NewKey() (text string, id KeyID, err error) {
-	identity, err := age.GenerateX25519Identity()
+	identity, err := age.GenerateHybridIdentity()
 	if err != nil {
 		return "", "", err
 	}
