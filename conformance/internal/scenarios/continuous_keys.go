@@ -56,7 +56,7 @@ func (s *suite) continuousKeySpecs() {
 	})
 }
 
-var secretKey = regexp.MustCompile(`AGE-SECRET-KEY-\w+`)
+var secretKey = regexp.MustCompile(`AGE-SECRET-KEY-[\w-]+`)
 
 // storeSecrets uploads a key, a value and a user. It returns them, with the backup's own secrets.
 func storeSecrets(b *backingUp) (secrets []string) {

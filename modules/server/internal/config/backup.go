@@ -1,11 +1,13 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/rungkv/rung/modules/server/internal/base/objectstore"
@@ -28,7 +30,7 @@ func (d *draft) backupSettings() []setting {
 	b := &d.Backup
 	settings := []setting{
 		{name: "backup-to", protective: true, value: parsed(&b.To, "URL", objectstore.ParseURL), help: "Back up continuously to file:///DIRECTORY or s3://BUCKET/PREFIX."},
-		{name: "backup-key-file", protective: true, value: text(&b.KeyFile), help: "The keys that encrypt the backup, as rung backup keygen writes them."},
+		{name: "backup-key-file", protective: true, value: parsed(&b.KeyFile, "text", keyFilePath), help: "The keys that encrypt the backup, as rung backup keygen writes them."},
 		{name: "backup-unencrypted", value: boolean(&b.Unencrypted), initial: "false", help: "Back up without a key. Whoever can read the store can then read all data."},
 		{name: "backup-retention", value: longDuration(&b.Retention, time.Second), initial: "7d", help: "How far back a restore can reach."},
 		{name: "backup-check-interval", value: longDuration(&b.CheckInterval, 0), initial: "24h", help: "The time between checks that the backup restores to the cluster's own hash. 0: never."},
@@ -38,6 +40,14 @@ func (d *draft) backupSettings() []setting {
 		settings[i].own = true
 	}
 	return settings
+}
+
+// keyFilePath refuses a secret key in place of its file's name, since errors show that name.
+func keyFilePath(text string) (string, error) {
+	if strings.Contains(text, "AGE-SECRET-KEY-") {
+		return "", errors.New("it holds the key itself; give the name of a file that has the key")
+	}
+	return text, nil
 }
 
 func (l *loader) validateBackup() {

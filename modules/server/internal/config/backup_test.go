@@ -28,15 +28,16 @@ func TestMistakesInBackupAreNamed(t *testing.T) {
 		plain + "file://DIR/data --wal-dir=DIR/link":           "--wal-dir",
 		"--backup-to=file://DIR --backup-key-file=DIR/the.key": "keep it elsewhere",
 
-		"--backup-retention=7":       "like 7d or 7h",
-		"--backup-retention=0":       "the least is 1s",
-		"--backup-retention=999ms":   "the least is 1s",
-		"--backup-retention=1w":      "7d",
-		"--backup-retention=1.000d":  "is not a time",
-		"--backup-retention=999999d": "290 years",
-		"--backup-hold=-1h":          "too short",
-		"--backup-hold=1d-1h":        "is not a time",
-		"--backup-check-interval=24": "has no unit",
+		"--backup-key-file=AGE-SECRET-KEY-1Hidden": "the key itself",
+		"--backup-retention=7":                     "like 7d or 7h",
+		"--backup-retention=0":                     "the least is 1s",
+		"--backup-retention=999ms":                 "the least is 1s",
+		"--backup-retention=1w":                    "7d",
+		"--backup-retention=1.000d":                "is not a time",
+		"--backup-retention=999999d":               "290 years",
+		"--backup-hold=-1h":                        "too short",
+		"--backup-hold=1d-1h":                      "is not a time",
+		"--backup-check-interval=24":               "has no unit",
 	} {
 		_, err := Load(strings.Fields(strings.ReplaceAll(args, "DIR", dir)), nil, release.Stamped().Has)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "Hidden") {

@@ -164,12 +164,15 @@ func TestContinuousCommandLines(t *testing.T) {
 		{exitFailure, "snapshot restore URL KEY --timeline 2", "no timeline 2"},
 		{exitFailure, "snapshot restore URL KEY --to-file folder", "not a regular file"},
 		{exitFailure, "snapshot restore URL KEY --to-file none/x", "cannot write"},
-		{exitFailure, "snapshot restore URL KEY --to-file " + s.keyFile, "is the key file"},
+		{exitFailure, "snapshot restore URL KEY --to-file " + s.keyFile, "exists; name a new file"},
+		{exitFailure, "snapshot restore URL KEY --data-dir " + s.dir + "/x/y", "inside the continuous backup"},
+		{exitFailure, "backup verify URL --backup-key-file THE-AGE", "open [secret]: no such file"},
+		{exitUsage, "backup list URL s3://id:se/cret@bucket", `"s3://[secret]bucket"`},
 		{exitFailure, "snapshot restore URL KEY --to-file " + s.dir + "/x", "inside the continuous backup"},
 		{exitFailure, "backup verify URL/other", "no timeline at"},
 		{exitFailure, "backup verify URL KEY --timeline 0000000010", "no timeline 10"},
 	} {
-		args := strings.Fields(strings.NewReplacer("URL", s.url, "KEY", "--backup-key-file="+s.keyFile).Replace(tc.args))
+		args := strings.Fields(strings.NewReplacer("URL", s.url, "THE-AGE", "AGE-SECRET-KEY-PQ-1ABC", "KEY", "--backup-key-file="+s.keyFile).Replace(tc.args))
 		unchanged(t, filepath.Dir(work), func() { refuse(t, tc.code, tc.says, args...) })
 	}
 }

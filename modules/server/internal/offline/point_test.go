@@ -101,7 +101,7 @@ func TestThePrintedFlagsRestoreTheSamePointOfABackupThatGrows(t *testing.T) {
 func TestRestoreToAFile(t *testing.T) {
 	s, file := newSite(t), filepath.Join(t.TempDir(), "backup.db")
 	s.begin(4, timeline.Origin{}).snapshot().grant(1).put(3)
-	check(t, os.WriteFile(file, []byte("replaced, as by snapshot save"), 0o600))
+	check(t, os.MkdirAll(file+".rung-restore/killed", 0o700))
 	mentions(t, succeed(t, s.args("snapshot restore", "--to-revision=6", "--to-file", file)...), "Saved 5 keys at revision 6")
 	if left, err := os.ReadDir(filepath.Dir(file)); len(left) != 1 {
 		t.Errorf("beside the file are %v, %v", left, err)

@@ -138,6 +138,9 @@ func (f restoreFlags) run(ctx context.Context, env Env, from string) (err error)
 		})
 	}
 	return env.withContinuous(ctx, from, f.key, func(c continuous) error {
+		if err := checkOutside(dir.Path(), dir.Path(), c.url.Dir(), unencryptedInside); err != nil {
+			return err
+		}
 		p, err := c.find(ctx, env.Stdout, f.target)
 		same := ""
 		if err == nil && len(how.founders) > 1 {

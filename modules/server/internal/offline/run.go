@@ -13,6 +13,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -37,6 +38,9 @@ const (
 	exitFailure = 1
 	exitUsage   = 2
 )
+
+// secrets matches a key, or a URL's credentials, that an error quotes because it was given in the wrong place.
+var secrets = regexp.MustCompile(`AGE-SECRET-KEY-[\w-]+|[^\s"/:]+:/?[^\s"/][^\s"]*@`)
 
 // usageError is a fault in the command line itself.
 type usageError struct{ error }
@@ -101,7 +105,7 @@ func (c subcommand) run(ctx context.Context, args []string, env Env) int {
 	} else if err = act(ctx, env, operands); err == nil {
 		return exitOK
 	}
-	printf(env.Stderr, "rung %s: %v\n", c.name, err)
+	printf(env.Stderr, "rung %s: %s\n", c.name, secrets.ReplaceAllString(err.Error(), "[secret]"))
 	if errors.As(err, new(usageError)) {
 		printf(env.Stderr, "See `rung %s --help`.\n", c.name)
 		return exitUsage

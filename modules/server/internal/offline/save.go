@@ -78,7 +78,12 @@ func checkDestination(path, from, fromName string) error {
 	if info, err := os.Stat(path); path == "" || err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%q is not a regular file; name the file to write", path)
 	}
-	parent, err := filepath.Abs(filepath.Dir(path))
+	return checkOutside(filepath.Dir(path), path, from, fromName)
+}
+
+// checkOutside refuses a path whose directory, dir, is within another.
+func checkOutside(dir, path, from, fromName string) error {
+	parent, err := filepath.Abs(dir)
 	if err == nil {
 		parent, err = filepath.EvalSymlinks(parent)
 	}
@@ -87,10 +92,16 @@ func checkDestination(path, from, fromName string) error {
 	}
 	for below := ""; parent != below; below, parent = parent, filepath.Dir(parent) {
 		if isSameFile(parent, from) {
-			return fmt.Errorf("%s is inside %s; write the backup elsewhere", path, fromName)
+			return fmt.Errorf("%s is inside %s; write it elsewhere", path, fromName)
 		}
 	}
 	return nil
+}
+
+func isSameFile(a, b string) bool {
+	first, errFirst := os.Stat(a)
+	second, errSecond := os.Stat(b)
+	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
 }
 
 func (f saveFlags) save(ctx context.Context, env Env, dir *datadir.Dir, view backend.Reader, path string) error {

@@ -1,11 +1,11 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"github.com/rungkv/rung/modules/core/backend"
 	"github.com/rungkv/rung/modules/server/internal/disk/scratch"
@@ -13,13 +13,15 @@ import (
 	"github.com/rungkv/rung/modules/server/internal/state/backup"
 )
 
+const unencryptedInside = "the continuous backup, and would not be encrypted"
+
 // writeFile writes a point of a continuous backup as etcd's snapshot file.
 func (f restoreFlags) writeFile(ctx context.Context, env Env, driver backend.Driver, url string) error {
-	if isSameFile(f.toFile, f.key.path(env.Environ)) {
-		return fmt.Errorf("%q is the key file; name another file to write", f.toFile)
+	if info, err := os.Stat(f.toFile); err == nil && info.Mode().IsRegular() {
+		return fmt.Errorf("%q exists; name a new file to write", f.toFile)
 	}
 	return env.withContinuous(ctx, url, f.key, func(c continuous) (err error) {
-		if err := checkDestination(f.toFile, c.url.Dir(), "the continuous backup, and would not be encrypted"); err != nil {
+		if err := checkDestination(f.toFile, c.url.Dir(), unencryptedInside); err != nil {
 			return err
 		}
 		p, err := c.find(ctx, env.Stdout, f.target)
@@ -27,8 +29,9 @@ func (f restoreFlags) writeFile(ctx context.Context, env Env, driver backend.Dri
 			return err
 		}
 		// The file is not encrypted either, so its directory is fit for the data.
-		dir, err := os.MkdirTemp(filepath.Dir(f.toFile), "rung-restore-")
-		if err != nil {
+		// One that a killed run has left goes first.
+		dir := f.toFile + ".rung-restore"
+		if err := cmp.Or(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
 			return fmt.Errorf("cannot write %s: %w", printable(f.toFile), err)
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
@@ -50,10 +53,4 @@ func (f restoreFlags) writeFile(ctx context.Context, env Env, driver backend.Dri
 		}
 		return err
 	})
-}
-
-func isSameFile(a, b string) bool {
-	first, errFirst := os.Stat(a)
-	second, errSecond := os.Stat(b)
-	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
 }

@@ -39,7 +39,7 @@ func (c continuous) verify(ctx context.Context, env Env, only timeline.Number) e
 		if meter.end(err) != nil {
 			return err
 		}
-		switch {
+		switch t = found.Timeline; {
 		case len(found.Faults) > 0:
 			failures = append(failures, reportFaults(env, t, found.Faults))
 		case t.Restorable():

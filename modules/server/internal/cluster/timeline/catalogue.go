@@ -44,7 +44,8 @@ func (t Timeline) Restorable() bool { return !t.Oldest.IsZero() && t.Oldest.Sequ
 // Outlasts reports whether another cluster has gone on writing t after a later timeline began.
 func (t Timeline) Outlasts(later Timeline) bool {
 	found, known := later.Start.Origin.Found[t.Number]
-	late := t.Start.Origin.SameCluster(later.Start.Origin) && t.End.Index <= later.Start.Index && (t.Last == found+1 || t.End.Age <= later.Start.Age+maxLateAge)
+	late := t.Start.Origin.SameCluster(later.Start.Origin) && t.End.Index <= later.Start.Index && t.End.Revision <= later.Start.Revision &&
+		(t.Last == found+1 || t.End.Age <= later.Start.Age+maxLateAge)
 	return known && t.Last > found && !late
 }
 

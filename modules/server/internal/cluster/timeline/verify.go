@@ -10,6 +10,8 @@ import (
 
 // Verified is what [Backup.Verify] has found.
 type Verified struct {
+	// Timeline is as it was verified, which retention may have shortened meanwhile.
+	Timeline Timeline
 	// Files and Bytes count what was read, as it is stored.
 	Files, Bytes int64
 	// Faults has each file that cannot be used, and the first of each run of missing segments.
@@ -19,7 +21,7 @@ type Verified struct {
 // Verify reads every file that a restore from a timeline could need, and checks that each is whole,
 // genuine and in its place. It fails only if the store does. Progress may be nil.
 func (b Backup) Verify(ctx context.Context, t Timeline, progress backup.Progress) (Verified, error) {
-	v := verifier{Backup: b, snapshots: map[Sequence]Header{}}
+	v := verifier{Backup: b, Verified: Verified{Timeline: t}, snapshots: map[Sequence]Header{}}
 	v.note(t.Damage)
 	files, err := v.listAll(ctx, t)
 	if err != nil {
