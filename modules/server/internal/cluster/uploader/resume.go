@@ -84,6 +84,11 @@ func (w *writer) begin(ctx context.Context, b timeline.Backup, c *cut, all []tim
 	origin.Follows, origin.Reason = former.Number, reason
 	if known := w.Status(); reason == "" && known.Timeline != 0 && known.Newest.Revision != 0 {
 		origin.Reason = "its files are gone from the store, or are on another member's disk"
+		if slices.ContainsFunc(all, func(t timeline.Timeline) bool {
+			return uint64(t.Number) == known.Timeline && t.End.Revision > c.Revision
+		}) {
+			origin.Reason = "the cluster has gone back to an earlier revision, as when a move is abandoned"
+		}
 	}
 	at := timeline.Position{Revision: c.Revision, Index: c.Index, Time: c.time, Age: max(former.Start.Age, former.End.Age, w.shared().end.Age)}
 	t, err := b.Begin(ctx, all, origin, at)
