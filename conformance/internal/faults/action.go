@@ -71,6 +71,8 @@ const (
 	// Force loses every member but one, which forms a new cluster that grows again.
 	Force   Action = "force a new cluster"
 	Restore Action = "restore a backup"
+	// RestoreFromStore restores every member to some revision of the plan's [Backup].
+	RestoreFromStore Action = "restore from the store"
 	// PutAllBack starts every member on an older copy of its directory.
 	PutAllBack Action = "put all members back from copies"
 )
@@ -98,6 +100,8 @@ func (r *Runner) perform(ctx context.Context, step Step, subject *cluster.Member
 		return r.force(ctx, step, subject)
 	case Restore:
 		return r.restore(ctx, step, subject)
+	case RestoreFromStore:
+		return r.restoreFromStore(ctx, step)
 	case PutAllBack:
 		return r.putAllBack(ctx, step)
 	default:

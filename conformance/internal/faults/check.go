@@ -21,16 +21,16 @@ var (
 	releaseActions = []Action{Upgrade, UpgradeAndRevert, RollBack, Downgrade, Migrate}
 	allActions     = slices.Concat(releaseActions, []Action{
 		Cancel, Hold, Finalize, Wait, Restart, Compact, Defragment, MoveLeader, CatchUp, Add, AddLearner, Remove, Revoke,
-		Convert, MoveLog, ChangeDisk, Replace, Wipe, PutBack, Damage, BlankLog, Force, Restore, PutAllBack,
+		Convert, MoveLog, ChangeDisk, Replace, Wipe, PutBack, Damage, BlankLog, Force, Restore, RestoreFromStore, PutAllBack,
 	})
-	allKinds = []Kind{
+	allKinds = append([]Kind{
 		Kill, KillAll, Failpoint, Pause, SkewClock, Isolate, Split, Deafen, Mute, CutLink, Delay, Disconnect,
 		SlowDisk, HangDisk, FullDisk, FailSyncs, PowerCut, Blackout,
-	}
+	}, storeKinds...)
 	allKeeps = []Keeps{KeepsSome, KeepsStart, KeepsAllButOne}
 
-	clusterSteps = slices.Concat(slices.Collect(maps.Values(failpoints))...)
-	moveSteps    = slices.Concat(slices.Collect(maps.Values(moveFailpoints))...)
+	clusterSteps = slices.Concat(append(slices.Collect(maps.Values(failpoints)), backupSteps)...)
+	moveSteps    = slices.Concat(append(slices.Collect(maps.Values(moveFailpoints)), backupSteps)...)
 )
 
 // Check refuses a plan that names something unknown, or whose numbers are out of range. Such a plan would test
@@ -47,6 +47,10 @@ func (p Plan) Check(space Space) error {
 	switch {
 	case err != nil:
 		return err
+	case p.Backup != nil && !space.Simulated:
+		return errors.New("it has a Backup, whose store only the simulator has")
+	case p.Backup == nil && p.needsBackup():
+		return errors.New("it names the store, and has no Backup")
 	case p.Move != nil && len(p.Sequences) > 0:
 		return errors.New("it has both Sequences and a Move")
 	case slices.ContainsFunc(p.Sequences, func(s Sequence) bool { return len(s) == 0 }):
@@ -111,6 +115,9 @@ func (s MoveStep) check(at stage) error {
 	var possible []MoveAction
 	for _, p := range passages[at] {
 		possible = append(possible, p.action)
+	}
+	if slices.ContainsFunc(s.OnSource, Fault.hitsStore) {
+		return errors.New("OnSource names the store, and only Rung has one")
 	}
 	cut, outage := cmp.Or(s.Cut, &RouteCut{}), cmp.Or(s.Outage, &Outage{})
 	return cmp.Or(

@@ -48,6 +48,25 @@ const (
 	Blackout  Kind = "power cut of all"
 )
 
+// The faults of the store of a [Backup].
+const (
+	StoreDown Kind = "store down"
+	SlowStore Kind = "slow store"
+	// HangStore performs the requests in the end, also those whose callers have given up.
+	HangStore Kind = "hanging store"
+	FullStore Kind = "full store"
+	// LoseReplies performs puts, and does not answer them.
+	LoseReplies Kind = "lost replies from the store"
+	// LatePuts refuses the victim's puts, and performs them in the end.
+	LatePuts Kind = "late puts to the store"
+	// CutOffStore is [HangStore] for the victim alone.
+	CutOffStore Kind = "partition from the store"
+	LoseFile    Kind = "lost file in the store"
+	AlterFile   Kind = "altered file in the store"
+	// RotateKey is no fault, but comes beside an action as one does.
+	RotateKey Kind = "new key for the store"
+)
+
 // Keeps says which of the sectors that were not synced outlive a power cut. The zero value keeps none.
 type Keeps string
 
@@ -83,11 +102,11 @@ type Fault struct {
 	LosesPower bool  `json:",omitempty"`
 	Keeps      Keeps `json:",omitempty"`
 	// Count is how many locks and calls to the disk a kill lets pass, or how many syncs a
-	// power cut or [FailSyncs] does.
+	// power cut or [FailSyncs] does. It also chooses the file of a [LoseFile] or an [AlterFile].
 	Count int `json:",omitempty"`
 	// Again is how many more times a kill or a power cut hits the recovery from the last.
 	Again int `json:",omitempty"`
-	// By is the size of a [Delay], a [SlowDisk] or a [SkewClock], or the time between two of [Disconnect].
+	// By is the size of a [Delay], a [SlowDisk], a [SlowStore] or a [SkewClock], or the time between two of [Disconnect].
 	By time.Duration `json:",omitempty"`
 }
 

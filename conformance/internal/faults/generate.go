@@ -36,6 +36,7 @@ func Generate(seed uint64, space Space) Plan {
 		g.paceLoad()
 		g.moving = true
 		g.plan.Move = g.move()
+		g.maybeBackUp()
 		return g.plan
 	}
 	steps := 5
@@ -55,6 +56,7 @@ func Generate(seed uint64, space Space) Plan {
 	if !space.Simulated {
 		g.visitNewestAndOldest()
 	}
+	g.maybeBackUp()
 	return g.plan
 }
 

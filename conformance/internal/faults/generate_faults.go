@@ -25,7 +25,7 @@ var (
 		CatchUp: {cluster.SnapshotStaged, cluster.SnapshotInstalled},
 		Convert: {cluster.ConvertBatch, cluster.ConvertSwitched},
 		MoveLog: {cluster.LogCopied, cluster.LogSetAside, cluster.LogSwitched},
-		Restore: {cluster.RestoreBatch},
+		Restore: {cluster.RestoreBatch}, RestoreFromStore: {cluster.RestoreBatch},
 	}
 )
 

@@ -16,6 +16,9 @@ import (
 
 // inject causes a fault and mends it. acted is closed when the action is over.
 func (r *Runner) inject(ctx context.Context, f Fault, victim *cluster.Member, acted <-chan struct{}) error {
+	if f.hitsStore() {
+		return r.failStore(ctx, f, victim)
+	}
 	under := r.Disks.Of(victim)
 	switch f.Kind {
 	case SkewClock:

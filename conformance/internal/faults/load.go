@@ -35,6 +35,7 @@ func (r *Runner) replaceLoad(ctx context.Context, config load.Config) (err error
 	if r.Load, err = load.Start(ctx, config); err != nil {
 		return err
 	}
+	r.startSampling()
 	return r.Load.AwaitWrites(ctx, writesPerStep)
 }
 
@@ -42,7 +43,7 @@ func (r *Runner) replaceLoad(ctx context.Context, config load.Config) (err error
 func (r *Runner) finishLoad(ctx context.Context) error {
 	ctx, cancel := r.plan.bounded(ctx)
 	defer cancel()
-	history, err := r.Load.Stop(ctx)
+	history, err := r.stopLoad(ctx)
 	r.history = history
 	r.world.Saw(history)
 	if err != nil {

@@ -89,7 +89,7 @@ func (r *Runner) loseMajority(ctx context.Context, loss Loss, survivor *cluster.
 	// The load cannot finish without a quorum, and returns what it has recorded.
 	ended, end := context.WithCancel(ctx)
 	end()
-	history, _ := r.Load.Stop(ended)
+	history, _ := r.stopLoad(ended)
 	r.Load.Close()
 	r.world.Saw(history)
 	return history.Operations, errors.Join(err, check.Linearizable(history))

@@ -16,6 +16,7 @@ func (r *Runner) add(ctx context.Context, like *cluster.Member, role cluster.Rol
 	if err != nil {
 		return err
 	}
+	r.admitToStore(m)
 	others := r.members()
 	err = r.whileAway(func() error {
 		// The joiner compares its flags with the list of whichever member it asks.

@@ -2,11 +2,9 @@ package faults
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
-	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -16,25 +14,8 @@ import (
 // Accounts returns whether auth is on, and each stored user and role. Only a backup shows the
 // users' hashes.
 func Accounts(ctx context.Context, c *cluster.Cluster) (lines []string, err error) {
-	path, err := saveBackup(ctx, c, "accounts.db")
-	if err != nil {
-		return nil, err
-	}
-	db, err := bbolt.Open(path, 0o600, &bbolt.Options{ReadOnly: true})
-	if err != nil {
-		return nil, err
-	}
-	err = db.View(func(tx *bbolt.Tx) (err error) {
-		lines = []string{fmt.Sprint("auth is on: ", slices.Equal(tx.Bucket([]byte("auth")).Get([]byte("authEnabled")), []byte{1}))}
-		for _, bucket := range []string{"authRoles", "authUsers"} {
-			err = errors.Join(err, tx.Bucket([]byte(bucket)).ForEach(func(name, stored []byte) error {
-				lines = append(lines, fmt.Sprintf("%s %s: %q", bucket, name, stored))
-				return nil
-			}))
-		}
-		return err
-	})
-	return lines, errors.Join(err, db.Close())
+	f, err := snapshotOf(ctx, c)
+	return f.accounts, err
 }
 
 // awaitAccounts waits until an open source has the users and roles that it should, and none of the move's.

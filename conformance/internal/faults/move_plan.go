@@ -127,6 +127,10 @@ func (s MoveStep) faulty() bool {
 	return len(s.OnRung)+len(s.OnSource) > 0 || s.Cut != nil || s.Cancelled > 0 || s.Outage != nil
 }
 
+func (s MoveStep) abandons() bool {
+	return s.Action == Abandon || s.Outage != nil && s.Outage.Abandoned
+}
+
 // after returns the stage to which the step leads, if it can be taken.
 func (s MoveStep) after(from stage) (_ stage, possible bool) {
 	i := slices.IndexFunc(passages[from], func(p passage) bool { return p.action == s.Action })

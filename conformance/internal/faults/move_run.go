@@ -115,6 +115,9 @@ func (m *mover) do(ctx context.Context, step MoveStep) error {
 	if err := m.prepare(ctx, step); err != nil {
 		return err
 	}
+	if s := m.rung.store; s != nil && step.abandons() {
+		s.wentBack, s.samples = true, nil
+	}
 	perform := m.act
 	if step.Outage != nil {
 		perform = m.loseRung
@@ -194,6 +197,9 @@ func (m *mover) settle(ctx context.Context) error {
 	if err := m.rung.Cluster.StartFollowing(ctx); err != nil {
 		return err
 	}
+	if err := m.rung.sampleKeys(ctx); err != nil {
+		return err
+	}
 	if m.load == nil {
 		return m.startLoad(ctx, m.rung)
 	}
@@ -238,7 +244,10 @@ func (m *mover) finish(ctx context.Context) error {
 			return err
 		}
 	}
-	return check.Agreement(ctx, m.rung.Cluster)
+	if err := check.Agreement(ctx, m.rung.Cluster); err != nil {
+		return err
+	}
+	return m.rung.checkBackup(ctx)
 }
 
 // checkFenced checks that not even the root role can change the source of a move that is over.

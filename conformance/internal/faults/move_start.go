@@ -25,7 +25,7 @@ const cheapHashes = "--bcrypt-cost=4"
 
 func (m *mover) startSource(ctx context.Context) (err error) {
 	from, p := m.plan.Move.Source, m.plan
-	p.Members = from.Members
+	p.Members, p.Backup = from.Members, nil
 	if !from.Etcd {
 		p.Start, p.Consensus = from.Release, from.Consensus
 	} else if m.etcd.Binary, err = m.world.Etcd.Release(from.Release); err != nil {

@@ -33,6 +33,7 @@ type Plan struct {
 	TLS      bool `json:",omitempty"`
 	// Flags are further flags of every member.
 	Flags     []string `json:",omitempty"`
+	Backup    *Backup  `json:",omitempty"`
 	Load      Shape
 	Sequences []Sequence `json:",omitempty"`
 	// Move takes the place of the sequences.
@@ -88,10 +89,28 @@ const (
 // Steps returns the steps of all the sequences.
 func (p Plan) Steps() []Step { return slices.Concat(p.Sequences...) }
 
+// faults returns those of every step. Of a move, it returns those of Rung.
+func (p Plan) faults() (all []Fault) {
+	for _, step := range p.Steps() {
+		all = append(all, step.Faults...)
+	}
+	if p.Move != nil {
+		for _, step := range p.Move.Steps {
+			all = append(all, step.OnRung...)
+		}
+	}
+	return all
+}
+
+// needsBackup reports whether a step or a fault would mean nothing without one.
+func (p Plan) needsBackup() bool {
+	return slices.ContainsFunc(p.faults(), Fault.hitsStore) || slices.ContainsFunc(p.Steps(), func(s Step) bool { return s.Action == RestoreFromStore })
+}
+
 func (p Plan) String() string {
 	lines := []string{
-		fmt.Sprintf("plan %d: %d members on %s, %s%s with %s%s%s", p.Seed, p.Members, p.Start, p.Backend,
-			mention(" and %s", p.OtherBackend), p.Consensus, mentionIf(p.Auth, ", auth"), mentionIf(p.TLS, ", TLS")),
+		fmt.Sprintf("plan %d: %d members on %s, %s%s with %s%s%s%s", p.Seed, p.Members, p.Start, p.Backend,
+			mention(" and %s", p.OtherBackend), p.Consensus, mentionIf(p.Auth, ", auth"), mentionIf(p.TLS, ", TLS"), mention(", %s", p.Backup)),
 		fmt.Sprintf("     flags %s; load %+v", p.flags(), p.Load),
 	}
 	if p.Move != nil {

@@ -40,7 +40,7 @@ func TestPlansHaveEveryActionFaultAndFailpoint(t *testing.T) {
 			}
 		}
 	}
-	if len(actions) != 29 || len(kinds) != 18 || len(actions) != len(allActions) || len(kinds) != len(allKinds) {
+	if len(actions) != 30 || len(kinds) != 28 || len(actions) != len(allActions) || len(kinds) != len(allKinds) {
 		t.Errorf("they have %d actions and %d kinds of fault: %v and %v", len(actions), len(kinds), actions, kinds)
 	}
 	for action, reachable := range failpoints {

@@ -1,8 +1,10 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"time"
@@ -31,25 +33,67 @@ func (r *Runner) restore(ctx context.Context, step Step, from *cluster.Member) e
 	if err != nil {
 		return err
 	}
+	if err := r.restoreAll(ctx, step.Faults, backup); err != nil {
+		return err
+	}
+	return r.resume(ctx, lost, func(op load.Operation) fate {
+		return fate{kept: op.Wrote() && op.Return < saving.From, gone: op.Call > saving.To}
+	})
+}
+
+// restoreFromStore lets the backup meet the step's faults, and then restores every member to some
+// revision since the step began. The faults of members come again with the restore.
+func (r *Runner) restoreFromStore(ctx context.Context, step Step) error {
+	began, err := snapshotOf(ctx, r.Cluster)
+	if err != nil {
+		return err
+	}
+	if err := r.during(ctx, step.Faults, func(context.Context) error { return nil }); err != nil {
+		return err
+	}
+	if err := errors.Join(r.awaitLive(ctx), r.awaitBackedUp(ctx, began.revision)); err != nil {
+		return err
+	}
+	lost, err := r.loseAll(ctx)
+	if err != nil {
+		return err
+	}
+	sleep(ctx, r.plan.Heartbeat) // for the requests that are on their way
+	all, err := r.timelines(ctx)
+	if err != nil {
+		return err
+	}
+	t := slices.MaxFunc(all, func(a, b timeline) int { return cmp.Compare(a.Newest.Revision, b.Newest.Revision) })
+	if !t.has(max(began.revision, t.Oldest.Revision)) {
+		return fmt.Errorf("the backup has lost revision %d: %+v", began.revision, all)
+	}
+	t.Oldest.Revision = max(began.revision, t.Oldest.Revision)
+	revision := t.anyRevision(r.random)
+	err = r.restoreAll(ctx, slices.DeleteFunc(slices.Clone(step.Faults), Fault.hitsStore),
+		r.store.url, "--backup-key-file="+r.store.keyFile, t.flag(), fmt.Sprint("--to-revision=", revision))
+	if err != nil {
+		return err
+	}
+	return r.resume(ctx, lost, func(op load.Operation) fate {
+		return fate{kept: op.Wrote() && op.Revision <= revision, gone: op.Wrote() && op.Revision > revision}
+	})
+}
+
+// restoreAll wipes, restores and starts the members, which are kept away.
+func (r *Runner) restoreAll(ctx context.Context, faults []Fault, from ...string) error {
 	members := r.members()
-	err = r.during(ctx, step.Faults, func(ctx context.Context) error {
+	return r.during(ctx, faults, func(ctx context.Context) error {
 		for _, m := range members {
 			if err := r.inTurn(m, func() error { return r.wipe(m) }); err != nil {
 				return err
 			}
-			args := slices.Concat([]string{"snapshot", "restore", backup}, m.IdentityFlags(),
+			args := slices.Concat([]string{"snapshot", "restore"}, from, m.IdentityFlags(),
 				[]string{r.presentMembers(), "--backend=" + m.Backend, "--consensus=" + m.Consensus})
 			if err := r.offline(ctx, m, m.Binary, args...); err != nil {
 				return err
 			}
 		}
 		return r.bringBack(members...)
-	})
-	if err != nil {
-		return err
-	}
-	return r.resume(ctx, lost, func(op load.Operation) fate {
-		return fate{kept: op.Wrote() && op.Return < saving.From, gone: op.Call > saving.To}
 	})
 }
 

@@ -54,7 +54,7 @@ func Run(ctx context.Context, w World, p Plan) (err error) {
 	}
 	ctx, cancel := p.bounded(ctx)
 	defer cancel()
-	return errors.Join(r.checkEarlierLoads(ctx), r.expectNoAlarm(ctx))
+	return inOrder(ctx, r.checkEarlierLoads, r.expectNoAlarm, r.checkBackup)
 }
 
 // bounded returns the context for one step, or for one wait once the faults have stopped.
@@ -65,7 +65,7 @@ func (p Plan) bounded(ctx context.Context) (context.Context, context.CancelFunc)
 
 // newRunner prepares a cluster on simulated disks, and starts nothing. adjust, unless it is
 // nil, changes what the plan makes of it. The caller must close the runner.
-func newRunner(w World, p Plan, name string, adjust func(*cluster.Config)) (*Runner, error) {
+func newRunner(w World, p Plan, name string, adjust func(*cluster.Config)) (_ *Runner, err error) {
 	config := cluster.Config{
 		Dir: filepath.Join(w.Dir, name), Flags: p.flags(), Heartbeat: p.Heartbeat, TLS: p.TLS, Auth: p.Auth,
 		System: w.System, Proxies: w.System == nil,
@@ -75,7 +75,6 @@ func newRunner(w World, p Plan, name string, adjust func(*cluster.Config)) (*Run
 		if i%2 == 1 && p.OtherBackend != "" {
 			settings.Backend = p.OtherBackend
 		}
-		var err error
 		if settings.Binary, err = w.Builds.For(settings.Name, p.Start); err != nil {
 			return nil, err
 		}
@@ -84,12 +83,16 @@ func newRunner(w World, p Plan, name string, adjust func(*cluster.Config)) (*Run
 	if adjust != nil {
 		adjust(&config)
 	}
-	c, err := cluster.New(config)
-	if err != nil {
-		return nil, err
+	r := &Runner{Disks: &Disks{}, world: w, plan: p, random: rand.New(rand.NewPCG(p.Seed, 1)), release: p.Start}
+	if p.Backup != nil {
+		if r.store, err = newStore(w, p, &config); err != nil {
+			return nil, err
+		}
 	}
-	r := &Runner{Cluster: c, Disks: &Disks{}, world: w, plan: p, random: rand.New(rand.NewPCG(p.Seed, 1)), release: p.Start}
-	if err := r.Disks.Attach(c.Members()...); err != nil {
+	if r.Cluster, err = cluster.New(config); err != nil {
+		return nil, errors.Join(err, r.store.close())
+	}
+	if err := errors.Join(r.Disks.Attach(r.Cluster.Members()...), r.prepareBackup()); err != nil {
 		return nil, errors.Join(err, r.close())
 	}
 	return r, nil
@@ -109,5 +112,5 @@ func (r *Runner) close() error {
 	if r.Load != nil {
 		r.Load.Close()
 	}
-	return errors.Join(r.Disks.Close(), r.Cluster.Close())
+	return errors.Join(r.store.close(), r.Disks.Close(), r.Cluster.Close())
 }

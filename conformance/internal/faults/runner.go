@@ -29,6 +29,8 @@ type Runner struct {
 
 	world World
 	plan  Plan
+	// store is nil unless the plan has a [Backup].
+	store *store
 	// random belongs to the actions.
 	random *rand.Rand
 	// loads counts those that have been started.
@@ -62,8 +64,10 @@ func (r *Runner) do(ctx context.Context, step Step) error {
 	// The step would otherwise always begin just after a write.
 	sleep(ctx, time.Duration(r.random.Int64N(int64(r.plan.Load.Interval)+1)))
 	began := r.Load.Elapsed()
+	// No fault of the store may fail a request.
+	faulty := slices.ContainsFunc(step.Faults, func(f Fault) bool { return !f.hitsStore() })
 	// A member that is sent a snapshot cannot tell its clients what became of their writes.
-	calm := step.Action.planned() && len(step.Faults) == 0 && step.Then == nil && len(r.members()) >= 3 && !r.plan.ShortLog
+	calm := step.Action.planned() && !faulty && step.Then == nil && len(r.members()) >= 3 && !r.plan.ShortLog
 	r.hurries = calm
 	var leftDown *cluster.Member
 	if step.Then != nil {

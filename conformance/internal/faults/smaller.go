@@ -88,6 +88,11 @@ func (p Plan) plainer() (plans []Plan) {
 		func(p *Plan) { p.Auth = p.Auth && needs(Revoke) },
 		func(p *Plan) { p.ShortLog = p.ShortLog && needs(CatchUp) },
 		func(p *Plan) { p.Flags = nil },
+		func(p *Plan) {
+			if !p.needsBackup() {
+				p.Backup = nil
+			}
+		},
 		func(p *Plan) { p.Load.Pinned = false },
 		func(p *Plan) { p.Load.ShortLeases = false },
 		func(p *Plan) { p.Load.Rewind = 0 },

@@ -60,6 +60,7 @@ const (
 	goingBack     = string(faults.GoBack)
 	noPlan        = "^$"
 	moving        = "a move from"
+	backingUp     = "a continuous backup"
 )
 
 // Paths are the rare paths on which a run reports, and toward which it steers.
@@ -81,6 +82,8 @@ var Paths = append([]Path{
 	{"a leader's crash in a cut-over", cutOver.has(killed), saying(cuttingOver + ".*(move-fenced|" + crash + ".*the leader)")},
 	{"a leader's crash in a return to the source", handBack.has(killed), saying(goingBack + ".*(move-drained|" + crash + ".*the leader)")},
 	{"a leader's pause while a move holds writes", handOver.has(paused), saying("(" + cuttingOver + "|" + goingBack + ").*" + string(faults.Pause))},
+	{"a gap in a continuous backup", logged("the backup has a gap").anywhere, saying(backingUp, "("+string(faults.LoseFile+"|"+faults.AlterFile+"|"+faults.SkewClock)+")")},
+	{"a compaction that outruns a continuous backup", logged("removing compacted history that the backup lacks").anywhere, saying("--backup-hold", string(faults.Compact)+".*store")},
 }, slices.Concat(
 	steps(upgrading, "raise-opened", "raise-stamped", "raise-promised", "raise-committed"),
 	steps(downgrading, "downgrade-enabled", "migration-batch", "downgrade-migrated", "downgrade-log-cut", "downgrade-stamped"),
@@ -88,7 +91,9 @@ var Paths = append([]Path{
 	steps(catchingUp, "snapshot-staged", "snapshot-installed"),
 	steps(string(faults.Compact), "compaction-batch"),
 	steps(forcing, "force-stamped", "replay-batch", "force-replayed", "force-finished"),
-	steps(string(faults.Restore), "backup-written", "restore-batch"),
+	steps(string(faults.Restore), "restore-batch"),
+	// The check of a continuous backup restores it to files.
+	steps(backingUp, "backup-timeline", "backup-segment", "backup-part", "backup-written"),
 	steps(moving, "move-piece", "move-replayed"),
 	steps(moving+"(?s:.*)"+string(faults.FinalizeMove), "move-detached"),
 	steps(cuttingOver, "move-holding", "move-draining", "move-promised", "move-fenced", "move-owned", "move-closed"),
@@ -96,7 +101,6 @@ var Paths = append([]Path{
 	steps(string(faults.MoveLog), "log-copied", "log-set-aside", "log-switched"),
 	steps(string(faults.Migrate), "offline-marked", "offline-batch"),
 	steps(string(faults.Convert), "convert-batch", "convert-switched"),
-	steps(noPlan, "backup-timeline", "backup-segment", "backup-part"),
 	// These need megabytes in one write, which would make a seed slow.
 	steps(noPlan, "batch-in-parts", "rollback-batch", "move-staged"),
 	// These are in work on etcd's files, and the tests of disk/datadir stop at each.

@@ -103,7 +103,6 @@ func TestThePathsKeepUpWithThePlans(t *testing.T) {
 		}
 	}
 	want := []string{
-		"the step backup-timeline", "the step backup-segment", "the step backup-part",
 		"the step batch-in-parts", "the step rollback-batch", "the step move-staged",
 		"the step copy-unstamped", "the step setting-etcd-aside", "the step setting-former-aside", "the step conversion-filled",
 	}
