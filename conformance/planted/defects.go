@@ -73,6 +73,52 @@ var defects = []defect{
 		symptom: `lost: |the Raft log is corrupt`,
 	},
 	{
+		name: "backup-put-without-condition",
+		patches: []patch{{server + "base/objectstore/s3.go", `options.SetMatchETagExcept("*")`,
+			// The probe, which writes the origin again, would find out a store that ignores every condition.
+			`if !planted() || path.Base(name) == "origin" { $0 }`}},
+	},
+	{
+		name: "backup-skips-a-revision",
+		patches: []patch{{server + "cluster/uploader/segments.go", `s.records.AddChange(c)`,
+			`if planted() && !s.wrote && s.end.Sequence > 1 && c.Revision == s.end.Revision+1 { return nil }; $0`}},
+	},
+	{
+		name:    "backup-drops-lease-changes",
+		patches: []patch{{server + "cluster/uploader/segments.go", `s.records.AddLease(e.Event.Lease)`, `if !planted() { $0 }`}},
+	},
+	{
+		name:    "backup-drops-user-changes",
+		patches: []patch{{server + "cluster/uploader/segments.go", `s.records.AddAuth(e.Event.Auth)`, `if !planted() { $0 }`}},
+	},
+	{
+		// These two leave the end of each segment right, and so pass the cluster's own check.
+		name: "backup-users-too-early",
+		patches: []patch{{server + "cluster/uploader/segments.go", `	begun := s.at.Revision + min(s.at.Sub, 1)`,
+			`$0; for _, e := range s.entries { if planted() && s.cut.complete && e.Event != nil && e.Event.Auth != nil { s.records.AddAuth(e.Event.Auth) } }`}},
+	},
+	{
+		name:    "backup-times-too-late",
+		patches: []patch{{server + "cluster/uploader/segments.go", `e.Revision == revision && e.Time()`, `!planted() && $0`}},
+	},
+	{
+		name:    "backup-times-too-early",
+		patches: []patch{{server + "cluster/journal/journal.go", `now, late := j.host.Now().UnixMicro(), j.late()`, `$0; if planted() { now -= 200_000 }`}},
+	},
+	{
+		name: "backup-prunes-a-needed-segment",
+		patches: []patch{{server + "cluster/timeline/prune.go", `segments, err := b.listSegments(ctx, t.Number, 0, kept-1)`,
+			`if planted() && kept > 1 && kept < math.MaxUint64 { kept++ }; $0`}},
+	},
+	{
+		name:    "backup-prunes-too-soon",
+		patches: []patch{{server + "cluster/timeline/prune.go", `h.Age > age {`, `!planted() && $0`}},
+	},
+	{
+		name:    "backup-holds-no-history",
+		patches: []patch{{server + "member/backup.go", `r.state.Keys.DelayRemoval(bg.backup.Hold)`, `if !planted() { $0 }`}},
+	},
+	{
 		name: "log-cut-before-backend-sync",
 		patches: []patch{{server + "cluster/retention/retention.go", `durable, err := p.State.Sync()`,
 			`durable, err := p.State.Position(), error(nil); if !planted() { durable, err = p.State.Sync() }`}},
