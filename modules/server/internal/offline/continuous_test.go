@@ -248,3 +248,15 @@ func TestVerifyJudgesEachTimeline(t *testing.T) {
 	s.begin(21, timeline.Origin{})
 	refuse(t, exitFailure, "timeline 4 cannot be restored", s.args("backup verify")...)
 }
+
+func TestVerifyPassesOverATimelineThatAReplacedLeaderBegan(t *testing.T) {
+	s := newSite(t)
+	first := s.begin(3, timeline.Origin{}).snapshot()
+	all, err := s.backup().Timelines(t.Context())
+	check(t, err)
+	_, err = s.backup().Begin(t.Context(), all, timeline.Origin{Follows: 1}, all[0].End.Position)
+	check(t, err)
+	refuse(t, exitFailure, "timeline 2 cannot be restored", s.args("backup verify")...)
+	first.put(2)
+	mentions(t, succeed(t, s.args("backup verify")...), "revisions 3 to 5")
+}

@@ -32,6 +32,9 @@ func (c continuous) verify(ctx context.Context, env Env, only timeline.Number) e
 	if len(chosen) == 0 {
 		return fmt.Errorf("there is no timeline %s; `rung backup list` shows them", only)
 	}
+	if only == 0 {
+		chosen = slices.DeleteFunc(chosen, func(t timeline.Timeline) bool { return t.Stray(c.timelines) })
+	}
 	var failures []string
 	for i, t := range chosen {
 		meter := newMeter(env.Stderr, "Verifying timeline "+t.Number.String())

@@ -49,6 +49,12 @@ func (t Timeline) Outlasts(later Timeline) bool {
 	return known && t.Last > found && !late
 }
 
+// Stray reports whether t is only the origin of a leader that was replaced, and whose successor
+// could continue the timeline before it.
+func (t Timeline) Stray(all []Timeline) bool {
+	return t.Empty() && slices.ContainsFunc(all, func(former Timeline) bool { return former.Number == t.Start.Origin.Follows && former.Outlasts(t) })
+}
+
 // Precedes reports whether t holds the past of the cluster that writes a later timeline.
 func (t Timeline) Precedes(later Timeline) bool {
 	return t.Number < later.Number && !t.Start.IsZero() && t.Start.Origin.SameCluster(later.Start.Origin) &&

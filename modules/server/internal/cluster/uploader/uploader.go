@@ -162,7 +162,7 @@ func (u *Uploader) Find(ctx context.Context, target timeline.Target) (*timeline.
 func (u *Uploader) newestOwn(all []timeline.Timeline, revision int64) (own timeline.Timeline, found bool) {
 	origin := u.origin()
 	for _, t := range slices.Backward(all) {
-		if !t.Start.IsZero() && t.Start.Origin.SameCluster(origin) && max(t.Start.Revision, t.End.Revision) <= revision {
+		if !t.Start.IsZero() && t.Start.Origin.SameCluster(origin) && max(t.Start.Revision, t.End.Revision) <= revision && !t.Stray(all) {
 			return t, true
 		}
 	}

@@ -475,3 +475,18 @@ func TestALeaderThatHasYetToReadANewKeyContinuesTheTimeline(t *testing.T) {
 		c.expectEnd(1)
 	})
 }
+
+func TestATimelineThatAReplacedLeaderBeganIsPassedOver(t *testing.T) {
+	run(t, 2, nil, func(t *testing.T, c *cluster) {
+		all, origin := c.timelines(), c.leader.origin()
+		origin.Follows = 1
+		_, err := c.backup().Begin(t.Context(), all, origin, all[0].End.Position)
+		check(t, err)
+		c.put("k")
+		c.settle()
+		c.elect(c.members[1])
+		c.put("k")
+		c.settle()
+		c.expectEnd(1)
+	})
+}
