@@ -20,15 +20,18 @@ func (s *suite) continuousTimelineSpecs() {
 		expectKeptApart(b, first, second)
 	})
 	s.continuousSpec("gives a test restore with the same flags a timeline of its own", nil, func(b *backingUp) {
-		original := b.start(withSize(1))
+		original := b.start(withSize(1), withFlags(shortRetention))
 		b.changeAccounts("user")
 		b.mark()
 		// It has the original's name, token and advertised peer URL, and so its IDs.
-		twin := b.setup.createSingle(b.withBackup)
+		twin := b.setup.createSingle(b.withBackup, withFlags(shortRetention))
 		identity := append(original.Members()[0].IdentityFlags(), "--data-dir="+twin.DataDir())
 		twin.Flags = append(twin.Flags, identity...)
 		b.restoreCluster(append(identity, exactRevisions))
-		b.awaitUploaded()
+		ginkgo.By("passing the retention while the original is idle")
+		first := b.awaitUploaded().Newest.Revision
+		b.mark()
+		b.await("a deletion", func(s *admin.BackupStatus) bool { return s.Oldest.Revision > first })
 		expectKeptApart(b, original, b.cluster)
 	})
 	s.continuousSpec("keeps the backup of a cluster that starts again with wiped disks, and does not restore the empty one unasked", nil, expectWipedClusterApart)
