@@ -182,6 +182,7 @@ func (b *backingUp) metric(m *cluster.Member, name string) float64 {
 // moment is a state of the cluster, and a time at which it had that.
 type moment struct {
 	check.View
+	// accounts describes the leases, users and roles.
 	accounts []string
 	time     time.Time
 }
@@ -196,6 +197,11 @@ func (b *backingUp) observe() moment {
 	state := moment{View: b.check.state(), time: time.Now()}
 	state.Members = nil // a backup has none
 	client := b.client()
+	// A restore makes up any lease that a key names, so only its TTL shows that it was recorded.
+	for _, lease := range got(client.Leases(b.ctx())).Leases {
+		state.accounts = append(state.accounts, fmt.Sprint("lease ", lease.ID, got(client.TimeToLive(b.ctx(), lease.ID)).GrantedTTL))
+	}
+	slices.Sort(state.accounts)
 	for _, name := range got(client.UserList(b.ctx())).Users {
 		state.accounts = append(state.accounts, fmt.Sprint("user ", name, got(client.UserGet(b.ctx(), name)).Roles))
 	}
@@ -300,13 +306,14 @@ func (b *backingUp) finishUnbroken() {
 	b.expectRestores(end)
 }
 
-// changeAccounts grants a lease, revokes another, and adds a user and a role of a name.
+// changeAccounts grants leases with and without a key, revokes another, and adds a user and a role of a name.
 func (b *backingUp) changeAccounts(name string) {
 	ginkgo.GinkgoHelper()
 	b.kv.put("/accounts/"+name, "")
 	b.kv.leaseWithoutRenewal("/leased/"+name, longTTL)
 	client := b.client()
 	got(client.Revoke(b.ctx(), b.kv.leaseWithoutRenewal("/revoked/"+name, longTTL)))
+	got(client.Grant(b.ctx(), longTTL+1))
 	got(client.RoleAdd(b.ctx(), name))
 	got(client.RoleGrantPermission(b.ctx(), name, "/"+name, "", clientv3.PermissionType(clientv3.PermRead)))
 	got(client.UserAddWithOptions(b.ctx(), name, "", &clientv3.UserAddOptions{NoPassword: true}))
