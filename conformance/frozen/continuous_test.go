@@ -146,7 +146,7 @@ func openBody(t *testing.T, path string, keys []age.Identity) []byte {
 }
 
 // recordFields spells each kind of record: n is a number, b is bytes, and l is a counted list of bytes.
-var recordFields = map[byte]string{1: "nnbnnnb", 2: "nnb", 3: "nn", 4: "nn", 5: "n", 6: "", 7: "nnllll", 8: ""}
+var recordFields = map[byte]string{1: "nnbnnnb", 2: "nnb", 3: "nnn", 4: "nn", 5: "n", 6: "", 7: "nnllll", 8: ""}
 
 func readRecords(t *testing.T, records []byte, visit func(kind byte, texts []string)) {
 	r := bytes.NewBuffer(records)

@@ -27,8 +27,8 @@ type BackupStatus struct {
 	Check BackupCheck `json:"check,omitzero"`
 	// Gap is the latest within the retention, if there is one.
 	Gap BackupGap `json:"gap,omitzero"`
-	// KeyFileProblem is why the member that reports cannot read its key file again.
-	KeyFileProblem string `json:"key_file_problem,omitempty"`
+	// MemberProblem concerns only the member that reports, and follows its name.
+	MemberProblem string `json:"member_problem,omitempty"`
 	// Problems is empty if nothing needs an operator.
 	Problems []string `json:"problems,omitempty"`
 }
@@ -54,9 +54,16 @@ type BackupGap struct {
 	Reason string      `json:"reason"`
 }
 
+// recentGap is how long the advice names a gap.
+const recentGap = 24 * time.Hour
+
 func (b *BackupStatus) advice() string {
-	if b == nil || len(b.Problems) == 0 {
-		return ""
+	switch {
+	case b == nil:
+	case len(b.Problems) > 0:
+		return fmt.Sprintf("Mend the backup: %s.", b.Problems[0])
+	case b.Gap.Reason != "" && b.Newest.Time.Sub(b.Gap.Until.Time) < recentGap:
+		return fmt.Sprintf("The backup works again, but find out why it had a gap: %s.", b.Gap.Reason)
 	}
-	return fmt.Sprintf("Mend the backup: %s.", b.Problems[0])
+	return ""
 }

@@ -106,6 +106,8 @@ func choose(all []Timeline, target Target) (Timeline, error) {
 	}
 	newest := candidates[len(candidates)-1]
 	switch {
+	case newest.Damage != nil && !newest.Restorable():
+		return Timeline{}, fmt.Errorf("%w. Timeline %s has no snapshot that can be used; `rung backup list` shows the others, and --timeline chooses one", newest.Damage, newest.Number)
 	case newest.Damage != nil && target.isEnd() && (target.Timeline == 0 || newest.End.Sequence != newest.Last):
 		return Timeline{}, fmt.Errorf("%w. As far as it can be read, %s; --to-revision restores one of those", newest.Damage, newest.Describe())
 	case !newest.Restorable():
@@ -120,12 +122,22 @@ func choose(all []Timeline, target Target) (Timeline, error) {
 		switch {
 		case older.Outlasts(newest):
 			return Timeline{}, twoClusters(older, newest)
-		case older.End.Revision > newest.End.Revision:
-			return Timeline{}, fmt.Errorf("the newest timeline ends before an earlier one, as after a cluster has started again without its data, so choose one with --timeline: %s",
+		case older.End.Revision > newest.Start.Revision && !newest.Start.IsZero():
+			return Timeline{}, fmt.Errorf("the newest timeline begins before the end of an earlier one, as after a cluster has started again without its data, so choose one with --timeline: %s",
 				describe([]Timeline{older, newest}))
 		}
 	}
 	return newest, nil
+}
+
+// Rival returns a timeline that a restore would take instead of t, or would ask about.
+func (t Timeline) Rival(all []Timeline) (rival Timeline, found bool) {
+	for _, other := range all {
+		if !other.Empty() && (other.Number > t.Number || other.Number < t.Number && (other.Outlasts(t) || other.End.Revision > t.Start.Revision)) {
+			return other, true
+		}
+	}
+	return rival, false
 }
 
 func twoClusters(older, newer Timeline) error {

@@ -41,6 +41,8 @@ type Header struct {
 
 	// digest is the SHA-256 of the file's first two lines.
 	digest Digest
+	// size is known of a file that was just written.
+	size int64
 }
 
 // IsZero reports whether h describes no file.
@@ -79,6 +81,8 @@ type Origin struct {
 	// Follows is the cluster's timeline that could not be continued, if any, for this Reason.
 	Follows Number `json:"follows,omitempty"`
 	Reason  string `json:"reason,omitempty"`
+	// Damaged says that the reason is damage to that timeline's files.
+	Damaged bool `json:"damaged,omitempty"`
 	// Found holds the last segment of each earlier timeline, when this one began.
 	Found map[Number]Sequence `json:"found,omitempty"`
 }
@@ -103,6 +107,8 @@ type Snapshot struct {
 
 // Check is the outcome of a restore that the cluster has compared with itself.
 type Check struct {
+	// Timeline is the ID of the one that was restored.
+	Timeline string        `json:"timeline"`
 	Time     time.Time     `json:"time"`
 	Age      time.Duration `json:"age"`
 	Revision int64         `json:"revision"`

@@ -55,6 +55,41 @@ func (b Backup) Verify(ctx context.Context, t Timeline, progress backup.Progress
 	return v.Verified, err
 }
 
+// Written is a segment as its writer remembers it.
+type Written struct {
+	Sequence Sequence
+	Size     int64
+}
+
+// Written describes a segment that [Backup.Append] has returned.
+func (h Header) Written() Written { return Written{h.Sequence, h.size} }
+
+// VerifyListed is a check that reads no segment: the files from a snapshot through a segment must
+// all be there, and those that the caller wrote must have their sizes still.
+func (b Backup) VerifyListed(ctx context.Context, snapshot Header, through Sequence, written []Written) error {
+	n, first := snapshot.Timeline, snapshot.Sequence
+	for _, name := range []string{n.origin(), snapshot.Name} {
+		if h, err := b.header(ctx, name); err != nil {
+			return err
+		} else if h.ID != snapshot.ID {
+			return FileError{name, "has been replaced"}
+		}
+	}
+	if _, err := b.listParts(ctx, snapshot); err != nil {
+		return err
+	}
+	segments, err := b.listSegments(ctx, n, first, through)
+	if err == nil {
+		err = requireAll(segments, first, through, n.segment)
+	}
+	for _, w := range written {
+		if err == nil && first <= w.Sequence && w.Sequence <= through && segments[w.Sequence-first].size != w.Size {
+			err = FileError{n.segment(w.Sequence), "has been replaced, or is cut short"}
+		}
+	}
+	return err
+}
+
 type verifier struct {
 	Backup
 	Verified

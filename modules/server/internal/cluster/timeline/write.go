@@ -26,6 +26,7 @@ func (b Backup) create(ctx context.Context, h Header, body *Records) (Header, er
 	if err != nil {
 		return Header{}, err
 	}
+	h.size = int64(len(file))
 	return h, b.Store.Create(ctx, h.Name, file)
 }
 

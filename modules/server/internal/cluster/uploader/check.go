@@ -28,7 +28,9 @@ func (w *writer) checkDue(p progress) bool {
 	if p.check.Problem != "" {
 		wait = min(wait, maxRecheck)
 	}
-	return wait > 0 && !w.checks.busy.Load() && !p.snapshot.IsZero() && !p.otherKey && (p.check.Time.IsZero() || p.check.Age > p.age()+timeline.Heartbeat || p.age()-p.check.Age >= wait)
+	// What a check has found of an earlier timeline says nothing of this one.
+	unchecked := p.check.Time.IsZero() || p.check.Problem == "" && p.check.Timeline != p.start.ID
+	return wait > 0 && !w.checks.busy.Load() && !p.snapshot.IsZero() && !p.otherKey && (unchecked || p.check.Age > p.age()+timeline.Heartbeat || p.age()-p.check.Age >= wait)
 }
 
 // check restores the backup through a segment, and compares the result with the state at that
@@ -36,7 +38,7 @@ func (w *writer) checkDue(p progress) bool {
 func (w *writer) check(ctx context.Context, at segmentEnd) error {
 	w.checking.Store(true)
 	defer w.checking.Store(false)
-	outcome := timeline.Check{Time: at.segment.Time, Revision: at.Revision}
+	outcome := timeline.Check{Timeline: at.segment.ID, Time: at.segment.Time, Revision: at.Revision}
 	got, want, err := w.restoreHashes(ctx, at)
 	switch {
 	case timeline.Unreadable(err):
@@ -52,7 +54,7 @@ func (w *writer) check(ctx context.Context, at segmentEnd) error {
 		return nil
 	}
 	w.cfg.Logger.Error("the backup does not restore to the cluster's hash", "revision", at.Revision, "error", outcome.Problem)
-	w.giveUp(at.segment.Timeline, "a check failed: "+outcome.Problem)
+	w.giveUp(at.segment.Timeline, "a check failed: "+outcome.Problem, true)
 	return nil
 }
 

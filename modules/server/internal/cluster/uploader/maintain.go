@@ -1,11 +1,18 @@
 package uploader
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
+	"time"
 
 	"github.com/rungkv/rung/modules/server/internal/cluster/timeline"
+)
+
+const (
+	// lookInterval is the longest for which a file can be gone from the store unnoticed.
+	lookInterval  = time.Minute
+	pruneInterval = 5 * time.Minute
 )
 
 // maintain notices files that have gone from the store, and deletes those that are past the retention.
@@ -14,32 +21,35 @@ func (w *writer) maintain(ctx context.Context) error {
 	if p.snapshot.IsZero() || p.broken != "" && p.broken != historyRemoved {
 		return nil
 	}
-	all, own, err := readOwn(ctx, b, p)
-	switch {
-	case err != nil:
-		return err
-	case own.Damage != nil:
-		err = own.Damage
-	case own.Last < p.end.Sequence:
-		w.giveUp(p.start.Timeline, lostSegments(own, p.end))
-		return nil
-	case own.Newest.Sequence < p.snapshot.Sequence:
-		w.giveUp(p.start.Timeline, p.snapshot.Name+" is gone from the store")
-		return nil
-	case p.check.Problem != "" || w.checking.Load(): // the older files may be the only good ones
-	default:
-		if err = b.Prune(ctx, all, own, p.age()-w.cfg.Retention); err == nil {
-			all, own, err = readOwn(ctx, b, p)
-		}
+	err := b.VerifyListed(ctx, p.snapshot, p.end.Sequence, p.segments)
+	if err == nil && time.Since(w.pruned) >= min(w.cfg.Retention/4, pruneInterval) {
+		err = w.prune(ctx, b, p)
 	}
 	if timeline.Unreadable(err) {
-		w.giveUp(p.start.Timeline, err.Error())
+		w.giveUp(p.start.Timeline, err.Error(), true)
 		return nil
 	}
-	if err == nil && w.shared().start.ID == own.Start.ID {
+	return err
+}
+
+func (w *writer) prune(ctx context.Context, b timeline.Backup, p progress) error {
+	all, own, err := readOwn(ctx, b, p)
+	if err != nil || own.Damage != nil {
+		return cmp.Or(err, own.Damage)
+	}
+	// After a check that failed, the older files may be the only good ones.
+	if p.check.Problem == "" && !w.checking.Load() {
+		if err := b.Prune(ctx, all, own, p.age()-w.cfg.Retention); err != nil {
+			return err
+		}
+		if all, own, err = readOwn(ctx, b, p); err != nil {
+			return err
+		}
+	}
+	if w.pruned = time.Now(); w.shared().start.ID == own.Start.ID {
 		w.describe(all, own)
 	}
-	return err
+	return nil
 }
 
 // readOwn returns every timeline, and the one that is being written, which is empty if it is gone.
@@ -50,8 +60,4 @@ func readOwn(ctx context.Context, b timeline.Backup, p progress) (all []timeline
 		own = all[i]
 	}
 	return all, own, err
-}
-
-func lostSegments(found timeline.Timeline, written timeline.Header) string {
-	return fmt.Sprintf("segments %d to %d of timeline %s are gone from the store", found.Last+1, written.Sequence, written.Timeline)
 }

@@ -30,7 +30,6 @@ func (u *Uploader) Collectors() []prometheus.Collector {
 		gauge("last_check_timestamp_seconds", "The time of the state that was last restored and compared; 0 before the first.", func(s *admin.BackupStatus) float64 { return seconds(s.Check.Time) }),
 		gauge("last_check_failed", "Whether that restore failed, or gave another hash.", func(s *admin.BackupStatus) float64 { return float64(min(len(s.Check.Problem), 1)) }),
 		gauge("last_gap_timestamp_seconds", "When a timeline could last not be continued; 0 if none within the retention.", func(s *admin.BackupStatus) float64 { return seconds(s.Gap.Until.Time) }),
-		gauge("problems", "The number of the leader's problems with the backup, and of this member's own. `rungctl status` shows them.", func(s *admin.BackupStatus) float64 { return float64(len(s.Problems) + min(len(s.KeyFileProblem), 1)) }),
 	}
 }
 

@@ -199,3 +199,20 @@ func TestACopyDoesNotPruneTheOriginal(t *testing.T) {
 		}
 	})
 }
+
+// refusing is a store whose credentials are wrong.
+type refusing struct{ objectstore.Store }
+
+func (refusing) List(context.Context, string) ([]objectstore.Entry, error) { return nil, errDown }
+
+func TestAFollowerThatCouldNotUploadSaysSo(t *testing.T) {
+	run(t, 2, func(cfg *Config) {
+		if cfg.Self == 2 {
+			cfg.Store = refusing{cfg.Store}
+		}
+	}, func(t *testing.T, c *cluster) {
+		if leader, follower := c.leader.Status().MemberProblem, c.members[1].Status().MemberProblem; leader != "" || follower == "" {
+			t.Fatalf("the leader says %q, and the follower %q", leader, follower)
+		}
+	})
+}

@@ -2,6 +2,7 @@ package uploader
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -72,7 +73,9 @@ func (w *writer) judge(ctx context.Context, b timeline.Backup, c *cut, t timelin
 	case t.Damage != nil:
 		return t.Damage.Error(), nil
 	case p.start.ID == t.Start.ID && t.Last < p.end.Sequence:
-		return lostSegments(t, p.end), nil
+		reason := fmt.Sprintf("segments %d to %d of timeline %s are gone from the store", t.Last+1, p.end.Sequence, t.Number)
+		w.giveUp(t.Number, reason, true)
+		return reason, nil
 	case t.Empty():
 		return "", nil
 	}
@@ -81,7 +84,8 @@ func (w *writer) judge(ctx context.Context, b timeline.Backup, c *cut, t timelin
 
 func (w *writer) begin(ctx context.Context, b timeline.Backup, c *cut, all []timeline.Timeline, former timeline.Timeline, reason string) (timeline.Timeline, error) {
 	origin := w.origin()
-	origin.Follows, origin.Reason = former.Number, reason
+	p := w.shared()
+	origin.Follows, origin.Reason, origin.Damaged = former.Number, reason, former.Damage != nil || p.damaged && p.start.ID == former.Start.ID
 	if known := w.Status(); reason == "" && known.Timeline != 0 && known.Newest.Revision != 0 {
 		origin.Reason = "its files are gone from the store, or are on another member's disk"
 		if slices.ContainsFunc(all, func(t timeline.Timeline) bool {
@@ -90,7 +94,7 @@ func (w *writer) begin(ctx context.Context, b timeline.Backup, c *cut, all []tim
 			origin.Reason = "the cluster has gone back to an earlier revision, as when a move is abandoned"
 		}
 	}
-	at := timeline.Position{Revision: c.Revision, Index: c.Index, Time: c.time, Age: max(former.Start.Age, former.End.Age, w.shared().end.Age)}
+	at := timeline.Position{Revision: c.Revision, Index: c.Index, Time: c.time, Age: max(former.Start.Age, former.End.Age, p.end.Age)}
 	t, err := b.Begin(ctx, all, origin, at)
 	if err != nil {
 		return t, err
@@ -120,6 +124,9 @@ func (w *writer) adopt(all []timeline.Timeline, t timeline.Timeline, c *cut) {
 		next := progress{start: t.Start, end: w.end, written: time.Now(), snapshot: t.Newest, otherKey: t.End.Key != t.Newest.Key, check: check}
 		if p.start.ID == t.Start.ID && p.snapshot.Sequence > next.snapshot.Sequence {
 			next.snapshot = p.snapshot // it was finished since the listing
+		}
+		if p.start.ID == t.Start.ID {
+			next.segments, next.broken, next.damaged = p.segments, p.broken, p.damaged // which another task may just have found
 		}
 		if p.check.Age > check.Age {
 			next.check = p.check

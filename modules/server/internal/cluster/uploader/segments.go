@@ -141,7 +141,7 @@ func (s *segments) upload(ctx context.Context) (err error) {
 	s.end, s.endBackup = end, s.backup
 	s.records.Reset()
 	s.update(func(p *progress) {
-		p.end, p.written = end, began
+		p.end, p.written, p.segments = end, began, append(p.segments, end.Written())
 		p.otherKey = p.otherKey || end.Key != p.snapshot.Key
 	})
 	return nil

@@ -53,6 +53,7 @@ func (w *writer) snapshot(ctx context.Context, at segmentEnd) error {
 	w.update(func(p *progress) {
 		if p.start.ID == finished.ID {
 			p.snapshot, p.otherKey = finished, p.end.Key != finished.Key
+			p.segments = slices.DeleteFunc(slices.Clone(p.segments), func(s timeline.Written) bool { return s.Sequence < finished.Sequence })
 		}
 	})
 	return nil

@@ -1,6 +1,7 @@
 package uploader
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -15,9 +16,10 @@ const farBehind = 30 * time.Second
 // Status returns what this member knows of the backup.
 func (u *Uploader) Status() *admin.BackupStatus {
 	u.mu.Lock()
-	s, keyProblem, leaderProblem := u.known, u.keyProblem, u.leaderProblem
+	s, leaderProblem, rival := u.known, u.leaderProblem, u.rival
+	s.MemberProblem = cmp.Or(u.keyProblem, u.storeProblem)
 	u.mu.Unlock()
-	s.URL, s.Key, s.KeyFileProblem = u.cfg.URL.String(), string(u.keys.Load().Current()), keyProblem
+	s.URL, s.Key = u.cfg.URL.String(), string(u.keys.Load().Current())
 
 	if since, behind := u.cfg.Journal.Passed(s.Newest.Revision, s.Newest.Time); behind {
 		s.BehindSeconds = max(u.cfg.Host.Now().Sub(since), 0).Seconds()
@@ -33,6 +35,9 @@ func (u *Uploader) Status() *admin.BackupStatus {
 		}
 		if len(s.Problems) == 0 && s.BehindSeconds > farBehind.Seconds() {
 			s.Problems = []string{slowProblem(s)}
+		}
+		if rival != "" {
+			s.Problems = append(s.Problems, rival)
 		}
 	} else if leaderProblem != "" {
 		s.Problems = []string{leaderProblem}
@@ -68,6 +73,24 @@ func (u *Uploader) askLeader(ctx context.Context) {
 	}
 }
 
+// tryStore finds out whether a follower could reach the store if it led. It returns the time until the next try.
+func (u *Uploader) tryStore(ctx context.Context) time.Duration {
+	var err error
+	if u.leading.Load() == nil {
+		_, err = u.cfg.Store.List(ctx, "")
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	former := u.storeProblem
+	if u.storeProblem = ""; err == nil || ctx.Err() != nil {
+		return pruneInterval
+	}
+	if u.storeProblem = "cannot reach the store, and would upload nothing if it led: " + err.Error(); u.storeProblem != former {
+		u.cfg.Logger.Warn("cannot reach the backup's store, and would upload nothing as the leader", "error", err)
+	}
+	return urgentPause
+}
+
 func point(h timeline.Header) admin.BackupPoint {
 	return admin.BackupPoint{Revision: h.Revision, Time: h.Time}
 }
@@ -95,6 +118,11 @@ func (u *Uploader) describe(all []timeline.Timeline, own timeline.Timeline) {
 	if !own.Restorable() {
 		s.Newest = admin.BackupPoint{}
 	}
+	u.rival = ""
+	if rival, found := own.Rival(all); found {
+		u.rival = fmt.Sprintf("timeline %s at this URL holds another history than this cluster's timeline %s, so a restore needs --timeline. "+
+			"If this cluster has lost its data, restore it from timeline %[1]s; otherwise move the folder %[3]s away", rival.Number, own.Number, rival.Number.Folder())
+	}
 	origin := own.Start.Origin
 	if origin.Reason != "" && origin.Follows == 0 && own.End.Age < u.cfg.Retention {
 		s.Gap = admin.BackupGap{Until: point(own.Start), Reason: origin.Reason}
@@ -103,7 +131,13 @@ func (u *Uploader) describe(all []timeline.Timeline, own timeline.Timeline) {
 		if t.Number == origin.Follows {
 			s.Gap = admin.BackupGap{After: point(t.End), Until: point(own.Start), Reason: origin.Reason}
 		}
-		if t.Restorable() && (t.Number == own.Number || t.Precedes(own)) {
+		ours := t.Number == own.Number || t.Precedes(own)
+		if ours && t.Start.Origin.Damaged { // nothing before it can be promised
+			if s.Oldest = (admin.BackupPoint{}); !own.Restorable() {
+				s.Newest = admin.BackupPoint{}
+			}
+		}
+		if ours && t.Restorable() {
 			if s.Oldest.Revision == 0 {
 				s.Oldest = point(t.Oldest)
 			}

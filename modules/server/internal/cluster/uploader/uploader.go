@@ -86,8 +86,8 @@ type Uploader struct {
 	mu sync.Mutex
 	// known is from this member's writer, or from the leader's. [Uploader.Status] completes it.
 	known admin.BackupStatus
-	// keyProblem and leaderProblem are this member's own.
-	keyProblem, leaderProblem string
+	// These problems are what this member has found itself.
+	keyProblem, storeProblem, leaderProblem, rival string
 }
 
 // New returns an uploader that has yet to run.
@@ -111,6 +111,11 @@ func (u *Uploader) Run(ctx context.Context) {
 			u.readKeys()
 		}
 	})
+	running.Go(func() {
+		for pause := askInterval; wake.Sleep(ctx, pause) == nil; {
+			pause = u.tryStore(ctx)
+		}
+	})
 	tasks.WhileLeading(ctx, u.cfg.Self, u.cfg.Leadership, u.cfg.Barrier, func(term context.Context) {
 		w := newWriter(u)
 		u.leading.Store(w)
@@ -132,7 +137,7 @@ func (u *Uploader) readKeys() {
 	problem := ""
 	keys, err := u.keys.Load().Reread(u.cfg.KeyFile)
 	if err != nil {
-		problem = err.Error()
+		problem = "keeps the keys that it has, and would not start again: " + err.Error()
 	} else if former := u.keys.Swap(&keys); former.Current() != keys.Current() {
 		u.cfg.Logger.Info("the backup has a new key", "key", string(keys.Current()), "former", string(former.Current()))
 	}

@@ -196,7 +196,10 @@ func TestAClusterThatHasLostItsDataIsNotRestoredUnasked(t *testing.T) {
 	run(t, 1, nil, func(_ *testing.T, c *cluster) {
 		c.put("a", "b")
 		c.leader.stop()
-		c.beside()
+		empty := c.beside()
+		empty.put("more", "than", "before")
+		empty.settle()
+		empty.expectProblem("restore it from timeline 1")
 		c.expectRefusal(timeline.Target{}, "without its data")
 		c.expectEnd(1)
 	})
@@ -307,7 +310,7 @@ func TestANewKeySufficesAfterItsSnapshot(t *testing.T) {
 		check(t, os.WriteFile(c.keyFile, nil, 0o600))
 		c.put("more")
 		c.settle()
-		if problem := c.leader.Status().KeyFileProblem; !strings.Contains(problem, "holds no key") {
+		if problem := c.leader.Status().MemberProblem; !strings.Contains(problem, "holds no key") {
 			t.Fatalf("the problem is %q", problem)
 		}
 		check(t, os.WriteFile(c.keyFile, both, 0o600))
@@ -372,12 +375,18 @@ func TestTheClusterNoticesDamageAndRecovers(t *testing.T) {
 					c.settle()
 				}
 				damage(c, c.files("/segments/")[2])
-				c.wait(2*time.Hour + time.Minute)
-				c.expectTimelines(2, words)
-				c.expectProblem("the last check failed")
-				c.expectEnd(0)
-				c.wait(maxRecheck + time.Minute)
+				// A listing shows all but a changed byte.
+				if c.wait(lookInterval); words == "is altered" {
+					c.wait(2 * time.Hour)
+					c.expectProblem("the last check failed")
+					c.wait(maxRecheck + time.Minute)
+				}
+				c.expectTimelines(2, "0000000001/segments/0000000000/0000000003")
 				c.expectProblem("")
+				c.expectEnd(0)
+				if s := c.leader.Status(); s.Oldest.Revision != 4 || s.Check.Revision != 4 {
+					t.Fatalf("the status is %+v", s)
+				}
 			})
 		})
 	}
@@ -389,7 +398,7 @@ func TestAnEmptiedStoreIsFilledAgain(t *testing.T) {
 		c.settle()
 		check(t, c.store.Delete(t.Context(), c.store.Names()))
 		c.put("b")
-		c.wait(6 * time.Minute)
+		c.wait(lookInterval)
 		c.expectEnd(0)
 		if s := c.leader.Status(); !strings.Contains(s.Gap.Reason, "gone from the store") || s.Oldest.Revision != 3 {
 			t.Fatalf("the status is %+v", s)

@@ -40,6 +40,9 @@ type writer struct {
 	// wrote says that this writer has recorded the leases and users since it last read the end.
 	wrote bool
 
+	// pruned belongs to the task that deletes.
+	pruned time.Time
+
 	mu       sync.Mutex
 	progress progress
 }
@@ -55,6 +58,10 @@ type progress struct {
 	check    timeline.Check
 	// broken is why the timeline is to be given up, if it is.
 	broken string
+	// damaged says that the reason is in its files.
+	damaged bool
+	// segments are those that this writer has uploaded since the snapshot. They are only appended to.
+	segments []timeline.Written
 }
 
 // age goes on only while segments are written, so that an outage uses up no retention.
@@ -86,10 +93,10 @@ func (w *writer) update(change func(*progress)) {
 }
 
 // giveUp makes the next upload begin another timeline, unless it has already.
-func (w *writer) giveUp(n timeline.Number, reason string) {
+func (w *writer) giveUp(n timeline.Number, reason string, damaged bool) {
 	w.update(func(p *progress) {
 		if p.start.Timeline == n {
-			p.broken = reason
+			p.broken, p.damaged = reason, p.damaged || damaged
 		}
 	})
 }
@@ -116,7 +123,7 @@ func (w *writer) run(term context.Context) {
 		}),
 		task("upload a snapshot", 0, patientPause, func(ctx context.Context) error { return w.do(ctx, &w.snapshots, w.snapshot) }),
 		task("check the backup", 0, patientPause, func(ctx context.Context) error { return w.do(ctx, &w.checks, w.check) }),
-		task("delete old backups", min(max(w.cfg.Retention/4, time.Second), 5*time.Minute), patientPause, w.maintain),
+		task("list and prune the backup", min(max(w.cfg.Retention/4, time.Second), lookInterval), patientPause, w.maintain),
 	})
 	w.snapshots.drop()
 	w.checks.drop()
@@ -144,7 +151,7 @@ func (w *writer) upload(term, ctx context.Context) error {
 		}
 		reason, isBroken := errors.AsType[broken](err)
 		if isBroken {
-			w.giveUp(w.end.Timeline, string(reason))
+			w.giveUp(w.end.Timeline, string(reason), false)
 		}
 		if w.end = (timeline.Header{}); try == tries || !isBroken && !errors.Is(err, objectstore.ErrExists) {
 			return err

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -25,15 +26,18 @@ func (o observation) backup(leader consensus.ID) *admin.BackupStatus {
 	for _, m := range o.state.Members {
 		report, reachable := o.reports[m.ID]
 		switch theirs := report.Backup; {
-		case theirs != nil && theirs.KeyFileProblem != "":
-			s.Problems = append(s.Problems, fmt.Sprintf("%s keeps the keys that it has, and would not start again: %s", m, theirs.KeyFileProblem))
+		case theirs != nil && theirs.MemberProblem != "" && len(found.Problems) == 0: // or each would repeat that the store is down
+			s.Problems = append(s.Problems, fmt.Sprintf("%s %s", m, theirs.MemberProblem))
 		case !reachable, m.ID == leader:
 		case theirs == nil:
 			s.Problems = append(s.Problems, fmt.Sprintf("%s runs without --backup-to, so nothing is uploaded while it leads", m))
 		case theirs.URL != s.URL:
 			s.Problems = append(s.Problems, fmt.Sprintf("%s uploads to %s while it leads; give every member the same --backup-to", m, theirs.URL))
+		case theirs.Key == "" && s.Key != "":
+			s.Problems = append(s.Problems, fmt.Sprintf("%s runs with --backup-unencrypted, and would upload all data in the clear if it led", m))
 		case theirs.Key != s.Key:
-			s.Problems = append(s.Problems, fmt.Sprintf("%s has another key than the leader; give every member the same --backup-key-file", m))
+			s.Problems = append(s.Problems, fmt.Sprintf("%s encrypts with key %s, and the leader with %s; give every member the key file that has both, and overwrite none that has another",
+				m, theirs.Key, cmp.Or(s.Key, "none")))
 		}
 	}
 	return &s

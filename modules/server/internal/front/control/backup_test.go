@@ -15,8 +15,9 @@ func TestAMemberThatWouldNotContinueTheBackupIsNamed(t *testing.T) {
 		"":                            {URL: "file:///a", Key: "1", Problems: []string{"out of date"}},
 		"runs without --backup-to":    nil,
 		"uploads to file:///b":        {URL: "file:///b", Key: "1"},
-		"has another key":             {URL: "file:///a", Key: "2"},
-		"would not start again: gone": {URL: "file:///a", Key: "1", KeyFileProblem: "gone"},
+		"encrypts with key 2":         {URL: "file:///a", Key: "2"},
+		"would not start again: gone": {URL: "file:///a", Key: "1", MemberProblem: "would not start again: gone"},
+		"in the clear":                {URL: "file:///a"},
 	} {
 		o := observation{
 			state:   &membership.State{Members: []membership.Member{{ID: 1, Name: "follower"}, {ID: 2, Name: "leader"}, {ID: 3, Name: "down"}}},

@@ -18,7 +18,8 @@ var (
 		[]string{"cluster_version", "ceiling"}, nil)
 	clusterPhase = prometheus.NewDesc("rung_cluster_phase", "1 for the phase that the cluster is in, 0 for the others.",
 		[]string{"phase"}, nil)
-	memberInfo = prometheus.NewDesc("rung_member_info", "Each member's role, engines and versions.",
+	backupProblems = prometheus.NewDesc("rung_backup_problems", "The number of problems that `rungctl status` shows for the continuous backup.", nil, nil)
+	memberInfo     = prometheus.NewDesc("rung_member_info", "Each member's role, engines and versions.",
 		[]string{"id", "name", "role", "backend", "consensus", "binary_version", "cluster_version", "storage_version"}, nil)
 )
 
@@ -72,6 +73,7 @@ func (s *Service) Describe(out chan<- *prometheus.Desc) {
 	out <- clusterInfo
 	out <- clusterPhase
 	out <- memberInfo
+	out <- backupProblems
 	for _, g := range clusterGauges {
 		out <- g.desc
 	}
@@ -99,6 +101,9 @@ func (s *Service) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, g := range clusterGauges {
 		emit(g.desc, g.value(status))
+	}
+	if status.Backup != nil {
+		emit(backupProblems, float64(len(status.Backup.Problems)))
 	}
 	for _, m := range status.Members {
 		if s.cfg.AuthEnabled() {
