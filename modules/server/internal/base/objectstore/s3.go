@@ -132,12 +132,22 @@ func (s *s3) Create(ctx context.Context, name string, data []byte) error {
 	sum := md5.Sum(data)
 	options := minio.PutObjectOptions{DisableContentSha256: true}
 	options.SetMatchETagExcept("*")
-	body := &borrowed{data: data}
-	defer body.giveBack()
-	return s.call(ctx, "write to", func(ctx context.Context) error {
+	put := func(ctx context.Context) error {
+		body := &borrowed{data: data}
+		defer body.giveBack()
 		_, err := s.client.PutObject(ctx, s.url.bucket, s.key(name), body, int64(len(data)), base64.StdEncoding.EncodeToString(sum[:]), "", options)
 		if minio.ToErrorResponse(err).StatusCode == http.StatusPreconditionFailed {
 			return ErrExists
+		}
+		return err
+	}
+	return s.call(ctx, "write to", func(ctx context.Context) error {
+		err := put(ctx)
+		// A store may have closed a connection that was kept, as MinIO does after it has refused a put.
+		if err != nil && isCutOff(err) {
+			if again := put(ctx); again != ErrExists {
+				return again
+			}
 		}
 		return err
 	})

@@ -229,3 +229,20 @@ func TestTheEnvironmentNamesEndpointRegionAndProxy(t *testing.T) {
 	err := open(t, "s3://bucket?endpoint=https://store.invalid", reaching(t, proxy), environ...).Create(t.Context(), "a", nil)
 	expectFailure(t, err, "the proxy refuses to connect, with HTTP 407")
 }
+
+func TestAPutOnAClosedConnectionIsRepeatedOnce(t *testing.T) {
+	// The object that the repeat finds may be the first try's, and so is no other writer's.
+	for status, want := range map[int]string{http.StatusOK: "<nil>", http.StatusPreconditionFailed: "the connection was closed"} {
+		synctest.Test(t, func(t *testing.T) {
+			var requests atomic.Int32
+			store := inMemory(t, func(conn net.Conn, r *http.Request) {
+				if body, _ := io.ReadAll(r.Body); requests.Add(1) == 2 && string(body) == "data" {
+					reply(conn, status, "", "")
+				}
+			})
+			if err := store.Create(t.Context(), "a", []byte("data")); !strings.Contains(fmt.Sprint(err), want) || requests.Load() != 2 {
+				t.Errorf("after %d requests: %v", requests.Load(), err)
+			}
+		})
+	}
+}

@@ -22,6 +22,8 @@ const (
 	// These are the longest pauses between the tries of a failing task.
 	urgentPause  = 2 * time.Second
 	patientPause = time.Minute
+
+	uploadTask tasks.Name = "upload to the backup"
 )
 
 // writer is the work of one term in which this member leads.
@@ -114,11 +116,12 @@ func (w *writer) run(term context.Context) {
 		}
 	}
 	w.runner.Run(term, []tasks.Task[struct{}]{
-		task("upload to the backup", 0, urgentPause, func(ctx context.Context) error {
+		task(uploadTask, 0, urgentPause, func(ctx context.Context) error {
 			next := time.Now().Add(segmentInterval)
 			if err := w.whileRoom(uploading, func(uploading context.Context) error { return w.upload(ctx, uploading) }); err != nil {
 				return err
 			}
+			w.runner.Works(uploadTask)
 			return wake.Sleep(ctx, time.Until(next))
 		}),
 		task("upload a snapshot", 0, patientPause, func(ctx context.Context) error { return w.do(ctx, &w.snapshots, w.snapshot) }),
