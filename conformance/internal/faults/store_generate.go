@@ -53,6 +53,11 @@ func (g *generator) maybeBackUp() {
 			}
 		}
 	}
+	// The simulator collects no garbage, so it has no room for a hundred checks or snapshots.
+	if g.plan.longestFault() > time.Minute {
+		g.plan.Backup.Retention *= 20
+		g.plan.Backup.CheckInterval *= 20
+	}
 }
 
 // begin puts a step before all the others.
