@@ -122,7 +122,7 @@ func (r *Records) compress() (_ []byte, err error) {
 		return nil, fmt.Errorf("a file would hold %d bytes of users, roles and leases, and the limit is %d", len(r.data), maxBodyBytes)
 	case r.zstd == nil:
 		r.zstd, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-			zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true))
+			zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false))
 		if err != nil {
 			return nil, err
 		}
