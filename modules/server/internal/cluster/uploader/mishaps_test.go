@@ -135,7 +135,7 @@ func TestAShorterRetentionMakesRoomInAFullStore(t *testing.T) {
 		}
 		full := len(c.store.Names())
 		c.store.set(func(_ string, landed bool) error {
-			if !landed && len(c.store.Memory.Names()) >= full {
+			if !landed && len(c.store.Names()) >= full {
 				return errDown
 			}
 			return nil
