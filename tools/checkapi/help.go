@@ -22,7 +22,7 @@ var (
 	// cobraCommand is a line under "Available Commands:".
 	cobraCommand = regexp.MustCompile(`^  ([a-z][a-z-]*) `)
 	// usageLine gives a command's words, and the operands that follow them.
-	usageLine = regexp.MustCompile(`^(?:Usage:)? +([a-z]+(?: [a-z][a-z-]*)*)((?: [A-Z]+)*)(?: |$)`)
+	usageLine = regexp.MustCompile(`^(?:Usage:)? +([a-z]+(?: [a-z][a-z-]*)*)((?: [A-Z|]+)*)(?: |$)`)
 )
 
 // compareHelp compares the commands and flags that two programs' help lists.

@@ -193,7 +193,7 @@ func TestList(t *testing.T) {
 	former := string(s.backup().Keys.Current())
 	succeed(t, "backup", "keygen", "--rotate", s.keyFile)
 	first.put(1).snapshot()
-	second := s.begin(9, timeline.Origin{Cluster: 0xabc, Follows: 1, Reason: "the store was \x1bdown"})
+	second := s.begin(9, timeline.Origin{Cluster: 0xabc, Follows: 1, Forked: true, Reason: "the store was \x1bdown"})
 
 	unchanged(t, s.dir, func() {
 		table := regexp.MustCompile(" +").ReplaceAllString(succeed(t, "backup", "list", s.url), " ")

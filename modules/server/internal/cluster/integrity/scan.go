@@ -110,10 +110,10 @@ func (s *scanner) history(ctx context.Context) bool {
 }
 
 // awaitCompaction reports whether the compacted rows from a revision on are gone, as
-// they are slow to pass over. Its wait is bounded: a move may drop the compaction.
+// they are slow to pass over, or are kept for the backup. Its wait is bounded: a move may drop the compaction.
 func (s *scanner) awaitCompaction(ctx context.Context, from int64) bool {
 	compacted := s.State.Keys.CompactRevision()
-	if from >= compacted {
+	if from >= compacted || s.State.Keys.RemovalDelayed() {
 		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, pieceTimeout)

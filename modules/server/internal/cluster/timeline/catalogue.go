@@ -41,24 +41,35 @@ func (t Timeline) Empty() bool { return t.Last == 0 && len(t.Snapshots) == 0 }
 // Restorable reports whether the timeline has a snapshot, and so a first and a last point.
 func (t Timeline) Restorable() bool { return !t.Oldest.IsZero() && t.Oldest.Sequence <= t.End.Sequence }
 
+// leadsTo reports whether t's cluster went on in a later timeline, and has since added to t only
+// what a replaced leader still uploads.
+func (t Timeline) leadsTo(later Timeline) bool {
+	origin := later.Start.Origin
+	return origin.Follows == t.Number && !origin.Forked && (t.Last <= origin.Found[t.Number]+1 || t.End.Age <= later.Start.Age+maxLateAge)
+}
+
 // Outlasts reports whether another cluster has gone on writing t after a later timeline began.
 func (t Timeline) Outlasts(later Timeline) bool {
 	found, known := later.Start.Origin.Found[t.Number]
-	late := t.Start.Origin.SameCluster(later.Start.Origin) && t.End.Index <= later.Start.Index && t.End.Revision <= later.Start.Revision &&
-		(t.Last == found+1 || t.End.Age <= later.Start.Age+maxLateAge)
-	return known && t.Last > found && !late
+	return known && t.Last > found && !t.leadsTo(later)
+}
+
+// exceeds reports whether t has revisions that the cluster of a later timeline has lost, or never had.
+func (t Timeline) exceeds(later Timeline) bool {
+	return t.End.Revision > later.Start.Revision && !later.Start.IsZero() && !t.leadsTo(later)
 }
 
 // Stray reports whether t is only the origin of a leader that was replaced, and whose successor
 // could continue the timeline before it.
 func (t Timeline) Stray(all []Timeline) bool {
-	return t.Empty() && slices.ContainsFunc(all, func(former Timeline) bool { return former.Number == t.Start.Origin.Follows && former.Outlasts(t) })
+	origin := t.Start.Origin
+	return t.Empty() && slices.ContainsFunc(all, func(former Timeline) bool { return former.Number == origin.Follows && former.Last > origin.Found[former.Number] })
 }
 
 // Precedes reports whether t holds the past of the cluster that writes a later timeline.
 func (t Timeline) Precedes(later Timeline) bool {
 	return t.Number < later.Number && !t.Start.IsZero() && t.Start.Origin.SameCluster(later.Start.Origin) &&
-		t.End.Revision <= later.Start.Revision && !t.Outlasts(later)
+		!t.exceeds(later) && !t.Outlasts(later)
 }
 
 // Timelines returns them all, the oldest first. It fails only if the store does.

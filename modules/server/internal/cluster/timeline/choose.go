@@ -122,7 +122,7 @@ func choose(all []Timeline, target Target) (Timeline, error) {
 		switch {
 		case older.Outlasts(newest):
 			return Timeline{}, twoClusters(older, newest)
-		case older.End.Revision > newest.Start.Revision && !newest.Start.IsZero():
+		case older.exceeds(newest):
 			return Timeline{}, fmt.Errorf("the newest timeline begins before the end of an earlier one, as after a cluster has started again without its data, so choose one with --timeline: %s",
 				describe([]Timeline{older, newest}))
 		}
@@ -133,7 +133,7 @@ func choose(all []Timeline, target Target) (Timeline, error) {
 // Rival returns a timeline that a restore would take instead of t, or would ask about.
 func (t Timeline) Rival(all []Timeline) (rival Timeline, found bool) {
 	for _, other := range all {
-		if !other.Empty() && (other.Number > t.Number || other.Number < t.Number && (other.Outlasts(t) || other.End.Revision > t.Start.Revision)) {
+		if !other.Empty() && (other.Number > t.Number || other.Number < t.Number && (other.Outlasts(t) || other.exceeds(t))) {
 			return other, true
 		}
 	}

@@ -83,6 +83,8 @@ type Origin struct {
 	Reason  string `json:"reason,omitempty"`
 	// Damaged says that the reason is damage to that timeline's files.
 	Damaged bool `json:"damaged,omitempty"`
+	// Forked says that the cluster's history is not that timeline's, which another may still write.
+	Forked bool `json:"forked,omitempty"`
 	// Found holds the last segment of each earlier timeline, when this one began.
 	Found map[Number]Sequence `json:"found,omitempty"`
 }

@@ -19,7 +19,12 @@ import (
 // maxClockStep is how far a timeline's end may lie in the future, as when the leaders' clocks differ.
 const maxClockStep = time.Minute
 
-const historyRemoved = "the history that the backup lacked was compacted, and could be held no longer"
+// These are some of the reasons why a timeline cannot be continued.
+const (
+	historyRemoved = "the history that the backup lacked was compacted, and could be held no longer"
+	jumped         = "the revision has jumped, as after a restore"
+	otherHistory   = "its end is no part of this cluster's history"
+)
 
 var (
 	errPartialCopy = errors.New("the cluster has yet to copy all of the one that it follows")
@@ -104,7 +109,7 @@ func (c *cut) cannotContinue(ctx context.Context, keys timeline.Keys, end timeli
 	case err != nil:
 		return "", err
 	case len(gaps) > 0 && gaps[len(gaps)-1].End > end.Revision:
-		return "the revision has jumped, as after a restore", nil
+		return jumped, nil
 	case c.move.Snapshot > end.Revision:
 		return "a move has copied its source again", nil
 	case removed > end.Revision:
@@ -114,7 +119,7 @@ func (c *cut) cannotContinue(ctx context.Context, keys timeline.Keys, end timeli
 	case !keys.Has(end.Key):
 		return fmt.Sprintf("it is encrypted with key %s, which the leader lacks", end.Key), nil
 	case end.Index > c.Index || end.Revision > c.Revision || change != end.Change:
-		return "its end is no part of this cluster's history", nil
+		return otherHistory, nil
 	case end.Time.Sub(c.time) > maxClockStep:
 		return "the leader's clock is behind its last time, " + timeline.FormatTime(end.Time), nil
 	}

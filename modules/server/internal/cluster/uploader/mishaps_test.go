@@ -216,3 +216,20 @@ func TestAFollowerThatCouldNotUploadSaysSo(t *testing.T) {
 		}
 	})
 }
+
+func TestAReplacedLeadersLastUploadIsNoOtherCluster(t *testing.T) {
+	run(t, 2, func(cfg *Config) { cfg.Host.ClockOffset = -time.Duration(cfg.Self) * time.Hour }, func(t *testing.T, c *cluster) {
+		former := c.leader
+		c.leader, c.term = c.members[1], c.term+1
+		c.leader.cfg.Leadership.OnLeader(c.leader.id, c.term)
+		c.settle()
+		c.put("k")
+		former.cfg.Leadership.OnLeader(c.leader.id, c.term)
+		c.wait(pruneInterval + lookInterval)
+		if all := c.timelines(); len(all) != 2 || all[0].End.Revision <= all[1].Start.Revision {
+			t.Fatalf("the former leader has uploaded nothing late: %+v", all)
+		}
+		c.expectProblem("")
+		c.expectEnd(0)
+	})
+}

@@ -86,6 +86,7 @@ func (w *writer) begin(ctx context.Context, b timeline.Backup, c *cut, all []tim
 	origin := w.origin()
 	p := w.shared()
 	origin.Follows, origin.Reason, origin.Damaged = former.Number, reason, former.Damage != nil || p.damaged && p.start.ID == former.Start.ID
+	origin.Forked = reason == jumped || reason == otherHistory
 	if known := w.Status(); reason == "" && known.Timeline != 0 && known.Newest.Revision != 0 {
 		origin.Reason = "its files are gone from the store, or are on another member's disk"
 		if slices.ContainsFunc(all, func(t timeline.Timeline) bool {

@@ -89,6 +89,9 @@ func TestEveryMemberHoldsHistoryThroughAnOutage(t *testing.T) {
 			}
 		}
 		held := c.leader.Keys.LogicalBytes()
+		if !c.leader.Keys.RemovalDelayed() {
+			t.Fatal("a scan would wait for the rows to go")
+		}
 		c.elect(c.members[1])
 		c.store.set(nil)
 		c.settle()

@@ -57,6 +57,9 @@ func (s *Store) RunCompaction(ctx context.Context, update UpdateFunc, hashing fu
 // removes the rows of a compaction. Until wait returns, [ScanFrom] finds them.
 func (s *Store) DelayRemoval(wait func(ctx context.Context, compaction int64)) { s.delay = wait }
 
+// RemovalDelayed reports whether compacted rows are being kept, which may last long.
+func (s *Store) RemovalDelayed() bool { return s.delayed.Load() }
+
 // CompactionAwaited reports whether a client waits for a physical compaction.
 func (s *Store) CompactionAwaited() bool { return s.awaiting.Load() > 0 }
 
@@ -144,7 +147,9 @@ func (c *compactor) batchRows() int {
 
 func (c *compactor) run(ctx context.Context, hashing func() bool) error {
 	if c.store.delay != nil {
+		c.store.delayed.Store(true)
 		c.store.delay(ctx, c.target)
+		c.store.delayed.Store(false)
 	}
 	if err := ctx.Err(); err != nil {
 		return err

@@ -20,7 +20,8 @@ type Store struct {
 	current  published.Part[view]
 	observer atomic.Pointer[func(Update)]
 	// delay is set by [Store.DelayRemoval].
-	delay func(context.Context, int64)
+	delay   func(context.Context, int64)
+	delayed atomic.Bool
 	// awaiting counts the calls of [Store.DemandCompaction].
 	awaiting atomic.Int64
 
