@@ -166,8 +166,8 @@ bench-large: releases ## Take three members with GIB= (12) of data, and with a t
 
 .PHONY: bench-backup
 bench-backup: export RUNG_MINIO = $(abspath $(MINIO))
-bench-backup: releases control bin/etcd/etcdutl $(if $(filter minio,$(STORE)),$(MINIO)) ## Measure the continuous backup's loss, cost, idle uploads, restore and memory; STORE=minio uses MinIO, and BENCH= passes flags
-	go run ./tools/bench -trials=backup-loss,backup-crash,backup-put,backup-update,backup-idle,backup-restore,backup-memory -rounds=1 \
+bench-backup: rungctl releases control bin/etcd/etcdutl $(if $(filter minio,$(STORE)),$(MINIO)) ## Measure the continuous backup's loss, cost, idle uploads, restore and memory, and an undo; STORE=minio uses MinIO, and BENCH= passes flags
+	go run ./tools/bench -trials=backup-loss,backup-crash,backup-put,backup-update,backup-idle,backup-restore,backup-memory,undo -rounds=1 \
 		-store=$(or $(STORE),directory) -systems=$(or $(BACKEND),pebble)+$(or $(CONSENSUS),etcdraft) $(BENCH)
 
 bench-strain: releases control ## Overload Rung and etcd, and say which targets hold; BENCH= passes flags
