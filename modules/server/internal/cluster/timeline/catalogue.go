@@ -63,7 +63,9 @@ func (t Timeline) exceeds(later Timeline) bool {
 // could continue the timeline before it.
 func (t Timeline) Stray(all []Timeline) bool {
 	origin := t.Start.Origin
-	return t.Empty() && slices.ContainsFunc(all, func(former Timeline) bool { return former.Number == origin.Follows && former.Last > origin.Found[former.Number] })
+	return t.Empty() && slices.ContainsFunc(all, func(former Timeline) bool {
+		return former.Number == origin.Follows && former.Last > origin.Found[former.Number]
+	})
 }
 
 // Precedes reports whether t holds the past of the cluster that writes a later timeline.

@@ -30,16 +30,19 @@ type segments struct {
 }
 
 func (w *writer) appendThrough(ctx context.Context, b timeline.Backup, c *cut) error {
-	s := &segments{writer: w, backup: b, cut: c, at: w.end.Position, entries: c.entries}
-	w.records.Reset()
+	// A timeline's first segment only marks the place of its first snapshot.
 	first, keep := w.end.Sequence == 0, func() error { return nil }
-	if s.at.Incomplete = !first && !c.complete; !first {
-		if s.late = !c.complete; !c.complete {
-			// A key of the unknown stretch may name any of them.
-			if err := c.addLeases(&w.records, keep); err != nil {
-				return err
-			}
+	incomplete := !first && !c.complete
+	s := &segments{writer: w, backup: b, cut: c, at: w.end.Position, entries: c.entries, late: incomplete}
+	s.at.Incomplete = incomplete
+	w.records.Reset()
+	if incomplete {
+		// A key of the unknown stretch may name any of them.
+		if err := c.addLeases(&w.records, keep); err != nil {
+			return err
 		}
+	}
+	if !first {
 		if err := s.addHistory(ctx); err != nil {
 			return err
 		}
