@@ -7,7 +7,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/rungkv/rung/modules/server/admin"
 	"github.com/rungkv/rung/modules/server/internal/cluster/timeline"
@@ -23,26 +22,21 @@ type listing struct {
 }
 
 type listedTimeline struct {
-	Number  timeline.Number `json:"timeline"`
-	Cluster admin.ID        `json:"cluster,omitempty"`
-	Began   listedPoint     `json:"began,omitzero"`
-	Reason  string          `json:"reason,omitempty"`
+	Number  timeline.Number   `json:"timeline"`
+	Cluster admin.ID          `json:"cluster,omitempty"`
+	Began   admin.BackupPoint `json:"began,omitzero"`
+	Reason  string            `json:"reason,omitempty"`
 	// Oldest and Newest are zero if nothing can be restored.
-	Oldest    listedPoint      `json:"oldest,omitzero"`
-	Newest    listedPoint      `json:"newest,omitzero"`
-	Snapshots []listedSnapshot `json:"snapshots"`
+	Oldest    admin.BackupPoint `json:"oldest,omitzero"`
+	Newest    admin.BackupPoint `json:"newest,omitzero"`
+	Snapshots []listedSnapshot  `json:"snapshots"`
 	// Keys are those of the snapshots and of the last segment, the oldest first.
 	Keys   []string `json:"keys"`
 	Damage string   `json:"damage,omitempty"`
 }
 
-type listedPoint struct {
-	Revision int64     `json:"revision"`
-	Time     time.Time `json:"time"`
-}
-
 type listedSnapshot struct {
-	listedPoint
+	admin.BackupPoint
 	// Bytes are counted uncompressed.
 	Bytes int64  `json:"bytes"`
 	Key   string `json:"key"`
@@ -87,19 +81,18 @@ func (c continuous) list(ctx context.Context) (listing, error) {
 }
 
 func listTimeline(t timeline.Timeline, snapshots []timeline.Header) listedTimeline {
-	point := func(h timeline.Header) listedPoint { return listedPoint{h.Revision, h.Time} }
 	l := listedTimeline{
-		Number: t.Number, Cluster: t.Start.Origin.Cluster, Began: point(t.Start), Reason: whyBegun(t),
+		Number: t.Number, Cluster: t.Start.Origin.Cluster, Began: t.Start.Point(), Reason: whyBegun(t),
 		Snapshots: []listedSnapshot{}, Keys: []string{},
 	}
 	if t.Restorable() {
-		l.Oldest, l.Newest = point(t.Oldest), point(t.End)
+		l.Oldest, l.Newest = t.Oldest.Point(), t.End.Point()
 	}
 	if t.Damage != nil {
 		l.Damage = t.Damage.Error()
 	}
 	for _, h := range snapshots {
-		l.Snapshots = append(l.Snapshots, listedSnapshot{point(h), h.Snapshot.Bytes, keyName(h)})
+		l.Snapshots = append(l.Snapshots, listedSnapshot{h.Point(), h.Snapshot.Bytes, keyName(h)})
 	}
 	for _, h := range append(snapshots, t.End) {
 		if !h.IsZero() && !slices.Contains(l.Keys, keyName(h)) {
@@ -143,7 +136,7 @@ func (l listing) print(w io.Writer) error {
 			cluster = t.Cluster.String()
 			notes += fmt.Sprintf("Timeline %s began at revision %d, of %s, because %s.\n", t.Number, t.Began.Revision, timeline.FormatTime(t.Began.Time), printable(t.Reason))
 		}
-		if t.Newest != (listedPoint{}) {
+		if t.Newest != (admin.BackupPoint{}) {
 			restorable = fmt.Sprintf("%d-%d\t%s\t%s", t.Oldest.Revision, t.Newest.Revision, timeline.FormatTime(t.Oldest.Time), timeline.FormatTime(t.Newest.Time))
 		} else if t.Damage == "" {
 			notes += fmt.Sprintf("Timeline %s %s.\n", t.Number, unfinished)

@@ -73,6 +73,11 @@ type Position struct {
 	Bytes int64 `json:"bytes,omitempty"`
 }
 
+// Point returns the revision and the time.
+func (p Position) Point() admin.BackupPoint {
+	return admin.BackupPoint{Revision: p.Revision, Time: p.Time}
+}
+
 // Origin says who began a timeline, and why.
 type Origin struct {
 	Cluster admin.ID `json:"cluster"`

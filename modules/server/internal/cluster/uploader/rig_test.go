@@ -298,3 +298,20 @@ func (c *cluster) expectProblem(words string) {
 		}
 	}
 }
+
+func (c *cluster) expectRefusal(target timeline.Target, words string) {
+	c.t.Helper()
+	if _, err := c.restore(target); err == nil || !strings.Contains(err.Error(), words) {
+		c.t.Fatalf("got %v, want an error with %q", err, words)
+	}
+}
+
+func (c *cluster) files(words string) []string {
+	return slices.DeleteFunc(c.store.Names(), func(name string) bool { return !strings.Contains(name, words) })
+}
+
+func (c *cluster) read(name string) []byte {
+	data, err := c.store.Read(c.t.Context(), name, 1<<30)
+	check(c.t, err)
+	return data
+}

@@ -91,10 +91,6 @@ func (u *Uploader) tryStore(ctx context.Context) time.Duration {
 	return urgentPause
 }
 
-func point(h timeline.Header) admin.BackupPoint {
-	return admin.BackupPoint{Revision: h.Revision, Time: h.Time}
-}
-
 // publish shows the writer's progress.
 func (u *Uploader) publish(p progress) {
 	u.mu.Lock()
@@ -103,8 +99,8 @@ func (u *Uploader) publish(p progress) {
 	s.Timeline, s.Uploaded = uint64(p.start.Timeline), p.end.Revision
 	s.Check = admin.BackupCheck{BackupPoint: admin.BackupPoint{Revision: p.check.Revision, Time: p.check.Time}, Problem: p.check.Problem}
 	if !p.snapshot.IsZero() {
-		if s.Newest = point(p.end); s.Oldest.Revision == 0 {
-			s.Oldest = point(p.snapshot)
+		if s.Newest = p.end.Point(); s.Oldest.Revision == 0 {
+			s.Oldest = p.snapshot.Point()
 		}
 	}
 }
@@ -125,11 +121,11 @@ func (u *Uploader) describe(all []timeline.Timeline, own timeline.Timeline) {
 	}
 	origin := own.Start.Origin
 	if origin.Reason != "" && origin.Follows == 0 && own.End.Age < u.cfg.Retention {
-		s.Gap = admin.BackupGap{Until: point(own.Start), Reason: origin.Reason}
+		s.Gap = admin.BackupGap{Until: own.Start.Point(), Reason: origin.Reason}
 	}
 	for _, t := range all {
 		if t.Number == origin.Follows {
-			s.Gap = admin.BackupGap{After: point(t.End), Until: point(own.Start), Reason: origin.Reason}
+			s.Gap = admin.BackupGap{After: t.End.Point(), Until: own.Start.Point(), Reason: origin.Reason}
 		}
 		ours := t.Number == own.Number || t.Precedes(own)
 		if ours && t.Start.Origin.Damaged { // nothing before it can be promised
@@ -139,10 +135,10 @@ func (u *Uploader) describe(all []timeline.Timeline, own timeline.Timeline) {
 		}
 		if ours && t.Restorable() {
 			if s.Oldest.Revision == 0 {
-				s.Oldest = point(t.Oldest)
+				s.Oldest = t.Oldest.Point()
 			}
 			if !own.Restorable() {
-				s.Newest = point(t.End)
+				s.Newest = t.End.Point()
 			}
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/rungkv/rung/modules/server/admin"
+	"github.com/rungkv/rung/modules/server/internal/cluster/timeline"
 )
 
 // findFor bounds the search of the backup, and findBrieflyFor one whose answer the journal has too.
@@ -23,8 +24,6 @@ var errNoBackup = errors.New("this member runs without --backup-to")
 func unavailable(format string, args ...any) error {
 	return status.Errorf(codes.OutOfRange, "rung: "+format, args...)
 }
-
-func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
 
 // locate gives a page its revisions.
 func (r *Reader) locate(ctx context.Context, request admin.KeysRequest, page *admin.KeysPage) (err error) {
@@ -68,7 +67,7 @@ func (r *Reader) compacted(revision int64, inBackup error) error {
 func (r *Reader) revisionAt(ctx context.Context, t time.Time) (revision int64, reached time.Time, err error) {
 	now := r.Host.Now()
 	if t.After(now) {
-		return 0, reached, unavailable("%s is in the future: this member's clock shows %s", formatTime(t), formatTime(now))
+		return 0, reached, unavailable("%s is in the future: this member's clock shows %s", timeline.FormatTime(t), timeline.FormatTime(now))
 	}
 	revision, reached, known := r.RevisionAt(t)
 	err = errNoBackup
@@ -91,7 +90,7 @@ func (r *Reader) revisionAt(ctx context.Context, t time.Time) (revision int64, r
 		return revision, reached, nil
 	}
 	return 0, reached, unavailable("the revision at %s is not known: %s, and %v. --to-revision takes any from %d to %d",
-		formatTime(t), r.knownTimes(t, now), err, max(r.Keys.CompactRevision(), 1), r.Keys.Revision())
+		timeline.FormatTime(t), r.knownTimes(t, now), err, max(r.Keys.CompactRevision(), 1), r.Keys.Revision())
 }
 
 // knownTimes says from when on the journal has times again, after one that it lacks.
@@ -107,5 +106,5 @@ func (r *Reader) knownTimes(unknown, known time.Time) string {
 			unknown = middle
 		}
 	}
-	return fmt.Sprintf("this member remembers times from %s", formatTime(known))
+	return fmt.Sprintf("this member remembers times from %s", timeline.FormatTime(known))
 }
